@@ -1,0 +1,212 @@
+//! One MCP server, kept running: started, watched, and restarted with back-off.
+
+use super::{
+    ServerListing, ToolListing,
+    spec::{Secrets, Transport},
+};
+use crate::{failure::with_causes, tool::Output};
+use rmcp::{
+    ClientLifecycleMode, ClientServiceExt, Peer, RoleClient, ServiceError,
+    model::{CallToolRequestParams, CallToolResult, ProtocolVersion},
+    service::{ClientCacheConfig, RunningService},
+    transport::{
+        StreamableHttpClientTransport, TokioChildProcess, streamable_http_client::StreamableHttpClientTransportConfig,
+    },
+};
+use serde_json::{Map, Value};
+use std::{process::Stdio, sync::Arc, time::Duration};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, BufReader},
+    sync::{Notify, watch},
+    task::JoinHandle,
+    time::{Instant, sleep, timeout},
+};
+
+type Error = Box<dyn std::error::Error + Send + Sync>;
+
+const START_TIME: Duration = Duration::from_secs(60);
+const RELIST_EVERY: Duration = Duration::from_secs(60);
+const FIRST_BACKOFF: Duration = Duration::from_millis(250);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
+const MAX_PAGES: usize = 200;
+const MAX_MESSAGE_BYTES: usize = 16 << 20;
+/// A server gets these and its own `env`, and so none of the router's keys.
+const INHERITED: [&str; 9] = ["HOME", "LANG", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER"];
+
+pub(super) struct Server {
+    pub name: String,
+    status: watch::Receiver<Status>,
+    supervisor: JoinHandle<()>,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Status {
+    /// Kept while the server is down, so that its tools keep their names.
+    pub listing: Option<Arc<ServerListing>>,
+    /// `None` until the first start has succeeded or failed.
+    pub link: Option<Result<Arc<Link>, String>>,
+}
+
+pub(super) struct Link {
+    peer: Peer<RoleClient>,
+    broken: Notify,
+}
+
+impl Server {
+    pub fn start(name: &str, transport: &Transport) -> Self {
+        let (publish, status) = watch::channel(Status::default());
+        let supervisor = tokio::spawn(supervise(name.to_owned(), transport.clone(), publish));
+        Self { name: name.to_owned(), status, supervisor }
+    }
+
+    pub async fn status(&self) -> Status {
+        self.status
+            .clone()
+            .wait_for(|status| status.link.is_some())
+            .await
+            .map(|status| status.clone())
+            .unwrap_or_default()
+    }
+
+    /// Calls a tool; dropping the future cancels it. Only a read-only call is repeated when the connection breaks.
+    pub async fn call(&self, tool: &ToolListing, arguments: Map<String, Value>) -> Output {
+        let request = CallToolRequestParams::new(tool.name.clone()).with_arguments(arguments);
+        let mut may_repeat = tool.read_only;
+        loop {
+            let link =
+                self.status().await.link.and_then(Result::ok).ok_or(format!("the server {} is down", self.name))?;
+            match link.peer.call_tool(request.clone()).await {
+                Ok(result) => return read_result(result),
+                Err(ServiceError::McpError(error)) => return Err(error.message.into()),
+                Err(ServiceError::TransportClosed | ServiceError::TransportSend(_)) => link.broken.notify_one(),
+                Err(error) => return Err(error.to_string()),
+            }
+            let mut status = self.status.clone();
+            let renewed = status.wait_for(|status| matches!(&status.link, Some(Ok(new)) if !Arc::ptr_eq(new, &link)));
+            let renewed = timeout(Duration::from_secs(5), renewed).await.is_ok();
+            if !(renewed && std::mem::take(&mut may_repeat)) {
+                return Err(format!("the connection to {} broke, and the call may or may not have run", self.name));
+            }
+        }
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.supervisor.abort();
+    }
+}
+
+fn read_result(result: CallToolResult) -> Output {
+    let parts = result.content.iter().map(|part| {
+        let part = serde_json::to_value(part).unwrap_or_default();
+        let text = [&part["text"], &part["resource"]["text"], &part["uri"]].into_iter().find_map(Value::as_str);
+        text.map_or_else(
+            || format!("[{} content, which cannot be shown]", part["type"].as_str().unwrap_or("other")),
+            Into::into,
+        )
+    });
+    let text = match result.structured_content {
+        Some(structured) if result.content.is_empty() => structured.to_string(),
+        _ => parts.collect::<Vec<_>>().join("\n"),
+    };
+    if result.is_error == Some(true) { Err(text) } else { Ok(text) }
+}
+
+async fn supervise(name: String, transport: Transport, status: watch::Sender<Status>) {
+    let mut backoff = FIRST_BACKOFF;
+    loop {
+        let started = Instant::now();
+        let Err(error) = keep_connected(&name, &transport, &status).await;
+        if started.elapsed() > LONGEST_BACKOFF {
+            backoff = FIRST_BACKOFF;
+        }
+        let cause = with_causes(error.as_ref());
+        tracing::warn!(server = name, "the MCP server is down, and is tried again in {backoff:?}: {cause}");
+        status.send_modify(|status| status.link = Some(Err(cause)));
+        sleep(backoff).await;
+        backoff = (backoff * 2).min(LONGEST_BACKOFF);
+    }
+}
+
+async fn keep_connected(
+    name: &str,
+    transport: &Transport,
+    status: &watch::Sender<Status>,
+) -> Result<std::convert::Infallible, Error> {
+    let late = |_| format!("no reply within {START_TIME:?}");
+    let service = timeout(START_TIME, connect(name, transport)).await.map_err(late)??;
+    // The cache would pass off an old list as new when a refresh fails.
+    service.set_response_cache_config(ClientCacheConfig::disabled()).await;
+    let link = Arc::new(Link { peer: service.peer().clone(), broken: Notify::new() });
+    let mut closed = std::pin::pin!(service.waiting());
+    loop {
+        let listing = timeout(START_TIME, list(name, &link.peer)).await.map_err(late)??;
+        status.send_modify(|status| {
+            status.link = Some(Ok(link.clone()));
+            if status.listing.as_deref() != Some(&listing) {
+                status.listing = Some(Arc::new(listing));
+            }
+        });
+        tokio::select! {
+            () = sleep(RELIST_EVERY) => {}
+            () = link.broken.notified() => return Err("the connection broke".into()),
+            _ = &mut closed => return Err("it closed the connection".into()),
+        }
+    }
+}
+
+async fn connect(name: &str, transport: &Transport) -> Result<RunningService<RoleClient, ()>, Error> {
+    let lifecycle =
+        ClientLifecycleMode::Auto { preferred_versions: vec![ProtocolVersion::V_2026_07_28], legacy_version: None };
+    match transport {
+        Transport::Stdio { command, args, env: Secrets(env) } => {
+            let mut process = tokio::process::Command::new(command);
+            let inherited = INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+            process.args(args).env_clear().envs(inherited).envs(env).kill_on_drop(true);
+            let spawned =
+                TokioChildProcess::builder(process).stderr(Stdio::piped()).max_line_length(MAX_MESSAGE_BYTES).spawn();
+            let (child, stderr) = spawned.map_err(|error| format!("cannot run {command}: {error}"))?;
+            tokio::spawn(drain(name.to_owned(), stderr.ok_or("the process has no stderr")?));
+            Ok(().serve_with_lifecycle(child, lifecycle).await?)
+        }
+        Transport::Http { url, api_key_env, headers: Secrets(headers) } => {
+            let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
+            // Whether a call may be repeated is decided in `Server::call`.
+            config.reinit_on_expired_session = false;
+            (config.max_sse_event_size, config.max_json_response_size) = (MAX_MESSAGE_BYTES, MAX_MESSAGE_BYTES);
+            for (name, value) in headers {
+                config.custom_headers.insert(name.parse()?, value.parse()?);
+            }
+            if let Some(variable) = api_key_env {
+                config.auth_header =
+                    Some(std::env::var(variable).map_err(|_| format!("the API key is missing: set {variable}"))?);
+            }
+            let service = ().serve_with_lifecycle(StreamableHttpClientTransport::from_config(config), lifecycle).await;
+            // Some servers take their key in the address.
+            Ok(service.map_err(|error| error.to_string().replace(url, "[url]"))?)
+        }
+    }
+}
+
+/// A server's log may quote queries, so it shows only at the debug level.
+async fn drain(server: String, stderr: tokio::process::ChildStderr) {
+    let (mut stderr, mut line) = (BufReader::new(stderr), Vec::new());
+    while (&mut stderr).take(4096).read_until(b'\n', &mut line).await.is_ok_and(|read| read > 0) {
+        tracing::debug!(server, "{}", String::from_utf8_lossy(&line).trim_end());
+        line.clear();
+    }
+}
+
+async fn list(name: &str, peer: &Peer<RoleClient>) -> Result<ServerListing, Error> {
+    let tools = peer.list_all_tools_with_max_pages(MAX_PAGES).await?.items.into_iter().map(|tool| ToolListing {
+        name: tool.name.into(),
+        description: tool.description.map(Into::into),
+        input_schema: Value::Object(tool.input_schema.as_ref().clone()),
+        read_only: tool.annotations.and_then(|hints| hints.read_only_hint).unwrap_or(false),
+    });
+    let info = peer.peer_info();
+    let description =
+        info.and_then(|info| info.server_info.as_ref()?.description.clone().or(info.instructions.clone()));
+    Ok(ServerListing { name: name.to_owned(), description, tools: tools.collect() })
+}

@@ -1,0 +1,11 @@
+//! Messages, clients and servers generated from the `.proto` files of atlas-router.
+//!
+//! Later releases add fields, so end every message literal with `..Default::default()`.
+
+/// The package `atlas.router.v1`.
+pub mod v1 {
+    tonic::include_proto!("atlas.router.v1");
+}
+
+/// The encoded descriptors, for server reflection.
+pub const FILE_DESCRIPTOR_SET: &[u8] = tonic::include_file_descriptor_set!("descriptors");
