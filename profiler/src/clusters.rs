@@ -1,0 +1,84 @@
+//! Centroids, and a query's place among them.
+
+use crate::vector::{dot_rows, normalise};
+use serde::{Deserialize, Serialize};
+
+/// A cluster this much less similar than the nearest gets 1/e of its weight.
+const TEMPERATURE: f32 = 0.08;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Clusters {
+    /// The mean embedding, which says nothing about any one query.
+    pub(crate) centre: Vec<f32>,
+    /// Unit vectors, end to end.
+    pub(crate) centroids: Vec<f32>,
+    /// How many are blended.
+    pub nearest: usize,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Placement {
+    /// The nearest clusters, nearest first, with weights that add up to 1.
+    pub weights: Vec<(usize, f32)>,
+    /// The cosine to the nearest.
+    pub similarity: f32,
+}
+
+impl Placement {
+    pub(crate) fn new(similarities: &[f32], nearest: usize) -> Self {
+        let mut weights: Vec<(usize, f32)> = Vec::with_capacity(nearest + 1);
+        for (cluster, similarity) in similarities.iter().copied().enumerate() {
+            if weights.len() < nearest || weights.last().is_some_and(|(_, least)| similarity > *least) {
+                weights.insert(weights.partition_point(|(_, other)| *other >= similarity), (cluster, similarity));
+                weights.truncate(nearest);
+            }
+        }
+        let similarity = weights.first().map_or(0.0, |(_, best)| *best);
+        weights.iter_mut().for_each(|(_, weight)| *weight = ((*weight - similarity) / TEMPERATURE).exp());
+        let total: f32 = weights.iter().map(|(_, weight)| weight).sum();
+        weights.iter_mut().for_each(|(_, weight)| *weight /= total);
+        Self { weights, similarity }
+    }
+
+    pub fn cluster(&self) -> usize {
+        self.weights.first().map_or(0, |(cluster, _)| *cluster)
+    }
+}
+
+/// An embedding as a unit vector from the centre.
+pub(crate) fn direction(mut vector: Vec<f32>, centre: &[f32]) -> Vec<f32> {
+    vector.iter_mut().zip(centre).for_each(|(value, centre)| *value -= centre);
+    normalise(&mut vector);
+    vector
+}
+
+impl Clusters {
+    pub fn centroids(&self) -> std::slice::ChunksExact<'_, f32> {
+        self.centroids.chunks_exact(self.centre.len())
+    }
+
+    pub fn place(&self, embedding: Vec<f32>) -> Placement {
+        Placement::new(&dot_rows(&self.centroids, &direction(embedding, &self.centre)), self.nearest)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use atlas_router_fakes::seeded;
+    use proptest::{collection::vec, prelude::*};
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn the_nearest_are_those_that_sorting_finds(similarities in vec(-1f32..1.0, 1..40), nearest in 1..9usize) {
+            let mut order: Vec<usize> = (0..similarities.len()).collect();
+            order.sort_by(|a, b| similarities[*b].total_cmp(&similarities[*a]));
+            order.truncate(nearest);
+            let (clusters, weights): (Vec<usize>, Vec<f32>) = Placement::new(&similarities, nearest).weights.into_iter().unzip();
+            prop_assert_eq!(clusters, order);
+            prop_assert!((weights.iter().sum::<f32>() - 1.0).abs() < 1e-5);
+        }
+    }
+}

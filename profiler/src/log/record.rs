@@ -1,0 +1,175 @@
+//! One line of an outcome log or a query file.
+
+use crate::{
+    answer::Answer,
+    collect::{Check, Grader},
+};
+use atlas_router_pool::{Message, Pair, Prompt, Usage};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
+use serde_json::Value;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, expecting = "an object")]
+pub struct Record {
+    #[serde(deserialize_with = "text", skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    #[serde(deserialize_with = "text", skip_serializing_if = "Option::is_none")]
+    pub task: Option<String>,
+    #[serde(alias = "prompt", skip_serializing_if = "Option::is_none")]
+    pub query: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub messages: Option<Vec<Message>>,
+    #[serde(deserialize_with = "text", skip_serializing_if = "Option::is_none")]
+    pub reference: Option<String>,
+    #[serde(deserialize_with = "text", skip_serializing_if = "Option::is_none")]
+    pub tenant: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grader: Option<Grader>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub claims: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rubric: Option<Vec<Check>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub outcomes: Vec<Outcome>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Outcome {
+    pub model: String,
+    pub tool: Option<String>,
+    /// Null where the outcome is missing. The field itself is required, so that a misspelling is noticed.
+    #[serde(deserialize_with = "Option::deserialize")]
+    pub correct: Option<Score>,
+    #[serde(default, deserialize_with = "count")]
+    pub input_tokens: Option<u64>,
+    #[serde(default, deserialize_with = "count")]
+    pub output_tokens: Option<u64>,
+    #[serde(default, deserialize_with = "count", skip_serializing_if = "Option::is_none")]
+    pub cached_tokens: Option<u64>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub estimated: bool,
+    /// Null where the pair gave no answer; absent where its reply was open-ended, or was not kept.
+    #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    pub answer: Option<Option<String>>,
+    /// The model that labelled this outcome.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub judge: Option<String>,
+    /// What the judge read, so that a pair added later can be judged beside it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attempt: Option<String>,
+    /// That serving chose this pair.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub probability: Option<f64>,
+    /// Serving chose this pair after seeing other calls' results, so the outcome is no fair sample of it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub selected: bool,
+}
+
+impl Record {
+    /// Takes the query or the conversation out.
+    pub(crate) fn take_prompt(&mut self) -> Result<Prompt, String> {
+        let prompt = match (self.query.take(), self.messages.take()) {
+            (Some(_), Some(_)) => return Err("give `query` or `messages`, not both".into()),
+            (Some(query), None) => Prompt::from_query(query),
+            (None, Some(messages)) => Prompt { messages, ..Prompt::default() },
+            (None, None) => return Err("there is no `query` or `messages`".into()),
+        };
+        if prompt.is_blank() { Err("the query is empty".into()) } else { Ok(prompt) }
+    }
+}
+
+impl Outcome {
+    pub fn new(pair: &Pair, score: f64, usage: Usage) -> Self {
+        Self {
+            model: pair.model.clone(),
+            tool: pair.tool.clone(),
+            correct: Some(Score(score)),
+            input_tokens: Some(usage.input_tokens),
+            output_tokens: Some(usage.output_tokens),
+            cached_tokens: Some(usage.cached_tokens).filter(|cached| *cached > 0),
+            estimated: usage.estimated,
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn with_answer(self, answer: Answer) -> Self {
+        let answer = match answer {
+            Answer::Missing => Some(None),
+            Answer::Open => None,
+            Answer::Value(value) => Some(Some(value)),
+        };
+        Self { answer, ..self }
+    }
+
+    pub(crate) fn pair(&self) -> Pair {
+        Pair::new(&self.model, self.tool.as_deref().filter(|tool| !tool.is_empty()))
+    }
+}
+
+/// From 0 (wrong) to 1 (right).
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Score(pub(crate) f64);
+
+impl Score {
+    pub(crate) fn new(score: f64) -> Option<Self> {
+        (0.0..=1.0).contains(&score).then_some(Self(score))
+    }
+
+    /// As people and spreadsheets write one.
+    pub(super) fn parse(text: &str) -> Result<Self, String> {
+        let score = match text.trim().to_lowercase().replace(',', ".").as_str() {
+            "true" | "yes" | "y" => Some(1.0),
+            "false" | "no" | "n" => Some(0.0),
+            number => match number.strip_suffix('%') {
+                Some(percent) => percent.trim().parse().ok().map(|percent: f64| percent / 100.0),
+                None => number.parse().ok(),
+            },
+        };
+        score
+            .and_then(Self::new)
+            .ok_or_else(|| format!("`correct` is true, false or a score from 0 to 1, not {text:.40}"))
+    }
+}
+
+impl Serialize for Score {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if self.0.fract() == 0.0 { serializer.serialize_bool(self.0 == 1.0) } else { serializer.serialize_f64(self.0) }
+    }
+}
+
+impl<'de> Deserialize<'de> for Score {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match Value::deserialize(deserializer)? {
+            Value::Bool(correct) => Ok(Self(correct.into())),
+            Value::String(text) => Self::parse(&text),
+            other => other.as_f64().and_then(Self::new).map_or_else(|| Self::parse(&other.to_string()), Ok),
+        }
+        .map_err(D::Error::custom)
+    }
+}
+
+/// A string, or a number or boolean as it was written.
+fn text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    let raw = <&serde_json::value::RawValue>::deserialize(deserializer)?.get();
+    match raw.as_bytes().first() {
+        Some(b'"' | b'n') => serde_json::from_str(raw).map_err(D::Error::custom),
+        Some(b'[' | b'{') => Err(D::Error::custom("expected a string or a number, not a list or an object")),
+        _ => Ok(Some(raw.to_owned())),
+    }
+}
+
+fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Option<String>>, D::Error> {
+    text(deserializer).map(Some)
+}
+
+/// Data frames write whole numbers as 96.0.
+fn count<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
+    Option::deserialize(deserializer)?.map(token_count).transpose().map_err(D::Error::custom)
+}
+
+pub(super) fn token_count(count: f64) -> Result<u64, String> {
+    let whole = (0.0..=1e12).contains(&count) && count.fract() == 0.0;
+    whole.then_some(count as u64).ok_or_else(|| format!("a token count is a whole number from 0 to 10^12, not {count}"))
+}

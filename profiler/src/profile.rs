@@ -1,0 +1,217 @@
+//! The profile, and its file.
+//!
+//! A file is `MAGIC`, the format version (4 bytes, little endian), the SHA-256 of the body, and the body: MessagePack
+//! with named fields. Every type below `Profile` is part of that format.
+
+use crate::{
+    Clusters, Error, Novelty, Placement, Result,
+    encoder::{Embedding, Identity},
+    gate::Gate,
+    statistics::{Statistics, Table},
+    write_atomically,
+};
+use atlas_router_pool::{Abilities, Pair, PoolSpec, Prices};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use std::{fs::File, io::Read, path::Path};
+
+const MAGIC: &[u8; 8] = b"ATLASPRF";
+const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Profile {
+    pub encoder: Identity,
+    pub clusters: Clusters,
+    /// For each cluster, the starts of a few queries near its centroid.
+    pub typical: Vec<Vec<String>>,
+    pub gate: Gate,
+    pub pairs: Vec<Offer>,
+    pub statistics: Statistics,
+    /// Dollars: the dearest pair's mean cost at the first profiling.
+    pub cost_scale: f64,
+    pub policy: Option<StoredPolicy>,
+}
+
+/// A pair, as the pool offers it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Offer {
+    pub pair: Pair,
+    pub prices: Prices,
+    pub abilities: Abilities,
+    pub may_write: bool,
+    /// The pool no longer has it.
+    pub withdrawn: bool,
+}
+
+impl Offer {
+    pub(crate) fn new(pair: &Pair, pool: &PoolSpec) -> Option<Self> {
+        let model = pool.models.get(&pair.model).filter(|_| pool.contains(pair))?;
+        let may_write = pair.tool.as_ref().and_then(|tool| pool.tools.get(tool)).is_some_and(|tool| tool.may_write());
+        Some(Self { pair: pair.clone(), prices: model.prices, abilities: model.abilities, may_write, withdrawn: false })
+    }
+}
+
+/// The weights of a policy, which the policy crate gives a meaning.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StoredPolicy {
+    pub belief: Vec<f32>,
+    pub actor: Vec<f32>,
+    pub training: Vec<TrainingPoint>,
+}
+
+/// The diagnostics of PPO after some episodes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TrainingPoint {
+    pub episodes: usize,
+    /// Mean reward on the validation split, acting greedily.
+    pub validation: f32,
+    /// From the reference policy.
+    pub kl: f32,
+    pub clip_fraction: f32,
+    pub entropy: f32,
+    pub explained_variance: f32,
+}
+
+/// What a profile makes of a query.
+#[derive(Clone, Debug)]
+pub struct Reading {
+    pub placement: Placement,
+    pub novelty: Novelty,
+}
+
+impl Profile {
+    pub fn read(&self, embedding: Embedding) -> Reading {
+        let placement = self.clusters.place(embedding.vector);
+        Reading { novelty: self.gate.novelty(&embedding.tokens, placement.similarity), placement }
+    }
+
+    pub fn pair_names(&self) -> Vec<Pair> {
+        self.pairs.iter().map(|offer| offer.pair.clone()).collect()
+    }
+
+    /// Takes today's prices and limits from a pool.
+    pub fn reprice(&mut self, pool: &PoolSpec) -> Result<()> {
+        for offer in &mut self.pairs {
+            *offer = Offer::new(&offer.pair, pool).unwrap_or_else(|| Offer { withdrawn: true, ..offer.clone() });
+        }
+        if self.pairs.iter().all(|offer| offer.withdrawn) {
+            let names: Vec<_> = self.pairs.iter().take(8).map(|offer| offer.pair.to_string()).collect();
+            return Err(Error::Refused(format!(
+                "the pool has none of the profile's pairs, such as {}",
+                names.join(", ")
+            )));
+        }
+        Ok(())
+    }
+
+    /// The most that a file, or a message with one, may hold.
+    pub const MAX_BYTES: usize = 128 << 20;
+
+    pub fn load(path: &Path) -> Result<Self> {
+        let mut bytes = Vec::new();
+        let read = File::open(path).and_then(|file| file.take(Self::MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
+        read.map_err(|error| Error::file(path, error))?;
+        Self::from_bytes(&bytes).map_err(|error| Error::file(path, error))
+    }
+
+    pub fn save(&self, path: &Path) -> Result<()> {
+        let bytes = self.to_bytes()?;
+        write_atomically(path, |file| file.write_all(&bytes))
+    }
+
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        Ok(seal(&rmp_serde::to_vec_named(self).map_err(|error| Error::Refused(error.to_string()))?))
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        let refuse = |cause: &str| Error::Refused(cause.into());
+        let damaged = || refuse("the profile is cut short or damaged: its checksum does not match");
+        let rest = bytes.strip_prefix(MAGIC).ok_or_else(|| refuse("this is not a profile: `profile` makes one"))?;
+        let (format, rest) = rest.split_first_chunk().ok_or_else(damaged)?;
+        let format = u32::from_le_bytes(*format);
+        if format > FORMAT {
+            return Err(refuse(&format!(
+                "the profile has the newer format {format}, and this release reads up to {FORMAT}"
+            )));
+        }
+        if bytes.len() > Self::MAX_BYTES {
+            return Err(refuse("the profile is over the limit of 128 MiB"));
+        }
+        let (checksum, body) = rest.split_first_chunk::<32>().ok_or_else(damaged)?;
+        if Sha256::digest(body)[..] != checksum[..] {
+            return Err(damaged());
+        }
+        let profile: Self =
+            rmp_serde::from_slice(body).map_err(|error| refuse(&format!("the profile is malformed: {error}")))?;
+        if profile.is_sound() {
+            Ok(profile)
+        } else {
+            Err(refuse("the profile is malformed: its parts do not fit together"))
+        }
+    }
+
+    /// What the code that indexes into a profile relies on.
+    fn is_sound(&self) -> bool {
+        let (pairs, count, width) = (self.pairs.len(), self.statistics.clusters.len(), self.clusters.centre.len());
+        let fits = |table: &Table| table.cells.len() == pairs && table.same_wrong.len() == pairs * pairs;
+        [pairs, count, width].iter().all(|size| *size > 0)
+            && self.clusters.centroids.len() == count * width
+            && self.typical.len() == count
+            && (1..=count).contains(&self.clusters.nearest)
+            && self.statistics.clusters.iter().chain([&self.statistics.overall]).all(fits)
+            && self.cost_scale.is_normal()
+            && self.gate.is_sound()
+    }
+
+    /// A short name for this content.
+    pub fn digest(&self) -> Result<String> {
+        Ok(hex::encode(&self.to_bytes()?[MAGIC.len() + 4..][..6]))
+    }
+}
+
+fn seal(body: &[u8]) -> Vec<u8> {
+    [MAGIC.as_slice(), &FORMAT.to_le_bytes(), &Sha256::digest(body), body].concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use atlas_router_fakes::seeded;
+    use proptest::{collection::vec, prelude::*, sample::Index};
+
+    fn released() -> Vec<u8> {
+        std::fs::read(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/format-1.profile")).unwrap()
+    }
+
+    #[test]
+    fn a_cut_changed_or_newer_file_is_refused() {
+        let bytes = released();
+        let changed = |at: usize| [&bytes[..at], &[bytes[at] ^ 2], &bytes[at + 1..]].concat();
+        let cases = [
+            (bytes[..999].to_vec(), "cut short"),
+            (changed(999), "damaged"),
+            (changed(8), "newer format 3"),
+            (vec![], "not a"),
+        ];
+        for (bytes, expected) in cases {
+            let error = Profile::from_bytes(&bytes).unwrap_err().to_string();
+            assert!(error.contains(expected), "{error}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 64, ..seeded() })]
+
+        #[test]
+        fn whatever_is_accepted_can_be_used(changes in vec((any::<Index>(), any::<u8>()), 1..4), noise in vec(any::<u8>(), 0..64)) {
+            prop_assert!(Profile::from_bytes(&seal(&noise)).is_err());
+            let mut body = released().split_off(44);
+            changes.iter().for_each(|(at, byte)| *at.get_mut(&mut body) = *byte);
+            if let Ok(profile) = Profile::from_bytes(&seal(&body)) {
+                let reading = profile.read(Embedding { vector: profile.clusters.centre.clone(), tokens: vec![1, 2, 3] });
+                prop_assert!(reading.placement.cluster() < profile.typical.len());
+                profile.statistics.cell(&reading.placement, profile.pairs.len() - 1);
+            }
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! The text of a conversation by which it is routed.
+
+use atlas_router_pool::{Message, estimate_tokens};
+use std::borrow::Cow;
+
+const HEAD_BYTES: usize = 500;
+/// More than the head, since a question tends to follow its context.
+const TAIL_BYTES: usize = 700;
+/// A turn this short is taken for a follow-up.
+const SHORT_TOKENS: u64 = 12;
+
+/// The last user turn, with those before it while it is too short to stand alone. Of a long text, its start and its end.
+///
+/// System prompts are left out: they are shared by requests that have nothing else in common.
+pub fn view(messages: &[Message]) -> Cow<'_, str> {
+    let mut turns = messages.iter().rev().filter(|message| message.role == "user").map(|message| ends(message.text()));
+    let mut text = turns.next().or_else(|| messages.last().map(|message| ends(message.text()))).unwrap_or_default();
+    let mut context = estimate_tokens(&text);
+    // The count starts again, so that a run of short follow-ups reaches back to the question that began it.
+    while let Some(earlier) = turns.next().filter(|_| context <= SHORT_TOKENS && text.len() < TAIL_BYTES) {
+        context = estimate_tokens(&earlier);
+        text = Cow::Owned(format!("{earlier}\n{text}"));
+    }
+    ends(text)
+}
+
+fn ends(text: Cow<'_, str>) -> Cow<'_, str> {
+    let content = text.trim();
+    if content.len() > HEAD_BYTES + TAIL_BYTES + 1 {
+        let (head, tail) =
+            (content.floor_char_boundary(HEAD_BYTES), content.ceil_char_boundary(content.len() - TAIL_BYTES));
+        return Cow::Owned(format!("{}\n{}", &content[..head], &content[tail..]));
+    }
+    if content.len() == text.len() { text } else { Cow::Owned(content.to_owned()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    fn view_of(messages: serde_json::Value) -> String {
+        view(&serde_json::from_value::<Vec<Message>>(messages).unwrap()).into_owned()
+    }
+
+    #[test]
+    fn a_follow_up_is_read_with_its_question_and_without_the_system_prompt() {
+        let question = "What does a return ticket from Lyon to Turin cost in dollars?";
+        let turn = |role, text| json!({"role": role, "content": text});
+        let turns = [
+            ("system", "Be brief."),
+            ("user", "Hi"),
+            ("user", question),
+            ("assistant", "90"),
+            ("user", "and in euros?"),
+        ];
+        assert_eq!(
+            view_of(turns.iter().map(|(role, text)| turn(*role, *text)).collect()),
+            format!("{question}\nand in euros?")
+        );
+    }
+
+    #[test]
+    fn parts_read_as_one_string_does() {
+        let parts = ["What is ", "2 + 2?"].map(|text| json!({"type": "text", "text": text}));
+        assert_eq!(view_of(json!([{"role": "user", "content": parts}])), "What is 2 + 2?");
+    }
+
+    #[test]
+    fn a_long_prompt_keeps_its_start_and_its_end() {
+        let text = view_of(json!([{"role": "user", "content": format!("Start {} end", "日本".repeat(500_000))}]));
+        assert!(text.starts_with("Start") && text.ends_with("end") && text.len() <= 1201);
+    }
+}
