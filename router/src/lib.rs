@@ -1,0 +1,16 @@
+//! The inside of the `atlas-router` binary, with no API of its own to depend on. Clients use `atlas-router-proto`.
+#![doc(hidden)]
+
+pub mod cli;
+mod control;
+pub mod engine;
+mod eval;
+mod grpc;
+mod http;
+mod listen;
+mod refusal;
+mod report;
+mod service;
+mod starter;
+mod store;
+mod tenant;

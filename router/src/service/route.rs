@@ -1,0 +1,68 @@
+//! Route from start to finish, whole or as a stream.
+
+use super::{Event, Heading, Kept, Request, Routed, Service, choose, live::Live, metrics};
+use crate::{
+    engine::Path,
+    refusal::{Cause, Refusal, Result},
+    tenant::Tenant,
+};
+use atlas_router_profiler::answer::Answer;
+use std::sync::Arc;
+use tokio::sync::mpsc;
+
+/// Past this many unread events, the upstream is made to wait.
+const STREAM_BUFFER: usize = 16;
+
+pub(super) type Events = mpsc::Sender<Result<Event>>;
+
+impl Service {
+    pub async fn route(&self, tenant: &Tenant, request: Request) -> Result<Routed> {
+        self.run(tenant, &request, None).await
+    }
+
+    /// Ends with `Event::Done` or an error. Dropping the receiver cancels the request.
+    pub fn stream(self: Arc<Self>, tenant: Arc<Tenant>, request: Request) -> mpsc::Receiver<Result<Event>> {
+        let (events, receiver) = mpsc::channel(STREAM_BUFFER);
+        // A task of its own keeps the deadline running while the reader stalls.
+        tokio::spawn(async move {
+            tokio::select! {
+                () = events.closed() => {}
+                end = self.run(&tenant, &request, Some(&events)) => {
+                    drop(request);
+                    events.send(end.map(|routed| Event::Done(Box::new(routed)))).await.ok();
+                }
+            }
+        });
+        receiver
+    }
+
+    async fn run(&self, tenant: &Tenant, request: &Request, events: Option<&Events>) -> Result<Routed> {
+        let counted = |refusal: &Refusal| metrics::refused(Some(tenant), refusal.cause);
+        let sharing = self.tenants.load().by_name.len() > 1;
+        let admitted = async {
+            let deployment = self.admit(tenant, request)?;
+            tenant.check_budget()?;
+            let full = || Cause::Overloaded.because("the limit on requests in flight is reached");
+            let slot = self.slots.take(&tenant.name, sharing).ok_or_else(full)?;
+            Ok((slot, self.read(&deployment, request).await?, deployment))
+        };
+        let (_slot, reading, deployment) = admitted.await.inspect_err(counted)?;
+        let question = request.question(tenant, &reading, true);
+        let (decision, probability) = choose(&deployment, tenant, &question).inspect_err(counted)?;
+        self.retries.count_request();
+
+        let heading = Heading::new(tenant, deployment.clone(), &question, &decision);
+        let mut live = Live::new(self, tenant, request, heading, &decision.ranked, events, sharing);
+        let chosen = deployment.engine.answer(&question, &decision, &mut live).await?;
+        let routed = live.finish(chosen).await?;
+        if tenant.settings.keep_queries_days > 0 {
+            let (heading, pair) = (&routed.heading, Some(routed.heading.pair()));
+            let step = routed.steps.iter().rfind(|step| step.thought.is_none() && step.pair.as_ref() == pair);
+            let fair = heading.path != Path::Policy && heading.pair == decision.ranked[0].pair;
+            let (usage, answer) = (step.map(|step| step.usage), Answer::in_reply(&routed.reply.text));
+            let chance = fair.then_some(probability);
+            self.kept.push(Kept::new(tenant, heading, &request.prompt, usage.unwrap_or_default(), chance, Some(answer)));
+        }
+        Ok(routed)
+    }
+}

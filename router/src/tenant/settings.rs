@@ -1,0 +1,70 @@
+//! What an operator sets for a tenant. The database holds it as JSON, so a new field needs a default.
+
+use crate::{
+    engine::Mode,
+    refusal::{Result, require},
+};
+use atlas_router_pool::Pair;
+use atlas_router_profiler::Alpha;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    pub alpha: f64,
+    pub min_alpha: f64,
+    pub max_alpha: f64,
+    pub mode: Mode,
+    /// `*` stands for all.
+    pub models: Vec<String>,
+    pub tools: Vec<String>,
+    pub rate_limit: Option<f64>,
+    pub monthly_budget_usd: Option<f64>,
+    pub pacing: bool,
+    pub keep_queries_days: u32,
+    pub exploration: f64,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            alpha: Alpha::DEFAULT.get(),
+            min_alpha: 0.0,
+            max_alpha: 1.0,
+            mode: Mode::Auto,
+            models: vec!["*".into()],
+            tools: vec!["*".into()],
+            rate_limit: None,
+            monthly_budget_usd: None,
+            pacing: false,
+            keep_queries_days: 0,
+            exploration: 0.0,
+        }
+    }
+}
+
+impl Settings {
+    pub fn allows(&self, pair: &Pair) -> bool {
+        let lists = |names: &[String], name: &str| names.iter().any(|listed| listed == "*" || listed == name);
+        lists(&self.models, &pair.model) && pair.tool.as_ref().is_none_or(|tool| lists(&self.tools, tool))
+    }
+
+    pub fn check(&self) -> Result<()> {
+        let Self { alpha, min_alpha, max_alpha, exploration, .. } = *self;
+        let shares = [("alpha", alpha), ("min_alpha", min_alpha), ("max_alpha", max_alpha), ("exploration", exploration)];
+        for (field, value) in shares {
+            require((0.0..=1.0).contains(&value), &format!("`{field}` must be from 0 to 1, not {value}"))?;
+        }
+        for (field, value) in [("rate_limit", self.rate_limit), ("monthly_budget_usd", self.monthly_budget_usd)] {
+            require(value.is_none_or(|value| value >= 0.0), &format!("`{field}` must be 0 or more"))?;
+        }
+        require(min_alpha <= max_alpha, "`min_alpha` must not be above `max_alpha`")?;
+        require(!self.models.is_empty(), "`models` must name a model, or be `*`")?;
+        require(!self.pacing || self.monthly_budget_usd.is_some(), "`pacing` needs a monthly budget")
+    }
+}
+
+pub fn check_name(name: &str) -> Result<()> {
+    let legal = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+    require(legal && (1..=64).contains(&name.len()), "a tenant's `name` is 1 to 64 letters, digits, `-`, `_` and `.`")
+}
