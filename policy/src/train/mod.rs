@@ -16,7 +16,7 @@ type Random = rand_xoshiro::Xoshiro256Plus;
 
 const FEWEST_QUERIES: usize = 10;
 /// More would not change networks this small.
-const MOST_QUERIES: usize = 50_000;
+pub const MOST_QUERIES: usize = 50_000;
 const MOST_UPDATES: usize = 120;
 
 pub struct Options {

@@ -82,9 +82,13 @@ pub struct Log<'a> {
 }
 
 impl Log<'_> {
-    /// Every query that has an outcome, in an order that depends on neither the files' order nor their format.
-    pub fn rows(&self) -> Result<Vec<Row>> {
-        Ok(self.sample(usize::MAX, usize::MAX)?.rows)
+    /// Up to `most` distinct queries, in an order that depends on neither the files' order nor their format.
+    pub fn rows(&self, most: usize) -> Result<Vec<Row>> {
+        let Sample { rows, whole, .. } = self.sample(most, usize::MAX)?;
+        if !whole {
+            tracing::warn!("the log is large, so a random sample of {most} of its queries is used");
+        }
+        Ok(rows)
     }
 
     /// The queries with the lowest hashes, which is a random sample in which each query keeps all its outcomes.

@@ -94,7 +94,7 @@ impl Outcome {
         }
     }
 
-    pub(crate) fn with_answer(self, answer: Answer) -> Self {
+    pub fn with_answer(self, answer: Answer) -> Self {
         let answer = match answer {
             Answer::Missing => Some(None),
             Answer::Open => None,
@@ -103,7 +103,7 @@ impl Outcome {
         Self { answer, ..self }
     }
 
-    pub(crate) fn pair(&self) -> Pair {
+    pub fn pair(&self) -> Pair {
         Pair::new(&self.model, self.tool.as_deref().filter(|tool| !tool.is_empty()))
     }
 }
@@ -113,7 +113,7 @@ impl Outcome {
 pub struct Score(pub(crate) f64);
 
 impl Score {
-    pub(crate) fn new(score: f64) -> Option<Self> {
+    pub fn new(score: f64) -> Option<Self> {
         (0.0..=1.0).contains(&score).then_some(Self(score))
     }
 

@@ -34,15 +34,10 @@ impl Kept {
         prompt: &Prompt,
         usage: Usage,
         probability: Option<f64>,
-        answer: Option<Answer>,
+        answer: Answer,
     ) -> Self {
-        let answer = match answer {
-            Some(Answer::Value(value)) => Some(Some(value)),
-            Some(Answer::Missing) => Some(None),
-            Some(Answer::Open) | None => None,
-        };
-        let outcome =
-            Outcome { probability, selected: probability.is_none(), answer, ..Outcome::new(heading.pair(), None, usage) };
+        let outcome = Outcome::new(heading.pair(), 0.0, usage).with_answer(answer);
+        let outcome = Outcome { correct: None, probability, selected: probability.is_none(), ..outcome };
         let query = match prompt.messages.as_slice() {
             [Message { role, content: Some(Content::Text(text)), .. }] if role == "user" => Some(text.clone()),
             _ => None,
@@ -79,6 +74,10 @@ impl Outbox {
         }
         *bytes += kept.record.len();
         waiting.push_back(kept);
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.0.lock().0.len()
     }
 
     /// They stay until `remove_oldest`, so a failed write loses none.

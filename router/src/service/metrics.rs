@@ -1,7 +1,7 @@
 //! What the service counts and logs. Labels come from the tenants and the profile, never from a request.
 
 use super::{Heading, Step};
-use crate::{refusal::Cause, tenant::Tenant};
+use crate::{refusal::{Cause, Refusal}, tenant::Tenant};
 use atlas_router_pool::Pair;
 use metrics::{Label, counter, gauge, histogram};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
@@ -95,7 +95,11 @@ pub(super) fn routed(
     }
 }
 
-pub(super) fn refused(tenant: Option<&Tenant>, cause: Cause) {
+pub fn counter_of_refusals(tenant: Option<&Tenant>) -> impl Fn(&Refusal) + Copy {
+    move |refusal| refused(tenant, refusal.cause)
+}
+
+fn refused(tenant: Option<&Tenant>, cause: Cause) {
     let tenant = tenant.map_or_else(|| "".into(), |tenant| tenant.name.clone());
     counter!("atlas_errors_total", "tenant" => tenant, "cause" => cause.label()).increment(1);
 }

@@ -20,7 +20,7 @@ use crate::{
 };
 use arc_swap::{ArcSwap, ArcSwapOption};
 use atlas_router_pool::Usage;
-use atlas_router_profiler::{Offer, Reading, view};
+use atlas_router_profiler::{Offer, Reading, answer::Answer, view};
 use limits::{EncoderQueue, RetryBudget, Slots};
 use rand::Rng;
 use std::{
@@ -30,10 +30,11 @@ use std::{
     },
     time::{Duration, Instant},
 };
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 pub struct Service {
-    pub deployment: ArcSwapOption<Deployment>,
+    deployment: ArcSwapOption<Deployment>,
     pub tenants: ArcSwap<Tenants>,
     pub access: Access,
     pub kept: kept::Outbox,
@@ -42,6 +43,7 @@ pub struct Service {
     slots: Slots,
     retries: RetryBudget,
     encoder_queue: EncoderQueue,
+    ready: watch::Sender<bool>,
     draining: AtomicBool,
     halted: CancellationToken,
 }
@@ -57,6 +59,7 @@ impl Service {
             slots: Slots::new(max_in_flight),
             retries: RetryBudget::new(),
             encoder_queue: EncoderQueue::new(),
+            ready: watch::Sender::new(false),
             draining: AtomicBool::new(false),
             halted: CancellationToken::new(),
         }
@@ -66,7 +69,7 @@ impl Service {
     pub fn tenant(&self, authorization: Option<&str>, named: &str) -> Result<Arc<Tenant>> {
         let tenants = self.tenants.load();
         let tenant = self.access.caller(authorization, &tenants).and_then(|caller| caller.acting_as(named, &tenants));
-        tenant.inspect_err(|refusal| metrics::refused(None, refusal.cause))
+        tenant.inspect_err(metrics::counter_of_refusals(None))
     }
 
     pub async fn decide(&self, tenant: &Tenant, request: Request) -> Result<Decided> {
@@ -85,17 +88,18 @@ impl Service {
                 let cell = heading.deployment.engine.profile.statistics.cell(&reading.placement, heading.pair);
                 let input_tokens = (question.needs.tokens as f32 + cell.overhead) as u64;
                 let usage = Usage { input_tokens, output_tokens: cell.output as u64, cached_tokens: 0, estimated: true };
-                self.kept.push(Kept::new(tenant, &heading, &request.prompt, usage, Some(probability), None));
+                self.kept.push(Kept::new(tenant, &heading, &request.prompt, usage, Some(probability), Answer::Open));
             }
             metrics::decided(tenant, &heading, started.elapsed());
             Ok(Decided { heading, ranked: decision.ranked })
         };
-        decided.await.inspect_err(|refusal: &crate::refusal::Refusal| metrics::refused(Some(tenant), refusal.cause))
+        decided.await.inspect_err(metrics::counter_of_refusals(Some(tenant)))
     }
 
     /// Refuses new requests, gives those in flight `grace` to finish, and then ends them.
     pub async fn drain(&self, grace: Duration) {
         self.draining.store(true, Ordering::Relaxed);
+        self.ready.send_replace(false);
         let idle = || async {
             while !self.slots.is_idle() {
                 tokio::time::sleep(Duration::from_millis(20)).await;
@@ -112,8 +116,17 @@ impl Service {
         self.deployment.load_full().ok_or_else(|| Cause::Unavailable.because("there is no profile yet: `publish` one"))
     }
 
-    pub fn is_ready(&self) -> bool {
-        self.deployment.load().is_some() && !self.draining.load(Ordering::Relaxed)
+    /// Requests in flight finish on the deployment that they began with.
+    pub fn deploy(&self, deployment: Deployment) {
+        if self.deployment.load().is_some() {
+            tracing::info!("now serving the profile {}", deployment.version);
+        }
+        self.deployment.store(Some(Arc::new(deployment)));
+        self.ready.send_modify(|ready| *ready = !self.draining.load(Ordering::Relaxed));
+    }
+
+    pub fn readiness(&self) -> watch::Receiver<bool> {
+        self.ready.subscribe()
     }
 
     fn admit(&self, tenant: &Tenant, request: &Request) -> Result<Arc<Deployment>> {

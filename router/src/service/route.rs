@@ -3,7 +3,7 @@
 use super::{Event, Heading, Kept, Request, Routed, Service, choose, live::Live, metrics};
 use crate::{
     engine::Path,
-    refusal::{Cause, Refusal, Result},
+    refusal::{Cause, Result},
     tenant::Tenant,
 };
 use atlas_router_profiler::answer::Answer;
@@ -37,7 +37,7 @@ impl Service {
     }
 
     async fn run(&self, tenant: &Tenant, request: &Request, events: Option<&Events>) -> Result<Routed> {
-        let counted = |refusal: &Refusal| metrics::refused(Some(tenant), refusal.cause);
+        let counted = metrics::counter_of_refusals(Some(tenant));
         let sharing = self.tenants.load().by_name.len() > 1;
         let admitted = async {
             let deployment = self.admit(tenant, request)?;
@@ -61,7 +61,7 @@ impl Service {
             let fair = heading.path != Path::Policy && heading.pair == decision.ranked[0].pair;
             let (usage, answer) = (step.map(|step| step.usage), Answer::in_reply(&routed.reply.text));
             let chance = fair.then_some(probability);
-            self.kept.push(Kept::new(tenant, heading, &request.prompt, usage.unwrap_or_default(), chance, Some(answer)));
+            self.kept.push(Kept::new(tenant, heading, &request.prompt, usage.unwrap_or_default(), chance, answer));
         }
         Ok(routed)
     }

@@ -1,0 +1,74 @@
+//! Changes to tenants. Each is in the database, and in force on this replica, before it is acknowledged.
+
+use super::{Control, in_time};
+use crate::{
+    refusal::{Cause, Result, require},
+    tenant::{DEFAULT, Settings, Tenants, check_name, hash_key},
+};
+use atlas_router_pool::text::shorten;
+use std::sync::Arc;
+
+impl Control {
+    /// As the database has them now or, while it is down, as it last did.
+    pub async fn tenants(&self) -> Arc<Tenants> {
+        self.sync().await.ok();
+        self.service.tenants.load_full()
+    }
+
+    pub async fn set_tenant(&self, name: &str, change: impl Fn(&mut Settings) -> Result<()>) -> Result<Arc<Tenants>> {
+        check_name(name)?;
+        loop {
+            let old = in_time(self.store.tenants()).await?.remove(name);
+            let before = old.as_ref().map(|old| old.settings.clone()).unwrap_or_default();
+            let mut settings = before.clone();
+            change(&mut settings)?;
+            settings.check()?;
+            self.check_new_names(&before, &settings)?;
+            if in_time(self.store.replace_tenant(name, old.as_ref(), &settings)).await? {
+                let tenants = self.refreshed().await?;
+                return in_time(self.store.expire(name)).await.map(|()| tenants);
+            }
+        }
+    }
+
+    pub async fn remove_tenant(&self, name: &str) -> Result<()> {
+        require(name != DEFAULT, "the tenant `default` cannot be removed")?;
+        self.refreshed().await?.get(name)?;
+        in_time(self.store.remove_tenant(name)).await?;
+        self.sync().await
+    }
+
+    /// The key's id, and the key.
+    pub async fn create_key(&self, tenant: &str) -> Result<(String, String)> {
+        self.refreshed().await?.get(tenant)?;
+        let id = hex::encode(rand::random::<[u8; 6]>());
+        let key = format!("atlas-{}", hex::encode(rand::random::<[u8; 32]>()));
+        in_time(self.store.add_key(&hash_key(&key), &id, tenant)).await?;
+        self.sync().await.map(|()| (id, key))
+    }
+
+    pub async fn revoke_key(&self, tenant: &str, id: &str) -> Result<()> {
+        let tenants = self.refreshed().await?;
+        let found = tenants.keys.iter().find(|(_, key)| key.tenant == tenant && key.id == id);
+        let (hash, _) = found.ok_or_else(|| Cause::NotFound.because("the tenant has no key with this `id`"))?;
+        in_time(self.store.revoke_key(hash)).await?;
+        self.sync().await
+    }
+
+    async fn refreshed(&self) -> Result<Arc<Tenants>> {
+        self.sync().await.map(|()| self.service.tenants.load_full())
+    }
+
+    /// A misspelt name would quietly take a model or a tool away from the tenant.
+    fn check_new_names(&self, before: &Settings, after: &Settings) -> Result<()> {
+        let Ok(deployment) = self.service.current() else { return Ok(()) };
+        let pairs = [deployment.engine.profile.pair_names(), deployment.pool.spec().pairs()].concat();
+        let is_new = |name: &String, old: &[String]| name != "*" && !old.contains(name);
+        let model = after.models.iter().find(|name| is_new(name, &before.models) && pairs.iter().all(|pair| pair.model != **name));
+        let tool = after.tools.iter().find(|name| is_new(name, &before.tools) && pairs.iter().all(|pair| pair.tool.as_ref() != Some(name)));
+        match model.map(|name| ("model", name)).or(tool.map(|name| ("tool", name))) {
+            Some((kind, name)) => Err(Cause::Invalid.because(format!("the pool has no {kind} {:?}", shorten(name, 80)))),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! The `Admin` service. Its key is checked before any of this runs.
+
+use super::{mode_to_wire, requests};
+use crate::{
+    control::{Control, Export},
+    refusal::Result as Refusable,
+    starter,
+    tenant::{Month, Settings, Tenants},
+};
+use atlas_router_proto::v1::{self, admin_server::Admin};
+use futures::{StreamExt, stream::BoxStream};
+use std::sync::Arc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status};
+
+pub(super) struct AdminService(pub Arc<Control>);
+
+type Reply<T> = Result<Response<T>, Status>;
+
+#[tonic::async_trait]
+impl Admin for AdminService {
+    async fn set_tenant(&self, request: Request<v1::SetTenantRequest>) -> Reply<v1::Tenant> {
+        let v1::SetTenantRequest { name, settings } = request.into_inner();
+        let changes = settings.unwrap_or_default();
+        let tenants = self.0.set_tenant(&name, |settings| apply(changes.clone(), settings)).await?;
+        Ok(tenant(&tenants, &name)?.into())
+    }
+
+    async fn get_tenant(&self, request: Request<v1::GetTenantRequest>) -> Reply<v1::Tenant> {
+        Ok(tenant(&*self.0.tenants().await, &request.get_ref().name)?.into())
+    }
+
+    async fn list_tenants(&self, _: Request<v1::ListTenantsRequest>) -> Reply<v1::ListTenantsResponse> {
+        let all = self.0.tenants().await;
+        let tenants = all.by_name.keys().map(|name| tenant(&all, name)).collect::<Refusable<_>>()?;
+        Ok(v1::ListTenantsResponse { tenants }.into())
+    }
+
+    async fn remove_tenant(&self, request: Request<v1::RemoveTenantRequest>) -> Reply<v1::RemoveTenantResponse> {
+        self.0.remove_tenant(&request.get_ref().name).await?;
+        Ok(v1::RemoveTenantResponse {}.into())
+    }
+
+    async fn create_key(&self, request: Request<v1::CreateKeyRequest>) -> Reply<v1::CreateKeyResponse> {
+        let (id, key) = self.0.create_key(&request.get_ref().tenant).await?;
+        Ok(v1::CreateKeyResponse { id, key }.into())
+    }
+
+    async fn revoke_key(&self, request: Request<v1::RevokeKeyRequest>) -> Reply<v1::RevokeKeyResponse> {
+        self.0.revoke_key(&request.get_ref().tenant, &request.get_ref().id).await?;
+        Ok(v1::RevokeKeyResponse {}.into())
+    }
+
+    async fn get_profile(&self, _: Request<v1::GetProfileRequest>) -> Reply<v1::GetProfileResponse> {
+        let deployment = self.0.service.current().map_err(|refusal| Status::not_found(refusal.message))?;
+        let profile = deployment.engine.profile.to_bytes().map_err(|error| Status::internal(error.to_string()))?;
+        let version = deployment.version.clone();
+        Ok(v1::GetProfileResponse { profile, starter: version == starter::VERSION, version }.into())
+    }
+
+    async fn publish_profile(&self, request: Request<v1::PublishProfileRequest>) -> Reply<v1::ProfileVersion> {
+        let version = self.0.publish(&request.get_ref().profile, request.get_ref().force).await?;
+        Ok(v1::ProfileVersion { version: version as u64 }.into())
+    }
+
+    async fn rollback_profile(&self, request: Request<v1::RollbackProfileRequest>) -> Reply<v1::ProfileVersion> {
+        let to = request.get_ref().to.map(|to| to.try_into().unwrap_or(i64::MAX));
+        Ok(v1::ProfileVersion { version: self.0.rollback(to).await? as u64 }.into())
+    }
+
+    type ExportStream = BoxStream<'static, Result<v1::ExportResponse, Status>>;
+
+    async fn export(&self, request: Request<v1::ExportRequest>) -> Reply<Self::ExportStream> {
+        let v1::ExportRequest { tenant, since, queries, limit } = request.into_inner();
+        let lines = ReceiverStream::new(self.0.clone().export(Export { tenant, since, queries }).await?);
+        let lines = lines.take(if limit == 0 { usize::MAX } else { limit as usize });
+        Ok(Response::new(lines.map(|line| Ok(v1::ExportResponse { line: line? })).boxed()))
+    }
+}
+
+fn tenant(tenants: &Tenants, name: &str) -> Refusable<v1::Tenant> {
+    let tenant = tenants.get(name)?;
+    let (own, spend) = (tenant.settings.clone(), tenant.account.spend(Month::now().0));
+    let keys = tenants.keys.values().filter(|key| key.tenant == name && !key.revoked);
+    let mut key_ids: Vec<_> = keys.map(|key| key.id.clone()).collect();
+    key_ids.sort();
+    let settings = v1::TenantSettings {
+        alpha: Some(own.alpha),
+        min_alpha: Some(own.min_alpha),
+        max_alpha: Some(own.max_alpha),
+        mode: mode_to_wire(Some(own.mode)),
+        models: Some(v1::Names { names: own.models }),
+        tools: Some(v1::Names { names: own.tools }),
+        rate_limit: own.rate_limit,
+        monthly_budget_usd: own.monthly_budget_usd,
+        pacing: Some(own.pacing),
+        keep_queries_days: Some(own.keep_queries_days),
+        exploration: Some(own.exploration),
+    };
+    Ok(v1::Tenant { name: name.into(), settings: Some(settings), spent_usd: spend.usd, estimated_usd: spend.estimated_usd, key_ids })
+}
+
+pub fn settings_from_wire(tenant: &v1::Tenant) -> Refusable<Settings> {
+    let mut settings = Settings::default();
+    apply(tenant.settings.clone().unwrap_or_default(), &mut settings).map(|()| settings)
+}
+
+fn apply(wire: v1::TenantSettings, settings: &mut Settings) -> Refusable<()> {
+    fn set<T>(field: &mut T, value: Option<T>) {
+        if let Some(value) = value {
+            *field = value;
+        }
+    }
+    let limit = |value: f64| Some(value).filter(|value| *value != f64::INFINITY);
+    set(&mut settings.alpha, wire.alpha);
+    set(&mut settings.min_alpha, wire.min_alpha);
+    set(&mut settings.max_alpha, wire.max_alpha);
+    set(&mut settings.mode, requests::mode(wire.mode)?);
+    set(&mut settings.models, wire.models.map(|models| models.names));
+    set(&mut settings.tools, wire.tools.map(|tools| tools.names));
+    set(&mut settings.rate_limit, wire.rate_limit.map(limit));
+    set(&mut settings.monthly_budget_usd, wire.monthly_budget_usd.map(limit));
+    set(&mut settings.pacing, wire.pacing);
+    set(&mut settings.keep_queries_days, wire.keep_queries_days);
+    set(&mut settings.exploration, wire.exploration);
+    Ok(())
+}

@@ -1,0 +1,89 @@
+//! From results to wire messages.
+
+use crate::{
+    engine::Path,
+    service::{Decided, Event, Routed, Step},
+};
+use atlas_router_pool::{Pair, Usage};
+use atlas_router_proto::v1::{self, route_event};
+
+pub(super) fn routed(Routed { heading, reply, confidence, cost_usd, steps }: Routed) -> v1::RouteResponse {
+    v1::RouteResponse {
+        pair: Some(pair(heading.pair())),
+        path: path(heading.path),
+        alpha: heading.alpha.get(),
+        cluster: heading.cluster as u32,
+        novelty: heading.novelty.quantile,
+        profile_version: heading.deployment.version.clone(),
+        id: heading.id,
+        answer: reply.text,
+        cost_usd,
+        steps: steps.into_iter().map(step).collect(),
+        confidence,
+        finish_reason: reply.finish_reason,
+    }
+}
+
+pub(super) fn decided(Decided { heading, ranked }: Decided) -> v1::DecideResponse {
+    let reason = match heading.path {
+        _ if ranked.get(1).is_some_and(|second| second.utility > ranked[0].utility) => "drawn at random, to explore",
+        Path::Fast => "the best utility in the query's clusters",
+        _ if heading.novelty.novel => "the query is unfamiliar, so this is the best utility over all profiled queries",
+        _ => "the query's clusters have no statistics, so this is the best utility over all profiled queries",
+    };
+    let candidates = ranked.iter().map(|expected| v1::Candidate {
+        pair: Some(pair(heading.deployment.pair(expected.pair))),
+        expected_accuracy: expected.accuracy,
+        expected_cost_usd: expected.cost,
+        utility: expected.utility,
+    });
+    v1::DecideResponse {
+        candidates: candidates.collect(),
+        pair: Some(pair(heading.pair())),
+        path: path(heading.path),
+        alpha: heading.alpha.get(),
+        cluster: heading.cluster as u32,
+        novelty: heading.novelty.quantile,
+        profile_version: heading.deployment.version.clone(),
+        id: heading.id,
+        reason: reason.into(),
+    }
+}
+
+pub(super) fn event(event: Event) -> Option<v1::RouteEvent> {
+    let event = match event {
+        Event::Answering(_) => return None,
+        Event::Step(own) => route_event::Event::Step(step(own)),
+        Event::Text(text) => route_event::Event::Text(text),
+        Event::Done(own) => route_event::Event::Done(routed(*own)),
+    };
+    Some(v1::RouteEvent { event: Some(event) })
+}
+
+fn step(step: Step) -> v1::Step {
+    let Usage { input_tokens, output_tokens, cached_tokens, estimated } = step.usage;
+    v1::Step {
+        kind: if step.thought.is_some() { v1::StepKind::Think } else { v1::StepKind::Route }.into(),
+        pair: step.pair.as_ref().map(pair),
+        usage: Some(v1::Usage { input_tokens, output_tokens, cached_tokens, estimated }),
+        cost_usd: step.cost_usd,
+        latency_ms: step.latency.as_secs_f64() * 1e3,
+        error: step.failure.map(|failure| failure.to_string()).unwrap_or_default(),
+        belief: step.belief,
+        note: step.thought.unwrap_or_default(),
+        tool_calls: step.tool_calls,
+    }
+}
+
+fn pair(pair: &Pair) -> v1::Pair {
+    v1::Pair { model: pair.model.clone(), tool: pair.tool.clone().unwrap_or_default() }
+}
+
+fn path(path: Path) -> i32 {
+    match path {
+        Path::Fast => v1::Path::Fast,
+        Path::Policy => v1::Path::Policy,
+        Path::Fallback => v1::Path::Fallback,
+    }
+    .into()
+}

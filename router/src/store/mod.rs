@@ -1,0 +1,65 @@
+//! What replicas share. One set of statements runs on SQLite and on PostgreSQL.
+
+mod profiles;
+mod tenants;
+mod traffic;
+
+use anyhow::{Context, bail};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use sqlx::{
+    AnyPool, SqlStr,
+    any::AnyPoolOptions,
+    migrate::{Migration, MigrationType, Migrator},
+};
+use std::{path::PathBuf, time::Duration};
+
+/// A released migration is never edited, since its checksum is in users' databases.
+const MIGRATIONS: [&str; 1] = [include_str!("../../migrations/1.sql")];
+
+pub type Result<T> = sqlx::Result<T>;
+
+pub struct Store(AnyPool);
+
+impl Store {
+    /// Without a URL, opens the SQLite file in the user's data folder. No error quotes a URL, which may hold a password.
+    pub async fn open(url: Option<&str>) -> anyhow::Result<Self> {
+        let file = match url.map(|url| url.split_once("://")) {
+            None => Some(dirs::data_dir().context("there is no data folder: give --state")?.join("atlas-router/state.db")),
+            Some(Some(("sqlite", path))) if !path.is_empty() => Some(PathBuf::from(path)),
+            Some(Some(("postgres" | "postgresql", _))) => None,
+            Some(_) => bail!("--state is sqlite://PATH or postgres://..."),
+        };
+        let (url, name) = match &file {
+            None => (url.unwrap_or_default().to_owned(), "the PostgreSQL database".into()),
+            Some(file) => {
+                let name = file.display().to_string();
+                file.parent().map(std::fs::create_dir_all).transpose().with_context(|| name.clone())?;
+                (format!("sqlite:{}?mode=rwc", utf8_percent_encode(&name, NON_ALPHANUMERIC)), name)
+            }
+        };
+        Self::connect(&url, file.is_some()).await.with_context(|| format!("{name} cannot be opened"))
+    }
+
+    async fn connect(url: &str, is_sqlite: bool) -> anyhow::Result<Self> {
+        sqlx::any::install_default_drivers();
+        // SQLite has one writer, and waiting for a connection is fairer than its retries are.
+        let options = AnyPoolOptions::new().max_connections(if is_sqlite { 1 } else { 8 });
+        let pool = options.acquire_timeout(Duration::from_secs(5)).connect(url).await?;
+        if is_sqlite {
+            sqlx::query("PRAGMA journal_mode = WAL").execute(&pool).await?;
+        }
+        let migrations = (1..).zip(MIGRATIONS).map(|(version, sql)| {
+            Migration::new(version, "".into(), MigrationType::Simple, SqlStr::from_static(sql), false)
+        });
+        Migrator::with_migrations(migrations.collect()).run(&pool).await?;
+        Ok(Self(pool))
+    }
+
+    pub async fn close(&self) {
+        self.0.close().await;
+    }
+}
+
+fn now() -> i64 {
+    jiff::Timestamp::now().as_second()
+}

@@ -1,0 +1,86 @@
+//! Tenants, their keys and their spend.
+
+use super::{Result, Store};
+use crate::tenant::{Key, Month, Settings, Spend};
+use sqlx::{query, query_as};
+use std::collections::{BTreeMap, HashMap};
+
+/// Settings with the text that they were read from.
+pub struct StoredSettings {
+    pub settings: Settings,
+    text: String,
+}
+
+impl Store {
+    pub async fn tenants(&self) -> Result<BTreeMap<String, StoredSettings>> {
+        let rows: Vec<(String, String)> = query_as("SELECT name, settings FROM tenants").fetch_all(&self.0).await?;
+        let parse = |(name, text): (String, String)| {
+            let settings = serde_json::from_str(&text).map_err(sqlx::Error::decode)?;
+            Ok((name, StoredSettings { settings, text }))
+        };
+        rows.into_iter().map(parse).collect()
+    }
+
+    /// Writes nothing, and says so, if another replica has changed the tenant since `old` was read.
+    pub async fn replace_tenant(&self, name: &str, old: Option<&StoredSettings>, new: &Settings) -> Result<bool> {
+        let write = query(
+            "INSERT INTO tenants VALUES ($1, $2, $3) ON CONFLICT (name) \
+             DO UPDATE SET settings = $2, keep_seconds = $3 WHERE tenants.settings = $4",
+        );
+        let write = write.bind(name).bind(serde_json::json!(new).to_string()).bind(i64::from(new.keep_queries_days) * 86_400);
+        Ok(write.bind(old.map_or("", |old| &old.text)).execute(&self.0).await?.rows_affected() == 1)
+    }
+
+    pub async fn remove_tenant(&self, name: &str) -> Result<()> {
+        let mut transaction = self.0.begin().await?;
+        for statement in [
+            "DELETE FROM tenants WHERE name = $1",
+            "UPDATE api_keys SET revoked = 1 WHERE tenant = $1",
+            "DELETE FROM requests WHERE tenant = $1",
+            "DELETE FROM grades WHERE tenant = $1",
+        ] {
+            query(statement).bind(name).execute(&mut *transaction).await?;
+        }
+        transaction.commit().await
+    }
+
+    /// By hash.
+    pub async fn keys(&self) -> Result<HashMap<String, Key>> {
+        let rows: Vec<(String, String, String, i64)> =
+            query_as("SELECT hash, id, tenant, revoked FROM api_keys").fetch_all(&self.0).await?;
+        Ok(rows.into_iter().map(|(hash, id, tenant, revoked)| (hash, Key { id, tenant, revoked: revoked != 0 })).collect())
+    }
+
+    pub async fn add_key(&self, hash: &str, id: &str, tenant: &str) -> Result<()> {
+        query("INSERT INTO api_keys VALUES ($1, $2, $3, 0)").bind(hash).bind(id).bind(tenant).execute(&self.0).await.map(drop)
+    }
+
+    pub async fn revoke_key(&self, hash: &str) -> Result<()> {
+        query("UPDATE api_keys SET revoked = 1 WHERE hash = $1").bind(hash).execute(&self.0).await.map(drop)
+    }
+
+    /// Stores a replica's totals. One that was delayed on its way cannot undo a later one.
+    pub async fn set_spend(&self, replica: &str, totals: &[(&str, Month, Spend)]) -> Result<()> {
+        let mut transaction = self.0.begin().await?;
+        for (tenant, month, spend) in totals {
+            let write = query(
+                "INSERT INTO spend VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (month, tenant, replica) \
+                 DO UPDATE SET usd = $4, estimated_usd = $5, floor_usd = $6 WHERE spend.usd <= $4",
+            );
+            let write = write.bind(month.0).bind(*tenant).bind(replica);
+            write.bind(spend.usd).bind(spend.estimated_usd).bind(spend.floor_usd).execute(&mut *transaction).await?;
+        }
+        transaction.commit().await
+    }
+
+    /// By tenant.
+    pub async fn spend_of_others(&self, replica: &str, month: Month) -> Result<Vec<(String, Spend)>> {
+        let read = query_as(
+            "SELECT tenant, SUM(usd), SUM(estimated_usd), SUM(floor_usd) FROM spend \
+             WHERE month = $1 AND replica <> $2 GROUP BY tenant",
+        );
+        let rows: Vec<(String, f64, f64, f64)> = read.bind(month.0).bind(replica).fetch_all(&self.0).await?;
+        let spend = |(tenant, usd, estimated_usd, floor_usd)| (tenant, Spend { usd, estimated_usd, floor_usd });
+        Ok(rows.into_iter().map(spend).collect())
+    }
+}
