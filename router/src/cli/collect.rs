@@ -1,0 +1,99 @@
+//! `collect` and `synthesize`: the commands that pay models to make data.
+
+use super::{
+    Output,
+    inputs::{amount, check_output, count},
+};
+use crate::figures::dollars;
+use atlas_router_pool::{Pool, PoolSpec};
+use atlas_router_profiler::{
+    collect::{self, Grader, Summary},
+    encoder::ToolEmbedder,
+    log::Record,
+};
+use serde_json::json;
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+#[derive(clap::Args)]
+pub struct Collect {
+    /// The models and tools to run
+    #[arg(long, value_name = "FILE")]
+    pool: PathBuf,
+    /// Queries, as JSON Lines or CSV
+    #[arg(long, value_name = "FILE")]
+    queries: PathBuf,
+    /// The outcome log. What it already has is not run again
+    #[arg(long, value_name = "FILE")]
+    out: PathBuf,
+    /// exact, numeric, multiple_choice, contains, claims, rubric or relative [default: what suits each query]
+    #[arg(long)]
+    grader: Option<Grader>,
+    /// The pool's model that grades by claims, rubric or relative
+    #[arg(long, value_name = "MODEL")]
+    judge: Option<String>,
+    /// Stop at this cost
+    #[arg(long, value_name = "DOLLARS", value_parser = amount)]
+    max_cost: Option<f64>,
+    /// The most tokens that each call may write
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    max_output_tokens: Option<u32>,
+    /// Calls at a time
+    #[arg(long, value_name = "N", default_value = "8", value_parser = count)]
+    concurrency: usize,
+    /// Run tools that may write, once for each model
+    #[arg(long)]
+    allow_writes: bool,
+}
+
+impl Collect {
+    pub async fn run(self, out: Output) -> anyhow::Result<()> {
+        check_output(&self.out, [&*self.pool, &self.queries])?;
+        let Self { concurrency, max_cost, allow_writes, grader, judge, max_output_tokens, .. } = self;
+        let options = collect::Options { concurrency, max_cost, allow_writes, grader, judge, max_output_tokens };
+        let summary = collect::collect(&open_pool(&self.pool)?, &self.queries, &self.out, &options).await?;
+        let Summary { queries, outcomes, missing, cost_usd } = summary;
+        out.show(&summary, || {
+            let (file, cost) = (self.out.display(), dollars(cost_usd));
+            format!("{file} has {outcomes} outcomes of {queries} queries, with {missing} missing. This run cost {cost}.")
+        })
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Synthesize {
+    /// The pool that has the tool and the model
+    #[arg(long, value_name = "FILE")]
+    pool: PathBuf,
+    /// The MCP tool to write queries for
+    #[arg(long, value_name = "NAME")]
+    tool: String,
+    /// The model that writes them
+    #[arg(long, value_name = "NAME")]
+    model: String,
+    /// How many to write
+    #[arg(long, value_name = "N", value_parser = count)]
+    count: usize,
+    /// The query file
+    #[arg(long, value_name = "FILE")]
+    out: PathBuf,
+}
+
+impl Synthesize {
+    pub async fn run(self, out: Output) -> anyhow::Result<()> {
+        check_output(&self.out, [&*self.pool])?;
+        let (queries, cost) = collect::synthesize(&open_pool(&self.pool)?, &self.tool, &self.model, self.count).await?;
+        let record = |query| Record { query: Some(query), task: Some(self.tool.clone()), ..Record::default() };
+        let records: Vec<_> = queries.into_iter().map(record).collect();
+        collect::write_records(&self.out, &records)?;
+        out.show(&json!({"queries": records.len(), "cost_usd": cost}), || {
+            format!("{} has {} queries, which cost {}.", self.out.display(), records.len(), dollars(cost))
+        })
+    }
+}
+
+pub fn open_pool(file: &Path) -> anyhow::Result<Pool> {
+    Ok(Pool::new(PoolSpec::load(file)?, Some(Arc::new(ToolEmbedder::default()))))
+}

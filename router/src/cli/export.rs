@@ -1,0 +1,68 @@
+//! `export`.
+
+use super::{
+    Output,
+    client::Server,
+    inputs::{check_output, count},
+};
+use anyhow::Context;
+use atlas_router_profiler::write_atomically;
+use atlas_router_proto::v1;
+use jiff::{Timestamp, civil::DateTime, tz::Offset};
+use serde_json::json;
+use std::{io, path::PathBuf};
+
+const QUERY_SAMPLE: usize = 1000;
+
+#[derive(clap::Args)]
+pub struct Export {
+    /// The file to write, as JSON Lines
+    #[arg(long, value_name = "FILE")]
+    out: PathBuf,
+    /// Write distinct queries for `collect`, novel ones first, in place of graded traffic
+    #[arg(long)]
+    queries: bool,
+    /// Only this tenant's traffic
+    #[arg(long)]
+    tenant: Option<String>,
+    /// Only traffic from this date or time on, such as 2026-03-01. UTC unless it has an offset
+    #[arg(long, value_name = "DATE", value_parser = moment)]
+    since: Option<Timestamp>,
+    /// The most lines to write [default: all, or 1000 with --queries]
+    #[arg(long, value_name = "N", value_parser = count)]
+    limit: Option<usize>,
+    #[command(flatten)]
+    server: Server,
+}
+
+fn moment(text: &str) -> Result<Timestamp, jiff::Error> {
+    text.parse().or_else(|_| Offset::UTC.to_timestamp(text.parse::<DateTime>()?))
+}
+
+impl Export {
+    pub async fn run(self, out: Output) -> anyhow::Result<()> {
+        check_output(&self.out, [])?;
+        let request = v1::ExportRequest {
+            tenant: self.tenant.unwrap_or_default(),
+            since: self.since.map_or(0, Timestamp::as_second),
+            queries: self.queries,
+            limit: self.limit.unwrap_or(if self.queries { QUERY_SAMPLE } else { 0 }) as u64,
+        };
+        let mut lines = self.server.admin().await?.export(request).await?.into_inner();
+        let first = lines.message().await?.context(
+            "there is nothing to export: traffic is kept for tenants with --keep-queries, and graded by Feedback",
+        )?;
+        let (runtime, mut next, mut written) = (tokio::runtime::Handle::current(), Some(first), 0);
+        tokio::task::block_in_place(|| {
+            write_atomically(&self.out, |file| {
+                while let Some(v1::ExportResponse { line }) = &next {
+                    writeln!(file, "{line}")?;
+                    written += 1;
+                    next = runtime.block_on(lines.message()).map_err(|status| io::Error::other(status.message()))?;
+                }
+                Ok(())
+            })
+        })?;
+        out.show(&json!({"lines": written}), || format!("Wrote {written} lines to {}.", self.out.display()))
+    }
+}

@@ -1,0 +1,69 @@
+//! Arguments that several commands take.
+
+use atlas_router_pool::PoolSpec;
+use atlas_router_profiler::{
+    Profile,
+    log::{Log, Row, Source},
+};
+use std::path::{Path, PathBuf};
+
+#[derive(clap::Args)]
+pub struct PricedProfile {
+    /// The profile
+    #[arg(long, value_name = "FILE")]
+    pub profile: PathBuf,
+    /// Take today's prices and limits from this pool
+    #[arg(long, value_name = "FILE")]
+    pub pool: Option<PathBuf>,
+}
+
+impl PricedProfile {
+    pub fn load(&self) -> anyhow::Result<Profile> {
+        let mut profile = Profile::load(&self.profile)?;
+        if let Some(pool) = &self.pool {
+            profile.reprice(&PoolSpec::load(pool)?)?;
+        }
+        Ok(profile)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Outcomes {
+    /// Outcome logs: JSON Lines, CSV or TSV, or MODEL=FILE for lm-evaluation-harness samples
+    #[arg(long, value_name = "FILE", num_args = 1.., required = true)]
+    pub outcomes: Vec<Source>,
+}
+
+impl Outcomes {
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.outcomes.iter().map(|source| &*source.path)
+    }
+}
+
+/// Up to `most` queries, with the outcomes of the profile's pairs.
+pub fn rows(sources: &[Source], profile: &Profile, most: usize) -> anyhow::Result<Vec<Row>> {
+    Ok(Log { sources, pairs: &profile.pair_names(), skip_unknown: true }.rows(most)?)
+}
+
+/// Refuses, before any work is done, an output that cannot be written or that would replace one of `inputs`.
+pub fn check_output<'a>(out: &Path, inputs: impl IntoIterator<Item = &'a Path>) -> anyhow::Result<()> {
+    let folder = out.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
+    anyhow::ensure!(folder.is_dir(), "{}: there is no such folder", folder.display());
+    anyhow::ensure!(!out.is_dir(), "{}: this is a folder", out.display());
+    let Ok(target) = out.canonicalize() else { return Ok(()) };
+    let is_input = inputs.into_iter().any(|input| input.canonicalize().is_ok_and(|input| input == target));
+    anyhow::ensure!(!is_input, "{}: the output would replace an input", out.display());
+    Ok(())
+}
+
+pub fn share(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|share| (0.0..=1.0).contains(share)).ok_or("it must be a number from 0 to 1")
+}
+
+pub fn amount(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|amount| (0.0..=f64::MAX).contains(amount)).ok_or("it must be a number, 0 or more")
+}
+
+pub fn count(text: &str) -> Result<usize, &'static str> {
+    text.parse().ok().filter(|count| (1..=u32::MAX as usize).contains(count)).ok_or("it must be a whole number, 1 or more")
+}

@@ -1,0 +1,132 @@
+//! The command line. Results go to stdout; progress and logs go to stderr.
+
+mod client;
+mod collect;
+mod eval;
+mod export;
+mod inputs;
+mod output;
+mod profile;
+mod publish;
+mod route;
+mod serve;
+mod tenant;
+mod tools;
+
+use clap::{Parser, Subcommand, ValueEnum};
+use output::Output;
+use std::{
+    io::{self, IsTerminal, Write},
+    process::ExitCode,
+    time::Duration,
+};
+use tracing_subscriber::EnvFilter;
+
+/// Answers each query with the model and tool that are worth their price for it.
+#[derive(Parser)]
+#[command(name = "atlas-router", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print results as JSON
+    #[arg(long, global = true, display_order = 100)]
+    json: bool,
+    /// How to write logs. RUST_LOG sets their level
+    #[arg(long, global = true, value_name = "FORMAT", default_value = "text", display_order = 100)]
+    log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the service. Without files, it serves a small demonstration
+    Serve(serve::Serve),
+    /// Answer one query, in process or through a server
+    Route(route::Route),
+    /// Run every pair on every query, and write the graded outcomes
+    Collect(collect::Collect),
+    /// Make a profile from outcome logs
+    Profile(profile::MakeProfile),
+    /// Add a policy for unfamiliar queries to a profile
+    Train(profile::Train),
+    /// Replay outcome logs, and show what routing saves
+    Eval(eval::Eval),
+    /// Show a profile's clusters, and the pairs that win them
+    Inspect(profile::Inspect),
+    /// Find the alpha that meets a budget or an accuracy
+    Tune(eval::Tune),
+    /// Manage a server's tenants and their keys
+    Tenant(tenant::Tenant),
+    /// Write a server's kept traffic as an outcome log or a query file
+    Export(export::Export),
+    /// Have every replica serve a new profile
+    Publish(publish::Publish),
+    /// Have every replica serve an earlier profile
+    Rollback(publish::Rollback),
+    /// Look among MCP tools
+    #[command(subcommand)]
+    Tools(tools::Tools),
+    /// Have a model write queries for an MCP tool
+    Synthesize(collect::Synthesize),
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    start_logging(&cli);
+    match run(cli) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<output::ReaderGone>() => ExitCode::SUCCESS,
+        Err(error) => {
+            writeln!(io::stderr(), "error: {}", output::printable(&describe(&error))).ok();
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(Cli { command, json, .. }: Cli) -> anyhow::Result<()> {
+    let (runtime, out) = (tokio::runtime::Runtime::new()?, Output { json });
+    let result = match command {
+        Command::Serve(command) => runtime.block_on(command.run(out)),
+        Command::Route(command) => runtime.block_on(command.run(out)),
+        Command::Collect(command) => runtime.block_on(command.run(out)),
+        Command::Profile(command) => command.run(out),
+        Command::Train(command) => command.run(out),
+        Command::Eval(command) => command.run(out),
+        Command::Inspect(command) => command.run(out),
+        Command::Tune(command) => runtime.block_on(command.run(out)),
+        Command::Tenant(command) => runtime.block_on(command.run(out)),
+        Command::Export(command) => runtime.block_on(command.run(out)),
+        Command::Publish(command) => runtime.block_on(command.run(out)),
+        Command::Rollback(command) => runtime.block_on(command.run(out)),
+        Command::Tools(command) => runtime.block_on(command.run(out)),
+        Command::Synthesize(command) => runtime.block_on(command.run(out)),
+    };
+    runtime.shutdown_timeout(Duration::from_secs(1));
+    result
+}
+
+fn start_logging(cli: &Cli) {
+    // Libraries may log what they carry, such as a query.
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("atlas_router=info"));
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).with_target(false);
+    let logs = logs.with_ansi(io::stderr().is_terminal()).log_internal_errors(false);
+    match (cli.log_format, &cli.command) {
+        (LogFormat::Json, _) => logs.json().flatten_event(true).init(),
+        (LogFormat::Text, Command::Serve(_)) => logs.init(),
+        (LogFormat::Text, _) => logs.without_time().init(),
+    }
+}
+
+/// An error and its causes, each said once.
+fn describe(error: &anyhow::Error) -> String {
+    let causes = error.chain().map(|cause| match cause.downcast_ref::<tonic::Status>() {
+        Some(status) => format!("{} ({:?})", status.message(), status.code()),
+        None => cause.to_string(),
+    });
+    causes.reduce(|said, cause| if said.contains(&cause) { said } else { format!("{said}: {cause}") }).unwrap_or_default()
+}

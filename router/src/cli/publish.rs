@@ -1,0 +1,89 @@
+//! `publish` and `rollback`.
+
+use super::{Output, client::Server, inputs::rows};
+use crate::{
+    engine::{Engine, Mode},
+    eval::{MOST_QUERIES, Replay},
+    tenant::Settings,
+};
+use anyhow::Context;
+use atlas_router_profiler::{Profile, log::Source};
+use atlas_router_proto::v1;
+use serde_json::json;
+use std::path::PathBuf;
+
+/// About what another seed changes.
+const TOLERATED_LOSS: f64 = 0.002;
+
+#[derive(clap::Args)]
+pub struct Publish {
+    /// The profile
+    #[arg(long, value_name = "FILE")]
+    profile: PathBuf,
+    /// Refuse the profile if it does worse than the live one on these logs
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    outcomes: Vec<Source>,
+    /// Publish without comparing, and accept a changed cost scale
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    server: Server,
+}
+
+impl Publish {
+    pub async fn run(self, out: Output) -> anyhow::Result<()> {
+        let new = Profile::load(&self.profile)?;
+        let request = v1::PublishProfileRequest { profile: new.to_bytes()?, force: self.force };
+        let mut admin = self.server.admin().await?;
+        if !self.outcomes.is_empty() && !self.force {
+            match admin.get_profile(v1::GetProfileRequest {}).await.map(tonic::Response::into_inner) {
+                Ok(live) if !live.starter => {
+                    tokio::task::block_in_place(|| compare(Profile::from_bytes(&live.profile)?, new, &self.outcomes))?
+                }
+                Err(status) if status.code() != tonic::Code::NotFound => return Err(status.into()),
+                _ => tracing::info!("no profile has been published yet, so there is none to compare with"),
+            }
+        }
+        let version = admin.publish_profile(request).await?.into_inner().version;
+        out.show(&json!({"version": version}), || format!("Published version {version}."))
+    }
+}
+
+/// Both are judged at the server's prices and by the live cost scale.
+fn compare(live: Profile, mut new: Profile, logs: &[Source]) -> anyhow::Result<()> {
+    new.cost_scale = live.cost_scale;
+    for offer in &mut new.pairs {
+        *offer = live.pairs.iter().find(|served| served.pair == offer.pair).unwrap_or(offer).clone();
+    }
+    let live = Engine::load(live, None)?;
+    let new = Engine::load(new, Some(&live))?;
+    let replay = |engine: &_| anyhow::Ok((rows(logs, engine, MOST_QUERIES)?, Settings::default()));
+    let ((live_rows, settings), (new_rows, _)) = (replay(&live.profile)?, replay(&new.profile)?);
+    let (live, new) = (Replay::new(&live, live_rows, settings.clone())?, Replay::new(&new, new_rows, settings)?);
+    let utilities = |mode| anyhow::Ok((live.mean_utility(mode)?, new.mean_utility(mode)?));
+    // Served traffic cannot show what a policy would have done.
+    let (live, new) = utilities(Mode::Auto)
+        .or_else(|_| utilities(Mode::Fast))
+        .context("the profiles cannot be compared on this log, so it would take --force to publish")?;
+    let figures = format!("its mean utility on this log is {new:.4}, and the live one's is {live:.4}");
+    anyhow::ensure!(new >= live - TOLERATED_LOSS, "the new profile is worse: {figures}; --force publishes it anyway");
+    tracing::info!("the new profile is no worse: {figures}");
+    Ok(())
+}
+
+#[derive(clap::Args)]
+pub struct Rollback {
+    /// The version to serve [default: the one that was live when the live one was published]
+    #[arg(long, value_name = "VERSION")]
+    to: Option<u64>,
+    #[command(flatten)]
+    server: Server,
+}
+
+impl Rollback {
+    pub async fn run(self, out: Output) -> anyhow::Result<()> {
+        let request = v1::RollbackProfileRequest { to: self.to };
+        let version = self.server.admin().await?.rollback_profile(request).await?.into_inner().version;
+        out.show(&json!({"version": version}), || format!("Version {version} is live."))
+    }
+}
