@@ -23,7 +23,10 @@ pub trait Strategy: Send + Sync {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     /// Ask a candidate: `input`, or else the caller's own messages.
-    Route { candidate: usize, input: Option<String> },
+    Route {
+        candidate: usize,
+        input: Option<String>,
+    },
     Answer,
 }
 
@@ -183,7 +186,18 @@ pub(crate) mod tests {
     pub fn offer(name: usize, price: f64, may_write: bool) -> Offer {
         let prices = Prices { input: 0.0, output: price, cached_input: 0.0 };
         let pair = Pair::new(&name.to_string(), None);
-        Offer { pair, prices, abilities: Default::default(), may_write, withdrawn: false }
+        Offer {
+            pair,
+            prices,
+            abilities: atlas_router_pool::Abilities {
+                context_window: None,
+                vision: false,
+                native_tools: false,
+                structured_output: false,
+            },
+            may_write,
+            withdrawn: false,
+        }
     }
 
     /// Among pairs of these accuracies and shares of the cost scale. Wrong answers coincide one time in five.

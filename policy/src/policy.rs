@@ -37,7 +37,8 @@ impl Policy {
             beliefs[at] = sigmoid(evidence[0] + correction);
         }
         // Of replies that agree, the better pair's text is given.
-        let rank = |(at, candidate, _): &(usize, usize, _)| (beliefs[*at], episode.candidates[*candidate].cell.accuracy);
+        let rank =
+            |(at, candidate, _): &(usize, usize, _)| (beliefs[*at], episode.candidates[*candidate].cell.accuracy);
         let best = episode.replies().reduce(|best, next| if rank(&next) > rank(&best) { next } else { best });
         let best = best.map(|(at, ..)| at);
         let moves = episode.moves(best.map_or(0.0, |best| beliefs[best]));

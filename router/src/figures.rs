@@ -12,7 +12,8 @@ pub fn percent(share: f64) -> String {
     format!("{:.1}%", 100.0 * share)
 }
 
-pub const ROUTER_COLUMNS: [&str; 5] = ["router", "score (90% interval)", "cost at parity", "paths", "calibration error"];
+pub const ROUTER_COLUMNS: [&str; 5] =
+    ["router", "score (90% interval)", "cost at parity", "paths", "calibration error"];
 pub const PAIR_COLUMNS: [&str; 3] = ["single pair", "accuracy (90% interval)", "cost of 1,000"];
 
 pub fn router_rows(evaluation: &Evaluation) -> Vec<[String; 5]> {
@@ -27,14 +28,19 @@ pub fn router_rows(evaluation: &Evaluation) -> Vec<[String; 5]> {
         let paths: Vec<_> = paths.map(|(path, share)| format!("{path} {}", percent(*share))).collect();
         row(result.mode.label(), &result.summary, paths.join(", "), format!("{:.3}", result.calibration_error))
     });
-    let baselines = [("best mix of single pairs", Some(&evaluation.baselines.best_mix)), ("oracle", evaluation.baselines.oracle.as_ref())];
-    let baselines = baselines.into_iter().filter_map(|(name, summary)| Some(row(name, summary?, String::new(), String::new())));
+    let baselines = [
+        ("best mix of single pairs", Some(&evaluation.baselines.best_mix)),
+        ("oracle", evaluation.baselines.oracle.as_ref()),
+    ];
+    let baselines =
+        baselines.into_iter().filter_map(|(name, summary)| Some(row(name, summary?, String::new(), String::new())));
     modes.chain(baselines).collect()
 }
 
 pub fn pair_rows(evaluation: &Evaluation) -> Vec<[String; 3]> {
     let rows = evaluation.baselines.pairs.iter().map(|pair| {
-        let accuracy = format!("{} ({})", percent(pair.point.accuracy), pair.accuracy_interval.map(percent).join(" to "));
+        let accuracy =
+            format!("{} ({})", percent(pair.point.accuracy), pair.accuracy_interval.map(percent).join(" to "));
         [pair.name.clone(), accuracy, dollars(1000.0 * pair.point.cost)]
     });
     rows.collect()
@@ -45,7 +51,8 @@ pub fn caveats(evaluation: &Evaluation) -> Vec<String> {
     let incomplete = evaluation.modes.iter().filter(|result| result.coverage < 1.0);
     let caveats = incomplete.map(|result| {
         let (mode, lacking) = (result.mode.label(), percent(1.0 - result.coverage));
-        let remedy = if result.weighted { "the rest are weighted by their probabilities" } else { "those are left out" };
+        let remedy =
+            if result.weighted { "the rest are weighted by their probabilities" } else { "those are left out" };
         format!("In the mode {mode}, the log lacks a chosen pair's outcome for up to {lacking} of queries: {remedy}.")
     });
     caveats.collect()

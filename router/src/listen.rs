@@ -36,12 +36,16 @@ pub struct Tls {
 impl Tls {
     pub fn config(&self) -> anyhow::Result<Option<RustlsConfig>> {
         let Some((chain, key)) = self.tls_cert.as_ref().zip(self.tls_key.as_ref()) else { return Ok(None) };
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let builder = ServerConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
         let builder = match &self.tls_client_ca {
-            None => ServerConfig::builder().with_no_client_auth(),
+            None => builder.with_no_client_auth(),
             Some(file) => {
                 let mut roots = RootCertStore::empty();
                 certificates(file)?.into_iter().try_for_each(|certificate| roots.add(certificate))?;
-                ServerConfig::builder().with_client_cert_verifier(WebPkiClientVerifier::builder(roots.into()).build()?)
+                builder.with_client_cert_verifier(
+                    WebPkiClientVerifier::builder_with_provider(roots.into(), provider).build()?,
+                )
             }
         };
         let key = PrivateKeyDer::from_pem_file(key).with_context(|| format!("{}: no private key", key.display()))?;
@@ -66,11 +70,17 @@ pub struct Listener {
 impl Listener {
     /// Connections wait until `serve` is called.
     pub async fn bind(address: &str) -> anyhow::Result<Self> {
-        let socket = tokio::net::TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+        let socket =
+            tokio::net::TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
         Ok(Self { address: socket.local_addr()?, socket: socket.into_std()? })
     }
 
-    pub async fn serve(self, app: axum::Router, tls: Option<RustlsConfig>, handle: Handle<SocketAddr>) -> std::io::Result<()> {
+    pub async fn serve(
+        self,
+        app: axum::Router,
+        tls: Option<RustlsConfig>,
+        handle: Handle<SocketAddr>,
+    ) -> std::io::Result<()> {
         // A gRPC channel may connect long before its first call.
         let mut server = axum_server::from_tcp(self.socket)?.handle(handle).first_request_timeout(None);
         let mut http2 = server.http_builder().http2();

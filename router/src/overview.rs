@@ -69,7 +69,8 @@ impl Overview {
 
 fn winners(profile: &Profile, table: &Table) -> Vec<Winner> {
     let alphas = (0..=ALPHA_STEPS).map(|step| Alpha::nearest(f64::from(step) / f64::from(ALPHA_STEPS)));
-    let mut best: Vec<_> = alphas.filter_map(|alpha| Some((alpha, expect(profile, table, alpha).min_by(Expected::order)?))).collect();
+    let mut best: Vec<_> =
+        alphas.filter_map(|alpha| Some((alpha, expect(profile, table, alpha).min_by(Expected::order)?))).collect();
     best.dedup_by_key(|(_, winner)| winner.pair);
     best.into_iter().map(|(from_alpha, winner)| Winner { from_alpha, pair: prospect(profile, winner) }).collect()
 }

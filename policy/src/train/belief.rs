@@ -65,7 +65,7 @@ pub(super) fn learn(replay: &Replay, effort: f64, rng: &mut Random) -> Result<Ne
     }
     let mut least: f32 = validation.log_loss(&best)?.to_scalar()?;
     let (mut learner, steps) = (Learner::new(&best)?, (effort * STEPS) as usize);
-    let bar = progress_bar("learning beliefs", steps as u64);
+    let bar = progress_bar("learning beliefs", steps);
     for step in bar.wrap_iter(0..steps) {
         let batch = Examples::draw(replay, Split::Training, BATCH, rng);
         if !batch.correct.is_empty() {

@@ -31,7 +31,7 @@ pub(super) fn learn(policy: &Policy, replay: &Replay, effort: f64, rng: &mut Ran
     let lessons: Vec<_> = played.into_iter().flatten().filter(|choice| choice.note).collect();
     let mut learner = Learner::new(&policy.actor)?;
     let steps = if lessons.is_empty() { 0 } else { (effort.sqrt() * STEPS) as usize };
-    for step in progress_bar("imitating cascades", steps as u64).wrap_iter(0..steps) {
+    for step in progress_bar("imitating cascades", steps).wrap_iter(0..steps) {
         let batch = Batch::new(lessons.choose_multiple(rng, BATCH))?;
         let loss = batch.of_chosen(&batch.log_probabilities(&learner.network)?)?.mean_all()?.neg()?;
         learner.descend(&loss, RATE * (1.0 - step as f64 / steps as f64))?;

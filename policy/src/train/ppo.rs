@@ -142,7 +142,7 @@ pub(super) fn improve(
     let mut best = (reference.actor.clone(), validate(reference, replay, episodes, seed)?);
     let mut history = vec![TrainingPoint { validation: best.1, ..TrainingPoint::default() }];
     let mut policy = reference.clone();
-    for update in progress_bar("PPO", updates as u64).wrap_iter(0..updates) {
+    for update in progress_bar("PPO", updates).wrap_iter(0..updates) {
         let critic = trainer.critic.snapshot()?;
         let explore = |game: Game, rng: &mut Random| explore(&policy, &critic, game, rng);
         let mut choices: Vec<_> =

@@ -68,7 +68,8 @@ impl Game<'_> {
     /// Asks a candidate, and gives the reward.
     pub fn route(&mut self, candidate: usize) -> f32 {
         let Graded { pair, usage, answer, .. } = self.outcomes[candidate];
-        self.episode.observe(candidate, Observation::Reply { answer: answer.clone(), output_tokens: usage.output_tokens });
+        self.episode
+            .observe(candidate, Observation::Reply { answer: answer.clone(), output_tokens: usage.output_tokens });
         -(self.offers[*pair].prices.cost(*usage) * self.episode.price_of_dollar) as f32
     }
 
@@ -104,7 +105,8 @@ impl<'a> Replay<'a> {
             }
         });
         let (validation, training): (Vec<_>, Vec<_>) = (0..rows.len()).partition(|at| rows[*at].fold(FOLDS) == 0);
-        let splits = [training, validation].map(|split| if split.is_empty() { (0..rows.len()).collect() } else { split });
+        let splits =
+            [training, validation].map(|split| if split.is_empty() { (0..rows.len()).collect() } else { split });
         let (statistics, surroundings) = ((0..FOLDS).map(without).collect(), surroundings.collect());
         Self { world, rows, placements, statistics, surroundings, splits }
     }
@@ -119,7 +121,9 @@ impl<'a> Replay<'a> {
         let (row, placement) = (&self.rows[at], &self.placements[at]);
         let (statistics, around) = (&self.statistics[row.fold(FOLDS)], &self.surroundings[placement.cluster()]);
         let (outlook, precedents) = match around.away.as_ref().filter(|_| rng.gen_bool(0.4)) {
-            Some((wide, away)) => (Outlook::blend(statistics, placement, wide, rng.gen_range(0.3f32..2.4).min(1.0)), away),
+            Some((wide, away)) => {
+                (Outlook::blend(statistics, placement, wide, rng.gen_range(0.3f32..2.4).min(1.0)), away)
+            }
             None => {
                 let false_alarm = rng.gen_range(-9f32..1.0).max(0.0).powi(2);
                 (Outlook::blend(statistics, placement, &statistics.overall, false_alarm), &around.near)

@@ -4,13 +4,7 @@ use super::{
     Random,
     replay::{Game, Replay, Split},
 };
-use crate::{
-    Policy, Result,
-    episode::MAX_CANDIDATES,
-    features::MOVE,
-    network::Network,
-    policy::Position,
-};
+use crate::{Policy, Result, episode::MAX_CANDIDATES, features::MOVE, network::Network, policy::Position};
 use candle_core::{Device, Tensor};
 use rand::{Rng, SeedableRng};
 use rayon::prelude::*;
@@ -62,7 +56,11 @@ pub(super) fn games<T: Send>(
     each: impl Fn(Game, &mut Random) -> Result<T> + Sync,
 ) -> Result<Vec<T>> {
     let seeds: Vec<u64> = (0..count).map(|_| rng.r#gen()).collect();
-    seeds.into_par_iter().map(Random::seed_from_u64).map(|mut rng| each(replay.draw(split, &mut rng), &mut rng)).collect()
+    seeds
+        .into_par_iter()
+        .map(Random::seed_from_u64)
+        .map(|mut rng| each(replay.draw(split, &mut rng), &mut rng))
+        .collect()
 }
 
 /// Choices in the form that the actor takes: every move's row, and a padded table of where each choice's rows are.

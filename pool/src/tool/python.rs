@@ -57,7 +57,8 @@ impl Evaluator for Python {
     }
 }
 
-#[cfg(all(test, target_os = "linux"))]
+#[cfg(test)]
+#[cfg(target_os = "linux")]
 mod tests {
     use super::*;
     use std::{fs, io::ErrorKind, net, os::unix};

@@ -57,7 +57,9 @@ impl Collect {
         let Summary { queries, outcomes, missing, cost_usd } = summary;
         out.show(&summary, || {
             let (file, cost) = (self.out.display(), dollars(cost_usd));
-            format!("{file} has {outcomes} outcomes of {queries} queries, with {missing} missing. This run cost {cost}.")
+            format!(
+                "{file} has {outcomes} outcomes of {queries} queries, with {missing} missing. This run cost {cost}."
+            )
         })
     }
 }

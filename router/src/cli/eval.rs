@@ -52,7 +52,8 @@ impl Eval {
 fn in_words(evaluation: &Evaluation) -> String {
     let points = evaluation.headline.points.iter();
     let points = points.map(|at| [at.alpha.to_string(), percent(at.point.accuracy), dollars(1000.0 * at.point.cost)]);
-    let tasks = evaluation.novel_by_task.iter().take(TASKS_SHOWN).map(|(task, share)| format!("; {task} {}", percent(*share)));
+    let tasks =
+        evaluation.novel_by_task.iter().take(TASKS_SHOWN).map(|(task, share)| format!("; {task} {}", percent(*share)));
     let sections = [
         table([&format!("alpha ({})", evaluation.headline.mode.label()), "accuracy", "cost of 1,000"], points),
         table(figures::PAIR_COLUMNS, figures::pair_rows(evaluation)),
@@ -90,7 +91,9 @@ pub struct Tune {
 impl Tune {
     pub async fn run(self, out: Output) -> anyhow::Result<()> {
         let settings = match self.tenant.clone() {
-            Some(name) => settings_from_wire(self.server.admin().await?.get_tenant(v1::GetTenantRequest { name }).await?.get_ref())?,
+            Some(name) => settings_from_wire(
+                self.server.admin().await?.get_tenant(v1::GetTenantRequest { name }).await?.get_ref(),
+            )?,
             None => Settings { mode: self.mode.unwrap_or_default(), ..Settings::default() },
         };
         let target = self.budget.map_or(Target::Accuracy(self.accuracy.unwrap_or_default()), Target::Budget);

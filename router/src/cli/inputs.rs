@@ -65,5 +65,8 @@ pub fn amount(text: &str) -> Result<f64, &'static str> {
 }
 
 pub fn count(text: &str) -> Result<usize, &'static str> {
-    text.parse().ok().filter(|count| (1..=u32::MAX as usize).contains(count)).ok_or("it must be a whole number, 1 or more")
+    text.parse()
+        .ok()
+        .filter(|count| (1..=u32::MAX as usize).contains(count))
+        .ok_or("it must be a whole number, 1 or more")
 }

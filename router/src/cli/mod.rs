@@ -128,5 +128,7 @@ fn describe(error: &anyhow::Error) -> String {
         Some(status) => format!("{} ({:?})", status.message(), status.code()),
         None => cause.to_string(),
     });
-    causes.reduce(|said, cause| if said.contains(&cause) { said } else { format!("{said}: {cause}") }).unwrap_or_default()
+    causes
+        .reduce(|said, cause| if said.contains(&cause) { said } else { format!("{said}: {cause}") })
+        .unwrap_or_default()
 }

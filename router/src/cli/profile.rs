@@ -65,9 +65,15 @@ impl MakeProfile {
         let mut result = json!(overview);
         result["encoder_comparison"] = json!(comparison);
         out.show(&result, || {
-            let errors: Vec<_> = comparison.iter().map(|tried| format!("{} {:.5}", tried.encoder, tried.error)).collect();
+            let errors: Vec<_> =
+                comparison.iter().map(|tried| format!("{} {:.5}", tried.encoder, tried.error)).collect();
             let comparison = format!("Held-out error of each encoder: {}\n", errors.join(", "));
-            format!("{}{}\nWrote {}.", if errors.is_empty() { "" } else { &comparison }, settings(&overview), self.out.display())
+            format!(
+                "{}{}\nWrote {}.",
+                if errors.is_empty() { "" } else { &comparison },
+                settings(&overview),
+                self.out.display()
+            )
         })
     }
 }
@@ -103,7 +109,8 @@ impl Train {
         out.show(&json!({"queries": rows.len(), "training": training}), || {
             let rows = training.iter().map(|at| {
                 let [reward, kl, clipped, entropy, explained] =
-                    [at.validation, at.kl, at.clip_fraction, at.entropy, at.explained_variance].map(|value| format!("{value:.4}"));
+                    [at.validation, at.kl, at.clip_fraction, at.entropy, at.explained_variance]
+                        .map(|value| format!("{value:.4}"));
                 [at.episodes.to_string(), reward, kl, clipped, entropy, explained]
             });
             let table = table(["episodes", "held-out reward", "KL", "clipped", "entropy", "explained variance"], rows);
@@ -122,8 +129,12 @@ impl Inspect {
     pub fn run(self, out: Output) -> anyhow::Result<()> {
         let overview = Overview::of(&self.profile.load()?);
         out.show(&overview, || {
-            let pairs = overview.pairs.iter().map(|pair| [pair.name.clone(), percent(pair.accuracy), dollars(1000.0 * pair.cost)]);
-            let mut text = format!("{}\n\n{}", settings(&overview), table(["pair", "accuracy", "cost of 1,000"], pairs));
+            let pairs = overview
+                .pairs
+                .iter()
+                .map(|pair| [pair.name.clone(), percent(pair.accuracy), dollars(1000.0 * pair.cost)]);
+            let mut text =
+                format!("{}\n\n{}", settings(&overview), table(["pair", "accuracy", "cost of 1,000"], pairs));
             for cluster in &overview.clusters {
                 text += &format!("\n\nCluster {}: {} queries", cluster.cluster, cluster.size);
                 for query in &cluster.typical {

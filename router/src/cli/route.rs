@@ -83,14 +83,19 @@ async fn in_process(files: &Files) -> anyhow::Result<RouterService> {
 }
 
 fn name(pair: &Option<v1::Pair>) -> String {
-    pair.iter().flat_map(|pair| [&*pair.model, &*pair.tool]).filter(|name| !name.is_empty()).collect::<Vec<_>>().join(" + ")
+    pair.iter()
+        .flat_map(|pair| [&*pair.model, &*pair.tool])
+        .filter(|name| !name.is_empty())
+        .collect::<Vec<_>>()
+        .join(" + ")
 }
 
 /// What follows the answer's text.
 fn account(response: &v1::RouteResponse) -> String {
     let steps = response.steps.iter().map(|step| {
         let v1::Usage { input_tokens, output_tokens, estimated, .. } = step.usage.unwrap_or_default();
-        let (about, failure) = (if estimated { "about " } else { "" }, if step.error.is_empty() { "" } else { ", failed: " });
+        let (about, failure) =
+            (if estimated { "about " } else { "" }, if step.error.is_empty() { "" } else { ", failed: " });
         match step.kind() {
             v1::StepKind::Think => format!("think: {}", step.note),
             _ => format!(
@@ -102,7 +107,8 @@ fn account(response: &v1::RouteResponse) -> String {
             ),
         }
     });
-    let cut = if response.finish_reason == "stop" { String::new() } else { format!("\ncut    {}", response.finish_reason) };
+    let cut =
+        if response.finish_reason == "stop" { String::new() } else { format!("\ncut    {}", response.finish_reason) };
     format!(
         "\n\npair   {}, with a confidence of {}{cut}\npath   {}, at alpha {}\ncost   {}\nsteps  {}",
         name(&response.pair),

@@ -66,8 +66,10 @@ impl Serve {
 
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let handle = axum_server::Handle::new();
-        let apps = [Some((grpc, grpc::app(control.clone()).await?)), http.map(|http| (http, http::app(service.clone())))];
-        let servers = apps.into_iter().flatten().map(|(listener, app)| listener.serve(app, tls.clone(), handle.clone()));
+        let apps =
+            [Some((grpc, grpc::app(control.clone()).await?)), http.map(|http| (http, http::app(service.clone())))];
+        let servers =
+            apps.into_iter().flatten().map(|(listener, app)| listener.serve(app, tls.clone(), handle.clone()));
         let servers = try_join_all(servers);
         announce(service, addresses, tls.is_some(), out).ok();
         let until_stopped = async {
@@ -90,8 +92,10 @@ impl Serve {
         let admin_key_hash = key_in("ATLAS_ADMIN_KEY").as_deref().map(hash_key);
         let access = Access { admin_key_hash, exposed, trust_network: self.trust_network };
         let service = Arc::new(Service::new(access, self.max_in_flight, Duration::from_secs(self.timeout as u64)));
-        let control = Control::new(service.clone(), Store::open(self.state.as_deref()).await?, self.files.clone()).await?;
-        let has_keys = service.access.admin_key_hash.is_some() || service.tenants.load().keys.values().any(|key| !key.revoked);
+        let control =
+            Control::new(service.clone(), Store::open(self.state.as_deref()).await?, self.files.clone()).await?;
+        let has_keys =
+            service.access.admin_key_hash.is_some() || service.tenants.load().keys.values().any(|key| !key.revoked);
         anyhow::ensure!(
             !exposed || has_keys || self.trust_network,
             "an address other than loopback needs keys: set ATLAS_ADMIN_KEY, or give --trust-network if a mesh checks callers"
@@ -109,7 +113,12 @@ async fn reload_on(mut hangups: Signal, control: &Control) {
     }
 }
 
-fn announce(service: &Service, (grpc, http): (SocketAddr, Option<SocketAddr>), secure: bool, out: Output) -> anyhow::Result<()> {
+fn announce(
+    service: &Service,
+    (grpc, http): (SocketAddr, Option<SocketAddr>),
+    secure: bool,
+    out: Output,
+) -> anyhow::Result<()> {
     let deployment = service.current().ok();
     let version = deployment.as_ref().map(|deployment| deployment.version.as_str());
     let (scheme, server) = if secure { ("https", format!("https://{grpc}")) } else { ("http", grpc.to_string()) };
@@ -119,7 +128,10 @@ fn announce(service: &Service, (grpc, http): (SocketAddr, Option<SocketAddr>), s
         let next = match &deployment {
             None => format!("There is no profile yet. Try: atlas-router publish --server {server} --profile FILE"),
             Some(_) if version == Some(starter::VERSION) => {
-                format!("This is the starter: a demonstration with two tiny models and nominal prices.\n{}", route("What is 347 times 29?"))
+                format!(
+                    "This is the starter: a demonstration with two tiny models and nominal prices.\n{}",
+                    route("What is 347 times 29?")
+                )
             }
             Some(deployment) if deployment.pool.spec().models.values().all(|model| model.backend.is_none()) => {
                 "No model has a back end, so Decide works and Route does not. --pool gives them one.".into()

@@ -154,13 +154,22 @@ impl Tenant {
                 let request = v1::SetTenantRequest { name, settings: Some((*changes).into()) };
                 Shown::new(admin.set_tenant(request).await?.into_inner())?.show(out)
             }
-            Action::Get { name } => Shown::new(admin.get_tenant(v1::GetTenantRequest { name }).await?.into_inner())?.show(out),
+            Action::Get { name } => {
+                Shown::new(admin.get_tenant(v1::GetTenantRequest { name }).await?.into_inner())?.show(out)
+            }
             Action::List => {
                 let tenants = admin.list_tenants(v1::ListTenantsRequest {}).await?.into_inner().tenants;
                 let tenants: Vec<_> = tenants.into_iter().map(Shown::new).collect::<Result<_, _>>()?;
                 let rows = tenants.iter().map(|Shown { name, settings, spent_usd, key_ids, .. }| {
                     let budget = settings.monthly_budget_usd.map_or("none".into(), dollars);
-                    [name.clone(), settings.alpha.to_string(), settings.mode.label().into(), dollars(*spent_usd), budget, key_ids.len().to_string()]
+                    [
+                        name.clone(),
+                        settings.alpha.to_string(),
+                        settings.mode.label().into(),
+                        dollars(*spent_usd),
+                        budget,
+                        key_ids.len().to_string(),
+                    ]
                 });
                 out.show(&tenants, || table(["tenant", "alpha", "mode", "spent this month", "budget", "keys"], rows))
             }
@@ -173,10 +182,13 @@ impl Tenant {
                 out.show(&json!({"revoked": id}), || format!("Revoked {id}."))
             }
             Action::Key { name, revoke: None } => {
-                let v1::CreateKeyResponse { id, key } = admin.create_key(v1::CreateKeyRequest { tenant: name }).await?.into_inner();
+                let v1::CreateKeyResponse { id, key } =
+                    admin.create_key(v1::CreateKeyRequest { tenant: name }).await?.into_inner();
                 tracing::info!("this key, with the id {id}, cannot be shown again");
                 if key_in("ATLAS_API_KEY").is_none() {
-                    tracing::warn!("callers now need keys, and Admin needs the server to be started with ATLAS_ADMIN_KEY");
+                    tracing::warn!(
+                        "callers now need keys, and Admin needs the server to be started with ATLAS_ADMIN_KEY"
+                    );
                 }
                 out.show(&json!({"id": id, "key": key}), || key.clone())
             }

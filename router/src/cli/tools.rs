@@ -46,7 +46,8 @@ impl Tools {
         let best = || ranked.iter().take(limit).map(|at| &catalog.entries[*at]);
         let result: Vec<_> = best().map(|entry| json!({"server": entry.server, "name": entry.tool.name})).collect();
         let rows = best().map(|entry| {
-            let summary = entry.tool.description.as_deref().and_then(|text| text.trim().lines().next()).unwrap_or_default();
+            let summary =
+                entry.tool.description.as_deref().and_then(|text| text.trim().lines().next()).unwrap_or_default();
             [entry.server.clone(), entry.tool.name.clone(), shorten(summary, 70)]
         });
         out.show(&result, || table(["server", "tool", "description"], rows))

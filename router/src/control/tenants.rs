@@ -64,10 +64,18 @@ impl Control {
         let Ok(deployment) = self.service.current() else { return Ok(()) };
         let pairs = [deployment.engine.profile.pair_names(), deployment.pool.spec().pairs()].concat();
         let is_new = |name: &String, old: &[String]| name != "*" && !old.contains(name);
-        let model = after.models.iter().find(|name| is_new(name, &before.models) && pairs.iter().all(|pair| pair.model != **name));
-        let tool = after.tools.iter().find(|name| is_new(name, &before.tools) && pairs.iter().all(|pair| pair.tool.as_ref() != Some(name)));
+        let model = after
+            .models
+            .iter()
+            .find(|name| is_new(name, &before.models) && pairs.iter().all(|pair| pair.model != **name));
+        let tool = after
+            .tools
+            .iter()
+            .find(|name| is_new(name, &before.tools) && pairs.iter().all(|pair| pair.tool.as_ref() != Some(name)));
         match model.map(|name| ("model", name)).or(tool.map(|name| ("tool", name))) {
-            Some((kind, name)) => Err(Cause::Invalid.because(format!("the pool has no {kind} {:?}", shorten(name, 80)))),
+            Some((kind, name)) => {
+                Err(Cause::Invalid.because(format!("the pool has no {kind} {:?}", shorten(name, 80))))
+            }
             None => Ok(()),
         }
     }

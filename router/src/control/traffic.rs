@@ -38,7 +38,8 @@ impl Control {
             require(known, "`pair` is not one of the profile's")?;
         }
         let usage = grade.usage.unwrap_or_default();
-        let possible = usage.cached_tokens <= usage.input_tokens && usage.input_tokens.max(usage.output_tokens) <= 1 << 32;
+        let possible =
+            usage.cached_tokens <= usage.input_tokens && usage.input_tokens.max(usage.output_tokens) <= 1 << 32;
         require(possible, "`usage` has more cached tokens than input tokens, or more tokens than a call can have")?;
         in_time(self.store.grade(id, &tenant.name, &json!(grade).to_string())).await
     }
@@ -52,7 +53,11 @@ impl Control {
         }
         let (lines, receiver) = mpsc::channel(16);
         tokio::spawn(async move {
-            let sent = if export.queries { self.send_queries(&export, &lines).await } else { self.send_graded(&export, &lines).await };
+            let sent = if export.queries {
+                self.send_queries(&export, &lines).await
+            } else {
+                self.send_graded(&export, &lines).await
+            };
             if let Err(refusal) = sent {
                 lines.send(Err(refusal)).await.ok();
             }

@@ -8,7 +8,9 @@ pub use answer::{Calls, Chosen};
 use crate::refusal::{Cause, Result};
 use atlas_router_policy::{Policy, Strategy};
 use atlas_router_pool::Needs;
-use atlas_router_profiler::{Alpha, Offer, Profile, Reading, encoder::Encoder, log::Row, progress_bar, statistics::Cell};
+use atlas_router_profiler::{
+    Alpha, Offer, Profile, Reading, encoder::Encoder, log::Row, progress_bar, statistics::Cell,
+};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;

@@ -70,7 +70,9 @@ impl Curve {
     /// The least cost within a point of the best pair's accuracy, as a share of that pair's. Infinite if there is none.
     pub fn cost_at_parity(&self) -> f64 {
         let (best, wanted) = (self.anchors.best, self.anchors.best.accuracy - PARITY_MARGIN);
-        let Some(reached) = self.corners.iter().position(|corner| corner.accuracy >= wanted) else { return f64::INFINITY };
+        let Some(reached) = self.corners.iter().position(|corner| corner.accuracy >= wanted) else {
+            return f64::INFINITY;
+        };
         let (below, above) = (self.corners[reached.saturating_sub(1)], self.corners[reached]);
         let share = if reached == 0 { 0.0 } else { (wanted - below.accuracy) / (above.accuracy - below.accuracy) };
         let cost = below.cost + share * (above.cost - below.cost);
@@ -87,7 +89,8 @@ mod tests {
     use super::*;
 
     fn curve(pairs: &[(f64, f64)], points: &[(f64, f64)]) -> Curve {
-        let all = |list: &[(f64, f64)]| list.iter().map(|&(cost, accuracy)| Point { cost, accuracy }).collect::<Vec<_>>();
+        let all =
+            |list: &[(f64, f64)]| list.iter().map(|&(cost, accuracy)| Point { cost, accuracy }).collect::<Vec<_>>();
         Curve::new(all(points), Anchors::of(&all(pairs)).unwrap())
     }
 

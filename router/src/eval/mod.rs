@@ -12,7 +12,10 @@ pub use tune::Target;
 
 use crate::engine::{Mode, Path};
 use anyhow::{Context, anyhow};
-use atlas_router_profiler::{Alpha, log::{Graded, Row}};
+use atlas_router_profiler::{
+    Alpha,
+    log::{Graded, Row},
+};
 use rand::{Rng, SeedableRng};
 use rayon::prelude::*;
 use sample::{Sample, calibration_error};
@@ -134,12 +137,15 @@ impl Replay<'_> {
     pub fn mean_utility(&self, mode: Mode) -> anyhow::Result<f64> {
         let alphas = Alpha::sweep();
         let points = self.samples(mode, &alphas)?.into_iter().map(|sample| sample.point());
-        let utility = |(alpha, point): (&Alpha, Point)| alpha.utility(point.accuracy, point.cost / self.engine.profile.cost_scale);
+        let utility = |(alpha, point): (&Alpha, Point)| {
+            alpha.utility(point.accuracy, point.cost / self.engine.profile.cost_scale)
+        };
         Ok(alphas.iter().zip(points).map(utility).sum::<f64>() / alphas.len() as f64)
     }
 
     fn samples(&self, mode: Mode, alphas: &[Alpha]) -> anyhow::Result<Vec<Sample>> {
-        let sample = |(trials, alpha)| Sample::new(trials, &self.rows).map_err(|cause| anyhow!("at alpha {alpha}, {cause}"));
+        let sample =
+            |(trials, alpha)| Sample::new(trials, &self.rows).map_err(|cause| anyhow!("at alpha {alpha}, {cause}"));
         self.trials(mode, alphas)?.into_iter().zip(alphas).map(sample).collect()
     }
 
@@ -157,7 +163,11 @@ impl Replay<'_> {
         let best = |alpha: Alpha, row: &Row| {
             let utility = |outcome: &&Graded| {
                 let trial = self.single(Some(outcome));
-                (alpha.utility(outcome.correct, trial.cost / self.engine.profile.cost_scale), -trial.cost, outcome.correct)
+                (
+                    alpha.utility(outcome.correct, trial.cost / self.engine.profile.cost_scale),
+                    -trial.cost,
+                    outcome.correct,
+                )
             };
             let outcomes: Option<Vec<_>> = self.offers().map(|(at, _)| row.outcome(at)).collect();
             self.single(outcomes.into_iter().flatten().reduce(|a, b| if utility(&b) > utility(&a) { b } else { a }))
@@ -179,7 +189,9 @@ impl ModeResult {
             mode,
             summary: Resampled::new(samples).summary(anchors),
             points: points.collect(),
-            paths: [Path::Fast, Path::Policy, Path::Fallback].map(|path| (path.label(), samples[0].share_on(path))).into(),
+            paths: [Path::Fast, Path::Policy, Path::Fallback]
+                .map(|path| (path.label(), samples[0].share_on(path)))
+                .into(),
             calibration_error: calibration_error(samples),
             coverage: samples.iter().map(|sample| sample.coverage).fold(1.0, f64::min),
             weighted: samples.iter().any(|sample| sample.weighted),
@@ -203,7 +215,8 @@ impl Resampled {
     }
 
     fn summary(&self, anchors: &[Anchors]) -> Summary {
-        let curves: Vec<_> = self.0.iter().zip(anchors).map(|(points, anchors)| Curve::new(points.clone(), *anchors)).collect();
+        let curves: Vec<_> =
+            self.0.iter().zip(anchors).map(|(points, anchors)| Curve::new(points.clone(), *anchors)).collect();
         Summary {
             score: curves[0].score(),
             score_interval: interval(curves.iter().map(Curve::score)),

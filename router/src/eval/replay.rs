@@ -51,7 +51,10 @@ impl<'a> Replay<'a> {
         let bar = progress_bar(mode.label(), alphas.len());
         let of_all = |alpha: &Alpha| {
             let each = self.rows.par_iter().zip(&self.readings);
-            each.map(|(row, reading)| self.trial(row, Question { reading, needs: row.needs, alpha: *alpha, mode, runs: true })).collect()
+            each.map(|(row, reading)| {
+                self.trial(row, Question { reading, needs: row.needs, alpha: *alpha, mode, runs: true })
+            })
+            .collect()
         };
         alphas.iter().map(of_all).inspect(|_| bar.inc(1)).collect()
     }

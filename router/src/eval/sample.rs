@@ -28,16 +28,22 @@ pub(super) struct Sample {
 impl Sample {
     pub fn new(trials: Vec<Trial>, rows: &[Row]) -> Result<Self, String> {
         let count = rows.len() as f64;
-        let share = |holds: &dyn Fn(&Trial, &Row) -> bool| trials.iter().zip(rows).filter(|(trial, row)| holds(trial, row)).count() as f64 / count;
+        let share = |holds: &dyn Fn(&Trial, &Row) -> bool| {
+            trials.iter().zip(rows).filter(|(trial, row)| holds(trial, row)).count() as f64 / count
+        };
         let coverage = share(&|trial, _| trial.known);
         let weighted = coverage < 1.0 - MOST_UNKNOWN;
         if share(&|trial, _| trial.path.is_none()) > MOST_UNKNOWN {
-            return Err("many of the log's queries are too long for every pair, or have an image that none takes".into());
+            return Err(
+                "many of the log's queries are too long for every pair, or have an image that none takes".into()
+            );
         }
-        let lacks = format!("the log lacks the chosen pairs' outcomes for {:.0}% of its queries", 100.0 * (1.0 - coverage));
+        let lacks =
+            format!("the log lacks the chosen pairs' outcomes for {:.0}% of its queries", 100.0 * (1.0 - coverage));
         // Where one pair was drawn at random, those that were drawn stand for those that were not.
         let is_drawn = |trial: &Trial, row: &Row| {
-            trial.path != Some(Path::Policy) && row.outcomes.iter().any(|outcome| outcome.probability.is_some_and(|chance| chance < 1.0))
+            trial.path != Some(Path::Policy)
+                && row.outcomes.iter().any(|outcome| outcome.probability.is_some_and(|chance| chance < 1.0))
         };
         if weighted && share(&|trial, row| !trial.known && !is_drawn(trial, row)) > MOST_UNKNOWN {
             return Err(format!("{lacks}, and the rest are no fair sample: `collect` runs every pair on every query"));
@@ -50,8 +56,12 @@ impl Sample {
         let total: f64 = weights.iter().copied().map(f64::from).sum();
         let effective = total * total / weights.iter().map(|weight| f64::from(*weight).powi(2)).sum::<f64>().max(1.0);
         // Weights that add up to far less than the log show that some pair was never on offer.
-        if weighted && (effective < FEWEST_EFFECTIVE_QUERIES || total / count < 1.0 - MOST_UNKNOWN - 3.0 / effective.sqrt()) {
-            return Err(format!("{lacks}, and too few explored ones stand in for them: explore more, or run `collect`"));
+        if weighted
+            && (effective < FEWEST_EFFECTIVE_QUERIES || total / count < 1.0 - MOST_UNKNOWN - 3.0 / effective.sqrt())
+        {
+            return Err(format!(
+                "{lacks}, and too few explored ones stand in for them: explore more, or run `collect`"
+            ));
         }
         Ok(Self { trials, weights, coverage, weighted })
     }
@@ -65,7 +75,8 @@ impl Sample {
         let (mut total, mut cost, mut accuracy) = (f64::MIN_POSITIVE, 0.0, 0.0);
         for ((trial, weight), count) in self.trials.iter().zip(&self.weights).zip(counts) {
             let weight = f64::from(weight * count);
-            (total, cost, accuracy) = (total + weight, cost + weight * trial.cost, accuracy + weight * f64::from(trial.correct));
+            (total, cost, accuracy) =
+                (total + weight, cost + weight * trial.cost, accuracy + weight * f64::from(trial.correct));
         }
         Point { cost: cost / total, accuracy: accuracy / total }
     }
@@ -75,7 +86,10 @@ impl Sample {
         let error = |deviation: &dyn Fn(&Trial) -> f64| {
             self.weighed().map(|(trial, weight)| (weight * deviation(trial)).powi(2)).sum::<f64>().sqrt() / total
         };
-        Point { cost: error(&|trial| trial.cost - mean.cost), accuracy: error(&|trial| f64::from(trial.correct) - mean.accuracy) }
+        Point {
+            cost: error(&|trial| trial.cost - mean.cost),
+            accuracy: error(&|trial| f64::from(trial.correct) - mean.accuracy),
+        }
     }
 
     pub fn share_on(&self, path: Path) -> f64 {

@@ -36,7 +36,9 @@ impl Replay<'_> {
         let samples = self.samples(self.settings.mode, &alphas)?;
         let points: Vec<Point> = samples.iter().map(|sample| sample.point()).collect();
         let merit = |at: &usize| match (target, points[*at]) {
-            (Target::Budget(budget), Point { cost, accuracy }) => (1000.0 * cost <= budget).then_some((accuracy, -cost)),
+            (Target::Budget(budget), Point { cost, accuracy }) => {
+                (1000.0 * cost <= budget).then_some((accuracy, -cost))
+            }
             (Target::Accuracy(least), Point { cost, accuracy }) => (accuracy >= least).then_some((-cost, accuracy)),
         };
         let meeting = (0..points.len()).filter(|at| merit(at).is_some());
@@ -44,8 +46,12 @@ impl Replay<'_> {
             let cheapest = points.iter().map(|point| 1000.0 * point.cost).fold(f64::MAX, f64::min);
             let highest = points.iter().map(|point| point.accuracy).fold(0.0, f64::max);
             match target {
-                Target::Budget(budget) => bail!("no alpha meets ${budget} for 1,000 queries: the cheapest costs ${cheapest:.4}"),
-                Target::Accuracy(least) => bail!("no alpha reaches an accuracy of {least}: the best reaches {highest:.3}"),
+                Target::Budget(budget) => {
+                    bail!("no alpha meets ${budget} for 1,000 queries: the cheapest costs ${cheapest:.4}")
+                }
+                Target::Accuracy(least) => {
+                    bail!("no alpha reaches an accuracy of {least}: the best reaches {highest:.3}")
+                }
             }
         };
         let (point, errors) = (points[best], samples[best].standard_errors());
@@ -63,6 +69,7 @@ impl Replay<'_> {
 
 /// Round numbers, closest together near 0, where alpha matters most.
 fn grid() -> impl Iterator<Item = f64> {
-    let thousandths = (0..20).step_by(2).chain((20..100).step_by(5)).chain((100..300).step_by(10)).chain((300..=1000).step_by(50));
+    let thousandths =
+        (0..20).step_by(2).chain((20..100).step_by(5)).chain((100..300).step_by(10)).chain((300..=1000).step_by(50));
     thousandths.map(|thousandths| f64::from(thousandths) / 1000.0)
 }

@@ -97,7 +97,13 @@ fn tenant(tenants: &Tenants, name: &str) -> Refusable<v1::Tenant> {
         keep_queries_days: Some(own.keep_queries_days),
         exploration: Some(own.exploration),
     };
-    Ok(v1::Tenant { name: name.into(), settings: Some(settings), spent_usd: spend.usd, estimated_usd: spend.estimated_usd, key_ids })
+    Ok(v1::Tenant {
+        name: name.into(),
+        settings: Some(settings),
+        spent_usd: spend.usd,
+        estimated_usd: spend.estimated_usd,
+        key_ids,
+    })
 }
 
 pub fn settings_from_wire(tenant: &v1::Tenant) -> Refusable<Settings> {

@@ -61,7 +61,11 @@ pub fn mode_to_wire(mode: Option<Mode>) -> i32 {
 
 fn conversation(query: String, messages: Vec<v1::Message>) -> Result<Vec<Message>> {
     require(query.is_empty() || messages.is_empty(), "give `query` or `messages`, not both")?;
-    if messages.is_empty() { Ok(vec![Message::new("user", query)]) } else { messages.into_iter().map(message).collect() }
+    if messages.is_empty() {
+        Ok(vec![Message::new("user", query)])
+    } else {
+        messages.into_iter().map(message).collect()
+    }
 }
 
 fn message(v1::Message { role, mut content }: v1::Message) -> Result<Message> {

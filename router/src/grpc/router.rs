@@ -41,10 +41,15 @@ impl Router for RouterService {
 
     type RouteStreamStream = BoxStream<'static, Result<v1::RouteEvent, Status>>;
 
-    async fn route_stream(&self, request: Request<v1::RouteRequest>) -> Result<Response<Self::RouteStreamStream>, Status> {
+    async fn route_stream(
+        &self,
+        request: Request<v1::RouteRequest>,
+    ) -> Result<Response<Self::RouteStreamStream>, Status> {
         let (tenant, request) = self.to_route(request)?;
         let events = ReceiverStream::new(self.service.clone().stream(tenant, request));
-        Ok(Response::new(Box::pin(events.filter_map(|event| event.map(responses::event).map_err(Status::from).transpose()))))
+        Ok(Response::new(Box::pin(
+            events.filter_map(|event| event.map(responses::event).map_err(Status::from).transpose()),
+        )))
     }
 
     async fn decide(&self, request: Request<v1::DecideRequest>) -> Result<Response<v1::DecideResponse>, Status> {

@@ -44,7 +44,11 @@ async fn models(service: State<Arc<Service>>, headers: HeaderMap) -> Result<Json
     Ok(Json(json!({"object": "list", "data": [auto]})))
 }
 
-async fn model(State(service): State<Arc<Service>>, Path(name): Path<String>, headers: HeaderMap) -> Result<Json<Value>> {
+async fn model(
+    State(service): State<Arc<Service>>,
+    Path(name): Path<String>,
+    headers: HeaderMap,
+) -> Result<Json<Value>> {
     request::tenant(&service, &headers)?;
     request::check_model(&name)?;
     Ok(Json(json!({"id": MODEL, "object": "model", "created": 0, "owned_by": "atlas-router"})))

@@ -52,13 +52,15 @@ pub(super) fn tenant(service: &Service, headers: &HeaderMap) -> Result<Arc<Tenan
 }
 
 pub(super) fn check_model(name: &str) -> Result<()> {
-    let unknown = || Cause::NotFound.because(format!("the router chooses the model: ask for `{MODEL}`, not `{name:.80}`"));
+    let unknown =
+        || Cause::NotFound.because(format!("the router chooses the model: ask for `{MODEL}`, not `{name:.80}`"));
     (name == MODEL).then_some(()).ok_or_else(unknown)
 }
 
 pub(super) async fn read(headers: &HeaderMap, body: Body) -> Result<Chat> {
     // A web page may post other types to a loopback address without asking.
-    let is_json = text(headers, "content-type")?.is_some_and(|kind| kind.to_lowercase().starts_with("application/json"));
+    let is_json =
+        text(headers, "content-type")?.is_some_and(|kind| kind.to_lowercase().starts_with("application/json"));
     require(is_json, "`content-type` must be application/json")?;
     let too_large = "the request is over the limit of 32 MiB";
     require(body.size_hint().lower() <= MAX_REQUEST_BYTES as u64, too_large)?;

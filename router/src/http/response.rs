@@ -126,7 +126,8 @@ impl IntoResponse for Refusal {
         let wait = self.retry_after.map(|wait| [("retry-after", wait.as_secs_f64().ceil().to_string())]);
         // OpenAI's clients retry every 429 and 5xx unless told not to.
         let futile = matches!(self.cause, Cause::BudgetSpent | Cause::NotReady | Cause::Aborted);
-        let (retry, cost) = (futile.then_some([("x-should-retry", "false")]), [(COST_HEADER, self.cost_usd.to_string())]);
+        let (retry, cost) =
+            (futile.then_some([("x-should-retry", "false")]), [(COST_HEADER, self.cost_usd.to_string())]);
         (status_and_type(self.cause).0, wait, retry, cost, Json(error(&self))).into_response()
     }
 }

@@ -58,7 +58,11 @@ fn verdict(evaluation: &Evaluation, Anchors { best, .. }: Anchors) -> String {
     let name = evaluation.baselines.pairs.iter().find(|pair| pair.point == best).map_or("", |pair| &pair.name);
     let (share, price) = (evaluation.headline.summary.cost_at_parity, 1000.0 * best.cost);
     let outcome = match share {
-        ..1.0 => format!("comes within one point of it for {}: a saving of {:.0}%", dollars(share * price), 100.0 * (1.0 - share)),
+        ..1.0 => format!(
+            "comes within one point of it for {}: a saving of {:.0}%",
+            dollars(share * price),
+            100.0 * (1.0 - share)
+        ),
         f64::INFINITY => "does not come within one point of it".into(),
         _ => "saves nothing at that accuracy".into(),
     };
@@ -81,7 +85,8 @@ fn table<const N: usize>(columns: [&str; N], rows: Vec<[String; N]>) -> Markup {
 }
 
 fn winners(overview: &Overview) -> Markup {
-    let mut names: Vec<&str> = overview.clusters.iter().flat_map(|cluster| &cluster.winners).map(|winner| &*winner.pair.name).collect();
+    let mut names: Vec<&str> =
+        overview.clusters.iter().flat_map(|cluster| &cluster.winners).map(|winner| &*winner.pair.name).collect();
     names.sort();
     names.dedup();
     let paint = |name: &str| {
@@ -90,7 +95,8 @@ fn winners(overview: &Overview) -> Markup {
     };
     let bar = |cluster: &Cluster| {
         let place = |alpha: f64| 100.0 * alpha.powf(2_f64.log10());
-        let starts: Vec<_> = cluster.winners.iter().map(|winner| place(winner.from_alpha.get())).chain([100.0]).collect();
+        let starts: Vec<_> =
+            cluster.winners.iter().map(|winner| place(winner.from_alpha.get())).chain([100.0]).collect();
         html! {
             @for (winner, span) in cluster.winners.iter().zip(starts.windows(2)) {
                 span style=(format!("{}; width: {:.1}%", paint(&winner.pair.name), span[1] - span[0]))

@@ -42,7 +42,9 @@ fn svg(height: u32, draw: impl FnOnce(&DrawingArea<SVGBackend, Shift>) -> Result
 
 /// The extent of some values, with `margin` of it added on each side.
 fn extent(values: impl Iterator<Item = f64>, margin: f64) -> Range<f64> {
-    let (low, high) = values.filter(|value| value.is_finite()).fold((f64::MAX, f64::MIN), |(low, high), value| (low.min(value), high.max(value)));
+    let (low, high) = values
+        .filter(|value| value.is_finite())
+        .fold((f64::MAX, f64::MIN), |(low, high), value| (low.min(value), high.max(value)));
     let margin = ((high - low) * margin).max(1e-4);
     if low > high { 0.0..1.0 } else { low - margin..high + margin }
 }
@@ -50,9 +52,14 @@ fn extent(values: impl Iterator<Item = f64>, margin: f64) -> Range<f64> {
 pub(super) fn cost_and_accuracy(evaluation: &Evaluation, anchors: Anchors) -> Result<String> {
     let singles = evaluation.baselines.points();
     let modes = evaluation.modes.iter().map(|result| {
-        (format!("mode {}", result.mode.label()), colour(result.mode as usize), result.points.iter().map(|at| at.point).collect())
+        (
+            format!("mode {}", result.mode.label()),
+            colour(result.mode as usize),
+            result.points.iter().map(|at| at.point).collect(),
+        )
     });
-    let lines: Vec<(_, _, Vec<Point>)> = modes.chain([("best mix of single pairs".into(), GREY, singles.clone())]).collect();
+    let lines: Vec<(_, _, Vec<Point>)> =
+        modes.chain([("best mix of single pairs".into(), GREY, singles.clone())]).collect();
     let points = || lines.iter().flat_map(|(.., points)| points);
     let costs = extent(points().map(|point| (1000.0 * point.cost).ln()), 0.06);
     let costs = (costs.start - 0.05).exp()..(costs.end + 0.05).exp();
@@ -61,14 +68,19 @@ pub(super) fn cost_and_accuracy(evaluation: &Evaluation, anchors: Anchors) -> Re
     svg(500, |area| {
         let mut frame = ChartBuilder::on(area);
         frame.margin(16).x_label_area_size(48).y_label_area_size(56);
-        let mut chart = frame.build_cartesian_2d(costs.clone().log_scale(), extent(points().map(|point| place(point).1), 0.08))?;
+        let mut chart =
+            frame.build_cartesian_2d(costs.clone().log_scale(), extent(points().map(|point| place(point).1), 0.08))?;
         let mut mesh = chart.configure_mesh();
         mesh.x_desc("cost of 1,000 queries").y_desc("accuracy (%)").label_style(FONT).axis_style(GREY);
         mesh.bold_line_style(FAINT).max_light_lines(0).x_label_formatter(&|cost| dollars(*cost)).draw()?;
         for (name, colour, points) in &lines {
             let (curve, style) = (Curve::new(points.clone(), anchors), colour.stroke_width(2));
-            let (first, last) = (place(&anchors.cheapest).0, points.iter().chain([&anchors.best]).map(|point| place(point).0).fold(0.0, f64::max));
-            let budgets = (0..=CURVE_STEPS).map(|step| first * (last / first).powf(f64::from(step) / f64::from(CURVE_STEPS)));
+            let (first, last) = (
+                place(&anchors.cheapest).0,
+                points.iter().chain([&anchors.best]).map(|point| place(point).0).fold(0.0, f64::max),
+            );
+            let budgets =
+                (0..=CURVE_STEPS).map(|step| first * (last / first).powf(f64::from(step) / f64::from(CURVE_STEPS)));
             let line = LineSeries::new(budgets.map(|cost| (cost, 100.0 * curve.accuracy_at(cost / 1000.0))), style);
             chart.draw_series(line)?.label(name).legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], style));
         }
@@ -76,7 +88,9 @@ pub(super) fn cost_and_accuracy(evaluation: &Evaluation, anchors: Anchors) -> Re
             let is_right = place(&pair.point).0 > (costs.start * costs.end).sqrt();
             let (side, offset) = if is_right { (HPos::Right, 4) } else { (HPos::Left, -4) };
             let style = TextStyle::from(SMALL).color(&GREY).pos(Pos::new(side, VPos::Top));
-            EmptyElement::at(place(&pair.point)) + Circle::new((0, 0), 4, GREY.filled()) + Text::new(shorten(&pair.name, 32), (offset, 8), style)
+            EmptyElement::at(place(&pair.point))
+                + Circle::new((0, 0), 4, GREY.filled())
+                + Text::new(shorten(&pair.name, 32), (offset, 8), style)
         }))?;
         chart.configure_series_labels().position(SeriesLabelPosition::UpperLeft).label_font(FONT).draw()?;
         Ok(())
@@ -85,7 +99,8 @@ pub(super) fn cost_and_accuracy(evaluation: &Evaluation, anchors: Anchors) -> Re
 
 pub(super) fn cluster_map(positions: &[(f64, f64)], overview: &Overview) -> Result<String> {
     svg(520, |area| {
-        let (across, up) = (extent(positions.iter().map(|at| at.0), 0.15), extent(positions.iter().map(|at| at.1), 0.15));
+        let (across, up) =
+            (extent(positions.iter().map(|at| at.0), 0.15), extent(positions.iter().map(|at| at.1), 0.15));
         let mut chart = ChartBuilder::on(area).build_cartesian_2d(across, up)?;
         let mut clusters: Vec<_> = overview.clusters.iter().zip(positions.iter().copied()).collect();
         clusters.sort_by_key(|(cluster, _)| std::cmp::Reverse(cluster.size));
@@ -123,7 +138,8 @@ pub(super) fn training(points: &[TrainingPoint]) -> Result<String> {
             let line = || points.iter().map(|point| (point.episodes as f64 / 1000.0, f64::from(measure(point))));
             let mut frame = ChartBuilder::on(panel);
             frame.caption(name, FONT).margin(12).x_label_area_size(38).y_label_area_size(56);
-            let mut chart = frame.build_cartesian_2d(extent(line().map(|at| at.0), 0.0), extent(line().map(|at| at.1), 0.1))?;
+            let mut chart =
+                frame.build_cartesian_2d(extent(line().map(|at| at.0), 0.0), extent(line().map(|at| at.1), 0.1))?;
             let mut mesh = chart.configure_mesh();
             mesh.x_desc("thousands of episodes").x_labels(6).y_labels(5).label_style(SMALL).axis_style(GREY);
             mesh.bold_line_style(FAINT).max_light_lines(0).draw()?;

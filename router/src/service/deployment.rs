@@ -50,7 +50,9 @@ impl Deployment {
             Runner {
                 endpoint: pool.endpoint(name).ok().cloned(),
                 slots: slots.entry(name).or_insert_with(|| Arc::new(Slots::new(capacity))).clone(),
-                off: model.is_none().then(|| format!("{name} has no back end: give --pool a `base_url` or `local` for it")),
+                off: model
+                    .is_none()
+                    .then(|| format!("{name} has no back end: give --pool a `base_url` or `local` for it")),
             }
         });
         let runners = runners.collect();

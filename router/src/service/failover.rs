@@ -5,8 +5,8 @@ use crate::{
     engine::Expected,
     refusal::{Cause, Refusal},
 };
-use atlas_router_pool::{Failure, FailureKind, Pair};
 use FailureKind::{Broken, Busy, Cooling, NoAnswer, NotReady, Rejected, Timeout, TooLong, ToolDown};
+use atlas_router_pool::{Failure, FailureKind, Pair};
 
 /// Of calls that reached an upstream.
 const MAX_FAILURES: usize = 4;

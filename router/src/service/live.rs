@@ -81,7 +81,13 @@ impl<'a> Live<'a> {
             self.emit(Event::Answering(self.heading.clone())).await?;
             self.emit(Event::Text(reply.text.clone())).await?;
         }
-        Ok(Routed { heading: self.heading.clone(), reply, confidence, cost_usd: self.spent(), steps: self.steps.clone() })
+        Ok(Routed {
+            heading: self.heading.clone(),
+            reply,
+            confidence,
+            cost_usd: self.spent(),
+            steps: self.steps.clone(),
+        })
     }
 
     fn spent(&self) -> f64 {
@@ -119,20 +125,28 @@ impl<'a> Live<'a> {
     fn metered(&mut self) -> Step {
         let Meter { usage, tool_calls, .. } = take(&mut self.meter);
         let offer = &self.heading.deployment.engine.profile.pairs[self.heading.pair];
-        Step { pair: Some(offer.pair.clone()), usage, cost_usd: offer.prices.cost(usage), tool_calls, ..Step::default() }
+        Step {
+            pair: Some(offer.pair.clone()),
+            usage,
+            cost_usd: offer.prices.cost(usage),
+            tool_calls,
+            ..Step::default()
+        }
     }
 
     async fn attempt(&mut self, input: Option<String>, is_last: bool) -> std::result::Result<Reply, Failure> {
         let (deployment, pair) = (&self.heading.deployment, self.heading.pair);
         let slot = deployment.runners[pair].slots.take(&self.tenant.name, self.sharing);
-        let _slot = slot.ok_or_else(|| FailureKind::Busy.because("not called, since it is at its concurrency limit"))?;
+        let _slot =
+            slot.ok_or_else(|| FailureKind::Busy.because("not called, since it is at its concurrency limit"))?;
         if self.failures.next_is_retry() && !self.service.retries.withdraw() {
             self.failures.stop(Cause::Unavailable.because("the retry budget is spent"));
             return Err(FailureKind::Busy.because("not called, since the retry budget is spent"));
         }
         let own = &self.request.prompt;
         let rewritten = input.map(|input| Prompt { settings: own.settings.clone(), ..Prompt::from_query(input) });
-        let relay = self.events.filter(|_| is_last).map(|events| Relay { events, heading: &self.heading, begun: false.into() });
+        let relay =
+            self.events.filter(|_| is_last).map(|events| Relay { events, heading: &self.heading, begun: false.into() });
         let sink = relay.as_ref().map(|relay| relay as &dyn TextSink);
         let run = deployment.pool.run(deployment.pair(pair), rewritten.as_ref().unwrap_or(own), &mut self.meter, sink);
         Self::in_time(self.service, self.request, run).await.unwrap_or_else(|refusal| {
@@ -166,7 +180,9 @@ impl Calls for Live<'_> {
     }
 
     fn observation(&self) -> Observation {
-        let (Some((_, reply)), Some(step)) = (self.replies.last(), self.steps.last()) else { return Observation::Failed };
+        let (Some((_, reply)), Some(step)) = (self.replies.last(), self.steps.last()) else {
+            return Observation::Failed;
+        };
         let answer = match (reply, &step.failure) {
             (Some(reply), _) => Answer::in_reply(&reply.text),
             (None, Some(Failure { kind: FailureKind::NoAnswer, .. })) => Answer::Missing,
@@ -178,7 +194,8 @@ impl Calls for Live<'_> {
     async fn thought(&mut self, episode: &Episode, thought: &Thought) {
         let name = |pair: usize| self.heading.deployment.pair(pair);
         let weighed = self.replies.iter().zip(&thought.beliefs);
-        let mut note: String = weighed.map(|((pair, _), belief)| format!("{} {:.0}%, ", name(*pair), 100.0 * belief)).collect();
+        let mut note: String =
+            weighed.map(|((pair, _), belief)| format!("{} {:.0}%, ", name(*pair), 100.0 * belief)).collect();
         match thought.action {
             Action::Route { candidate, .. } => note += &format!("ask {}", name(episode.candidates()[candidate].pair)),
             Action::Answer => note += "answer",

@@ -1,7 +1,10 @@
 //! What the service counts and logs. Labels come from the tenants and the profile, never from a request.
 
 use super::{Heading, Step};
-use crate::{refusal::{Cause, Refusal}, tenant::Tenant};
+use crate::{
+    refusal::{Cause, Refusal},
+    tenant::Tenant,
+};
 use atlas_router_pool::Pair;
 use metrics::{Label, counter, gauge, histogram};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
@@ -38,7 +41,8 @@ fn labels(tenant: &Tenant, heading: &Heading, pair: &Pair, more: Option<(&'stati
 
 fn served(call: &'static str, tenant: &Tenant, heading: &Heading, latency: Duration) {
     counter!("atlas_requests_total", labels(tenant, heading, heading.pair(), Some(("call", call)))).increment(1);
-    let labels = [Label::new("tenant", tenant.name.clone()), Label::new("path", heading.path.label()), Label::new("call", call)];
+    let labels =
+        [Label::new("tenant", tenant.name.clone()), Label::new("path", heading.path.label()), Label::new("call", call)];
     histogram!("atlas_request_seconds", labels.to_vec()).record(latency);
     if heading.novelty.novel {
         counter!("atlas_novel_requests_total", "tenant" => tenant.name.clone()).increment(1);
@@ -76,7 +80,9 @@ pub(super) fn routed(
     if EXPORTER.get().is_none() {
         return;
     }
-    for (step, pair) in steps.iter().filter(|step| step.thought.is_none()).flat_map(|step| Some((step, step.pair.as_ref()?))) {
+    for (step, pair) in
+        steps.iter().filter(|step| step.thought.is_none()).flat_map(|step| Some((step, step.pair.as_ref()?)))
+    {
         let labels = |more| labels(tenant, heading, pair, more);
         counter!("atlas_tokens_total", labels(Some(("kind", "input")))).increment(step.usage.input_tokens);
         counter!("atlas_tokens_total", labels(Some(("kind", "output")))).increment(step.usage.output_tokens);

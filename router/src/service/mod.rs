@@ -87,7 +87,8 @@ impl Service {
             if tenant.settings.keep_queries_days > 0 {
                 let cell = heading.deployment.engine.profile.statistics.cell(&reading.placement, heading.pair);
                 let input_tokens = (question.needs.tokens as f32 + cell.overhead) as u64;
-                let usage = Usage { input_tokens, output_tokens: cell.output as u64, cached_tokens: 0, estimated: true };
+                let usage =
+                    Usage { input_tokens, output_tokens: cell.output as u64, cached_tokens: 0, estimated: true };
                 self.kept.push(Kept::new(tenant, &heading, &request.prompt, usage, Some(probability), Answer::Open));
             }
             metrics::decided(tenant, &heading, started.elapsed());

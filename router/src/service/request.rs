@@ -30,7 +30,8 @@ pub struct Request {
 impl Request {
     pub fn new(prompt: Prompt, alpha: Option<f64>, mode: Option<Mode>) -> Result<Self> {
         let in_range = |alpha| {
-            Alpha::try_from(alpha).map_err(|_| Cause::Invalid.because(format!("`alpha` must be from 0 to 1, not {alpha}")))
+            Alpha::try_from(alpha)
+                .map_err(|_| Cause::Invalid.because(format!("`alpha` must be from 0 to 1, not {alpha}")))
         };
         let alpha = alpha.map(in_range).transpose()?;
         Ok(Self { prompt, alpha, mode, max_cost_usd: None, arrived: Instant::now(), timeout: None })

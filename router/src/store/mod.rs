@@ -24,7 +24,9 @@ impl Store {
     /// Without a URL, opens the SQLite file in the user's data folder. No error quotes a URL, which may hold a password.
     pub async fn open(url: Option<&str>) -> anyhow::Result<Self> {
         let file = match url.map(|url| url.split_once("://")) {
-            None => Some(dirs::data_dir().context("there is no data folder: give --state")?.join("atlas-router/state.db")),
+            None => {
+                Some(dirs::data_dir().context("there is no data folder: give --state")?.join("atlas-router/state.db"))
+            }
             Some(Some(("sqlite", path))) if !path.is_empty() => Some(PathBuf::from(path)),
             Some(Some(("postgres" | "postgresql", _))) => None,
             Some(_) => bail!("--state is sqlite://PATH or postgres://..."),

@@ -27,7 +27,8 @@ impl Store {
             "INSERT INTO tenants VALUES ($1, $2, $3) ON CONFLICT (name) \
              DO UPDATE SET settings = $2, keep_seconds = $3 WHERE tenants.settings = $4",
         );
-        let write = write.bind(name).bind(serde_json::json!(new).to_string()).bind(i64::from(new.keep_queries_days) * 86_400);
+        let write =
+            write.bind(name).bind(serde_json::json!(new).to_string()).bind(i64::from(new.keep_queries_days) * 86_400);
         Ok(write.bind(old.map_or("", |old| &old.text)).execute(&self.0).await?.rows_affected() == 1)
     }
 
@@ -48,11 +49,20 @@ impl Store {
     pub async fn keys(&self) -> Result<HashMap<String, Key>> {
         let rows: Vec<(String, String, String, i64)> =
             query_as("SELECT hash, id, tenant, revoked FROM api_keys").fetch_all(&self.0).await?;
-        Ok(rows.into_iter().map(|(hash, id, tenant, revoked)| (hash, Key { id, tenant, revoked: revoked != 0 })).collect())
+        Ok(rows
+            .into_iter()
+            .map(|(hash, id, tenant, revoked)| (hash, Key { id, tenant, revoked: revoked != 0 }))
+            .collect())
     }
 
     pub async fn add_key(&self, hash: &str, id: &str, tenant: &str) -> Result<()> {
-        query("INSERT INTO api_keys VALUES ($1, $2, $3, 0)").bind(hash).bind(id).bind(tenant).execute(&self.0).await.map(drop)
+        query("INSERT INTO api_keys VALUES ($1, $2, $3, 0)")
+            .bind(hash)
+            .bind(id)
+            .bind(tenant)
+            .execute(&self.0)
+            .await
+            .map(drop)
     }
 
     pub async fn revoke_key(&self, hash: &str) -> Result<()> {

@@ -43,7 +43,12 @@ impl Store {
     }
 
     /// The next few below `after` in novelty, as (novelty, id, record).
-    pub async fn by_novelty(&self, tenant: &str, since: i64, after: &(f64, String)) -> Result<Vec<(f64, String, String)>> {
+    pub async fn by_novelty(
+        &self,
+        tenant: &str,
+        since: i64,
+        after: &(f64, String),
+    ) -> Result<Vec<(f64, String, String)>> {
         let read = query_as(
             "SELECT novelty, id, record FROM requests WHERE $1 IN ('', tenant) AND time >= $2 \
              AND (novelty, id) < ($3, $4) ORDER BY novelty DESC, id DESC LIMIT 200",

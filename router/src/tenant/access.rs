@@ -57,7 +57,9 @@ impl Access {
         }
         match self.admin_key_hash {
             Some(_) if hash == self.admin_key_hash => Ok(()),
-            Some(_) => Err(Cause::Unauthenticated.because("Admin needs the key that the server has in ATLAS_ADMIN_KEY")),
+            Some(_) => {
+                Err(Cause::Unauthenticated.because("Admin needs the key that the server has in ATLAS_ADMIN_KEY"))
+            }
             None if self.is_open(tenants) => Ok(()),
             None => Err(Cause::Unauthenticated
                 .because("keys are in use, so Admin needs one too: start the server with ATLAS_ADMIN_KEY")),

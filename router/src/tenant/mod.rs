@@ -5,7 +5,7 @@ mod account;
 mod pacing;
 mod settings;
 
-pub use access::{Access, Caller, hash_key};
+pub use access::{Access, hash_key};
 pub use account::{Account, Month, Spend};
 pub use settings::{Settings, check_name};
 

@@ -51,7 +51,8 @@ impl Settings {
 
     pub fn check(&self) -> Result<()> {
         let Self { alpha, min_alpha, max_alpha, exploration, .. } = *self;
-        let shares = [("alpha", alpha), ("min_alpha", min_alpha), ("max_alpha", max_alpha), ("exploration", exploration)];
+        let shares =
+            [("alpha", alpha), ("min_alpha", min_alpha), ("max_alpha", max_alpha), ("exploration", exploration)];
         for (field, value) in shares {
             require((0.0..=1.0).contains(&value), &format!("`{field}` must be from 0 to 1, not {value}"))?;
         }

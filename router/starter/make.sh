@@ -1,0 +1,10 @@
+#!/bin/sh
+# Makes the starter. `collect` runs only what outcomes.jsonl lacks: delete that file to run the models again.
+set -eu
+cd "$(dirname "$0")"
+router() { cargo run --quiet --release -- "$@"; }
+
+python3 queries.py > queries.jsonl
+router collect --pool pool.toml --queries queries.jsonl --out outcomes.jsonl --max-output-tokens 48 --concurrency 2
+router profile --pool pool.toml --outcomes outcomes.jsonl --out starter.profile --encoder static
+router train --profile starter.profile --outcomes outcomes.jsonl --out starter.profile

@@ -1,0 +1,82 @@
+//! Logs as people bring them.
+
+use crate::harness::*;
+
+fn table(header: &str, row: impl Fn(&str, &Value) -> String) -> String {
+    let rows =
+        two_kinds().into_iter().map(|record| row(record["query"].as_str().unwrap(), &record["outcomes"][0]["correct"]));
+    [header.to_owned()].into_iter().chain(rows).map(|line| line + "\n").collect()
+}
+
+async fn profile_of(site: &Site, content: impl AsRef<[u8]>) -> Vec<u8> {
+    site.write("log.txt", content);
+    site.profile("--outcomes log.txt --out log.profile --clusters 2 --nearest 1 --false-alarms 0").await;
+    site.bytes("log.profile")
+}
+
+#[tokio::test]
+async fn every_shape_and_spelling_gives_the_same_profile() {
+    let site = Site::new(&Upstream::start().await, "", "").await;
+    let long = table("query,model,correct,input_tokens,output_tokens", |query, small| {
+        format!("{query},small,{small},100,10\n{query},large,true,100,10")
+    });
+    let counts = "small_input_tokens,small_output_tokens,large|input_tokens,large|output_tokens";
+    let wide =
+        table(&format!("prompt,small,large,{counts}"), |query, small| format!("\"{query}\",{small},1.0,100,10,100,10"));
+    let variants = [
+        format!("\u{feff}{}", site.read("log.jsonl").replace('\n', "\r\n\r\n")),
+        format!("\u{feff}{}", long.replace('\n', "\r\n")),
+        long.replace(',', ";").replace('\n', "\n;;;;\n"),
+        long.replace(',', "\t").replace("true", "TRUE").replace("false", "no"),
+        long.replace("query,model,correct,input_tokens", "Query, MODEL ,Correct,Input Tokens").replace("true", "yes"),
+        wide,
+    ];
+    let utf16: Vec<u8> = format!("\u{feff}{long}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for variant in variants.map(String::into_bytes).into_iter().chain([utf16]) {
+        assert!(
+            profile_of(&site, &variant).await == site.bytes("main.profile"),
+            "{:.200}",
+            String::from_utf8_lossy(&variant)
+        );
+    }
+}
+
+#[tokio::test]
+async fn what_is_ambiguous_gets_a_message_and_missing_counts_a_warning() {
+    let site = Site::new(&Upstream::start().await, "", "").await;
+    let profile = "profile --pool pool.toml --encoder static:encoder --outcomes log.csv --out out.profile";
+    let cases = [
+        ("query,model,correct\nHello, you,small,1", "line 2: the row has 4 cells"),
+        ("query,model,correct\nHello,small,maybe", "maybe"),
+        ("query,model,correct\n\"Hello,small,1\nBye,small,1", "never closes"),
+        ("query,model,correct,Correct\nHello,small,1,0", "two columns"),
+        ("text,model,correct\nHello,small,1", "column named query"),
+    ];
+    for (content, cause) in cases {
+        site.write("log.csv", content);
+        assert_has(&site.fails(profile).await, cause);
+    }
+    site.write("log.csv", "query,small,large\nHello,0,1");
+    let output = site.command(profile).output().await.unwrap();
+    assert!(output.status.success());
+    assert_has(&String::from_utf8_lossy(&output.stderr), "token counts of 2 outcomes are estimated");
+}
+
+#[tokio::test]
+async fn samples_of_lm_evaluation_harness_are_read() {
+    let site = Site::new(&Upstream::start().await, "", "").await;
+    let samples =
+        |model, task| format!("'{model}={}'", repository(&format!("tests/fixtures/samples_{task}_2026.jsonl")));
+    let logs = [samples("small", "sums"), samples("large", "sums"), samples("small", "choices")].join(" ");
+    let shown = site.profile(&format!("--outcomes {logs} --out out.profile")).await;
+    assert_eq!(shown["queries"], 8);
+    let evaluation = site
+        .json(&format!(
+            "eval --profile out.profile --outcomes {} {}",
+            samples("small", "sums"),
+            samples("large", "sums")
+        ))
+        .await;
+    assert_eq!((&evaluation["queries"], &evaluation["baselines"]["pairs"][0]["accuracy"]), (&json!(4), &json!(0.25)));
+    assert_has(&shown["clusters"].to_string(), "\"What is 2 plus 3?\"");
+}

@@ -1,0 +1,123 @@
+//! MCP servers that misbehave, and models that misuse them.
+
+use crate::harness::*;
+
+fn stdio(name: &str) -> Value {
+    json!({"command": "python3", "args": [repository("tests/mcp_server.py"), name]})
+}
+
+/// With the search for tools left to their words, which needs no download.
+fn site() -> Site {
+    let mut site = Site::empty();
+    site.env.extend([("ORT_DYLIB_PATH", "none".into())]);
+    site
+}
+
+fn offered(upstream: &Upstream) -> Vec<String> {
+    let tools = upstream.requests().pop().unwrap()["tools"].take();
+    tools.as_array().unwrap().iter().map(|tool| tool["function"]["name"].as_str().unwrap().into()).collect()
+}
+
+#[tokio::test]
+async fn every_page_of_read_only_tools_is_callable_under_a_legal_name() {
+    let (site, upstream) = (site(), Upstream::scripted(puppet).await);
+    let server = site.serve_kit(&upstream, json!({"a": stdio("a")}), "").await;
+    let long = format!("a__{}", "x".repeat(61));
+    let results =
+        server.results(json!([["a__dotted_name", {}], ["a__dotted_name_2", {}], [long, {}], ["a__write", {}]])).await;
+    assert_eq!(
+        results[..3],
+        ["a ran dotted.name".into(), "a ran dotted_name".into(), format!("a ran {}", "x".repeat(100))]
+    );
+    assert_has(&results[3], "no tool is named a__write");
+    assert_eq!(offered(&upstream).len(), 8);
+}
+
+#[tokio::test]
+async fn many_tools_are_loaded_in_layers() {
+    let (site, upstream) = (site(), Upstream::scripted(puppet).await);
+    let server = site.serve_kit(&upstream, json!({"a": stdio("a"), "b": stdio("b"), "c": stdio("c")}), "").await;
+    let calls = json!([["list_servers", {}], ["list_tools", {"server": "b"}], ["open_tool", {"name": "b__hang"}], ["a__search", {}], ["b__search", {}]]);
+    let results = server.results(calls).await;
+    assert_eq!((results[0].lines().count(), results[1].lines().count()), (3, 8));
+    assert_eq!(results[3..], ["a ran search", "b ran search"]);
+    assert!(offered(&upstream).len() <= 13 && offered(&upstream).contains(&"b__hang".into()));
+    let found = site.json("tools search 'the orders of b' --pool pool.toml --limit 1").await;
+    assert_eq!(found[0]["name"], "orders");
+}
+
+#[tokio::test]
+async fn a_server_that_is_down_endless_or_dying_takes_no_other_with_it() {
+    let (site, upstream) = (site(), Upstream::scripted(puppet).await);
+    site.write("b.down", "");
+    let server =
+        site.serve_kit(&upstream, json!({"a": stdio("a"), "b": stdio("b"), "endless": stdio("endless")}), "").await;
+    let works = async |name: &str| {
+        server.results(json!([[format!("{name}__search"), {}]])).await == [format!("{name} ran search")]
+    };
+    assert!(works("a").await && !works("b").await && !works("endless").await);
+    std::fs::remove_file(site.path("b.down")).unwrap();
+    eventually("b is started", async || works("b").await).await;
+    assert_has(&server.results(json!([["b__die", {}]])).await[0], "broke");
+    assert!(works("a").await);
+    eventually("b is restarted", async || works("b").await).await;
+}
+
+#[tokio::test]
+async fn bad_arguments_hangs_large_results_and_the_budget_are_told_to_the_model() {
+    let (site, upstream) = (site(), Upstream::scripted(puppet).await);
+    let server = site
+        .serve_kit(&upstream, json!({"a": stdio("a")}), "timeout_seconds = 2\nmax_result_bytes = 300\nmax_calls = 4")
+        .await;
+    let calls = json!([["a__search", "{not json"], ["a__search", {"text": 5}], ["a__hang", {}], ["a__orders", {}], ["a__search", {}]]);
+    let told = ["not JSON", "bad arguments", "cancelled", "Cut at 300", "all 4 tool calls are used"];
+    server.results(calls).await.iter().zip(told).for_each(|(result, part)| assert_has(result, part));
+    eventually("the server hears of it", async || site.read("a.calls").contains("cancelled")).await;
+    assert_eq!(site.read("a.calls").replace("cancelled\n", ""), "hang\norders\n");
+}
+
+#[tokio::test]
+async fn a_forgotten_session_is_renewed_and_only_a_safe_call_is_repeated() {
+    let (site, upstream, port) = (site(), Upstream::scripted(puppet).await, free_port());
+    let mut python = std::process::Command::new("python3");
+    let _mcp = Process::spawn(
+        python.args([&repository("tests/mcp_server.py"), "web", &port.to_string()]).current_dir(site.path("")),
+    );
+    eventually("it listens", async || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()).await;
+    let server = site
+        .serve_kit(&upstream, json!({"web": {"url": format!("http://127.0.0.1:{port}/mcp")}}), "allow = ['write']")
+        .await;
+    let results = server
+        .results(json!([["web__forget", {}], ["web__search", {}], ["web__forget", {}], ["web__write", {}]]))
+        .await;
+    assert_eq!(results[1], "web ran search");
+    assert_has(&results[3], "may or may not have run");
+    assert_eq!(site.read("web.calls"), "forget\nsearch\nforget\n");
+}
+
+#[tokio::test]
+async fn once_a_tool_may_have_written_no_other_pair_runs() {
+    let (site, upstream) = (site(), Upstream::scripted(puppet).await);
+    let server = site.serve_kit(&upstream, json!({"a": stdio("a")}), "allow = ['write']").await;
+    let result = server.route(query(&json!([["a__write", {}], "500"]).to_string())).await;
+    assert_refused(result, Code::Aborted, "may have changed something");
+    assert_eq!((site.read("a.calls"), upstream.calls("large")), ("write\n".into(), 0));
+    site.write("queries.jsonl", r#"{"query": "[]", "reference": "none"}"#);
+    let collect = "collect --pool pool.toml --queries queries.jsonl --out out.jsonl";
+    assert_has(&site.fails(collect).await, "--allow-writes");
+    assert_eq!(site.json(&format!("{collect} --allow-writes")).await["outcomes"], 4);
+}
+
+#[tokio::test]
+#[ignore = "needs a kernel with Landlock"]
+async fn a_program_keeps_its_variables_and_large_results_stay_out_of_the_prompt() {
+    let (site, upstream) = (site(), Upstream::scripted(puppet).await);
+    let server = site.serve_kit(&upstream, json!({"a": stdio("a")}), "programs = true").await;
+    let programs =
+        ["orders = a__orders()", "print(sum(order['total'] for order in orders))", "a__order()", "a__search(txet='')"];
+    let results = server.results(programs.iter().map(|code| json!(["run_python", {"code": code}])).collect()).await;
+    assert_eq!(results[1].trim(), "46995");
+    assert_has(&results[2], "a__orders");
+    assert_has(&results[3], "takes (text)");
+    assert!(!json!(upstream.requests()).to_string().contains("customer"));
+}

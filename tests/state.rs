@@ -1,0 +1,143 @@
+//! What replicas share and what a crash leaves, on each database.
+
+use crate::harness::*;
+
+macro_rules! on_each_database {
+    ($($test:ident),*) => {
+        mod sqlite {
+            $(#[tokio::test]
+            async fn $test() {
+                super::$test(&super::site("sqlite://a folder?/100%.db").await).await;
+            })*
+        }
+        mod postgres {
+            $(#[tokio::test]
+            #[ignore = "needs PostgreSQL"]
+            async fn $test() {
+                let postgres = super::Postgres::new().await;
+                super::$test(&super::site(&postgres.url()).await).await;
+            })*
+        }
+    };
+}
+
+on_each_database!(
+    replicas_agree_on_alpha_and_spend,
+    acknowledged_writes_survive_a_kill,
+    a_publish_and_a_rollback_under_load_fail_no_request,
+    only_what_a_tenant_agreed_to_keep_is_exported
+);
+
+async fn site(state: &str) -> Site {
+    let mut site = Site::new(&Upstream::start().await, "", "").await;
+    site.env.push(("ATLAS_STATE", state.into()));
+    site
+}
+
+async fn replicas_agree_on_alpha_and_spend(site: &Site) {
+    let (a, b) = (site.serve().await, site.serve().await);
+    let changes = [a.at("tenant set acme --alpha 0.9"), b.at("tenant set acme --budget 0.0005")];
+    tokio::join!(site.run(&changes[0]), site.run(&changes[1]));
+    for server in [&a, &b] {
+        eventually("alpha spreads", async || server.decide(query_of("acme", PRODUCT)).await.unwrap().alpha == 0.9)
+            .await;
+    }
+    for server in [&a, &a, &b, &b, &b] {
+        server.route(query_of("acme", PRODUCT)).await.unwrap();
+    }
+    for server in [&a, &b] {
+        eventually("spend spreads", async || server.tenant("acme").await.spent_usd > 0.0005).await;
+        assert_near(server.tenant("acme").await.spent_usd, 0.00055);
+        assert_refused(server.route(query_of("acme", PRODUCT)).await, Code::ResourceExhausted, "budget");
+    }
+}
+
+async fn acknowledged_writes_survive_a_kill(site: &Site) {
+    let (a, b) = (site.serve().await, site.serve().await);
+    site.run(&a.at("tenant set acme --keep-queries 7")).await;
+    site.run(&b.at("tenant set acme --alpha 0.25")).await;
+    let id = a.route(query_of("acme", CAPITAL)).await.unwrap().id;
+    for score in [1.0, 0.5] {
+        b.router().feedback(grade(&id, score)).await.unwrap();
+    }
+    drop(b);
+    assert_eq!(site.serve().await.tenant("acme").await.settings.unwrap().alpha, Some(0.25));
+    site.run(&a.at("export --out graded.jsonl")).await;
+    let [record] = &site.records("graded.jsonl")[..] else { panic!() };
+    assert_eq!(json!([record["id"], record["query"], record["outcomes"][0]["correct"]]), json!([id, CAPITAL, 0.5]));
+}
+
+async fn a_publish_and_a_rollback_under_load_fail_no_request(site: &Site) {
+    let (a, b) = (site.serve_with("--pool pool.toml").await, site.serve_with("--pool pool.toml").await);
+    assert!(!b.is_serving().await);
+    site.profile("--outcomes log.jsonl --out next.profile --from main.profile --clusters 3").await;
+    let live = async |version: &str| {
+        assert_eq!(a.decide(query(CAPITAL)).await.unwrap().profile_version, version);
+        eventually("the other follows", async || {
+            b.decide(query(CAPITAL)).await.is_ok_and(|decided| decided.profile_version == version)
+        })
+        .await;
+    };
+    site.run(&a.at("publish --profile main.profile")).await;
+    live("1").await;
+    let changes = async {
+        for (command, version) in [
+            ("publish --profile next.profile", "2"),
+            ("rollback", "1"),
+            ("publish --profile next.profile", "3"),
+            ("rollback", "1"),
+            ("rollback --to 2", "2"),
+        ] {
+            site.run(&a.at(command)).await;
+            live(version).await;
+        }
+    };
+    a.under_load(query(CAPITAL), async { _ = b.under_load(query(CAPITAL), changes).await }).await;
+    assert!(b.is_serving().await);
+    assert_has(&site.fails(&a.at("rollback --to 9")).await, "no version 9");
+    assert_eq!(site.serve_with("--pool pool.toml").await.decide(query(CAPITAL)).await.unwrap().profile_version, "2");
+}
+
+async fn only_what_a_tenant_agreed_to_keep_is_exported(site: &Site) {
+    let server = site.serve().await;
+    site.run(&server.at("tenant set acme --keep-queries 7")).await;
+    let novel = "translate \0 '; DROP TABLE requests; -- into french";
+    for (tenant, text) in [("", PRODUCT), ("acme", CAPITAL), ("acme", novel), ("acme", CAPITAL)] {
+        let usage = Some(v1::Usage { input_tokens: 5, output_tokens: 6, ..Default::default() });
+        let id = server.decide(query_of(tenant, text)).await.unwrap().id;
+        server.router().feedback(v1::FeedbackRequest { usage, ..grade(&id, 1.0) }).await.unwrap();
+    }
+    site.run(&server.at("export --out graded.jsonl --tenant acme --since 2020-01-01")).await;
+    let outcome = json!([{"model": "small", "tool": null, "correct": true, "input_tokens": 5, "output_tokens": 6, "probability": 1.0}]);
+    assert_eq!((site.records("graded.jsonl").len(), &site.records("graded.jsonl")[0]["outcomes"]), (3, &outcome));
+    site.run(&server.at("export --out queries.jsonl --queries")).await;
+    assert_eq!(
+        site.records("queries.jsonl").iter().map(|record| &record["query"]).collect::<Vec<_>>(),
+        [novel, CAPITAL]
+    );
+
+    assert_has(&site.fails(&server.at("export --out graded.jsonl --since 9000-01-01")).await, "nothing to export");
+    site.run(&server.at("tenant set acme --keep-queries 0")).await;
+    assert_has(&site.fails(&server.at("export --out graded.jsonl --queries")).await, "nothing to export");
+    assert_eq!(site.records("graded.jsonl").len(), 3);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_database_outage_fails_no_request_and_loses_no_spend() {
+    let mut postgres = Postgres::new().await;
+    let site = site(&postgres.url()).await;
+    let server = site.serve().await;
+    site.run(&server.at("tenant set acme --keep-queries 1")).await;
+    let outage = async {
+        postgres.stop();
+        eventually("it is noticed", async || server.metrics().await.contains("atlas_database_up 0")).await;
+        assert_has(&site.fails(&server.at("tenant set acme --alpha 1")).await, "database");
+        postgres.start().await;
+        eventually("it is back", async || server.metrics().await.contains("atlas_database_up 1")).await;
+    };
+    let cost = server.under_load(query_of("acme", CAPITAL), outage).await;
+    let other = site.serve().await;
+    eventually("the spend is written", async || other.tenant("acme").await.spent_usd > cost - 1e-7).await;
+    assert_near(other.tenant("acme").await.spent_usd, cost);
+}
