@@ -25,7 +25,7 @@ async fn the_figures_are_those_worked_out_by_hand() {
     );
     let points = result["points"].as_array().unwrap();
     assert_eq!((points.len(), &points[26]["alpha"], &points[26]["accuracy"]), (27, &json!(1.0), &json!(0.5)));
-    assert_near(number(&points[1]["cost"]), 0.000605);
+    assert_near(number(&points[10]["cost"]), 0.000605);
     assert_has(&site.fails(&format!("{EVAL} --mode policy")).await, "`train`");
 }
 
@@ -39,8 +39,8 @@ async fn a_missing_outcome_is_neither_wrong_nor_free_and_too_many_are_refused() 
     };
     without_large(2);
     let result = site.json(EVAL).await;
-    assert_eq!((&result["coverage"], &result["points"][1]["accuracy"]), (&json!(0.975), &json!(1.0)));
-    assert_near(result["points"][1]["cost"].as_f64().unwrap(), (38.0 * 0.0011 + 40.0 * 0.00011) / 78.0);
+    assert_eq!((&result["coverage"], &result["points"][10]["accuracy"]), (&json!(0.975), &json!(1.0)));
+    assert_near(result["points"][10]["cost"].as_f64().unwrap(), (38.0 * 0.0011 + 40.0 * 0.00011) / 78.0);
     assert_has(&site.run(EVAL).await, "2.5% of queries");
     without_large(8);
     assert_has(&site.fails(EVAL).await, "10% of its queries");

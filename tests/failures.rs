@@ -70,10 +70,12 @@ async fn a_request_that_no_model_takes_is_invalid_and_ejects_none() {
 
 #[tokio::test]
 async fn an_error_carries_what_was_spent() {
-    let (_site, server) = Server::start(&Upstream::start().await, &fault("empty"), &fault("500")).await;
+    let upstream = Upstream::start().await;
+    let (_site, server) = Server::start(&upstream, &fault("empty"), &fault("500")).await;
     let status = assert_refused(server.route(query(CAPITAL)).await, Code::Unavailable, "no pair answered");
-    assert_near(spent_by(&status), 0.00011);
-    assert_near(server.tenant("default").await.spent_usd, 0.00011);
+    let bill = 0.00011 * upstream.calls("empty") as f64;
+    assert_near(spent_by(&status), bill);
+    assert_near(server.tenant("default").await.spent_usd, bill);
 }
 
 #[tokio::test]

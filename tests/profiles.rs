@@ -56,7 +56,7 @@ async fn a_bad_file_is_named_with_its_line_and_leaves_the_output_alone() {
         (site.bytes("main.profile"), lines(two_kinds().into_iter().take(2)), site.read("pool.toml"));
     let profile = "profile --pool pool.toml --outcomes log.jsonl --encoder static:encoder --out";
     let cases = [
-        ("log.jsonl", format!("{good}{{\"query\": \"cut"), "log.jsonl, line 3"),
+        ("log.jsonl", format!("{good}{{\"query\": \"cut"), "log.jsonl: line 3"),
         ("log.jsonl", good.replace("large", "huge"), "no huge"),
         ("log.jsonl", good.replace("true", "7"), "0 to 1"),
         ("log.jsonl", String::new(), "no outcomes"),

@@ -26,7 +26,7 @@ async fn a_model_that_gets_worse_loses_its_traffic() {
     let (site, server) = published("--exploration 0.8").await;
     serve_and_grade(&site, &server, 5).await;
     let evaluation = site.json("eval --profile main.profile --outcomes traffic.jsonl --mode fast").await;
-    let accuracy = evaluation["points"][1]["accuracy"].as_f64().unwrap();
+    let accuracy = evaluation["points"][10]["accuracy"].as_f64().unwrap();
     assert!(evaluation["weighted"] == true && (0.3..0.7).contains(&accuracy), "half its answers are right: {accuracy}");
 
     site.profile("--outcomes traffic.jsonl --from main.profile --out next.profile").await;

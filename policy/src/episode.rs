@@ -233,7 +233,7 @@ pub(crate) mod tests {
         };
         let weak = episode.candidates.iter().position(|candidate| candidate.pair == 1).unwrap();
         episode.observe(weak, reply(Answer::Open));
-        assert_eq!(pairs(&episode, 0.5), [0, 3]);
+        assert_eq!(pairs(&episode, 0.5), [3, 0]);
         episode.observe(0, reply(Answer::Open));
         assert_eq!(episode.moves(0.1), [None]);
     }

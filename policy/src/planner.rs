@@ -189,7 +189,7 @@ mod tests {
     #[test]
     fn only_a_deep_look_sees_that_two_cheap_votes_can_spare_a_dear_call() {
         let episode = episode(&[(0.99, 1.0), (0.7, 0.01), (0.7, 0.01)], 0.2, false);
-        let values = Planner::new(&episode).values(&[Some(0), Some(1)]);
+        let values = Planner::new(&episode).values(&[Some(0), Some(1), Some(2)]);
         assert_eq!(episode.candidates[0].pair, 0);
         assert!(values[0][0] > values[1][0] && values[1][2] > values[0][2] + 0.05, "{values:?}");
     }

@@ -17,7 +17,7 @@ type Random = rand_xoshiro::Xoshiro256Plus;
 const FEWEST_QUERIES: usize = 10;
 /// More would not change networks this small.
 pub const MOST_QUERIES: usize = 50_000;
-const MOST_UPDATES: usize = 120;
+const MOST_UPDATES: usize = 80;
 
 pub struct Options {
     pub seed: u64,

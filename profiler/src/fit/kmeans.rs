@@ -6,10 +6,10 @@ use crate::{
 };
 use foldhash::HashSet;
 use linfa::{DatasetBase, traits::Fit};
-use linfa_clustering::KMeans;
+use linfa_clustering::{KMeans, KMeansInit};
 use linfa_nn::distance::Distance;
-use ndarray::{Array2, ArrayView, Dimension};
-use rand::SeedableRng;
+use ndarray::{Array2, ArrayView, Axis, Dimension};
+use rand::{Rng, SeedableRng, distributions::WeightedIndex};
 use rand_xoshiro::Xoshiro256Plus;
 
 /// More points than this barely move the centroids.
@@ -51,7 +51,10 @@ pub(super) fn centroids<'a>(points: impl Iterator<Item = &'a [f32]>, count: usiz
     let width = points.first().map_or(0, |point| point.len());
     let matrix =
         Array2::from_shape_vec((points.len(), width), points.concat()).map_err(|error| failed(error.to_string()))?;
-    let model = KMeans::params_with(count.min(points.len()), Xoshiro256Plus::seed_from_u64(seed), Euclidean)
+    let mut rng = Xoshiro256Plus::seed_from_u64(seed);
+    let starts = matrix.select(Axis(0), &spread_out(&points, count, &mut rng));
+    let model = KMeans::params_with(starts.nrows(), rng, Euclidean)
+        .init_method(KMeansInit::Precomputed(starts))
         .n_runs(1)
         .max_n_iterations(ITERATIONS)
         .fit(&DatasetBase::from(matrix))
@@ -67,4 +70,18 @@ pub(super) fn centroids<'a>(points: impl Iterator<Item = &'a [f32]>, count: usiz
         .flat_map(|(_, kept)| kept)
         .copied()
         .collect())
+}
+
+/// The k-means++ choice of up to `count` points. linfa's own takes time quadratic in `count`.
+fn spread_out(points: &[&[f32]], count: usize, rng: &mut impl Rng) -> Vec<usize> {
+    // No two unit vectors are further apart than this.
+    let (mut distances, mut chosen) = (vec![4.0_f32; points.len()], Vec::new());
+    while let Some(odds) = WeightedIndex::new(&distances).ok().filter(|_| chosen.len() < count) {
+        let next = rng.sample(odds);
+        for (distance, point) in distances.iter_mut().zip(points) {
+            *distance = distance.min(squared_distance(point, points[next]));
+        }
+        chosen.push(next);
+    }
+    chosen
 }
