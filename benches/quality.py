@@ -117,7 +117,10 @@ class Table:
 
         def curve(results: list[Json]) -> list[Point]:
             at_each_alpha = zip(*([point | result for point in result["points"]] for result in results), strict=True)
-            return [(pooled(at, lambda p: p["cost"]), pooled(at, lambda p: p["accuracy"])) for at in map(list, at_each_alpha)]
+            return [
+                (pooled(at, lambda p: p["cost"]), pooled(at, lambda p: p["accuracy"]))
+                for at in map(list, at_each_alpha)
+            ]
 
         tasks = sorted({row["task"] for row in read(self.test)})
         results = in_parallel(job, [(seed, task) for seed in SEEDS for task in tasks])

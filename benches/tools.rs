@@ -33,8 +33,9 @@ fn search(name: &str, embedder: Option<Arc<dyn Embedder>>) {
     let (mut recall, mut largest) = (0.0, 0.0_f64);
     for task in &tasks {
         let (text, needed) = (task["query"].as_str().unwrap(), task["tools"].as_array().unwrap());
-        let best = catalog.search(text).into_iter().take(10).map(|at| &catalog.entries[at]);
-        let found = best.filter(|entry| needed.contains(&json!({"server": entry.server, "name": entry.tool.name})));
+        let best: Vec<_> =
+            catalog.search(text).into_iter().take(10).map(|at| json!(catalog.entries[at].tool.name)).collect();
+        let found = needed.iter().filter(|name| best.contains(name));
         recall += found.count() as f64 / needed.len() as f64 / tasks.len() as f64;
         largest = largest.max(size(first_prompt(&catalog, text).into()));
     }

@@ -3,6 +3,7 @@
 
 mod access;
 mod collect;
+mod deploy;
 mod evaluation;
 mod failures;
 mod harness;

@@ -19,7 +19,7 @@ async fn the_starter_answers_the_command_line_grpcurl_and_the_example_clients() 
     let novel = site.json(&server.at("route 'Who wrote Hamlet?' --max-output-tokens 24")).await;
     assert_eq!(novel["path"], "policy");
 
-    let mut grpcurl = Command::new(installed("TEST_GRPCURL"));
+    let mut grpcurl = Command::new(installed("TEST_CONDA_BIN") + "/grpcurl");
     grpcurl.args([
         "-plaintext",
         "-d",

@@ -87,3 +87,16 @@ async fn sighup_reloads_a_pinned_profile_and_the_pool_unless_they_are_broken() {
     eventually("it is loaded", async || server.route(query(CAPITAL)).await.unwrap().profile_version != first).await;
     assert_eq!(server.route(query(CAPITAL)).await.unwrap().answer, "Hello from newer.");
 }
+
+#[tokio::test]
+#[cfg(target_os = "linux")]
+async fn the_charts_job_reprofiles_and_publishes() {
+    let (site, server) = published("--exploration 0.8").await;
+    serve_and_grade(&site, &server, 5).await;
+    let folder = std::path::Path::new(env!("CARGO_BIN_EXE_atlas-router")).with_file_name("");
+    let path = format!("{}:{}", folder.display(), std::env::var("PATH").unwrap());
+    let mut job = tokio::process::Command::new("sh");
+    job.arg(repository("deploy/chart/reprofile.sh")).current_dir(site.path(""));
+    job.envs([("PATH", &*path), ("SERVER", &server.address), ("POOL", "pool.toml"), ("DAYS", "30")]);
+    assert_has(&stdout_of(&mut job).await, "Published version 2");
+}

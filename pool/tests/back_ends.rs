@@ -78,7 +78,7 @@ async fn in_process() {
 #[ignore = "needs llama-server"]
 async fn llama_server() {
     let port = free_port().to_string();
-    let mut command = tokio::process::Command::new(installed("TEST_LLAMA_SERVER"));
+    let mut command = tokio::process::Command::new(installed("TEST_CONDA_BIN") + "/llama-server");
     command.args([
         "--model",
         &installed("TEST_GGUF"),

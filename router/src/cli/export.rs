@@ -16,12 +16,15 @@ const QUERY_SAMPLE: usize = 1000;
 
 #[derive(clap::Args)]
 pub struct Export {
-    /// The file to write, as JSON Lines
+    /// The file to write
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
     /// Write distinct queries for `collect`, novel ones first, in place of graded traffic
     #[arg(long)]
     queries: bool,
+    /// Write the profile in service, for `profile --from`, in place of traffic
+    #[arg(long, conflicts_with_all = ["queries", "tenant", "since", "limit"])]
+    live_profile: bool,
     /// Only this tenant's traffic
     #[arg(long)]
     tenant: Option<String>,
@@ -42,6 +45,18 @@ fn moment(text: &str) -> Result<Timestamp, jiff::Error> {
 impl Export {
     pub async fn run(self, out: Output) -> anyhow::Result<()> {
         check_output(&self.out, [])?;
+        if self.live_profile { self.write_profile(out).await } else { self.write_traffic(out).await }
+    }
+
+    async fn write_profile(self, out: Output) -> anyhow::Result<()> {
+        let live = self.server.admin().await?.get_profile(v1::GetProfileRequest {}).await?.into_inner();
+        write_atomically(&self.out, |file| file.write_all(&live.profile))?;
+        out.show(&json!({"profile_version": live.version}), || {
+            format!("Wrote the profile {} to {}.", live.version, self.out.display())
+        })
+    }
+
+    async fn write_traffic(self, out: Output) -> anyhow::Result<()> {
         let request = v1::ExportRequest {
             tenant: self.tenant.unwrap_or_default(),
             since: self.since.map_or(0, Timestamp::as_second),

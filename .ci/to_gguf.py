@@ -1,0 +1,70 @@
+"""`to_gguf.py HUB_NAME OUT`: converts a SmolLM2 model for llama-server."""
+
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+from huggingface_hub import hf_hub_download
+from numpy.typing import NDArray
+
+
+def fetch(name: str) -> bytes:
+    return Path(hf_hub_download(sys.argv[1], name)).read_bytes()
+
+
+def tensors() -> Iterator[tuple[str, NDArray[Any]]]:
+    """NumPy has no bfloat16, which is the upper half of a float32."""
+    file = fetch("model.safetensors")
+    start = 8 + int.from_bytes(file[:8], "little")
+    for name, entry in json.loads(file[8:start]).items():
+        if name != "__metadata__":
+            first, last = (start + offset for offset in entry["data_offsets"])
+            halves = np.frombuffer(file[first:last], np.uint16)
+            yield name, (halves.astype(np.uint32) << 16).view(np.float32).reshape(entry["shape"])
+
+
+def add_tokenizer(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
+    tokenizer = json.loads(fetch("tokenizer.json"))
+    tokens = sorted(tokenizer["model"]["vocab"], key=tokenizer["model"]["vocab"].get)
+    control = {token["content"] for token in tokenizer["added_tokens"]}
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(tokens)
+    writer.add_token_types([gguf.TokenType.CONTROL if token in control else gguf.TokenType.NORMAL for token in tokens])
+    writer.add_token_merges(tokenizer["model"]["merges"])
+    writer.add_bos_token_id(config["bos_token_id"])
+    writer.add_eos_token_id(config["eos_token_id"])
+    writer.add_add_bos_token(False)
+    writer.add_chat_template(json.loads(fetch("tokenizer_config.json"))["chat_template"])
+
+
+def main() -> None:
+    config, writer = json.loads(fetch("config.json")), gguf.GGUFWriter(sys.argv[2], "llama")
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_head_count(config["num_attention_heads"])
+    writer.add_head_count_kv(config["num_key_value_heads"])
+    writer.add_rope_freq_base(config["rope_theta"])
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    add_tokenizer(writer, config)
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    half_head = config["hidden_size"] // config["num_attention_heads"] // 2
+    for name, weights in tensors():
+        # llama.cpp rotates neighbouring rows of a head, where these weights pair its two halves.
+        if "q_proj" in name or "k_proj" in name:
+            weights = weights.reshape(-1, 2, half_head, weights.shape[1]).swapaxes(1, 2).reshape(weights.shape)
+        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]) or name, weights)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+if __name__ == "__main__":
+    main()

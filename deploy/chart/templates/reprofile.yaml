@@ -1,0 +1,37 @@
+{{- if .Values.reprofile.enabled }}
+apiVersion: batch/v1
+kind: CronJob
+metadata:
+  name: {{ .Release.Name }}-reprofile
+spec:
+  schedule: {{ quote .Values.reprofile.schedule }}
+  concurrencyPolicy: Forbid
+  jobTemplate:
+    spec:
+      backoffLimit: 1
+      template:
+        metadata:
+          labels: {{- include "labels" . | nindent 12 }}
+        spec:
+          restartPolicy: Never
+          containers:
+            - name: reprofile
+              command: [sh, -c, {{ .Files.Get "reprofile.sh" | quote }}]
+              env:
+                - { name: SERVER, value: "{{ .Release.Name }}:50051" }
+                - { name: POOL, value: /etc/atlas-router/pool.toml }
+                - { name: DAYS, value: {{ quote .Values.reprofile.days }} }
+                - { name: COLLECTED, value: {{ empty .Values.reprofile.claim | ternary "" "/data/collected.jsonl" | quote }} }
+                - name: ATLAS_API_KEY
+                  valueFrom:
+                    secretKeyRef: { name: {{ .Values.secret }}, key: ATLAS_ADMIN_KEY, optional: true }
+              resources: {{ toJson .Values.reprofile.resources }}
+              {{- include "container" . | nindent 14 }}
+                {{- if .Values.reprofile.claim }}
+                - { name: data, mountPath: /data, readOnly: true }
+                {{- end }}
+          {{- include "volumes" . | nindent 10 }}
+            {{- with .Values.reprofile.claim }}
+            - { name: data, persistentVolumeClaim: { claimName: {{ . }} } }
+            {{- end }}
+{{- end }}

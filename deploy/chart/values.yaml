@@ -1,0 +1,31 @@
+# Built from deploy/Dockerfile.
+image: atlas-router:0.1.0
+
+# A Secret whose keys become environment variables: ATLAS_STATE (postgres://...), ATLAS_ADMIN_KEY, and the variables
+# that the pool names in `api_key_env`.
+secret: atlas-router
+
+# The pool file. Required: --set-file pool=pool.toml
+pool: ""
+
+# More flags for `serve`, such as --trust-network.
+extraArgs: []
+
+resources:
+  requests: { cpu: 250m, memory: 256Mi }
+  limits: { memory: 1Gi }
+
+autoscaling:
+  minReplicas: 2
+  maxReplicas: 10
+  cpuPercent: 70
+
+# Profiles recent graded traffic together with a collected log, and publishes the result unless it is worse.
+reprofile:
+  enabled: true
+  schedule: "0 3 * * 0"
+  days: 30
+  # A PersistentVolumeClaim that holds collected.jsonl, if the traffic is not enough alone.
+  claim: ""
+  resources:
+    requests: { cpu: "1", memory: 1Gi }

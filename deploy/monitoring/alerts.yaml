@@ -1,0 +1,33 @@
+groups:
+  - name: atlas-router
+    rules:
+      - alert: AtlasRouterDown
+        expr: up{job="atlas-router"} == 0
+        for: 2m
+        annotations:
+          summary: A replica cannot be scraped.
+      - alert: AtlasRouterErrors
+        expr: >-
+          sum(rate(atlas_errors_total{cause=~"unavailable|overloaded|deadline_exceeded|internal"}[5m]))
+          > 0.01 * (sum(rate(atlas_requests_total[5m])) or vector(0))
+        for: 5m
+        annotations:
+          summary: Over 1% of requests fail, time out or are shed.
+      - alert: AtlasRouterBilling
+        expr: sum by (pair) (atlas_call_failures_total{cause=~"billing|denied"} - (atlas_call_failures_total offset 10m or 0 * atlas_call_failures_total)) > 0
+        annotations:
+          summary: "The upstream of {{ $labels.pair }} refuses its key, or is out of credit."
+      - alert: AtlasRouterBudgetSpent
+        expr: sum by (tenant) (rate(atlas_errors_total{cause="budget_spent"}[10m])) > 0
+        annotations:
+          summary: "{{ $labels.tenant }} has spent its monthly budget."
+      - alert: AtlasRouterDrift
+        expr: sum(rate(atlas_novel_requests_total[6h])) > 0.2 * sum(rate(atlas_requests_total[6h]))
+        for: 1h
+        annotations:
+          summary: Over 20% of queries are unfamiliar. Export them, collect, and profile again.
+      - alert: AtlasRouterDatabaseDown
+        expr: atlas_database_up == 0
+        for: 2m
+        annotations:
+          summary: Routing goes on, but spend is held in memory and tenants cannot change.

@@ -1,0 +1,3 @@
+apiVersion: 1
+providers:
+  - { name: atlas-router, options: { path: /etc/grafana/dashboards } }

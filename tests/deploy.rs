@@ -1,0 +1,75 @@
+//! What can be checked of deploy/ and the examples without a container engine.
+
+use crate::harness::*;
+use std::fs;
+use tokio::process::Command;
+
+fn read(file: &str) -> String {
+    fs::read_to_string(repository(file)).unwrap()
+}
+
+fn words<'a>(text: &'a str, prefix: &'a str) -> impl Iterator<Item = &'a str> {
+    text.split(|c: char| !(c.is_ascii_alphanumeric() || "-_".contains(c))).filter(move |word| word.starts_with(prefix))
+}
+
+#[tokio::test]
+async fn every_metric_and_flag_that_is_named_exists() {
+    let site = Site::new(&Upstream::start().await, "upstream_name = 'quota'", "").await;
+    site.profile("--outcomes log.jsonl --out main.profile").await;
+    let server = site.serve().await;
+    server.route(v1::RouteRequest { alpha: Some(1.0), ..query("translate a poem into french") }).await.unwrap();
+    server.route(query("")).await.unwrap_err();
+    let metrics = server.metrics().await;
+    assert_has(&metrics, r#"atlas_spent_dollars{tenant="default",path="fallback",pair="large"} 0.0011"#);
+    assert_has(&metrics, r#"pair="small",cause="billing"} 1"#);
+    let named =
+        ["deploy/monitoring/alerts.yaml", "deploy/monitoring/dashboard.json", "docs/operations.md"].map(read).concat();
+    words(&named, "atlas_").for_each(|metric| assert!(words(&metrics, metric).any(|word| word == metric), "{metric}"));
+
+    let help = site.run("serve --help").await;
+    let started = ["deploy/Dockerfile", "deploy/compose.yaml", "deploy/chart/templates/server.yaml"].map(read).concat();
+    for line in started.lines().filter(|line| line.contains("serve") || line.trim().starts_with("- --")) {
+        words(line, "--").for_each(|flag| assert!(words(&help, "--").any(|word| word == flag), "{flag}"));
+    }
+}
+
+#[test]
+fn the_example_pools_load() {
+    for entry in fs::read_dir(repository("examples/pools")).unwrap() {
+        assert_eq!(atlas_router_pool::PoolSpec::load(&entry.unwrap().path()).unwrap().pairs().len(), 4);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs helm, docker-compose and promtool"]
+async fn the_chart_the_compose_file_and_the_rules_are_valid() {
+    let run = async |program: &str, words: &str| {
+        let mut command = Command::new(program);
+        command
+            .args(words.split(' '))
+            .current_dir(repository("deploy"))
+            .envs([("ATLAS_ADMIN_KEY", "a"), ("POSTGRES_PASSWORD", "b")]);
+        stdout_of(&mut command).await
+    };
+    let (bin, chart) =
+        (installed("TEST_CONDA_BIN"), "chart --set-file pool=../examples/pools/openai.toml --set reprofile.claim=logs");
+    run(&format!("{bin}/helm"), &format!("lint --strict {chart}")).await;
+    let rendered = run(&format!("{bin}/helm"), &format!("template {chart}")).await;
+    ["gpt-4o-mini", "HorizontalPodAutoscaler", "PodDisruptionBudget", "atlas-router publish"]
+        .iter()
+        .for_each(|part| assert_has(&rendered, part));
+    assert_has(&run(&format!("{bin}/docker-compose"), "config").await, "postgres://");
+    run("promtool", "check config monitoring/prometheus.yaml").await;
+
+    let dashboard: Value =
+        serde_json::from_str(&read("deploy/monitoring/dashboard.json").replace("$__rate_interval", "5m")).unwrap();
+    let panels = dashboard["panels"].as_array().unwrap().iter();
+    let rules: Value = panels
+        .map(
+            |panel| json!({"alert": "Panel", "expr": panel["targets"][0]["expr"], "labels": {"title": panel["title"]}}),
+        )
+        .collect();
+    let site = Site::empty();
+    site.write("rules.yaml", json!({"groups": [{"name": "dashboard", "rules": rules}]}).to_string());
+    run("promtool", &format!("check rules {}", site.path("rules.yaml").display())).await;
+}
