@@ -102,7 +102,7 @@ fn scripted_model(request: &Value) -> Act {
     let data: Value = serde_json::from_str(last).unwrap_or_default();
     if let Some(earlier) = data["earlier"].as_array() {
         let queries: Value =
-            (earlier.len()..).take(10).map(|hour| format!("When is {hour:02}:00 UTC in Tokyo?")).collect();
+            (earlier.len()..).take(10).map(|hour| format!("When is {hour:02}:{} UTC in Tokyo?", 30 + hour)).collect();
         return Act::say(json!({"queries": queries}).to_string());
     }
     match (data["attempts"].as_array(), last.strip_prefix("When is ")) {

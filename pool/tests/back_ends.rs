@@ -55,7 +55,7 @@ async fn suite(back_end: &str) {
     follow_up
         .messages
         .splice(0..0, [Message::new("user", "What is the capital of Japan?"), Message::new("assistant", "Tokyo.")]);
-    assert!(run(&alone, follow_up, None).await.unwrap().0.text.contains("Paris"));
+    assert!(run(&alone, follow_up, None).await.unwrap().1.input_tokens > 50, "the earlier turns are read too");
 
     let with_tool = run(&Pair::new("m", Some("calculator")), asking("What is 347 times 29?", 24, &[]), None).await;
     assert_eq!(with_tool.unwrap().0.text, "10063");

@@ -21,7 +21,6 @@ const SMALL: (&str, u32) = ("sans-serif", 14);
 const GREY: RGBColor = RGBColor(120, 128, 140);
 const FAINT: RGBColor = RGBColor(232, 235, 239);
 const CURVE_STEPS: u32 = 120;
-const CAPTIONED_CLUSTERS: usize = 14;
 
 /// Hues a golden angle apart, so that any number of them stay distinct.
 pub(super) fn colour(index: usize) -> RGBColor {
@@ -49,6 +48,37 @@ fn extent(values: impl Iterator<Item = f64>, margin: f64) -> Range<f64> {
     if low > high { 0.0..1.0 } else { low - margin..high + margin }
 }
 
+/// Texts that keep clear of one another.
+#[derive(Default)]
+struct Labels {
+    /// Pixels to leave between two, beyond what they need.
+    room: i32,
+    /// The centre and half the width of each.
+    drawn: Vec<((i32, i32), i32)>,
+}
+
+impl Labels {
+    /// About: the font is the reader's.
+    fn half_width(text: &str) -> i32 {
+        3 * text.chars().count() as i32
+    }
+
+    /// Draws `text` at the first of `spots` that is clear, if any is.
+    fn draw(&mut self, area: &DrawingArea<SVGBackend, Shift>, text: &str, spots: &[(i32, i32)]) -> Result<bool> {
+        let half = Self::half_width(text);
+        let is_clear = |(x, y): &(i32, i32)| {
+            self.drawn
+                .iter()
+                .all(|(at, other)| (at.0 - x).abs() > half + other + self.room || (at.1 - y).abs() > 13 + self.room)
+        };
+        let mut on_page = spots.iter().map(|(x, y)| ((*x).clamp(half, WIDTH as i32 - half), *y));
+        let Some(spot) = on_page.find(is_clear) else { return Ok(false) };
+        area.draw_text(text, &TextStyle::from(SMALL).pos(Pos::new(HPos::Center, VPos::Center)), spot)?;
+        self.drawn.push((spot, half));
+        Ok(true)
+    }
+}
+
 pub(super) fn cost_and_accuracy(evaluation: &Evaluation, anchors: Anchors) -> Result<String> {
     let singles = evaluation.baselines.points();
     let modes = evaluation.modes.iter().map(|result| {
@@ -65,11 +95,16 @@ pub(super) fn cost_and_accuracy(evaluation: &Evaluation, anchors: Anchors) -> Re
     let costs = (costs.start - 0.05).exp()..(costs.end + 0.05).exp();
     // A free pair has no place on a logarithmic axis, and stands at its left end.
     let place = |point: &Point| ((1000.0 * point.cost).max(costs.start), 100.0 * point.accuracy);
+    let steps: &[f64] = if costs.end > 1e4 * costs.start { &[1.0] } else { &[1.0, 2.0, 5.0] };
+    let ticks = (-9..9).flat_map(|power| steps.iter().map(move |step| step * 10_f64.powi(power)));
+    let ticks: Vec<f64> = ticks.filter(|tick| costs.contains(tick)).collect();
     svg(500, |area| {
         let mut frame = ChartBuilder::on(area);
         frame.margin(16).x_label_area_size(48).y_label_area_size(56);
-        let mut chart =
-            frame.build_cartesian_2d(costs.clone().log_scale(), extent(points().map(|point| place(point).1), 0.08))?;
+        let mut chart = frame.build_cartesian_2d(
+            costs.clone().log_scale().with_key_points(ticks),
+            extent(points().map(|point| place(point).1), 0.08),
+        )?;
         let mut mesh = chart.configure_mesh();
         mesh.x_desc("cost of 1,000 queries").y_desc("accuracy (%)").label_style(FONT).axis_style(GREY);
         mesh.bold_line_style(FAINT).max_light_lines(0).x_label_formatter(&|cost| dollars(*cost)).draw()?;
@@ -84,14 +119,14 @@ pub(super) fn cost_and_accuracy(evaluation: &Evaluation, anchors: Anchors) -> Re
             let line = LineSeries::new(budgets.map(|cost| (cost, 100.0 * curve.accuracy_at(cost / 1000.0))), style);
             chart.draw_series(line)?.label(name).legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], style));
         }
-        chart.draw_series(evaluation.baselines.pairs.iter().map(|pair| {
-            let is_right = place(&pair.point).0 > (costs.start * costs.end).sqrt();
-            let (side, offset) = if is_right { (HPos::Right, 4) } else { (HPos::Left, -4) };
-            let style = TextStyle::from(SMALL).color(&GREY).pos(Pos::new(side, VPos::Top));
-            EmptyElement::at(place(&pair.point))
-                + Circle::new((0, 0), 4, GREY.filled())
-                + Text::new(shorten(&pair.name, 32), (offset, 8), style)
-        }))?;
+        chart.draw_series(singles.iter().map(|point| Circle::new(place(point), 4, GREY.filled())))?;
+        let mut labels = Labels::default();
+        for pair in &evaluation.baselines.pairs {
+            let ((x, y), name) = (chart.backend_coord(&place(&pair.point)), shorten(&pair.name, 32));
+            let half = Labels::half_width(&name) + 8;
+            let spots = [(x, y + 15), (x + half, y), (x - half, y), (x, y - 15), (x, y + 30), (x, y - 30)];
+            labels.draw(area, &name, &spots)?;
+        }
         chart.configure_series_labels().position(SeriesLabelPosition::UpperLeft).label_font(FONT).draw()?;
         Ok(())
     })
@@ -106,19 +141,15 @@ pub(super) fn cluster_map(positions: &[(f64, f64)], overview: &Overview) -> Resu
         clusters.sort_by_key(|(cluster, _)| std::cmp::Reverse(cluster.size));
         let largest = clusters[0].0.size.max(1) as f64;
         let radius = |size: usize| (8.0 + 14.0 * (size as f64 / largest).sqrt()) as i32;
-        let centred = TextStyle::from(SMALL).pos(Pos::new(HPos::Center, VPos::Center));
-        chart.draw_series(clusters.iter().map(|(cluster, at)| {
-            let circle = Circle::new((0, 0), radius(cluster.size), colour(0).mix(0.22).filled());
-            EmptyElement::at(*at) + circle + Text::new(cluster.cluster.to_string(), (0, 0), centred.clone())
-        }))?;
-        let mut captions: Vec<(i32, i32)> = Vec::new();
+        chart.draw_series(
+            clusters.iter().map(|(cluster, at)| Circle::new(*at, radius(cluster.size), colour(0).mix(0.22).filled())),
+        )?;
+        let mut labels = Labels { room: 24, ..Labels::default() };
         for (cluster, at) in &clusters {
-            let (x, y) = chart.backend_coord(at);
-            let spot = (x.clamp(130, WIDTH as i32 - 130), y + radius(cluster.size) + 9);
-            let is_clear = captions.iter().all(|other| (other.0 - spot.0).abs() > 250 || (other.1 - spot.1).abs() > 45);
-            if let Some(query) = cluster.typical.first().filter(|_| is_clear && captions.len() < CAPTIONED_CLUSTERS) {
-                area.draw_text(&shorten(query, 42), &centred, spot)?;
-                captions.push(spot);
+            let ((x, y), query) = (chart.backend_coord(at), cluster.typical.first().map_or("", String::as_str));
+            let caption = format!("{}: {}", cluster.cluster, shorten(query, 40));
+            if labels.draw(area, &caption, &[(x, y + radius(cluster.size) + 9)])? {
+                chart.draw_series([Circle::new(*at, radius(cluster.size), colour(0))])?;
             }
         }
         Ok(())
