@@ -116,6 +116,24 @@ async fn a_trained_policy_serves_as_eval_says_it_will() {
 }
 
 #[tokio::test]
+async fn an_old_policy_uses_a_new_model_without_training() {
+    let site = Site::empty();
+    let whole = pool(&Upstream::start().await);
+    site.write("pool.toml", whole.split("[models.large]").next().unwrap());
+    site.write("log.jsonl", lines(log(200)));
+    let old = site.profile("--outcomes log.jsonl --out old.profile --clusters 1 --skip-unknown").await;
+    site.run("train --profile old.profile --outcomes log.jsonl --out old.profile --updates 0").await;
+    site.write("pool.toml", &whole);
+    let new = site.profile("--outcomes log.jsonl --out new.profile --clusters 1 --from old.profile").await;
+    assert_eq!(new["cost_scale"], old["cost_scale"]);
+    let at_best = async |name| {
+        let evaluation = site.json(&format!("eval --profile {name}.profile --outcomes log.jsonl --mode policy")).await;
+        evaluation["points"][0]["accuracy"].as_f64().unwrap()
+    };
+    assert!(at_best("new").await > at_best("old").await + 0.03);
+}
+
+#[tokio::test]
 async fn a_thin_log_trains_or_is_refused_with_the_reason() {
     let site = Site::empty();
     site.write("pool.toml", pool(&Upstream::start().await));

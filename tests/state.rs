@@ -35,7 +35,7 @@ async fn site(state: &str) -> Site {
 }
 
 async fn replicas_agree_on_alpha_and_spend(site: &Site) {
-    let (a, b) = (site.serve().await, site.serve().await);
+    let (a, b) = tokio::join!(site.serve(), site.serve());
     let changes = [a.at("tenant set acme --alpha 0.9"), b.at("tenant set acme --budget 0.0005")];
     tokio::join!(site.run(&changes[0]), site.run(&changes[1]));
     for server in [&a, &b] {

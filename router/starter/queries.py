@@ -1,8 +1,10 @@
 """Writes the starter's queries to stdout. The facts were written by a model; the other references are computed."""
 
+import csv
 import json
 import random
 from collections.abc import Iterator
+from pathlib import Path
 
 Query = tuple[str, str]
 
@@ -30,6 +32,11 @@ rng = random.Random(0)
 def facts(listing: str, *wordings: str) -> Iterator[Query]:
     for subject, answer in (fact.split() for fact in listing.split(",")):
         yield rng.choice(wordings).format(subject), answer
+
+
+def knowledge() -> Iterator[Query]:
+    for row in csv.DictReader(Path(__file__).with_name("knowledge.csv").read_text().splitlines()):
+        yield row["query"], row["reference"]
 
 
 def products() -> Iterator[Query]:
@@ -61,10 +68,11 @@ def main() -> None:
         "products": products(),
         "sums": sums(),
         "spellings": spellings(),
+        "knowledge": knowledge(),
     }
     for task, queries in kinds.items():
         for query, reference in queries:
-            grader = "numeric" if reference.isdigit() else "contains"
+            grader = "numeric" if reference.isdigit() and task != "knowledge" else "contains"
             print(json.dumps({"task": task, "query": query, "reference": reference, "grader": grader}))
 
 

@@ -3,12 +3,12 @@
 use super::{
     Output,
     client::Server,
-    inputs::{Outcomes, PricedProfile, amount, check_output, rows, share},
+    inputs::{Outcomes, PricedProfile, amount, check_output, replay, share},
     output::table,
 };
 use crate::{
     engine::{Engine, Mode},
-    eval::{Evaluation, MOST_QUERIES, Replay, Target},
+    eval::{Evaluation, Target},
     figures::{self, dollars, percent},
     grpc::settings_from_wire,
     report,
@@ -39,8 +39,7 @@ impl Eval {
         let inputs = || self.logs.paths().chain([&*self.profile.profile]).chain(self.profile.pool.as_deref());
         self.report.iter().try_for_each(|file| check_output(file, inputs()))?;
         let engine = Engine::load(self.profile.load()?, None)?;
-        let rows = rows(&self.logs.outcomes, &engine.profile, MOST_QUERIES)?;
-        let evaluation = Replay::new(&engine, rows, Settings::default())?.evaluate(self.mode)?;
+        let evaluation = replay(&self.logs.outcomes, &engine, Settings::default())?.evaluate(self.mode)?;
         if let Some(file) = &self.report {
             let page = report::page(&engine.profile, &evaluation)?;
             write_atomically(file, |file| file.write_all(page.as_bytes()))?;
@@ -99,7 +98,7 @@ impl Tune {
         let target = self.budget.map_or(Target::Accuracy(self.accuracy.unwrap_or_default()), Target::Budget);
         let tuned = tokio::task::block_in_place(|| {
             let engine = Engine::load(self.profile.load()?, None)?;
-            Replay::new(&engine, rows(&self.logs.outcomes, &engine.profile, MOST_QUERIES)?, settings)?.tune(target)
+            replay(&self.logs.outcomes, &engine, settings)?.tune(target)
         })?;
         let mut applied = String::new();
         if let Some(name) = self.tenant.filter(|_| self.apply) {

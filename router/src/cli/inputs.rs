@@ -1,5 +1,10 @@
 //! Arguments that several commands take.
 
+use crate::{
+    engine::Engine,
+    eval::{MOST_QUERIES, Replay},
+    tenant::Settings,
+};
 use atlas_router_pool::PoolSpec;
 use atlas_router_profiler::{
     Profile,
@@ -43,6 +48,10 @@ impl Outcomes {
 /// Up to `most` queries, with the outcomes of the profile's pairs.
 pub fn rows(sources: &[Source], profile: &Profile, most: usize) -> anyhow::Result<Vec<Row>> {
     Ok(Log { sources, pairs: &profile.pair_names(), skip_unknown: true }.rows(most)?)
+}
+
+pub fn replay<'a>(sources: &[Source], engine: &'a Engine, settings: Settings) -> anyhow::Result<Replay<'a>> {
+    Ok(Replay::new(engine, rows(sources, &engine.profile, MOST_QUERIES)?, settings)?)
 }
 
 /// Refuses, before any work is done, an output that cannot be written or that would replace one of `inputs`.

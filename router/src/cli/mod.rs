@@ -112,7 +112,11 @@ fn run(Cli { command, json, .. }: Cli) -> anyhow::Result<()> {
 
 fn start_logging(cli: &Cli) {
     // Libraries may log what they carry, such as a query.
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("atlas_router=info"));
+    let levels = match cli.command {
+        Command::Route(_) => "atlas_router=info,atlas_router::service::metrics=warn",
+        _ => "atlas_router=info",
+    };
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(levels));
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).with_target(false);
     let logs = logs.with_ansi(io::stderr().is_terminal()).log_internal_errors(false);
     match (cli.log_format, &cli.command) {

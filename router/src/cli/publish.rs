@@ -1,9 +1,8 @@
 //! `publish` and `rollback`.
 
-use super::{Output, client::Server, inputs::rows};
+use super::{Output, client::Server, inputs::replay};
 use crate::{
     engine::{Engine, Mode},
-    eval::{MOST_QUERIES, Replay},
     tenant::Settings,
 };
 use anyhow::Context;
@@ -57,9 +56,7 @@ fn compare(live: Profile, mut new: Profile, logs: &[Source]) -> anyhow::Result<(
     }
     let live = Engine::load(live, None)?;
     let new = Engine::load(new, Some(&live))?;
-    let replay = |engine: &_| anyhow::Ok((rows(logs, engine, MOST_QUERIES)?, Settings::default()));
-    let ((live_rows, settings), (new_rows, _)) = (replay(&live.profile)?, replay(&new.profile)?);
-    let (live, new) = (Replay::new(&live, live_rows, settings.clone())?, Replay::new(&new, new_rows, settings)?);
+    let (live, new) = (replay(logs, &live, Settings::default())?, replay(logs, &new, Settings::default())?);
     let utilities = |mode| anyhow::Ok((live.mean_utility(mode)?, new.mean_utility(mode)?));
     // Served traffic cannot show what a policy would have done.
     let (live, new) = utilities(Mode::Auto)

@@ -16,6 +16,8 @@ use std::{path::PathBuf, time::Duration};
 /// A released migration is never edited, since its checksum is in users' databases.
 const MIGRATIONS: [&str; 1] = [include_str!("../../migrations/1.sql")];
 
+const SQLITE_RETRIES: usize = 3;
+
 pub type Result<T> = sqlx::Result<T>;
 
 pub struct Store(AnyPool);
@@ -39,6 +41,13 @@ impl Store {
                 (format!("sqlite:{}?mode=rwc", utf8_percent_encode(&name, NON_ALPHANUMERIC)), name)
             }
         };
+        // SQLite has no lock for migrations, so of two processes that create one file at once, one fails at first.
+        for _ in 0..if file.is_some() { SQLITE_RETRIES } else { 0 } {
+            match Self::connect(&url, true).await {
+                Ok(store) => return Ok(store),
+                Err(_) => tokio::time::sleep(Duration::from_millis(200)).await,
+            }
+        }
         Self::connect(&url, file.is_some()).await.with_context(|| format!("{name} cannot be opened"))
     }
 
