@@ -6,8 +6,10 @@ use atlas_router_profiler::{
     statistics::{Cell, Statistics, Table},
 };
 
-/// Past this novelty, a query's clusters say less and less about it.
-const DOUBTFUL_NOVELTY: f64 = 0.9;
+/// Over this range of novelty, a query's clusters say less and less about it.
+const DOUBTFUL: std::ops::Range<f64> = 0.85..0.95;
+/// Even for a new task, the nearest clusters say something of how hard a query is and how long its replies will be.
+const MOST_DISTRUST: f64 = 0.55;
 
 /// A blend of tables: those of the query's clusters, and the pool-wide one as far as the query is unfamiliar.
 pub struct Outlook<'a> {
@@ -17,8 +19,8 @@ pub struct Outlook<'a> {
 
 impl<'a> Outlook<'a> {
     pub fn new(statistics: &'a Statistics, reading: &Reading) -> Self {
-        let doubt = (reading.novelty.quantile - DOUBTFUL_NOVELTY) / (1.0 - DOUBTFUL_NOVELTY);
-        Self::blend(statistics, &reading.placement, &statistics.overall, doubt.clamp(0.0, 1.0).powi(2) as f32)
+        let doubt = ((reading.novelty.quantile - DOUBTFUL.start) / (DOUBTFUL.end - DOUBTFUL.start)).clamp(0.0, 1.0);
+        Self::blend(statistics, &reading.placement, &statistics.overall, (MOST_DISTRUST * doubt * doubt) as f32)
     }
 
     pub(crate) fn blend(statistics: &'a Statistics, placement: &Placement, wide: &'a Table, distrust: f32) -> Self {
