@@ -67,8 +67,9 @@ async fn tune_meets_a_target_or_says_that_nothing_does() {
     let tune = "tune --profile main.profile --outcomes log.jsonl";
     let tuned = site.json(&format!("{tune} --budget 0.7")).await;
     assert_eq!(tuned["accuracy"], 1.0);
-    // Half of the 80 costs lie $0.000495 above the mean, and half below.
-    assert_near(tuned["cost_interval"][1].as_f64().unwrap(), 0.000605 + 1.645 * 0.000495 * (2.0_f64 / 80.0).sqrt());
+    // Half of the 80 costs lie $0.000495 above the mean, and half below. Two unseen calls at $0.0011 are allowed for.
+    let variance = 0.000495_f64.powi(2) / 80.0 + 2.0 * (0.0011_f64 / 80.0).powi(2);
+    assert_near(tuned["cost_interval"][1].as_f64().unwrap(), 0.000605 + 1.645 * (2.0 * variance).sqrt());
     assert_eq!(site.json(&format!("{tune} --budget 0.5")).await["accuracy"], 0.5);
     assert_has(&site.fails(&format!("{tune} --budget 0.1")).await, "the cheapest costs $0.11");
 }

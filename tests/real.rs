@@ -16,7 +16,7 @@ async fn the_starter_answers_the_command_line_grpcurl_and_the_example_clients() 
     );
     let capital = site.json("route 'What is the capital of Japan?'").await;
     assert!(capital["answer"].to_string().contains("Tokyo") && capital["pair"]["tool"].is_null(), "{capital}");
-    let novel = site.json(&server.at("route 'Who wrote Hamlet?' --max-output-tokens 24")).await;
+    let novel = site.json(&server.at("route 'Work out 15% of 2480, plus 37.' --max-output-tokens 24")).await;
     assert_eq!(novel["path"], "policy");
 
     let mut grpcurl = Command::new(installed("TEST_CONDA_BIN") + "/grpcurl");

@@ -42,7 +42,7 @@ async fn a_spent_budget_refuses_unless_it_is_paced() {
     site.run(&server.at("tenant set acme --pacing")).await;
     let paced = server.route(query_of("acme", PRODUCT)).await.unwrap();
     assert_eq!((model(&paced.pair), paced.alpha), ("small", 1.0));
-    site.run(&server.at("tenant set acme --pacing false --budget none")).await;
+    site.run(&server.at("tenant set acme --no-pacing --budget none")).await;
     assert_eq!(model(&server.route(query_of("acme", PRODUCT)).await.unwrap().pair), "large");
 }
 
@@ -67,6 +67,6 @@ async fn tune_uses_the_tenants_pairs_and_applies_its_result() {
     site.run(&server.at("tenant set acme --models small")).await;
     assert_has(
         &site.fails(&tune("--accuracy 0.9")).await,
-        "no alpha reaches an accuracy of 0.9: the best reaches 0.500",
+        "no alpha from 0 to 1 reaches an accuracy of 0.9: the best reaches 0.500",
     );
 }

@@ -10,7 +10,7 @@ use crate::{
     statistics::{Statistics, Table},
     write_atomically,
 };
-use atlas_router_pool::{Abilities, Pair, PoolSpec, Prices};
+use atlas_router_pool::{Abilities, Pair, PoolSpec, Prices, text::shorten};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use std::{fs::File, io::Read, path::Path};
@@ -101,7 +101,16 @@ impl Profile {
                 names.join(", ")
             )));
         }
+        if let Some(names) = self.withdrawn() {
+            tracing::warn!("the pool lacks these pairs of the profile, which will not be chosen: {names}");
+        }
         Ok(())
+    }
+
+    /// The names of the pairs that the pool no longer has, if there are any.
+    pub fn withdrawn(&self) -> Option<String> {
+        let names = self.pairs.iter().filter(|offer| offer.withdrawn).map(|offer| offer.pair.to_string());
+        names.reduce(|names, name| format!("{names}, {name}")).map(|names| shorten(&names, 500))
     }
 
     /// The most that a file, or a message with one, may hold.

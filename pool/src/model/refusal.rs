@@ -43,7 +43,10 @@ pub(super) fn classify(status: u16, wait: Option<Duration>, body: &[u8]) -> Fail
         (503, Some(wait)) => FailureKind::RateLimited(wait),
         // This message often quotes a part of the key.
         (401, _) => return FailureKind::Denied.because("HTTP 401: the upstream refused the API key"),
-        (300..=399 | 403..=405, _) => FailureKind::Denied,
+        (404, _) => {
+            return FailureKind::Denied.because(format!("HTTP 404 (check base_url and upstream_name): {message}"));
+        }
+        (300..=399 | 403 | 405, _) => FailureKind::Denied,
         (400 | 422, _) if about_window() => FailureKind::TooLong,
         (413, _) => FailureKind::TooLong,
         (400 | 422, _) => FailureKind::Rejected,

@@ -67,14 +67,15 @@ pub async fn collect(pool: &Pool, file: &Path, out: &Path, options: &Options) ->
     let outcomes = queries.iter().map(|query| query.record.outcomes.len()).sum();
     let summary =
         Summary { queries: queries.len(), outcomes, missing: missing(&queries), cost_usd: caller.spent.get() };
-    let cause = if caller.out_of_money.get() { "--max-cost is reached" } else { "calls or verdicts failed" };
+    let cause =
+        if caller.out_of_money.get() { "the next call might pass --max-cost" } else { "calls or verdicts failed" };
     if outcomes == 0 && wanted > 0 {
         return Err(Error::Refused(format!("no outcome was collected: {cause}")));
     }
     write_records(out, others.iter().chain(queries.iter().map(|query| &query.record)))?;
     match summary.missing {
         0 => caller.journal.remove()?,
-        missing => tracing::warn!("{missing} outcomes are missing, since {cause}: the same command goes on from here"),
+        missing => tracing::warn!("{missing} outcomes are missing, since {cause}: another run goes on from here"),
     }
     Ok(summary)
 }

@@ -58,7 +58,7 @@ impl Collect {
         out.show(&summary, || {
             let (file, cost) = (self.out.display(), dollars(cost_usd));
             format!(
-                "{file} has {outcomes} outcomes of {queries} queries, with {missing} missing. This run cost {cost}."
+                "{file} has {outcomes} outcomes of these {queries} queries, with {missing} missing. This run cost {cost}."
             )
         })
     }

@@ -63,16 +63,17 @@ fn in_words(evaluation: &Evaluation) -> String {
 }
 
 #[derive(clap::Args)]
+#[command(group(clap::ArgGroup::new("target").required(true)))]
 pub struct Tune {
     #[command(flatten)]
     profile: PricedProfile,
     #[command(flatten)]
     logs: Outcomes,
     /// Find the most accurate alpha that costs no more than this for 1,000 queries
-    #[arg(long, value_name = "DOLLARS", value_parser = amount, required_unless_present = "accuracy")]
+    #[arg(long, value_name = "DOLLARS", value_parser = amount, group = "target")]
     budget: Option<f64>,
     /// Find the cheapest alpha that reaches this accuracy, from 0 to 1
-    #[arg(long, value_name = "SHARE", value_parser = share, conflicts_with = "budget")]
+    #[arg(long, value_name = "SHARE", value_parser = share, group = "target")]
     accuracy: Option<f64>,
     /// The mode to tune for [default: auto]
     #[arg(long, conflicts_with = "tenant")]

@@ -129,6 +129,9 @@ fn start_logging(cli: &Cli) {
 /// An error and its causes, each said once.
 fn describe(error: &anyhow::Error) -> String {
     let causes = error.chain().map(|cause| match cause.downcast_ref::<tonic::Status>() {
+        Some(status) if status.code() == tonic::Code::Unauthenticated => {
+            format!("{} (Unauthenticated; this command sends the key in ATLAS_API_KEY)", status.message())
+        }
         Some(status) => format!("{} ({:?})", status.message(), status.code()),
         None => cause.to_string(),
     });

@@ -22,7 +22,7 @@ pub struct Publish {
     /// Refuse the profile if it does worse than the live one on these logs
     #[arg(long, value_name = "FILE", num_args = 1..)]
     outcomes: Vec<Source>,
-    /// Publish without comparing, and accept a changed cost scale
+    /// Publish without comparing, and accept a changed cost scale or pairs that the server's pool lacks
     #[arg(long)]
     force: bool,
     #[command(flatten)]
@@ -57,7 +57,9 @@ fn compare(live: Profile, mut new: Profile, logs: &[Source]) -> anyhow::Result<(
     let live = Engine::load(live, None)?;
     let new = Engine::load(new, Some(&live))?;
     let (live, new) = (replay(logs, &live, Settings::default())?, replay(logs, &new, Settings::default())?);
-    let utilities = |mode| anyhow::Ok((live.mean_utility(mode)?, new.mean_utility(mode)?));
+    let utilities = |mode| {
+        anyhow::Ok((live.mean_utility(mode).context("the live one")?, new.mean_utility(mode).context("the new one")?))
+    };
     // Served traffic cannot show what a policy would have done.
     let (live, new) = utilities(Mode::Auto)
         .or_else(|_| utilities(Mode::Fast))

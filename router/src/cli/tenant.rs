@@ -75,8 +75,11 @@ struct Changes {
     #[arg(long, value_name = "DOLLARS", value_parser = limit)]
     budget: Option<f64>,
     /// Move alpha so that the month's spend lands on the budget, and refuse nothing
-    #[arg(long, num_args = 0..=1, default_missing_value = "true")]
-    pacing: Option<bool>,
+    #[arg(long)]
+    pacing: bool,
+    /// Make the budget a hard one again
+    #[arg(long, conflicts_with = "pacing")]
+    no_pacing: bool,
     /// Keep query text for `export` this long; 0 keeps none
     #[arg(long, value_name = "DAYS")]
     keep_queries: Option<u32>,
@@ -91,7 +94,7 @@ fn limit(text: &str) -> Result<f64, &'static str> {
 
 impl From<Changes> for v1::TenantSettings {
     fn from(changes: Changes) -> Self {
-        let Changes { alpha, min_alpha, max_alpha, rate_limit, pacing, exploration, .. } = changes;
+        let Changes { alpha, min_alpha, max_alpha, rate_limit, pacing, no_pacing, exploration, .. } = changes;
         let names = |list: String| v1::Names {
             names: list.split(',').map(str::trim).filter(|name| !name.is_empty()).map(Into::into).collect(),
         };
@@ -104,7 +107,7 @@ impl From<Changes> for v1::TenantSettings {
             tools: changes.tools.map(names),
             rate_limit,
             monthly_budget_usd: changes.budget,
-            pacing,
+            pacing: (pacing || no_pacing).then_some(pacing),
             keep_queries_days: changes.keep_queries,
             exploration,
         }

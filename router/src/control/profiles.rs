@@ -89,6 +89,11 @@ impl Control {
             }
         }
         let mut deployment = self.tried(profile, String::new()).await?;
+        if let Some(names) = deployment.engine.profile.withdrawn().filter(|_| !force) {
+            return Err(
+                Cause::NotReady.because(format!("the server's pool lacks {names}: add that first, or give --force"))
+            );
+        }
         *serving = in_time(self.store.publish(bytes)).await?;
         deployment.version = serving.to_string();
         self.service.deploy(deployment);

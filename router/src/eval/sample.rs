@@ -46,7 +46,9 @@ impl Sample {
                 && row.outcomes.iter().any(|outcome| outcome.probability.is_some_and(|chance| chance < 1.0))
         };
         if weighted && share(&|trial, row| !trial.known && !is_drawn(trial, row)) > MOST_UNKNOWN {
-            return Err(format!("{lacks}, and the rest are no fair sample: `collect` runs every pair on every query"));
+            return Err(format!(
+                "{lacks}, and leaving those out would mislead: `collect` runs every pair on every query"
+            ));
         }
         let weight = |(trial, row): (&Trial, &Row)| match trial.known {
             true if weighted && is_drawn(trial, row) => row.outcomes[0].weight() as f32,

@@ -8,6 +8,9 @@ use serde::Serialize;
 
 /// Standard errors to each side. A 90% interval is 1.645, and new traffic of the log's size brings as much noise again.
 const REACH: f64 = 1.645 * std::f64::consts::SQRT_2;
+/// A rare event that the log happens to lack, such as a call to a dear pair, leaves no trace in its variance. The
+/// intervals allow for this many.
+const UNSEEN_EVENTS: f64 = 2.0;
 
 #[derive(Clone, Copy)]
 pub enum Target {
@@ -45,24 +48,29 @@ impl Replay<'_> {
         let Some(best) = meeting.reduce(|a, b| if merit(&b) > merit(&a) { b } else { a }) else {
             let cheapest = points.iter().map(|point| 1000.0 * point.cost).fold(f64::MAX, f64::min);
             let highest = points.iter().map(|point| point.accuracy).fold(0.0, f64::max);
+            let range = format!("from {} to {}", self.settings.min_alpha, self.settings.max_alpha);
             match target {
                 Target::Budget(budget) => {
-                    bail!("no alpha meets ${budget} for 1,000 queries: the cheapest costs ${cheapest:.4}")
+                    bail!("no alpha {range} meets ${budget} for 1,000 queries: the cheapest costs ${cheapest:.4}")
                 }
                 Target::Accuracy(least) => {
-                    bail!("no alpha reaches an accuracy of {least}: the best reaches {highest:.3}")
+                    bail!("no alpha {range} reaches an accuracy of {least}: the best reaches {highest:.4}")
                 }
             }
         };
         let (point, errors) = (points[best], samples[best].standard_errors());
-        let around = |mean: f64, error: f64| [(mean - REACH * error).max(0.0), mean + REACH * error];
+        let dearest = points.iter().map(|point| point.cost).fold(0.0, f64::max);
+        let around = |mean: f64, error: f64, event: f64| {
+            let reach = REACH * error.hypot(UNSEEN_EVENTS.sqrt() * event / self.rows.len() as f64);
+            [(mean - reach).max(0.0), mean + reach]
+        };
         Ok(Tuned {
             alpha: alphas[best],
             mode: self.settings.mode,
             queries: self.rows.len(),
             point,
-            cost_interval: around(point.cost, errors.cost),
-            accuracy_interval: around(point.accuracy, errors.accuracy).map(|bound| bound.min(1.0)),
+            cost_interval: around(point.cost, errors.cost, dearest),
+            accuracy_interval: around(point.accuracy, errors.accuracy, 1.0).map(|bound| bound.min(1.0)),
         })
     }
 }

@@ -43,7 +43,10 @@ impl Request {
         require(!self.prompt.is_blank(), "`query` or `messages` must hold some text or an image")?;
         let roles_known = messages.iter().all(|message| ROLES.contains(&message.role.as_str()));
         require(roles_known, "`role` must be system, developer, user, assistant or tool")?;
-        require(settings.max_output_tokens != Some(0), "`max_output_tokens` must be 1 or more")?;
+        require(
+            settings.max_output_tokens != Some(0),
+            "`max_output_tokens` (`max_tokens` over HTTP) must be 1 or more",
+        )?;
         let temperature = settings.temperature.unwrap_or_default();
         require((0.0..=2.0).contains(&temperature), "`temperature` must be from 0 to 2")?;
         require(settings.stop.len() <= MAX_STOPS, "`stop` is over the limit of 16")?;
