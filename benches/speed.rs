@@ -46,15 +46,18 @@ pub async fn run() {
     report("Decide, transformer", queries.len(), async |at| drop(slow.decide(request(at)).await.unwrap())).await;
     report("Route over gRPC", 20_000, async |at| drop(server.route(request(at)).await.unwrap())).await;
 
-    let client = reqwest::Client::new();
+    // LiteLLM needs a key.
+    let (client, key) =
+        (reqwest::Client::new(), format!("sk-{:032x}{:032x}", rand::random::<u128>(), rand::random::<u128>()));
     let chat = async |base: &str, at: usize| {
         let body = json!({"model": "auto", "messages": [{"role": "user", "content": request(at).query}]});
-        let response = client.post(format!("{base}/v1/chat/completions")).json(&body).send().await.unwrap();
+        let response =
+            client.post(format!("{base}/v1/chat/completions")).bearer_auth(&key).json(&body).send().await.unwrap();
         response.error_for_status().unwrap().bytes().await.unwrap();
     };
     let server = site.serve_with("--profile static.profile --pool pool.toml --http 127.0.0.1:0").await;
     report("Route over HTTP", 20_000, async |at| chat(&server.http, at).await).await;
-    if let Some((_proxy, base)) = litellm(&site, &upstream).await {
+    if let Some((_proxy, base)) = litellm(&site, &upstream, &key).await {
         report("LiteLLM proxy", queries.len(), async |at| chat(&base, at).await).await;
     }
 }
@@ -84,11 +87,12 @@ async fn in_process(site: &Site, queries: &[String]) {
     println!("semantic-router: {peer}, which is {:.0} times as long", peer.median() / own.median());
 }
 
-async fn litellm(site: &Site, upstream: &Upstream) -> Option<(Process, String)> {
+async fn litellm(site: &Site, upstream: &Upstream, key: &str) -> Option<(Process, String)> {
     let (mut command, port) = (std::process::Command::new(env::var("LITELLM").ok()?), free_port());
     let model = json!({"model_name": "auto", "litellm_params": {"model": "openai/any", "api_base": upstream.base_url, "api_key": "none"}});
     site.write("litellm.yaml", json!({"model_list": [model]}).to_string());
     command.args(["--host", "127.0.0.1", "--port", &port.to_string(), "--config"]).arg(site.path("litellm.yaml"));
+    command.env("LITELLM_MASTER_KEY", key);
     let proxy =
         Process::spawn(command.env("LITELLM_LOCAL_MODEL_COST_MAP", "True").stdout(Stdio::null()).stderr(Stdio::null()));
     eventually("LiteLLM listens", async || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()).await;

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 import torch
-from semantic_router import Route, SemanticRouter
+from semantic_router import IndexedRouter, Route
 from semantic_router.encoders import HuggingFaceEncoder
 
 UTTERANCES_A_ROUTE = 20
@@ -16,7 +16,7 @@ def read(name: str) -> list[dict[str, str]]:
     return [json.loads(line) for line in (Path(sys.argv[1]) / name).read_text().splitlines()]
 
 
-def seconds(router: SemanticRouter, query: str) -> float:
+def seconds(router: IndexedRouter, query: str) -> float:
     started = time.perf_counter()
     router(query)
     return time.perf_counter() - started
@@ -28,7 +28,7 @@ def main() -> None:
     for row in read("train.jsonl"):
         utterances.setdefault(row["task"], []).append(row["query"])
     routes = [Route(name=task, utterances=queries[:UTTERANCES_A_ROUTE]) for task, queries in utterances.items()]
-    router = SemanticRouter(encoder=HuggingFaceEncoder(), routes=routes, auto_sync="local")
+    router = IndexedRouter(encoder=HuggingFaceEncoder(), routes=routes)
     print(json.dumps([seconds(router, row["query"]) for row in read("test.jsonl")]))
 
 
