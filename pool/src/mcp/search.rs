@@ -1,6 +1,6 @@
 //! Ranking tools for a request: words and meaning fused, for the whole request and for each of its steps.
 
-use super::ServerListing;
+use super::{ServerListing, ToolListing};
 use rust_stemmers::{Algorithm, Stemmer};
 use std::{collections::HashMap, sync::Arc};
 
@@ -27,37 +27,58 @@ impl Index {
     pub fn new(servers: &[ServerListing], embedder: Option<Arc<dyn Embedder>>) -> Self {
         let describe =
             |name: &str, about: &Option<String>| format!("{}: {}", spaced(name), about.as_deref().unwrap_or_default());
-        let tools = servers.iter().flat_map(|server| &server.tools).map(|tool| describe(&tool.name, &tool.description));
+        let embed = |text: &str| embedder.as_ref().and_then(|embedder| embedder.embed(text)).unwrap_or_default();
+        let tools = servers.iter().flat_map(|server| &server.tools).map(|tool| {
+            let text = describe(&tool.name, &tool.description);
+            // The name is embedded alone too, or a long description would drown it.
+            let vector = embed(&text).iter().zip(embed(&spaced(&tool.name))).map(|(a, b)| a + b).collect();
+            Passage { words: words(&format!("{text} {}", arguments(tool))), vector }
+        });
         let summaries = servers.iter().map(|server| {
             let names: Vec<_> = server.tools.iter().map(|tool| spaced(&tool.name)).collect();
-            format!("{} {}", describe(&server.name, &server.description), names.join(", "))
+            Passage::new(
+                &format!("{} {}", describe(&server.name, &server.description), names.join(", ")),
+                embedder.as_deref(),
+            )
         });
         Self {
-            tools: Texts::new(tools.collect(), embedder.as_deref()),
-            servers: Texts::new(summaries.collect(), embedder.as_deref()),
+            tools: Texts::new(tools.collect()),
+            servers: Texts::new(summaries.collect()),
             server_of_tool: servers.iter().enumerate().flat_map(|(at, server)| vec![at; server.tools.len()]).collect(),
             embedder,
         }
     }
 
-    /// A tool scores by the step that it suits best, and by the request as a whole.
+    /// A tool scores by the step that it suits best and by the request as a whole. It also gains from the best tool of
+    /// its server, since a task tends to need several of one server's.
     pub fn rank(&self, request: &str) -> Vec<usize> {
         let request = &request[..request.floor_char_boundary(MAX_REQUEST_BYTES)];
-        let whole = self.scores(request);
-        let mut best_step = whole.clone();
-        for step in steps(request).take(MAX_STEPS) {
-            best_step.iter_mut().zip(self.scores(&step)).for_each(|(best, score)| *best = best.max(score));
-        }
-        let mut order: Vec<usize> = (0..whole.len()).collect();
-        let total = |tool: usize| best_step[tool] + 0.5 * whole[tool];
+        let part = |text: String| Passage::new(&text, self.embedder.as_deref());
+        let parts: Vec<_> = [request.to_owned()].into_iter().chain(steps(request).take(MAX_STEPS)).map(part).collect();
+        let (tools, servers) = (self.tools.scores(&parts), self.servers.scores(&parts));
+        let own = |(tool, server): (usize, &usize)| {
+            let by_part = |part: usize| tools[part][tool] + SERVER_WEIGHT * servers[part][*server];
+            (0..parts.len()).map(by_part).fold(f32::MIN, f32::max) + 0.5 * by_part(0)
+        };
+        let own: Vec<f32> = self.server_of_tool.iter().enumerate().map(own).collect();
+        let mut best = vec![f32::MIN; self.servers.vectors.len()];
+        self.server_of_tool.iter().zip(&own).for_each(|(server, score)| best[*server] = score.max(best[*server]));
+        let total = |tool: usize| own[tool] + SERVER_WEIGHT * best[self.server_of_tool[tool]];
+        let mut order: Vec<usize> = (0..own.len()).collect();
         order.sort_by(|a, b| total(*b).total_cmp(&total(*a)));
         order
     }
+}
 
-    fn scores(&self, text: &str) -> Vec<f32> {
-        let (words, vector) = (words(text), self.embedder.as_ref().and_then(|embedder| embedder.embed(text)));
-        let [tools, servers] = [&self.tools, &self.servers].map(|texts| texts.scores(&words, vector.as_deref()));
-        tools.iter().zip(&self.server_of_tool).map(|(score, server)| score + SERVER_WEIGHT * servers[*server]).collect()
+struct Passage {
+    words: Vec<String>,
+    /// Empty without an encoder.
+    vector: Vec<f32>,
+}
+
+impl Passage {
+    fn new(text: &str, embedder: Option<&dyn Embedder>) -> Self {
+        Self { words: words(text), vector: embedder.and_then(|embedder| embedder.embed(text)).unwrap_or_default() }
     }
 }
 
@@ -68,9 +89,9 @@ struct Texts {
 }
 
 impl Texts {
-    fn new(texts: Vec<String>, embedder: Option<&dyn Embedder>) -> Self {
-        let bags: Vec<_> = texts.iter().map(|text| words(text)).collect();
-        let mean_length = bags.iter().map(Vec::len).sum::<usize>().max(1) as f32 / texts.len() as f32;
+    fn new(texts: Vec<Passage>) -> Self {
+        let (bags, vectors): (Vec<_>, Vec<_>) = texts.into_iter().map(|text| (text.words, text.vector)).unzip();
+        let mean_length = bags.iter().map(Vec::len).sum::<usize>().max(1) as f32 / bags.len() as f32;
         let mut postings: HashMap<String, Vec<(usize, f32)>> = HashMap::new();
         for (at, bag) in bags.iter().enumerate() {
             let damping = SATURATION * (1.0 - LENGTH_WEIGHT + LENGTH_WEIGHT * bag.len() as f32 / mean_length);
@@ -80,28 +101,50 @@ impl Texts {
             }
         }
         for holders in postings.values_mut() {
-            let rarity = ((texts.len() as f32 + 1.0) / (holders.len() as f32 + 0.5)).ln();
+            let rarity = ((bags.len() as f32 + 1.0) / (holders.len() as f32 + 0.5)).ln();
             holders.iter_mut().for_each(|(_, weight)| *weight *= rarity);
         }
-        let vectors = texts.iter().map(|text| embedder.and_then(|embedder| embedder.embed(text)).unwrap_or_default());
-        Self { postings, vectors: vectors.collect() }
+        Self { postings, vectors }
     }
 
-    /// Each kind of score is put on a scale from its mean, 0, to its best, 1, so that the two can be added.
-    fn scores(&self, words: &[String], vector: Option<&[f32]>) -> Vec<f32> {
-        let mut lexical = vec![0.0; self.vectors.len()];
+    /// For each part, of each text.
+    fn scores(&self, parts: &[Passage]) -> Vec<Vec<f32>> {
+        let lexical = rescaled(parts.iter().map(|part| self.lexical(&part.words)).collect());
+        let dense = rescaled(parts.iter().map(|part| self.dense(&part.vector)).collect());
+        let fused =
+            |(lexical, dense): (&Vec<f32>, &Vec<f32>)| lexical.iter().zip(dense).map(|(a, b)| 0.5 * a + b).collect();
+        lexical.iter().zip(&dense).map(fused).collect()
+    }
+
+    fn lexical(&self, words: &[String]) -> Vec<f32> {
+        let mut scores = vec![0.0; self.vectors.len()];
         for (at, weight) in words.chunk_by(PartialEq::eq).filter_map(|same| self.postings.get(&same[0])).flatten() {
-            lexical[*at] += weight;
+            scores[*at] += weight;
         }
-        let dense = self.vectors.iter().map(|own| own.iter().zip(vector.unwrap_or_default()).map(|(a, b)| a * b).sum());
-        rescaled(lexical).zip(rescaled(dense.collect())).map(|(lexical, dense)| 0.5 * lexical + dense).collect()
+        scores
+    }
+
+    fn dense(&self, vector: &[f32]) -> Vec<f32> {
+        self.vectors.iter().map(|own| own.iter().zip(vector).map(|(a, b)| a * b).sum()).collect()
     }
 }
 
-fn rescaled(scores: Vec<f32>) -> impl Iterator<Item = f32> {
-    let mean = scores.iter().sum::<f32>() / scores.len() as f32;
-    let span = scores.iter().fold(1e-6, |span: f32, score| span.max(score - mean));
-    scores.into_iter().map(move |score| (score - mean) / span)
+/// Puts each part's mean at 0 and the best score of all at 1. On one scale, a step that suits no tool counts for little.
+fn rescaled(mut parts: Vec<Vec<f32>>) -> Vec<Vec<f32>> {
+    for scores in &mut parts {
+        let mean = scores.iter().sum::<f32>() / scores.len() as f32;
+        scores.iter_mut().for_each(|score| *score -= mean);
+    }
+    let best = parts.iter().flatten().copied().fold(1e-6, f32::max);
+    parts.iter_mut().flatten().for_each(|score| *score /= best);
+    parts
+}
+
+/// Their names and descriptions.
+fn arguments(tool: &ToolListing) -> String {
+    let all = tool.input_schema["properties"].as_object().into_iter().flatten();
+    all.map(|(name, schema)| format!("{} {} ", spaced(name), schema["description"].as_str().unwrap_or_default()))
+        .collect()
 }
 
 /// The clauses of a request, which mostly need a tool each.

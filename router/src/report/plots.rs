@@ -124,7 +124,7 @@ pub(super) fn cost_and_accuracy(evaluation: &Evaluation, anchors: Anchors) -> Re
         for pair in &evaluation.baselines.pairs {
             let ((x, y), name) = (chart.backend_coord(&place(&pair.point)), shorten(&pair.name, 32));
             let half = Labels::half_width(&name) + 8;
-            let spots = [(x, y + 15), (x + half, y), (x - half, y), (x, y - 15), (x, y + 30), (x, y - 30)];
+            let spots = [(x, y + 15), (x - half, y), (x + half, y), (x, y - 15), (x, y + 30), (x, y - 30)];
             labels.draw(area, &name, &spots)?;
         }
         chart.configure_series_labels().position(SeriesLabelPosition::UpperLeft).label_font(FONT).draw()?;
