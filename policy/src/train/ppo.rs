@@ -198,6 +198,9 @@ mod tests {
 
     #[test]
     fn from_random_weights_it_finds_the_best_policy_for_each_alpha() {
+        // As in the binary's `main`: without this, candle reads /proc/cpuinfo for every matrix product.
+        // SAFETY: the other tests reach the environment only through the standard library, which locks it.
+        unsafe { std::env::set_var("RAYON_NUM_THREADS", "1") };
         let rng = &mut Random::seed_from_u64(0);
         let (rows, offers) = (rows(rng), [offer(0, 0.05, false), offer(1, 0.05, false), offer(2, 1.0, false)]);
         let placements = vec![Placement { weights: vec![(0, 1.0)], similarity: 1.0 }; rows.len()];
