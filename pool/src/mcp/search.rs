@@ -27,12 +27,12 @@ impl Index {
     pub fn new(servers: &[ServerListing], embedder: Option<Arc<dyn Embedder>>) -> Self {
         let describe =
             |name: &str, about: &Option<String>| format!("{}: {}", spaced(name), about.as_deref().unwrap_or_default());
-        let embed = |text: &str| embedder.as_ref().and_then(|embedder| embedder.embed(text)).unwrap_or_default();
+        let embed = |text: &str| vector(text, embedder.as_deref());
         let tools = servers.iter().flat_map(|server| &server.tools).map(|tool| {
             let text = describe(&tool.name, &tool.description);
             // The name is embedded alone too, or a long description would drown it.
-            let vector = embed(&text).iter().zip(embed(&spaced(&tool.name))).map(|(a, b)| a + b).collect();
-            Passage { words: words(&format!("{text} {}", arguments(tool))), vector }
+            let both = embed(&text).iter().zip(embed(&spaced(&tool.name))).map(|(a, b)| a + b).collect();
+            Passage { words: words(&format!("{text} {}", arguments(tool))), vector: both }
         });
         let summaries = servers.iter().map(|server| {
             let names: Vec<_> = server.tools.iter().map(|tool| spaced(&tool.name)).collect();
@@ -78,8 +78,12 @@ struct Passage {
 
 impl Passage {
     fn new(text: &str, embedder: Option<&dyn Embedder>) -> Self {
-        Self { words: words(text), vector: embedder.and_then(|embedder| embedder.embed(text)).unwrap_or_default() }
+        Self { words: words(text), vector: vector(text, embedder) }
     }
+}
+
+fn vector(text: &str, embedder: Option<&dyn Embedder>) -> Vec<f32> {
+    embedder.and_then(|embedder| embedder.embed(text)).unwrap_or_default()
 }
 
 struct Texts {

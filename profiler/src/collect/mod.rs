@@ -90,11 +90,6 @@ fn missing(queries: &[Query]) -> usize {
     queries.iter().map(|query| query.wanted.len()).sum()
 }
 
-/// What makes two lines the same query.
-fn identity(record: &Record) -> String {
-    serde_json::json!([record.query, record.messages]).to_string()
-}
-
 /// The distinct queries, each with its earlier outcomes, and the earlier records of other queries.
 fn read_queries(
     pool: &Pool,
@@ -104,7 +99,7 @@ fn read_queries(
 ) -> Result<(Vec<Query>, Vec<Record>)> {
     let mut earlier: Vec<Option<Record>> = earlier.map(Some).collect();
     let positions: HashMap<_, _> =
-        earlier.iter().flatten().enumerate().map(|(at, record)| (identity(record), at)).collect();
+        earlier.iter().flatten().enumerate().map(|(at, record)| (record.identity(), at)).collect();
     let (pairs, mut queries, mut seen) = (pool.spec().pairs(), Vec::<Query>::new(), HashMap::new());
     let (mut repeats, mut changed) = (0, 0);
     for (line, mut record) in log::records(file)? {
@@ -118,7 +113,7 @@ fn read_queries(
             (&other.reference, &other.claims) == (&record.reference, &record.claims)
                 && other.grader.is_none_or(|own| own == grader)
         };
-        let identity = identity(&record);
+        let identity = record.identity();
         if let Some(&(first_line, at)) = seen.get(&identity) {
             let first: &Query = &queries[at];
             if !graded_alike(&first.record) {

@@ -68,6 +68,11 @@ pub struct Outcome {
 }
 
 impl Record {
+    /// What makes two lines the same query.
+    pub fn identity(&self) -> String {
+        serde_json::json!([self.query, self.messages]).to_string()
+    }
+
     /// Takes the query or the conversation out.
     pub(crate) fn take_prompt(&mut self) -> Result<Prompt, String> {
         let prompt = match (self.query.take(), self.messages.take()) {

@@ -10,7 +10,7 @@ use crate::{
     control::Files,
     engine::Mode,
     figures::{dollars, percent},
-    grpc::{RouterService, mode_to_wire},
+    grpc::{RouterService, mode_to_wire, pair_from_wire, usage_from_wire},
     service::{Deployment, Service},
     tenant::Access,
 };
@@ -83,11 +83,7 @@ async fn in_process(files: &Files) -> anyhow::Result<RouterService> {
 }
 
 fn name(pair: &Option<v1::Pair>) -> String {
-    pair.iter()
-        .flat_map(|pair| [&*pair.model, &*pair.tool])
-        .filter(|name| !name.is_empty())
-        .collect::<Vec<_>>()
-        .join(" + ")
+    pair.as_ref().map(|pair| pair_from_wire(pair).to_string()).unwrap_or_default()
 }
 
 /// What follows the answer's text.
@@ -125,15 +121,11 @@ fn path(response: &v1::RouteResponse) -> String {
 }
 
 fn as_json(response: &v1::RouteResponse) -> Value {
-    let pair = |pair: &Option<v1::Pair>| {
-        pair.as_ref().map(|pair| json!({"model": pair.model, "tool": Some(&pair.tool).filter(|tool| !tool.is_empty())}))
-    };
     let steps = response.steps.iter().map(|step| {
-        let v1::Usage { input_tokens, output_tokens, cached_tokens, estimated } = step.usage.unwrap_or_default();
         json!({
             "kind": if step.kind() == v1::StepKind::Think { "think" } else { "route" },
-            "pair": pair(&step.pair),
-            "usage": atlas_router_pool::Usage { input_tokens, output_tokens, cached_tokens, estimated },
+            "pair": step.pair.as_ref().map(pair_from_wire),
+            "usage": usage_from_wire(step.usage.unwrap_or_default()),
             "cost_usd": step.cost_usd,
             "latency_ms": step.latency_ms,
             "error": step.error,
@@ -145,7 +137,7 @@ fn as_json(response: &v1::RouteResponse) -> Value {
     json!({
         "id": response.id,
         "answer": response.answer,
-        "pair": pair(&response.pair),
+        "pair": response.pair.as_ref().map(pair_from_wire),
         "path": path(response),
         "alpha": response.alpha,
         "cluster": response.cluster,

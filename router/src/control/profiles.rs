@@ -61,11 +61,13 @@ impl Control {
 
     /// Takes up what other replicas publish. Runs forever.
     pub async fn follow_live_version(&self) {
+        if self.files.profile.is_some() {
+            return std::future::pending().await;
+        }
         loop {
             tokio::time::sleep(PERIOD).await;
             let Ok(live) = in_time(self.store.live_version()).await else { continue };
-            if self.files.profile.is_none()
-                && live != *self.serving.lock().await
+            if live != *self.serving.lock().await
                 && let Err(error) = self.reload().await
             {
                 tracing::error!("version {live} cannot be served, so the profile in service stays: {error:#}");

@@ -90,7 +90,7 @@ impl Control {
             }
             for (novelty, id, record) in page {
                 let record = Record { outcomes: Vec::new(), ..parse(&record)? };
-                if seen.insert(Sha256::digest(json!([record.query, record.messages]).to_string())) {
+                if seen.insert(Sha256::digest(record.identity())) {
                     send(lines, &record).await?;
                 }
                 after = (novelty, id);

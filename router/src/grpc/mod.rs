@@ -6,7 +6,7 @@ mod responses;
 mod router;
 
 pub use admin::settings_from_wire;
-pub use requests::mode_to_wire;
+pub use requests::{mode_to_wire, pair_from_wire, usage_from_wire};
 pub use router::RouterService;
 
 use crate::{

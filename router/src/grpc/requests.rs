@@ -30,14 +30,17 @@ pub(super) fn decide(wire: v1::DecideRequest, metadata: &MetadataMap) -> Result<
 pub(super) fn grade(wire: &v1::FeedbackRequest) -> Result<Grade> {
     Ok(Grade {
         score: wire.score.ok_or_else(|| Cause::Invalid.because("`score` is required"))?,
-        pair: wire.pair.as_ref().map(|pair| Pair::new(&pair.model, Some(&*pair.tool).filter(|tool| !tool.is_empty()))),
-        usage: wire.usage.map(|v1::Usage { input_tokens, output_tokens, cached_tokens, estimated }| Usage {
-            input_tokens,
-            output_tokens,
-            cached_tokens,
-            estimated,
-        }),
+        pair: wire.pair.as_ref().map(pair_from_wire),
+        usage: wire.usage.map(usage_from_wire),
     })
+}
+
+pub fn pair_from_wire(pair: &v1::Pair) -> Pair {
+    Pair::new(&pair.model, Some(&*pair.tool).filter(|tool| !tool.is_empty()))
+}
+
+pub fn usage_from_wire(v1::Usage { input_tokens, output_tokens, cached_tokens, estimated }: v1::Usage) -> Usage {
+    Usage { input_tokens, output_tokens, cached_tokens, estimated }
 }
 
 pub(super) fn mode(wire: i32) -> Result<Option<Mode>> {

@@ -42,13 +42,14 @@ impl Store {
             }
         };
         // SQLite has no lock for migrations, so of two processes that create one file at once, one fails at first.
-        for _ in 0..if file.is_some() { SQLITE_RETRIES } else { 0 } {
-            match Self::connect(&url, true).await {
-                Ok(store) => return Ok(store),
-                Err(_) => tokio::time::sleep(Duration::from_millis(200)).await,
+        let mut retries = if file.is_some() { SQLITE_RETRIES } else { 0 };
+        loop {
+            match Self::connect(&url, file.is_some()).await {
+                Err(_) if retries > 0 => retries -= 1,
+                opened => return opened.with_context(|| format!("{name} cannot be opened")),
             }
+            tokio::time::sleep(Duration::from_millis(200)).await;
         }
-        Self::connect(&url, file.is_some()).await.with_context(|| format!("{name} cannot be opened"))
     }
 
     async fn connect(url: &str, is_sqlite: bool) -> anyhow::Result<Self> {
