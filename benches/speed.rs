@@ -6,9 +6,10 @@ use crate::{
     meter::{Latencies, cpu, drive, megabytes},
     queries,
 };
-use atlas_router::engine::{Engine, Mode, Question};
-use atlas_router_pool::Prompt;
-use atlas_router_profiler::{Alpha, Profile, view};
+use atlas_router_core::{Alpha, Prompt};
+use atlas_router_policy::{Engine, Mode, Question};
+use atlas_router_pool::hub;
+use atlas_router_profiler::{Profile, view};
 use std::{env, fs, hint::black_box, process::Stdio, time::Instant};
 
 const WIDTH: usize = 32;
@@ -69,7 +70,7 @@ async fn report(name: &str, count: usize, call: impl AsyncFn(usize)) {
 }
 
 async fn in_process(site: &Site, queries: &[String]) {
-    let engine = Engine::load(Profile::load(&site.path("static.profile")).unwrap(), None).unwrap();
+    let engine = Engine::load(Profile::load(&site.path("static.profile")).unwrap(), None, hub::fetch).unwrap();
     let decide = |query: &String| {
         let (prompt, started) = (Prompt::from_query(query), Instant::now());
         let reading = engine.read(&view(&prompt.messages)).unwrap();

@@ -1,11 +1,9 @@
 //! Finding MCP tools, and what showing and running them costs in tokens.
 
 use crate::{harness::*, records};
-use atlas_router_pool::{
-    estimate_tokens,
-    mcp::{Catalog, Embedder, first_prompt},
-};
-use atlas_router_profiler::encoder::ToolEmbedder;
+use atlas_router_core::estimate_tokens;
+use atlas_router_offline::ToolEmbedder;
+use atlas_router_pool::mcp::{Catalog, Embedder, first_prompt};
 use std::sync::Arc;
 
 pub async fn run() {

@@ -1,24 +1,30 @@
-//! The policy that thinks and routes in turn, and its training.
+//! The decision core: the fast path, the episode, its strategies, and training.
 //!
 //! This crate is a part of the `atlas-router` binary, with no API of its own to depend on.
 #![doc(hidden)]
 
-mod episode;
-mod features;
-mod network;
-mod outlook;
-mod planner;
-mod policy;
+mod engine;
+mod small;
 pub mod train;
 
-pub use episode::{Action, Candidate, Episode, Observation, Strategy, Terms, Thought};
-pub use outlook::Outlook;
-pub use policy::Policy;
+pub use engine::{Calls, Chosen, Decision, Engine, Expected, Mode, Path, Question};
+pub use small::{
+    Policy,
+    prior::Outlook,
+    state::{Action, Candidate, Episode, Observation, Strategy, Terms, Thought},
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("{0}")]
     Refused(String),
+    #[error("the tenant may use none of the profile's pairs")]
+    NoPairAllowed,
+    /// No pair can take the request.
+    #[error("{0}")]
+    Unfit(String),
+    #[error(transparent)]
+    Profile(#[from] atlas_router_profiler::Error),
     #[error("the policy's network failed: {0}")]
     Network(#[from] candle_core::Error),
 }

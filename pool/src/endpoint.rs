@@ -1,10 +1,11 @@
 //! One model behind its limits: health, concurrency, timeouts and metering, the same for every back end.
 
 use crate::{
-    Failure, FailureKind, Meter, ModelSpec, Prompt, Reply, Usage, estimate_tokens,
+    Meter, ModelSpec, Reply,
     health::Health,
     model::{self, Call, Model},
 };
+use atlas_router_core::{Failure, FailureKind, Prompt, Usage, estimate_tokens};
 use futures::StreamExt;
 use std::time::Duration;
 use tokio::{

@@ -1,6 +1,6 @@
 //! Whether a model is worth calling: ejection that grows with repeated failure, then a single probe.
 
-use crate::FailureKind;
+use atlas_router_core::FailureKind;
 use std::{
     sync::{
         Mutex, PoisonError,

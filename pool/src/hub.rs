@@ -1,6 +1,6 @@
 //! Model files, from a folder or from the Hugging Face hub by way of its cache.
 
-use crate::failure::with_causes;
+use atlas_router_core::with_causes;
 use hf_hub::{
     HFClientSync,
     progress::{DownloadEvent, ProgressEvent, ProgressHandler},
@@ -8,19 +8,11 @@ use hf_hub::{
 use indicatif::{ProgressBar, ProgressStyle};
 use std::path::{Path, PathBuf};
 
-#[derive(Debug, thiserror::Error)]
-#[error("cannot get {file} of {source_name}: {cause}")]
-pub struct HubError {
-    source_name: String,
-    file: String,
-    cause: String,
-}
-
 /// The path of `file` in `source`, a folder or an `owner/name` on the hub. Blocks while it downloads.
 ///
 /// A cached file needs no network. The hub client gives a download its name only once it is whole.
-pub fn fetch(source: &str, file: &str) -> Result<PathBuf, HubError> {
-    let fail = |cause: String| HubError { source_name: source.into(), file: file.into(), cause };
+pub fn fetch(source: &str, file: &str) -> Result<PathBuf, String> {
+    let fail = |cause: String| format!("cannot get {file} of {source}: {cause}");
     if Path::new(source).is_dir() {
         let path = Path::new(source).join(file);
         return if path.is_file() { Ok(path) } else { Err(fail("the folder has no such file".into())) };

@@ -4,24 +4,22 @@
 #![doc(hidden)]
 
 mod endpoint;
-mod failure;
 mod health;
 pub mod hub;
 pub mod mcp;
+mod meter;
 mod model;
-mod pair;
-mod prompt;
 mod run;
 mod spec;
-pub mod text;
 mod tool;
-mod usage;
 
 pub use endpoint::{Endpoint, TextSink};
-pub use failure::{Failure, FailureKind};
+pub use meter::Meter;
 pub use model::Reply;
-pub use pair::Pair;
-pub use prompt::{Content, Message, Needs, Prompt, Settings};
 pub use run::Pool;
-pub use spec::{Abilities, Backend, ModelSpec, PoolSpec, SpecError, ToolSpec};
-pub use usage::{Meter, Prices, Usage, estimate_tokens};
+pub use spec::{Backend, ModelSpec, PoolSpec, SpecError, ToolSpec};
+
+/// A user's file as text.
+pub fn read_text(path: &std::path::Path) -> std::io::Result<String> {
+    std::io::read_to_string(atlas_router_core::text::decoded(std::fs::File::open(path)?))
+}

@@ -1,11 +1,8 @@
 //! The pool file.
 
-use crate::{
-    Pair, Prices,
-    mcp::{self, McpSpec},
-    text,
-};
-use serde::{Deserialize, Deserializer, Serialize, de::Error as _};
+use crate::mcp::{self, McpSpec};
+use atlas_router_core::{Abilities, Offer, Pair, Prices};
+use serde::{Deserialize, Deserializer, de::Error as _};
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
@@ -34,15 +31,6 @@ pub struct ModelSpec {
     /// When set, every call streams, since only a stream shows its first token.
     pub first_token_timeout: Option<Duration>,
     pub timeout: Duration,
-}
-
-/// Which requests a model can take.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Abilities {
-    pub context_window: Option<u64>,
-    pub vision: bool,
-    pub native_tools: bool,
-    pub structured_output: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -78,7 +66,7 @@ impl ToolSpec {
 
 impl PoolSpec {
     pub fn load(file: &Path) -> Result<Self, SpecError> {
-        let text = text::read(file).map_err(|error| SpecError { file: file.into(), cause: error.to_string() })?;
+        let text = crate::read_text(file).map_err(|error| SpecError { file: file.into(), cause: error.to_string() })?;
         Self::parse(&text, file)
     }
 
@@ -117,6 +105,16 @@ impl PoolSpec {
     pub fn pairs(&self) -> Vec<Pair> {
         let tools = || std::iter::once(None).chain(self.tools.keys().map(|tool| Some(tool.as_str())));
         self.models.keys().flat_map(|model| tools().map(move |tool| Pair::new(model, tool))).collect()
+    }
+
+    /// The terms of each pair.
+    pub fn offers(&self) -> Vec<Offer> {
+        let offer = |pair: Pair| {
+            let ModelSpec { prices, abilities, .. } = self.models[&pair.model];
+            let may_write = pair.tool.as_ref().is_some_and(|tool| self.tools[tool].may_write());
+            Offer { pair, prices, abilities, may_write, withdrawn: false }
+        };
+        self.pairs().into_iter().map(offer).collect()
     }
 
     pub fn contains(&self, pair: &Pair) -> bool {

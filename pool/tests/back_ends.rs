@@ -1,8 +1,9 @@
 //! One suite for both model back ends, on SmolLM2-135M-Instruct.
 #![allow(clippy::unwrap_used)]
 
+use atlas_router_core::{FailureKind, Message, Pair, Prompt, Settings};
 use atlas_router_fakes::{eventually, free_port, installed};
-use atlas_router_pool::{FailureKind, Message, Meter, Pair, Pool, PoolSpec, Prompt, Settings, TextSink};
+use atlas_router_pool::{Meter, Pool, PoolSpec, TextSink};
 use std::{path::Path, process::Stdio, sync::Mutex, time::Duration};
 
 #[derive(Default)]

@@ -21,7 +21,7 @@ impl Error {
         Self::File { place: path.display().to_string(), cause: cause.to_string() }
     }
 
-    pub(crate) fn line(path: &Path, line: u64, cause: impl Display) -> Self {
+    pub fn line(path: &Path, line: u64, cause: impl Display) -> Self {
         Self::File { place: format!("{}: line {line}", path.display()), cause: cause.to_string() }
     }
 

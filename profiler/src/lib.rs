@@ -1,12 +1,9 @@
-//! Outcome logs, grading, encoders, clusters, the gate and the profile file.
+//! Outcome logs, encoders, clusters, the gate and the profile file.
 //!
 //! This crate is a part of the `atlas-router` binary, with no API of its own to depend on.
 #![doc(hidden)]
 
-mod alpha;
-pub mod answer;
 mod clusters;
-pub mod collect;
 pub mod encoder;
 mod error;
 mod file;
@@ -14,16 +11,13 @@ pub mod fit;
 mod gate;
 pub mod log;
 mod profile;
-mod progress;
 pub mod statistics;
 pub mod vector;
 mod view;
 
-pub use alpha::Alpha;
 pub use clusters::{Clusters, Placement};
 pub use error::{Error, Result};
 pub use file::write_atomically;
 pub use gate::Novelty;
-pub use profile::{Offer, Profile, Reading, StoredPolicy, TrainingPoint};
-pub use progress::progress_bar;
+pub use profile::{Profile, Reading, StoredPolicy, TrainingPoint};
 pub use view::view;

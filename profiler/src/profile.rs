@@ -10,7 +10,7 @@ use crate::{
     statistics::{Statistics, Table},
     write_atomically,
 };
-use atlas_router_pool::{Abilities, Pair, PoolSpec, Prices, text::shorten};
+use atlas_router_core::{Offer, Pair, text::shorten};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use std::{fs::File, io::Read, path::Path};
@@ -30,25 +30,6 @@ pub struct Profile {
     /// Dollars: the dearest pair's mean cost at the first profiling.
     pub cost_scale: f64,
     pub policy: Option<StoredPolicy>,
-}
-
-/// A pair, as the pool offers it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Offer {
-    pub pair: Pair,
-    pub prices: Prices,
-    pub abilities: Abilities,
-    pub may_write: bool,
-    /// The pool no longer has it.
-    pub withdrawn: bool,
-}
-
-impl Offer {
-    pub(crate) fn new(pair: &Pair, pool: &PoolSpec) -> Option<Self> {
-        let model = pool.models.get(&pair.model).filter(|_| pool.contains(pair))?;
-        let may_write = pair.tool.as_ref().and_then(|tool| pool.tools.get(tool)).is_some_and(|tool| tool.may_write());
-        Some(Self { pair: pair.clone(), prices: model.prices, abilities: model.abilities, may_write, withdrawn: false })
-    }
 }
 
 /// The weights of a policy, which the policy crate gives a meaning.
@@ -90,9 +71,12 @@ impl Profile {
     }
 
     /// Takes today's prices and limits from a pool.
-    pub fn reprice(&mut self, pool: &PoolSpec) -> Result<()> {
+    pub fn reprice(&mut self, offered: &[Offer]) -> Result<()> {
         for offer in &mut self.pairs {
-            *offer = Offer::new(&offer.pair, pool).unwrap_or_else(|| Offer { withdrawn: true, ..offer.clone() });
+            match offered.iter().find(|current| current.pair == offer.pair) {
+                Some(current) => *offer = current.clone(),
+                None => offer.withdrawn = true,
+            }
         }
         if self.pairs.iter().all(|offer| offer.withdrawn) {
             let names: Vec<_> = self.pairs.iter().take(8).map(|offer| offer.pair.to_string()).collect();

@@ -1,11 +1,10 @@
 //! What each pair does on a group of queries: sums, and the estimates made from them.
 
-use crate::{
-    Placement,
+use crate::{Placement, log::Row};
+use atlas_router_core::{
+    Prices,
     answer::{Answer, SHAPES},
-    log::Row,
 };
-use atlas_router_pool::Prices;
 use serde::{Deserialize, Serialize};
 
 /// Token counts vary far less than correctness does, so a few outcomes settle them.

@@ -1,6 +1,6 @@
 //! The text of a conversation by which it is routed.
 
-use atlas_router_pool::{Message, estimate_tokens};
+use atlas_router_core::{Message, estimate_tokens};
 use std::borrow::Cow;
 
 const HEAD_BYTES: usize = 500;

@@ -3,15 +3,10 @@
 
 pub mod cli;
 mod control;
-pub mod engine;
-mod eval;
-mod figures;
 mod grpc;
 mod http;
 mod listen;
-mod overview;
 mod refusal;
-mod report;
 mod service;
 mod starter;
 mod store;

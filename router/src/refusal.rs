@@ -62,6 +62,18 @@ impl Refusal {
     }
 }
 
+impl From<atlas_router_policy::Error> for Refusal {
+    fn from(error: atlas_router_policy::Error) -> Self {
+        use atlas_router_policy::Error;
+        let cause = match error {
+            Error::Unfit(_) => Cause::Invalid,
+            Error::NoPairAllowed | Error::Refused(_) => Cause::NotReady,
+            Error::Profile(_) | Error::Network(_) => Cause::Internal,
+        };
+        cause.because(error)
+    }
+}
+
 /// Refuses as invalid unless `holds`.
 pub fn require(holds: bool, otherwise: &str) -> Result<()> {
     if holds { Ok(()) } else { Err(Cause::Invalid.because(otherwise)) }

@@ -6,13 +6,15 @@ use super::{
 };
 use crate::{
     Result,
-    episode::MAX_ROUTES,
-    features::REPLY,
-    network::{Learner, Network},
-    planner::Planner,
-    policy::evidence,
+    small::{
+        agreement::Planner,
+        evidence,
+        features::REPLY,
+        network::{Learner, Network},
+        state::MAX_ROUTES,
+    },
 };
-use atlas_router_profiler::progress_bar;
+use atlas_router_core::progress::Progress;
 use candle_core::{Device, Tensor};
 use rand::{Rng, seq::index};
 
@@ -57,7 +59,7 @@ impl Examples {
     }
 }
 
-pub(super) fn learn(replay: &Replay, effort: f64, rng: &mut Random) -> Result<Network<REPLY>> {
+pub(super) fn learn(replay: &Replay, effort: f64, rng: &mut Random, progress: &dyn Progress) -> Result<Network<REPLY>> {
     let mut best = Network::random(rng)?;
     let validation = Examples::draw(replay, Split::Validation, (effort * VALIDATION_SIZE) as usize, rng);
     if validation.correct.is_empty() {
@@ -65,8 +67,9 @@ pub(super) fn learn(replay: &Replay, effort: f64, rng: &mut Random) -> Result<Ne
     }
     let mut least: f32 = validation.log_loss(&best)?.to_scalar()?;
     let (mut learner, steps) = (Learner::new(&best)?, (effort * STEPS) as usize);
-    let bar = progress_bar("learning beliefs", steps);
-    for step in bar.wrap_iter(0..steps) {
+    let stage = progress.stage("learning beliefs", steps);
+    for step in 0..steps {
+        stage.advance(1);
         let batch = Examples::draw(replay, Split::Training, BATCH, rng);
         if !batch.correct.is_empty() {
             learner.descend(&batch.log_loss(&learner.network)?, RATE * (1.0 - step as f64 / steps as f64))?;

@@ -1,7 +1,8 @@
 //! Agreement cascades, and the search for the one that did best on recorded queries.
 
 use crate::Episode;
-use atlas_router_profiler::{answer::Answer, log::Row};
+use atlas_router_core::answer::Answer;
+use atlas_router_profiler::log::Row;
 use std::array::from_fn;
 
 /// A set of up to 256 queries.

@@ -7,10 +7,12 @@ use super::{
 };
 use crate::{
     Policy, Result,
-    features::MOVE,
-    network::{Learner, Network},
+    small::{
+        features::MOVE,
+        network::{Learner, Network},
+    },
 };
-use atlas_router_profiler::progress_bar;
+use atlas_router_core::progress::Progress;
 use rand::seq::SliceRandom;
 
 const EPISODES: f64 = 30_000.0;
@@ -18,7 +20,13 @@ const STEPS: f64 = 600.0;
 const BATCH: usize = 512;
 const RATE: f64 = 5e-3;
 
-pub(super) fn learn(policy: &Policy, replay: &Replay, effort: f64, rng: &mut Random) -> Result<Network<MOVE>> {
+pub(super) fn learn(
+    policy: &Policy,
+    replay: &Replay,
+    effort: f64,
+    rng: &mut Random,
+    progress: &dyn Progress,
+) -> Result<Network<MOVE>> {
     let played = games(replay, Split::Training, (effort * EPISODES) as usize, rng, |game, _| {
         let cascade = game.best_cascade();
         let (choices, _) = play(policy, game, |game, position| {
@@ -31,7 +39,9 @@ pub(super) fn learn(policy: &Policy, replay: &Replay, effort: f64, rng: &mut Ran
     let lessons: Vec<_> = played.into_iter().flatten().filter(|choice| choice.note).collect();
     let mut learner = Learner::new(&policy.actor)?;
     let steps = if lessons.is_empty() { 0 } else { (effort.sqrt() * STEPS) as usize };
-    for step in progress_bar("imitating cascades", steps).wrap_iter(0..steps) {
+    let stage = progress.stage("imitating cascades", steps);
+    for step in 0..steps {
+        stage.advance(1);
         let batch = Batch::new(lessons.choose_multiple(rng, BATCH))?;
         let loss = batch.of_chosen(&batch.log_probabilities(&learner.network)?)?.mean_all()?.neg()?;
         learner.descend(&loss, RATE * (1.0 - step as f64 / steps as f64))?;

@@ -7,7 +7,8 @@ mod ppo;
 mod replay;
 mod rollout;
 
-use crate::{Error, Policy, Result, network::Network};
+use crate::{Error, Policy, Result, small::network::Network};
+use atlas_router_core::progress::Progress;
 use atlas_router_profiler::{Placement, Profile, StoredPolicy, log::Row, vector::dot};
 use rand::SeedableRng;
 use replay::{Replay, World};
@@ -19,10 +20,11 @@ const FEWEST_QUERIES: usize = 10;
 pub const MOST_QUERIES: usize = 50_000;
 const MOST_UPDATES: usize = 80;
 
-pub struct Options {
+pub struct Options<'a> {
     pub seed: u64,
     /// Rounds of PPO. The default grows with the log.
     pub updates: Option<usize>,
+    pub progress: &'a dyn Progress,
 }
 
 /// The rows that training can use. They come in order of hash, so the first are a random sample.
@@ -52,9 +54,10 @@ pub fn train(profile: &Profile, rows: &[Row], placements: &[Placement], options:
     let rng = &mut Random::seed_from_u64(options.seed);
     // A small log has less to teach.
     let effort = (rows.len() as f64 / 1500.0).clamp(0.05, 1.0);
-    let mut policy = Policy { belief: belief::learn(&replay, effort, rng)?, actor: Network::random(rng)? };
-    policy.actor = imitate::learn(&policy, &replay, effort, rng)?;
+    let mut policy =
+        Policy { belief: belief::learn(&replay, effort, rng, options.progress)?, actor: Network::random(rng)? };
+    policy.actor = imitate::learn(&policy, &replay, effort, rng, options.progress)?;
     let updates = options.updates.unwrap_or((effort * MOST_UPDATES as f64) as usize);
-    let (actor, training) = ppo::improve(&policy, &replay, updates, effort, rng)?;
+    let (actor, training) = ppo::improve(&policy, &replay, updates, effort, rng, options.progress)?;
     Ok(StoredPolicy { belief: policy.belief.weights()?, actor: actor.weights()?, training })
 }

@@ -7,11 +7,15 @@ use super::{
 };
 use crate::{
     Policy, Result,
-    features::{MOVE, STATE},
-    network::{Learner, Network},
-    policy::{Position, highest},
+    small::{
+        Position,
+        features::{MOVE, STATE},
+        highest,
+        network::{Learner, Network},
+    },
 };
-use atlas_router_profiler::{TrainingPoint, progress_bar};
+use atlas_router_core::progress::Progress;
+use atlas_router_profiler::TrainingPoint;
 use candle_core::{Device, Tensor};
 use rand::{Rng, SeedableRng, seq::SliceRandom};
 
@@ -135,6 +139,7 @@ pub(super) fn improve(
     updates: usize,
     effort: f64,
     rng: &mut Random,
+    progress: &dyn Progress,
 ) -> Result<(Network<MOVE>, Vec<TrainingPoint>)> {
     let (actor, critic) = (Learner::new(&reference.actor)?, Learner::new(&Network::random(rng)?)?);
     let mut trainer = Trainer { reference: &reference.actor, actor, critic };
@@ -142,7 +147,9 @@ pub(super) fn improve(
     let mut best = (reference.actor.clone(), validate(reference, replay, episodes, seed)?);
     let mut history = vec![TrainingPoint { validation: best.1, ..TrainingPoint::default() }];
     let mut policy = reference.clone();
-    for update in progress_bar("PPO", updates).wrap_iter(0..updates) {
+    let stage = progress.stage("PPO", updates);
+    for update in 0..updates {
+        stage.advance(1);
         let critic = trainer.critic.snapshot()?;
         let explore = |game: Game, rng: &mut Random| explore(&policy, &critic, game, rng);
         let mut choices: Vec<_> =
@@ -171,13 +178,12 @@ mod tests {
     use super::*;
     use crate::{
         Action, Episode, Outlook, Strategy, Terms,
-        episode::tests::{offer, reply},
+        small::state::tests::{offer, reply},
         train::replay::World,
     };
-    use atlas_router_pool::Usage;
+    use atlas_router_core::{Alpha, Usage, answer::Answer};
     use atlas_router_profiler::{
-        Alpha, Placement,
-        answer::Answer,
+        Placement,
         log::{Graded, Row},
         statistics::{Statistics, Tally},
     };
@@ -206,7 +212,15 @@ mod tests {
         let placements = vec![Placement { weights: vec![(0, 1.0)], similarity: 1.0 }; rows.len()];
         let world = World { offers: &offers, cost_scale: 1.0, shrinkage: 1.0, similarities: vec![vec![1.0]] };
         let untrained = Policy { belief: Network::random(rng).unwrap(), actor: Network::random(rng).unwrap() };
-        let (actor, _) = improve(&untrained, &Replay::new(world, &rows, &placements), 30, 0.2, rng).unwrap();
+        let (actor, _) = improve(
+            &untrained,
+            &Replay::new(world, &rows, &placements),
+            30,
+            0.2,
+            rng,
+            &atlas_router_core::progress::Silent,
+        )
+        .unwrap();
         let trained = Policy { actor, ..untrained.clone() };
 
         let mut tally = Tally::new(3);

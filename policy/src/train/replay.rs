@@ -6,10 +6,11 @@ use super::{
 };
 use crate::{
     Episode, Observation, Outlook, Terms,
-    planner::{logit, sigmoid},
+    small::agreement::{logit, sigmoid},
 };
+use atlas_router_core::{Alpha, Offer};
 use atlas_router_profiler::{
-    Alpha, Offer, Placement,
+    Placement,
     log::{Graded, Row},
     statistics::{Statistics, Table, Tally},
 };

@@ -4,7 +4,10 @@ use super::{
     Random,
     replay::{Game, Replay, Split},
 };
-use crate::{Policy, Result, episode::MAX_CANDIDATES, features::MOVE, network::Network, policy::Position};
+use crate::{
+    Policy, Result,
+    small::{Position, features::MOVE, network::Network, state::MAX_CANDIDATES},
+};
 use candle_core::{Device, Tensor};
 use rand::{Rng, SeedableRng};
 use rayon::prelude::*;

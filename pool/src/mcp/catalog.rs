@@ -93,7 +93,7 @@ impl Entry {
         };
         let names =
             self.tool.input_schema["properties"].as_object().into_iter().flatten().map(|(name, _)| name.as_str());
-        let error = crate::text::shorten(&format!("{} {error}", error.instance_path()), 300);
+        let error = atlas_router_core::text::shorten(&format!("{} {error}", error.instance_path()), 300);
         Err(format!(
             "bad arguments: {}. {} takes ({})",
             error.trim(),

@@ -2,9 +2,10 @@
 
 use super::{TurnSession, turns::within};
 use crate::{
-    Failure, Meter,
+    Meter,
     tool::{Event, Interpreter, Output, Python, Session, function, string_parameters},
 };
+use atlas_router_core::Failure;
 use serde_json::Value;
 
 const MAX_PRINTED_BYTES: usize = 4000;

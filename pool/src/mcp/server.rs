@@ -4,7 +4,8 @@ use super::{
     ServerListing, ToolListing,
     spec::{Secrets, Transport},
 };
-use crate::{failure::with_causes, tool::Output};
+use crate::tool::Output;
+use atlas_router_core::with_causes;
 use rmcp::{
     ClientLifecycleMode, ClientServiceExt, Peer, RoleClient, ServiceError,
     model::{CallToolRequestParams, CallToolResult, ProtocolVersion},

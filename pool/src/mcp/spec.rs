@@ -3,7 +3,6 @@
 use crate::{
     ModelSpec, ToolSpec,
     spec::{Seconds, variable_name, web_url},
-    text,
 };
 use serde::Deserialize;
 use std::{
@@ -132,7 +131,7 @@ impl Listing {
     pub fn open(file: Option<PathBuf>) -> Result<Self, String> {
         let Some(file) = file else { return Ok(Self::default()) };
         let fail = |cause: String| format!("{}: {cause}", file.display());
-        let text = text::read(&file).map_err(|error| fail(error.to_string()))?;
+        let text = crate::read_text(&file).map_err(|error| fail(error.to_string()))?;
         let listed: ServersFile = serde_json::from_str(&text).map_err(|error| fail(error.to_string()))?;
         let mut listing = Self::default();
         for (name, FileEntry { command, args, env, url, headers, disabled }) in listed.servers {

@@ -1,7 +1,8 @@
 //! The running servers behind one tool of the pool.
 
 use super::{Catalog, Embedder, Entry, McpSpec, ServerListing, server::Server};
-use crate::{Failure, FailureKind, Meter, tool::Output};
+use crate::{Meter, tool::Output};
+use atlas_router_core::{Failure, FailureKind};
 use serde_json::Value;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 

@@ -2,10 +2,10 @@
 
 use super::{Catalog, Toolbox};
 use crate::{
-    Failure, FailureKind, Meter,
-    text::shorten,
+    Meter,
     tool::{Output, Session, function, string_parameters},
 };
+use atlas_router_core::{Failure, FailureKind, text::shorten};
 use serde_json::Value;
 use std::sync::Arc;
 

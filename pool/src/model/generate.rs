@@ -1,7 +1,8 @@
 //! Text generation with a Llama-family model in candle.
 
 use super::{Chunk, local::Job};
-use crate::{FailureKind, Message, Usage, hub};
+use crate::hub;
+use atlas_router_core::{FailureKind, Message, Usage};
 use candle_core::{DType, Device, Tensor};
 use candle_nn::VarBuilder;
 use candle_transformers::{

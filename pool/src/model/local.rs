@@ -1,7 +1,7 @@
 //! A model in this process, on a thread of its own.
 
 use super::{Call, Chunk, Chunks, Model, generate::Generator};
-use crate::{Failure, FailureKind, Prompt};
+use atlas_router_core::{Failure, FailureKind, Prompt};
 use futures::{StreamExt, channel::mpsc::UnboundedSender};
 use tokio::sync::{mpsc, oneshot};
 

@@ -6,7 +6,8 @@ mod refusal;
 mod remote;
 mod wire;
 
-use crate::{Backend, Failure, Prompt, Usage};
+use crate::Backend;
+use atlas_router_core::{Failure, Prompt, Usage};
 use futures::stream::BoxStream;
 use serde_json::Value;
 

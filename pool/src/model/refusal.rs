@@ -1,6 +1,6 @@
 //! What an upstream's error response means.
 
-use crate::{Failure, FailureKind, text::shorten};
+use atlas_router_core::{Failure, FailureKind, text::shorten};
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 use std::time::{Duration, SystemTime};

@@ -1,7 +1,8 @@
 //! Any server that speaks OpenAI's chat completions.
 
 use super::{Call, Chunks, Model, refusal, wire};
-use crate::{Failure, FailureKind, Message, failure::with_causes, spec::Remote};
+use crate::spec::Remote;
+use atlas_router_core::{Failure, FailureKind, Message, with_causes};
 use futures::{StreamExt, stream};
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
 use serde::Serialize;

@@ -1,7 +1,7 @@
 //! Reading a chat completion, whole or as server-sent events.
 
 use super::{Chunk, Chunks, refusal};
-use crate::{Failure, FailureKind, Usage};
+use atlas_router_core::{Failure, FailureKind, Usage};
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt, future::ready};
 use serde::Deserialize;
@@ -65,7 +65,7 @@ struct Choice {
 
 #[derive(Default, Deserialize)]
 struct Turn {
-    content: Option<crate::Content>,
+    content: Option<atlas_router_core::Content>,
     refusal: Option<String>,
     reasoning_content: Option<String>,
     reasoning: Option<String>,
@@ -98,8 +98,10 @@ fn parse(json: &[u8]) -> Result<Chunk, Failure> {
     let choice = completion.choices.into_iter().flatten().next().unwrap_or_default();
     let turn = choice.delta.or(choice.message).unwrap_or_default();
     let text = match turn.content {
-        Some(crate::Content::Text(text)) => text,
-        Some(crate::Content::Parts(parts)) => parts.iter().filter_map(|part| part["text"].as_str()).collect(),
+        Some(atlas_router_core::Content::Text(text)) => text,
+        Some(atlas_router_core::Content::Parts(parts)) => {
+            parts.iter().filter_map(|part| part["text"].as_str()).collect()
+        }
         None => String::new(),
     };
     Ok(Chunk {

@@ -2,11 +2,11 @@
 
 use super::{instructed, record};
 use crate::{
-    Content, Failure, FailureKind, Message, Meter, Prompt, Reply,
+    Meter, Reply,
     endpoint::Slot,
-    text::unfence,
     tool::{Output, Session},
 };
+use atlas_router_core::{Content, Failure, FailureKind, Message, Prompt, text::unfence};
 use serde_json::{Map, Value, json};
 
 pub(super) async fn converse(

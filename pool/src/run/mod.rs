@@ -4,10 +4,11 @@ mod converse;
 mod taught;
 
 use crate::{
-    Endpoint, Failure, FailureKind, Meter, Pair, PoolSpec, Prompt, Reply, TextSink, ToolSpec,
+    Endpoint, Meter, PoolSpec, Reply, TextSink, ToolSpec,
     mcp::{Embedder, ProgramSession, Toolbox, TurnSession},
     tool::{Calculator, Evaluator, Python},
 };
+use atlas_router_core::{Failure, FailureKind, Pair, Prompt};
 use converse::converse;
 use std::{collections::BTreeMap, sync::Arc};
 use tokio::sync::OnceCell;
@@ -123,11 +124,15 @@ fn instructed(prompt: &Prompt, instructions: &str) -> Prompt {
     let own = prompt.messages.iter().take_while(|message| message.is_instruction()).count();
     let mut texts: Vec<_> = prompt.messages.drain(..own).map(|message| message.text().into_owned()).collect();
     texts.push(instructions.to_owned());
-    prompt.messages.insert(0, crate::Message::new("system", texts.join("\n\n")));
+    prompt.messages.insert(0, atlas_router_core::Message::new("system", texts.join("\n\n")));
     prompt
 }
 
 fn record(meter: &mut Meter, call: &str, output: &crate::tool::Output) {
     let (verb, text) = output.as_ref().map_or_else(|error| ("failed with", error), |text| ("gave", text));
-    meter.trace.push(format!("{} {verb} {}", crate::text::shorten(call, 1000), crate::text::shorten(text, 2000)));
+    meter.trace.push(format!(
+        "{} {verb} {}",
+        atlas_router_core::text::shorten(call, 1000),
+        atlas_router_core::text::shorten(text, 2000)
+    ));
 }

@@ -1,7 +1,8 @@
 //! A built-in tool for a model without native tool calls: shown examples, it writes a program whose result is the answer.
 
 use super::{instructed, record};
-use crate::{Failure, FailureKind, Message, Meter, Prompt, Reply, endpoint::Slot, text::unfence, tool::Evaluator};
+use crate::{Meter, Reply, endpoint::Slot, tool::Evaluator};
+use atlas_router_core::{Failure, FailureKind, Message, Prompt, text::unfence};
 
 pub(super) async fn run(
     slot: &Slot<'_>,

@@ -1,7 +1,7 @@
 //! Exact arithmetic.
 
 use super::{Evaluator, Manual, Output};
-use crate::{Failure, FailureKind};
+use atlas_router_core::{Failure, FailureKind};
 use std::time::{Duration, Instant};
 
 const MAX_BYTES: usize = 1000;

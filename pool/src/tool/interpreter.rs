@@ -1,7 +1,7 @@
 //! One sandboxed Python process. Dropping it kills the process and removes its scratch folder.
 
 use super::{Output, Python, sandbox};
-use crate::{Failure, FailureKind};
+use atlas_router_core::{Failure, FailureKind};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use std::{path::Path, process::Stdio, time::Duration};

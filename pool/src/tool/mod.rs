@@ -10,7 +10,8 @@ pub(crate) use calculator::Calculator;
 pub(crate) use interpreter::{Event, Interpreter};
 pub(crate) use python::Python;
 
-use crate::{Failure, Meter};
+use crate::Meter;
+use atlas_router_core::Failure;
 use serde_json::{Value, json};
 
 /// What a tool gives back to the model: a result, or what went wrong.

@@ -1,7 +1,7 @@
 //! The machine's CPython as a tool.
 
 use super::{Evaluator, Event, Interpreter, Manual, Output};
-use crate::{Failure, FailureKind};
+use atlas_router_core::{Failure, FailureKind};
 use serde::Deserialize;
 use std::path::PathBuf;
 

@@ -7,12 +7,19 @@ mod wordpiece;
 
 use crate::{Error, Result};
 use serde::{Deserialize, Serialize};
-use std::{fmt, path::Path, str::FromStr, sync::OnceLock};
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+    str::FromStr,
+};
 use table::TableEncoder;
 use transformer::TransformerEncoder;
 
 const STATIC_SOURCE: &str = "sentence-transformers/all-MiniLM-L6-v2";
 const TRANSFORMER_SOURCE: &str = "AllMiniLML6V2Q";
+
+/// Gives the path of a file of a model, which is named as on the hub or by its folder. May block to download it.
+pub type Fetch = fn(model: &str, file: &str) -> Result<PathBuf, String>;
 
 /// Which encoder to load.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -83,11 +90,11 @@ enum Kind {
 
 impl Encoder {
     /// Blocks, and downloads what is not cached.
-    pub fn load(source: &Source) -> Result<Self> {
+    pub fn load(source: &Source, fetch: Fetch) -> Result<Self> {
         let loaded = match source {
-            Source::Static(name) => TableEncoder::load(name).map(|(encoder, hash)| (Kind::Table(encoder), hash)),
+            Source::Static(name) => TableEncoder::load(name, fetch).map(|(encoder, hash)| (Kind::Table(encoder), hash)),
             Source::Transformer(name) => {
-                TransformerEncoder::load(name).map(|(encoder, hash)| (Kind::Transformer(encoder), hash))
+                TransformerEncoder::load(name, fetch).map(|(encoder, hash)| (Kind::Transformer(encoder), hash))
             }
         };
         let (kind, fingerprint) =
@@ -96,8 +103,8 @@ impl Encoder {
     }
 
     /// Loads the very encoder that a profile was made with.
-    pub fn load_same(identity: &Identity) -> Result<Self> {
-        let encoder = Self::load(&identity.source)?;
+    pub fn load_same(identity: &Identity, fetch: Fetch) -> Result<Self> {
+        let encoder = Self::load(&identity.source, fetch)?;
         if encoder.identity != *identity {
             let source = &identity.source;
             return Err(Error::encoder(format!(
@@ -121,15 +128,3 @@ impl Encoder {
 }
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
-
-/// The default transformer, for searching tools. It is loaded when first used.
-#[derive(Default)]
-pub struct ToolEmbedder(OnceLock<Option<Encoder>>);
-
-impl atlas_router_pool::mcp::Embedder for ToolEmbedder {
-    fn embed(&self, text: &str) -> Option<Vec<f32>> {
-        let load = || Encoder::load(&Source::default_transformer());
-        let warn = |error: &Error| tracing::warn!("tools are searched by their words alone: {error}");
-        Some(self.0.get_or_init(|| load().inspect_err(warn).ok()).as_ref()?.embed(text).ok()?.vector)
-    }
-}

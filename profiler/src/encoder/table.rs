@@ -1,8 +1,7 @@
 //! The static encoder: the mean of a BERT model's input word embeddings.
 
-use super::{Embedding, Failure, wordpiece::WordPiece};
+use super::{Embedding, Failure, Fetch, wordpiece::WordPiece};
 use crate::vector::mean_of_rows;
-use atlas_router_pool::hub;
 use safetensors::{Dtype, tensor::Metadata};
 use sha2::{Digest, Sha256};
 use std::{
@@ -21,10 +20,10 @@ pub(super) struct TableEncoder {
 
 impl TableEncoder {
     /// Reads the file a row at a time, since it is eight times the size of the table.
-    pub fn load(source: &str) -> Result<(Self, String), Failure> {
-        let vocabulary = fs::read(hub::fetch(source, "tokenizer.json")?)?;
+    pub fn load(source: &str, fetch: Fetch) -> Result<(Self, String), Failure> {
+        let vocabulary = fs::read(fetch(source, "tokenizer.json")?)?;
         let tokenizer = WordPiece::parse(&vocabulary)?;
-        let mut file = BufReader::with_capacity(1 << 16, File::open(hub::fetch(source, "model.safetensors")?)?);
+        let mut file = BufReader::with_capacity(1 << 16, File::open(fetch(source, "model.safetensors")?)?);
         let (start, rows, width) = locate(&mut file)?;
         if tokenizer.largest_id() as usize >= rows {
             return Err("the vocabulary is larger than the table of embeddings".into());

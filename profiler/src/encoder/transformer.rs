@@ -1,7 +1,6 @@
 //! A transformer encoder, run by fastembed on ONNX Runtime.
 
-use super::{Embedding, Failure, runtime};
-use atlas_router_pool::hub;
+use super::{Embedding, Failure, Fetch, runtime};
 use fastembed::{InitOptionsUserDefined, Pooling, TextEmbedding, TokenizerFiles, UserDefinedEmbeddingModel};
 use sha2::{Digest, Sha256};
 use std::{
@@ -21,8 +20,8 @@ pub(super) struct TransformerEncoder {
 }
 
 impl TransformerEncoder {
-    pub fn load(name: &str) -> Result<(Self, String), Failure> {
-        let model = read_model(name)?;
+    pub fn load(name: &str, fetch: Fetch) -> Result<(Self, String), Failure> {
+        let model = read_model(name, fetch)?;
         let mut tokenizer = Tokenizer::from_bytes(&model.tokenizer_files.tokenizer_file)?;
         tokenizer.with_padding(None).with_truncation(None)?;
         let hash = Sha256::new_with_prefix(&model.tokenizer_files.tokenizer_file).chain_update(&model.onnx_file);
@@ -49,7 +48,7 @@ impl TransformerEncoder {
     }
 }
 
-fn read_model(name: &str) -> Result<UserDefinedEmbeddingModel, Failure> {
+fn read_model(name: &str, fetch: Fetch) -> Result<UserDefinedEmbeddingModel, Failure> {
     let known = TextEmbedding::list_supported_models();
     let by_name = known.iter().find(|info| format!("{:?}", info.model).eq_ignore_ascii_case(name));
     let info = by_name.or_else(|| known.iter().find(|info| info.model_code.eq_ignore_ascii_case(name)));
@@ -62,7 +61,7 @@ fn read_model(name: &str) -> Result<UserDefinedEmbeddingModel, Failure> {
             return Err(format!("it is neither a folder with model.onnx nor one of {}", names.join(", ")).into());
         }
     };
-    let read = |file: &str| Ok::<_, Failure>(fs::read(hub::fetch(source, file)?)?);
+    let read = |file: &str| Ok::<_, Failure>(fs::read(fetch(source, file)?)?);
     let tokenizer = TokenizerFiles {
         tokenizer_file: read("tokenizer.json")?,
         config_file: read("config.json")?,

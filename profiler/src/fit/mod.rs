@@ -4,14 +4,18 @@ mod kmeans;
 mod search;
 
 use crate::{
-    Clusters, Error, Offer, Placement, Profile, Result,
-    encoder::{Encoder, Source},
+    Clusters, Error, Placement, Profile, Result,
+    encoder::{Encoder, Fetch, Source},
     gate::{FEWEST_QUERIES, Gate},
     log::{self, Log, Row, Sample},
     statistics::{Statistics, Tally},
     vector::dot_rows,
 };
-use atlas_router_pool::{Pair, PoolSpec, text::shorten};
+use atlas_router_core::{
+    Offer, Pair,
+    progress::{Progress, Stage},
+    text::shorten,
+};
 use foldhash::HashSet;
 use rayon::prelude::*;
 use search::{Embedded, FOLDS, Trial};
@@ -26,7 +30,7 @@ const TYPICAL_QUERIES: usize = 3;
 const TYPICAL_BYTES: usize = 160;
 
 /// What is left as `None` is chosen by cross-validation.
-pub struct Options {
+pub struct Options<'a> {
     pub encoder: Option<Source>,
     pub clusters: Option<usize>,
     pub nearest: Option<usize>,
@@ -34,6 +38,8 @@ pub struct Options {
     pub false_alarms: f64,
     pub skip_unknown: bool,
     pub seed: u64,
+    pub fetch: Fetch,
+    pub progress: &'a dyn Progress,
 }
 
 /// An encoder's held-out squared error in predicting which pairs do better.
@@ -45,12 +51,12 @@ pub struct EncoderError {
 
 /// The profile, and the comparison of encoders if one was made. `old` lends its encoder, cost scale and policy.
 pub fn profile(
-    pool: &PoolSpec,
+    offers: &[Offer],
     sources: &[log::Source],
     old: Option<Profile>,
     options: &Options,
 ) -> Result<(Profile, Vec<EncoderError>)> {
-    let offered = pool.pairs();
+    let offered: Vec<Pair> = offers.iter().map(|offer| offer.pair.clone()).collect();
     let log = Log { sources, pairs: &offered, skip_unknown: options.skip_unknown };
     let mut sample = log.sample(SAMPLE_QUERIES, SAMPLE_REPEATS)?;
     if !sample.unbiased {
@@ -62,11 +68,11 @@ pub fn profile(
     }
     let pairs = keep_seen_pairs(&offered, &mut sample)?;
     let (encoder, comparison) = match (&options.encoder, &old) {
-        (Some(source), _) => (Encoder::load(source)?, Vec::new()),
-        (None, Some(old)) => (Encoder::load_same(&old.encoder)?, Vec::new()),
+        (Some(source), _) => (Encoder::load(source, options.fetch)?, Vec::new()),
+        (None, Some(old)) => (Encoder::load_same(&old.encoder, options.fetch)?, Vec::new()),
         (None, None) => choose_encoder(&sample.rows, pairs.len(), options)?,
     };
-    let embedded = Embedded::new(&sample.rows, &encoder)?;
+    let embedded = Embedded::new(&sample.rows, &encoder, options.progress)?;
     let Trial { clusters, shrinkage, .. } = embedded.best(pairs.len(), options)?;
     let count = clusters.centroids().len();
     if let Some(asked) = options.clusters.filter(|asked| *asked > count) {
@@ -82,10 +88,11 @@ pub fn profile(
         }
     }
     if !sample.whole {
-        tally_all(Log { pairs: &pairs, skip_unknown: true, ..log }, &encoder, &clusters, &mut tallies)?;
+        let stage = options.progress.stage("counting outcomes", sample.rows_read);
+        tally_all(Log { pairs: &pairs, skip_unknown: true, ..log }, &encoder, &clusters, &mut tallies, &*stage)?;
     }
     let statistics = Statistics::new(&tallies, shrinkage);
-    let pairs: Vec<Offer> = pairs.iter().filter_map(|pair| Offer::new(pair, pool)).collect();
+    let pairs: Vec<Offer> = offers.iter().filter(|offer| pairs.contains(&offer.pair)).cloned().collect();
     let costs = statistics
         .overall
         .cells
@@ -120,8 +127,8 @@ fn keep_seen_pairs(offered: &[Pair], sample: &mut Sample) -> Result<Vec<Pair>> {
 
 /// The static encoder, unless the transformer, which is hundreds of times slower, is clearly better.
 fn choose_encoder(rows: &[Row], pairs: usize, options: &Options) -> Result<(Encoder, Vec<EncoderError>)> {
-    let fast = Encoder::load(&Source::default_static())?;
-    let slow = match Encoder::load(&Source::default_transformer()) {
+    let fast = Encoder::load(&Source::default_static(), options.fetch)?;
+    let slow = match Encoder::load(&Source::default_transformer(), options.fetch) {
         Ok(slow) => slow,
         Err(error) => {
             tracing::warn!("the static encoder is taken without a comparison: {error}");
@@ -129,7 +136,7 @@ fn choose_encoder(rows: &[Row], pairs: usize, options: &Options) -> Result<(Enco
         }
     };
     let rows = &rows[..rows.len().min(COMPARISON_QUERIES)];
-    let trial = |encoder| Embedded::new(rows, encoder)?.best(pairs, options);
+    let trial = |encoder| Embedded::new(rows, encoder, options.progress)?.best(pairs, options);
     let (by_fast, by_slow) = (trial(&fast)?, trial(&slow)?);
     let gain = by_fast.error() - by_slow.error();
     let scatter: f64 =
@@ -141,9 +148,8 @@ fn choose_encoder(rows: &[Row], pairs: usize, options: &Options) -> Result<(Enco
 }
 
 /// Reads the logs again, for the outcomes that the sample had no room for.
-fn tally_all(log: Log, encoder: &Encoder, clusters: &Clusters, tallies: &mut [Tally]) -> Result<()> {
+fn tally_all(log: Log, encoder: &Encoder, clusters: &Clusters, tallies: &mut [Tally], stage: &dyn Stage) -> Result<()> {
     let mut counted = HashSet::default();
-    let bar = indicatif::ProgressBar::new_spinner().with_finish(indicatif::ProgressFinish::AndClear);
     // The first reading gave the warnings.
     tracing::subscriber::with_default(tracing::subscriber::NoSubscriber::new(), || {
         log.stream(&mut |rows| {
@@ -152,7 +158,7 @@ fn tally_all(log: Log, encoder: &Encoder, clusters: &Clusters, tallies: &mut [Ta
             rows.iter()
                 .zip(places)
                 .for_each(|(row, cluster)| tallies[cluster].add_outcomes(row, counted.insert(row.hash)));
-            bar.set_message(format!("counted {} queries", counted.len()));
+            stage.advance(rows.len());
             Ok(())
         })
     })

@@ -6,10 +6,10 @@ use crate::{
     clusters::direction,
     encoder::{Embedding, Encoder},
     log::Row,
-    progress_bar,
     statistics::{Statistics, Tally},
     vector::dot_rows,
 };
+use atlas_router_core::progress::Progress;
 use rayon::prelude::*;
 
 pub(super) const FOLDS: usize = 5;
@@ -44,9 +44,9 @@ impl Trial {
 }
 
 impl<'a> Embedded<'a> {
-    pub fn new(rows: &'a [Row], encoder: &Encoder) -> Result<Self> {
-        let bar = progress_bar("embedding", rows.len());
-        let embed = |row: &Row| encoder.embed(&row.text).inspect(|_| bar.inc(1));
+    pub fn new(rows: &'a [Row], encoder: &Encoder, progress: &dyn Progress) -> Result<Self> {
+        let stage = progress.stage("embedding", rows.len());
+        let embed = |row: &Row| encoder.embed(&row.text).inspect(|_| stage.advance(1));
         let mut embeddings: Vec<Embedding> = rows.par_iter().map(embed).collect::<Result<_>>()?;
         let mut sum = vec![0.0; embeddings.first().map_or(0, |embedding| embedding.vector.len())];
         for embedding in &embeddings {
@@ -72,9 +72,10 @@ impl<'a> Embedded<'a> {
             .into_iter()
             .filter(|count| *count == 1 || count * FEWEST_QUERIES_A_CLUSTER <= self.rows.len());
         let counts: Vec<usize> = options.clusters.map_or_else(|| affordable.collect(), |count| vec![count]);
-        let bar = progress_bar("cross-validating", counts.len());
+        let stage = options.progress.stage("cross-validating", counts.len());
         let mut best: Option<Trial> = None;
-        for count in bar.wrap_iter(counts.into_iter()) {
+        for count in counts {
+            stage.advance(1);
             let points = self.embeddings.iter().map(|embedding| embedding.vector.as_slice());
             let centroids = kmeans::centroids(points, count, options.seed)?;
             let count = centroids.len() / self.centre.len();

@@ -1,8 +1,11 @@
 //! What the columns of a table mean: a row for each outcome, or a row for each query and a column for each pair.
 
 use super::{Outcome, Record, Score, record::token_count};
-use crate::answer::{Answer, pattern};
-use atlas_router_pool::{Pair, estimate_tokens};
+use atlas_router_core::{
+    Pair,
+    answer::{Answer, pattern},
+    estimate_tokens,
+};
 use csv::StringRecord;
 use regex::Regex;
 use std::sync::LazyLock;

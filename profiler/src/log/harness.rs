@@ -1,8 +1,7 @@
 //! The files that lm-evaluation-harness writes with `--log_samples`: one for each model and task.
 
 use super::{Outcome, Record, Score, Source, lines::describe};
-use crate::answer::Answer;
-use atlas_router_pool::{Pair, Usage, estimate_tokens};
+use atlas_router_core::{Pair, Usage, answer::Answer, estimate_tokens};
 use serde_json::Value;
 
 /// The prompt as sent has examples and a chat template, which differ from model to model.

@@ -2,7 +2,7 @@
 
 use super::{Batch, Record, Source, harness::Samples};
 use crate::{Error, Result};
-use atlas_router_pool::Pair;
+use atlas_router_core::Pair;
 use rayon::prelude::*;
 use std::io::{BufRead, Read};
 

@@ -1,17 +1,19 @@
 //! Outcome logs and query files, in each format that users bring.
 
 mod columns;
+mod grading;
 mod harness;
 mod lines;
 mod record;
 mod row;
 mod sheet;
 
+pub use grading::{Check, Grader, Group};
 pub use record::{Outcome, Record, Score};
 pub use row::{Graded, Row};
 
 use crate::{Error, Result};
-use atlas_router_pool::{Pair, text};
+use atlas_router_core::{Pair, text};
 use rayon::prelude::*;
 use row::{ASSUMED_OUTPUT_TOKENS, Positions};
 use std::{
@@ -51,7 +53,8 @@ impl From<&Path> for Source {
 impl Source {
     fn read(&self, pairs: &[Pair], visit: &mut dyn FnMut(Batch) -> Result<()>) -> Result<()> {
         let unreadable = |error| Error::file(&self.path, error);
-        let mut file = BufReader::with_capacity(1 << 16, text::open(&self.path).map_err(unreadable)?);
+        let mut file =
+            BufReader::with_capacity(1 << 16, text::decoded(std::fs::File::open(&self.path).map_err(unreadable)?));
         let mut start = Vec::new();
         file.by_ref().take(4096).read_to_end(&mut start).map_err(unreadable)?;
         let whole = start.as_slice().chain(file);
@@ -94,8 +97,15 @@ impl Log<'_> {
     /// The queries with the lowest hashes, which is a random sample in which each query keeps all its outcomes.
     pub(crate) fn sample(&self, queries: usize, repeats: usize) -> Result<Sample> {
         let mut kept: BTreeMap<u64, Vec<Row>> = BTreeMap::new();
-        let mut sample = Sample { rows: Vec::new(), whole: true, seen: vec![false; self.pairs.len()], unbiased: false };
+        let mut sample = Sample {
+            rows: Vec::new(),
+            rows_read: 0,
+            whole: true,
+            seen: vec![false; self.pairs.len()],
+            unbiased: false,
+        };
         self.stream(&mut |rows| {
+            sample.rows_read += rows.len();
             for row in rows {
                 row.outcomes.iter().for_each(|outcome| sample.seen[outcome.pair] = true);
                 sample.unbiased |= row.outcomes.iter().any(|outcome| outcome.probability != Some(1.0));
@@ -165,6 +175,8 @@ impl Log<'_> {
 
 pub(crate) struct Sample {
     pub rows: Vec<Row>,
+    /// How many rows the sample was drawn from.
+    pub rows_read: usize,
     /// Nothing was left out.
     pub whole: bool,
     /// For each pair, whether the log has an outcome of it.

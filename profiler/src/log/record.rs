@@ -1,10 +1,7 @@
 //! One line of an outcome log or a query file.
 
-use crate::{
-    answer::Answer,
-    collect::{Check, Grader},
-};
-use atlas_router_pool::{Message, Pair, Prompt, Usage};
+use super::{Check, Grader};
+use atlas_router_core::{Message, Pair, Prompt, Usage, answer::Answer};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
 use serde_json::Value;
 
@@ -74,7 +71,7 @@ impl Record {
     }
 
     /// Takes the query or the conversation out.
-    pub(crate) fn take_prompt(&mut self) -> Result<Prompt, String> {
+    pub fn take_prompt(&mut self) -> Result<Prompt, String> {
         let prompt = match (self.query.take(), self.messages.take()) {
             (Some(_), Some(_)) => return Err("give `query` or `messages`, not both".into()),
             (Some(query), None) => Prompt::from_query(query),

@@ -1,8 +1,8 @@
 //! A logged query as routing sees it: no id, no reference, and pairs by their position.
 
 use super::{Outcome, Record, Score};
-use crate::{answer::Answer, view};
-use atlas_router_pool::{Needs, Pair, Usage};
+use crate::view;
+use atlas_router_core::{Needs, Pair, Usage, answer::Answer};
 use foldhash::HashMap;
 use sha2::{Digest, Sha256};
 

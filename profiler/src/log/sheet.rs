@@ -5,7 +5,7 @@ use super::{
     columns::{Columns, is_query},
 };
 use crate::{Error, Result};
-use atlas_router_pool::Pair;
+use atlas_router_core::Pair;
 use std::{
     io::{BufRead, Read},
     path::Path,

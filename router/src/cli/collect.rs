@@ -4,13 +4,13 @@ use super::{
     Output,
     inputs::{amount, check_output, count},
 };
-use crate::figures::dollars;
-use atlas_router_pool::{Pool, PoolSpec};
-use atlas_router_profiler::{
-    collect::{self, Grader, Summary},
-    encoder::ToolEmbedder,
-    log::Record,
+use atlas_router_offline::{
+    ToolEmbedder,
+    collect::{self, Summary},
+    figures::dollars,
 };
+use atlas_router_pool::{Pool, PoolSpec};
+use atlas_router_profiler::log::{Grader, Record};
 use serde_json::json;
 use std::{
     path::{Path, PathBuf},

@@ -3,17 +3,17 @@
 use super::{
     Output,
     client::Server,
-    inputs::{Outcomes, PricedProfile, amount, check_output, replay, share},
+    inputs::{Outcomes, PricedProfile, amount, check_output, mode, replay, share},
     output::table,
 };
-use crate::{
-    engine::{Engine, Mode},
-    eval::{Evaluation, Target},
+use crate::{grpc::settings_from_wire, tenant::Settings};
+use atlas_router_offline::{
+    eval::{Constraints, Evaluation, Target},
     figures::{self, dollars, percent},
-    grpc::settings_from_wire,
     report,
-    tenant::Settings,
 };
+use atlas_router_policy::{Engine, Mode};
+use atlas_router_pool::hub;
 use atlas_router_profiler::write_atomically;
 use atlas_router_proto::v1;
 use std::path::PathBuf;
@@ -27,7 +27,7 @@ pub struct Eval {
     #[command(flatten)]
     logs: Outcomes,
     /// Only this mode [default: each]
-    #[arg(long)]
+    #[arg(long, value_parser = mode())]
     mode: Option<Mode>,
     /// Also write a page with plots
     #[arg(long, value_name = "FILE.html")]
@@ -38,8 +38,8 @@ impl Eval {
     pub fn run(self, out: Output) -> anyhow::Result<()> {
         let inputs = || self.logs.paths().chain([&*self.profile.profile]).chain(self.profile.pool.as_deref());
         self.report.iter().try_for_each(|file| check_output(file, inputs()))?;
-        let engine = Engine::load(self.profile.load()?, None)?;
-        let evaluation = replay(&self.logs.outcomes, &engine, Settings::default())?.evaluate(self.mode)?;
+        let engine = Engine::load(self.profile.load()?, None, hub::fetch)?;
+        let evaluation = replay(&self.logs.outcomes, &engine, Constraints::default())?.evaluate(self.mode)?;
         if let Some(file) = &self.report {
             let page = report::page(&engine.profile, &evaluation)?;
             write_atomically(file, |file| file.write_all(page.as_bytes()))?;
@@ -76,7 +76,7 @@ pub struct Tune {
     #[arg(long, value_name = "SHARE", value_parser = share, group = "target")]
     accuracy: Option<f64>,
     /// The mode to tune for [default: auto]
-    #[arg(long, conflicts_with = "tenant")]
+    #[arg(long, conflicts_with = "tenant", value_parser = mode())]
     mode: Option<Mode>,
     /// Use this tenant's mode, pairs and bounds
     #[arg(long)]
@@ -96,10 +96,13 @@ impl Tune {
             )?,
             None => Settings { mode: self.mode.unwrap_or_default(), ..Settings::default() },
         };
+        let Settings { mode, min_alpha, max_alpha, .. } = settings;
+        let allows = Box::new(move |pair: &_| settings.allows(pair));
+        let constraints = Constraints { mode, min_alpha, max_alpha, allows };
         let target = self.budget.map_or(Target::Accuracy(self.accuracy.unwrap_or_default()), Target::Budget);
         let tuned = tokio::task::block_in_place(|| {
-            let engine = Engine::load(self.profile.load()?, None)?;
-            replay(&self.logs.outcomes, &engine, settings)?.tune(target)
+            let engine = Engine::load(self.profile.load()?, None, hub::fetch)?;
+            replay(&self.logs.outcomes, &engine, constraints)?.tune(target)
         })?;
         let mut applied = String::new();
         if let Some(name) = self.tenant.filter(|_| self.apply) {

@@ -1,15 +1,13 @@
 //! Arguments that several commands take.
 
-use crate::{
-    engine::Engine,
-    eval::{MOST_QUERIES, Replay},
-    tenant::Settings,
-};
+use atlas_router_offline::eval::{Constraints, MOST_QUERIES, Replay};
+use atlas_router_policy::{Engine, Mode};
 use atlas_router_pool::PoolSpec;
 use atlas_router_profiler::{
     Profile,
     log::{Log, Row, Source},
 };
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
@@ -26,7 +24,7 @@ impl PricedProfile {
     pub fn load(&self) -> anyhow::Result<Profile> {
         let mut profile = Profile::load(&self.profile)?;
         if let Some(pool) = &self.pool {
-            profile.reprice(&PoolSpec::load(pool)?)?;
+            profile.reprice(&PoolSpec::load(pool)?.offers())?;
         }
         Ok(profile)
     }
@@ -50,8 +48,8 @@ pub fn rows(sources: &[Source], profile: &Profile, most: usize) -> anyhow::Resul
     Ok(Log { sources, pairs: &profile.pair_names(), skip_unknown: true }.rows(most)?)
 }
 
-pub fn replay<'a>(sources: &[Source], engine: &'a Engine, settings: Settings) -> anyhow::Result<Replay<'a>> {
-    Ok(Replay::new(engine, rows(sources, &engine.profile, MOST_QUERIES)?, settings)?)
+pub fn replay<'a>(sources: &[Source], engine: &'a Engine, constraints: Constraints) -> anyhow::Result<Replay<'a>> {
+    Ok(Replay::new(engine, rows(sources, &engine.profile, MOST_QUERIES)?, constraints)?)
 }
 
 /// Refuses, before any work is done, an output that cannot be written or that would replace one of `inputs`.
@@ -63,6 +61,18 @@ pub fn check_output<'a>(out: &Path, inputs: impl IntoIterator<Item = &'a Path>) 
     let is_input = inputs.into_iter().any(|input| input.canonicalize().is_ok_and(|input| input == target));
     anyhow::ensure!(!is_input, "{}: the output would replace an input", out.display());
     Ok(())
+}
+
+pub fn mode() -> impl TypedValueParser<Value = Mode> {
+    let described = Mode::ALL.map(|mode| {
+        let help = match mode {
+            Mode::Auto => "The gate chooses",
+            Mode::Fast => "Always the best pair of the query's clusters",
+            Mode::Policy => "Always think and route in turn",
+        };
+        PossibleValue::new(mode.label()).help(help)
+    });
+    PossibleValuesParser::new(described).try_map(|name| Mode::named(&name).ok_or("it is not a mode"))
 }
 
 pub fn share(text: &str) -> Result<f64, &'static str> {

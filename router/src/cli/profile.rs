@@ -5,13 +5,14 @@ use super::{
     inputs::{Outcomes, PricedProfile, amount, check_output, count, rows, share},
     output::table,
 };
-use crate::{
-    engine::Engine,
+use atlas_router_core::text::shorten;
+use atlas_router_offline::{
+    Terminal,
     figures::{dollars, percent},
     overview::Overview,
 };
-use atlas_router_policy::train;
-use atlas_router_pool::{PoolSpec, text::shorten};
+use atlas_router_policy::{Engine, train};
+use atlas_router_pool::{PoolSpec, hub};
 use atlas_router_profiler::{Profile, fit};
 use serde_json::json;
 use std::path::PathBuf;
@@ -57,9 +58,20 @@ impl MakeProfile {
         check_output(&self.out, self.logs.paths().chain([&*self.pool]))?;
         let Self { clusters, nearest, shrinkage, false_alarms, skip_unknown, seed, .. } = self;
         let encoder = (self.encoder != "auto").then(|| self.encoder.parse()).transpose()?;
-        let options = fit::Options { encoder, clusters, nearest, shrinkage, false_alarms, skip_unknown, seed };
+        let options = fit::Options {
+            encoder,
+            clusters,
+            nearest,
+            shrinkage,
+            false_alarms,
+            skip_unknown,
+            seed,
+            fetch: hub::fetch,
+            progress: &Terminal,
+        };
         let old = self.from.as_deref().map(Profile::load).transpose()?;
-        let (profile, comparison) = fit::profile(&PoolSpec::load(&self.pool)?, &self.logs.outcomes, old, &options)?;
+        let (profile, comparison) =
+            fit::profile(&PoolSpec::load(&self.pool)?.offers(), &self.logs.outcomes, old, &options)?;
         profile.save(&self.out)?;
         let overview = Overview::of(&profile);
         let mut result = json!(overview);
@@ -100,9 +112,10 @@ impl Train {
         check_output(&self.out, self.logs.paths().chain(self.profile.pool.as_deref()))?;
         let profile = self.profile.load()?;
         let rows = train::usable(rows(&self.logs.outcomes, &profile, train::MOST_QUERIES)?)?;
-        let engine = Engine::load(profile, None)?;
-        let placements: Vec<_> = engine.read_all(&rows)?.into_iter().map(|reading| reading.placement).collect();
-        let options = train::Options { seed: self.seed, updates: self.updates };
+        let engine = Engine::load(profile, None, hub::fetch)?;
+        let placements: Vec<_> =
+            engine.read_all(&rows, &Terminal)?.into_iter().map(|reading| reading.placement).collect();
+        let options = train::Options { seed: self.seed, updates: self.updates, progress: &Terminal };
         let policy = train::train(&engine.profile, &rows, &placements, &options)?;
         let training = policy.training.clone();
         Profile { policy: Some(policy), ..engine.profile }.save(&self.out)?;

@@ -1,11 +1,10 @@
 //! `publish` and `rollback`.
 
 use super::{Output, client::Server, inputs::replay};
-use crate::{
-    engine::{Engine, Mode},
-    tenant::Settings,
-};
 use anyhow::Context;
+use atlas_router_offline::eval::Constraints;
+use atlas_router_policy::{Engine, Mode};
+use atlas_router_pool::hub;
 use atlas_router_profiler::{Profile, log::Source};
 use atlas_router_proto::v1;
 use serde_json::json;
@@ -54,9 +53,9 @@ fn compare(live: Profile, mut new: Profile, logs: &[Source]) -> anyhow::Result<(
     for offer in &mut new.pairs {
         *offer = live.pairs.iter().find(|served| served.pair == offer.pair).unwrap_or(offer).clone();
     }
-    let live = Engine::load(live, None)?;
-    let new = Engine::load(new, Some(&live))?;
-    let (live, new) = (replay(logs, &live, Settings::default())?, replay(logs, &new, Settings::default())?);
+    let live = Engine::load(live, None, hub::fetch)?;
+    let new = Engine::load(new, Some(&live), hub::fetch)?;
+    let (live, new) = (replay(logs, &live, Constraints::default())?, replay(logs, &new, Constraints::default())?);
     let utilities = |mode| {
         anyhow::Ok((live.mean_utility(mode).context("the live one")?, new.mean_utility(mode).context("the new one")?))
     };

@@ -3,19 +3,19 @@
 use super::{
     Output,
     client::Server,
-    inputs::amount,
+    inputs::{amount, mode},
     output::{printable, write},
 };
 use crate::{
     control::Files,
-    engine::Mode,
-    figures::{dollars, percent},
     grpc::{RouterService, mode_to_wire, pair_from_wire, usage_from_wire},
     service::{Deployment, Service},
     tenant::Access,
 };
 use anyhow::Context;
-use atlas_router_profiler::Alpha;
+use atlas_router_core::Alpha;
+use atlas_router_offline::figures::{dollars, percent};
+use atlas_router_policy::Mode;
 use atlas_router_proto::v1::{self, route_event::Event, router_server::Router};
 use futures::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
@@ -37,7 +37,7 @@ pub struct Route {
     #[arg(long, requires = "server")]
     tenant: Option<String>,
     /// Override the gate
-    #[arg(long)]
+    #[arg(long, value_parser = mode())]
     mode: Option<Mode>,
     /// The most tokens that each call may write
     #[arg(long, value_name = "N")]

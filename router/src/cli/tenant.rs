@@ -3,15 +3,15 @@
 use super::{
     Output,
     client::{Server, key_in},
-    inputs::{amount, share},
+    inputs::{amount, mode, share},
     output::table,
 };
 use crate::{
-    engine::Mode,
-    figures::dollars,
     grpc::{mode_to_wire, settings_from_wire},
     tenant::Settings,
 };
+use atlas_router_offline::figures::dollars;
+use atlas_router_policy::Mode;
 use atlas_router_proto::v1;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -60,7 +60,7 @@ struct Changes {
     #[arg(long, value_name = "ALPHA", value_parser = share)]
     max_alpha: Option<f64>,
     /// For requests that give none
-    #[arg(long)]
+    #[arg(long, value_parser = mode())]
     mode: Option<Mode>,
     /// The models that it may use, with commas between them, or '*'
     #[arg(long, value_name = "NAMES")]

@@ -2,11 +2,12 @@
 
 use super::{Output, collect::open_pool, inputs::count, output::table};
 use anyhow::{Context, anyhow};
+use atlas_router_core::text::shorten;
+use atlas_router_offline::ToolEmbedder;
 use atlas_router_pool::{
     mcp::{Catalog, ServerListing},
-    text::{self, shorten},
+    read_text,
 };
-use atlas_router_profiler::encoder::ToolEmbedder;
 use serde_json::json;
 use std::{
     collections::BTreeMap,
@@ -55,7 +56,7 @@ impl Tools {
 }
 
 fn listed(file: &Path) -> anyhow::Result<Vec<ServerListing>> {
-    Ok(serde_json::Deserializer::from_str(&text::read(file)?).into_iter().collect::<Result<_, _>>()?)
+    Ok(serde_json::Deserializer::from_str(&read_text(file)?).into_iter().collect::<Result<_, _>>()?)
 }
 
 async fn offered(file: &Path) -> anyhow::Result<Vec<ServerListing>> {

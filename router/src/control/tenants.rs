@@ -5,7 +5,7 @@ use crate::{
     refusal::{Cause, Result, require},
     tenant::{DEFAULT, Settings, Tenants, check_name, hash_key},
 };
-use atlas_router_pool::text::shorten;
+use atlas_router_core::text::shorten;
 use std::sync::Arc;
 
 impl Control {

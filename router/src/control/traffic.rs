@@ -5,7 +5,7 @@ use crate::{
     refusal::{Cause, Result, require},
     tenant::Tenant,
 };
-use atlas_router_pool::{Pair, Usage};
+use atlas_router_core::{Pair, Usage};
 use atlas_router_profiler::log::{Outcome, Record, Score};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::json;

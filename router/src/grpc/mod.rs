@@ -17,10 +17,17 @@ use crate::{
 use atlas_router_profiler::Profile;
 use atlas_router_proto::{
     FILE_DESCRIPTOR_SET,
-    v1::{admin_server, admin_server::AdminServer, router_server, router_server::RouterServer},
+    v1::{
+        admin_server::{self, AdminServer},
+        router_server::{self, RouterServer},
+    },
 };
 use std::sync::Arc;
-use tonic::{Code, Status, metadata::MetadataMap, service::Routes, service::interceptor::InterceptedService};
+use tonic::{
+    Code, Status,
+    metadata::MetadataMap,
+    service::{Routes, interceptor::InterceptedService},
+};
 use tonic_health::{ServingStatus, server::HealthReporter};
 use tonic_types::{ErrorDetails, StatusExt};
 

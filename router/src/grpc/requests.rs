@@ -3,11 +3,11 @@
 use super::header;
 use crate::{
     control::Grade,
-    engine::Mode,
     refusal::{Cause, Result, require},
     service::Request,
 };
-use atlas_router_pool::{Content, Message, Pair, Prompt, Settings, Usage};
+use atlas_router_core::{Content, Message, Pair, Prompt, Settings, Usage};
+use atlas_router_policy::Mode;
 use atlas_router_proto::v1::{self, content_part::Part};
 use serde_json::json;
 use std::time::Duration;

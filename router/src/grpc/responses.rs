@@ -1,10 +1,8 @@
 //! From results to wire messages.
 
-use crate::{
-    engine::Path,
-    service::{Decided, Event, Routed, Step},
-};
-use atlas_router_pool::{Pair, Usage};
+use crate::service::{Decided, Event, Routed, Step};
+use atlas_router_core::{Pair, Usage};
+use atlas_router_policy::Path;
 use atlas_router_proto::v1::{self, route_event};
 
 pub(super) fn routed(Routed { heading, reply, confidence, cost_usd, steps }: Routed) -> v1::RouteResponse {

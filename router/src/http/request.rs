@@ -2,17 +2,16 @@
 
 use super::MODEL;
 use crate::{
-    engine::Mode,
     refusal::{Cause, Result, require},
     service::{MAX_REQUEST_BYTES, Request, Service},
     tenant::Tenant,
 };
-use atlas_router_pool::{Message, Prompt, Settings};
+use atlas_router_core::{Message, Prompt, Settings};
+use atlas_router_policy::Mode;
 use axum::{
     body::{Body, HttpBody},
     http::HeaderMap,
 };
-use clap::ValueEnum;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use std::sync::Arc;
@@ -86,7 +85,7 @@ pub(super) async fn read(headers: &HeaderMap, body: Body) -> Result<Chat> {
         traceparent: text(headers, "traceparent")?.map(str::to_owned),
     };
     let number = |text: &str| text.parse().ok();
-    let mode = parsed(headers, "x-atlas-mode", "auto, fast or policy", |text| Mode::from_str(text, true).ok())?;
+    let mode = parsed(headers, "x-atlas-mode", "auto, fast or policy", Mode::named)?;
     let alpha = parsed(headers, "x-atlas-alpha", "a number", number)?;
     let max_cost_usd = parsed(headers, "x-atlas-max-cost-usd", "a number", number)?;
     Ok(Chat {

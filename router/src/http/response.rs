@@ -4,7 +4,7 @@ use crate::{
     refusal::{Cause, Refusal, Result},
     service::{Event, Heading, Routed},
 };
-use atlas_router_pool::Usage;
+use atlas_router_core::Usage;
 use axum::{
     Json,
     http::StatusCode,

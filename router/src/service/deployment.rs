@@ -1,13 +1,13 @@
 //! A profile and the pool that runs its pairs. It is built whole before it replaces another.
 
 use super::limits::Slots;
-use crate::{
-    engine::{Engine, Expected},
-    refusal::{Cause, Result},
-};
+use crate::refusal::{Cause, Result};
 use anyhow::Context;
-use atlas_router_pool::{Endpoint, FailureKind, Pair, Pool, PoolSpec};
-use atlas_router_profiler::{Profile, encoder::ToolEmbedder};
+use atlas_router_core::{FailureKind, Pair};
+use atlas_router_offline::ToolEmbedder;
+use atlas_router_policy::{Engine, Expected};
+use atlas_router_pool::{Endpoint, Pool, PoolSpec, hub};
+use atlas_router_profiler::Profile;
 use std::{collections::BTreeMap, sync::Arc};
 
 pub struct Deployment {
@@ -34,13 +34,13 @@ impl Deployment {
         version: String,
         previous: Option<Arc<Self>>,
     ) -> anyhow::Result<Self> {
-        spec.iter().try_for_each(|spec| profile.reprice(spec))?;
+        spec.iter().try_for_each(|spec| profile.reprice(&spec.offers()))?;
         let spec = spec.unwrap_or_default();
         let pool = match &previous {
             Some(previous) => previous.pool.reloaded(spec),
             None => Pool::new(spec, Some(Arc::new(ToolEmbedder::default()))),
         };
-        let load = move || Engine::load(profile, previous.as_ref().map(|previous| &previous.engine));
+        let load = move || Engine::load(profile, previous.as_ref().map(|previous| &previous.engine), hub::fetch);
         let engine = tokio::task::spawn_blocking(load).await??;
         let mut slots = BTreeMap::new();
         let runners = engine.profile.pairs.iter().map(|offer| {

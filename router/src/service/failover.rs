@@ -1,12 +1,10 @@
 //! What one request's failures allow next, and what they amount to if nothing answers.
 
 use super::Deployment;
-use crate::{
-    engine::Expected,
-    refusal::{Cause, Refusal},
-};
+use crate::refusal::{Cause, Refusal};
 use FailureKind::{Broken, Busy, Cooling, NoAnswer, NotReady, Rejected, Timeout, TooLong, ToolDown};
-use atlas_router_pool::{Failure, FailureKind, Pair};
+use atlas_router_core::{Failure, FailureKind, Pair};
+use atlas_router_policy::Expected;
 
 /// Of calls that reached an upstream.
 const MAX_FAILURES: usize = 4;

@@ -2,11 +2,8 @@
 
 use super::Heading;
 use crate::tenant::Tenant;
-use atlas_router_pool::{Content, Message, Prompt, Usage};
-use atlas_router_profiler::{
-    answer::Answer,
-    log::{Outcome, Record},
-};
+use atlas_router_core::{Content, Message, Prompt, Usage, answer::Answer};
+use atlas_router_profiler::log::{Outcome, Record};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use std::collections::VecDeque;

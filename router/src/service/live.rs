@@ -2,13 +2,12 @@
 
 use super::{Event, Heading, Request, Routed, Service, Step, failover::Failures, metrics, route::Events};
 use crate::{
-    engine::{Calls, Chosen, Expected},
     refusal::{Cause, Refusal, Result},
     tenant::{Spend, Tenant},
 };
-use atlas_router_policy::{Action, Episode, Observation, Thought};
-use atlas_router_pool::{Failure, FailureKind, Meter, Prompt, Reply, TextSink};
-use atlas_router_profiler::answer::Answer;
+use atlas_router_core::{Failure, FailureKind, Prompt, answer::Answer};
+use atlas_router_policy::{Action, Calls, Chosen, Episode, Expected, Observation, Thought};
+use atlas_router_pool::{Meter, Reply, TextSink};
 use std::{
     mem::take,
     sync::atomic::{AtomicBool, Ordering},

@@ -5,7 +5,7 @@ use crate::{
     refusal::{Cause, Refusal},
     tenant::Tenant,
 };
-use atlas_router_pool::Pair;
+use atlas_router_core::Pair;
 use metrics::{Label, counter, gauge, histogram};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use std::{sync::OnceLock, time::Duration};

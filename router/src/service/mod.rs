@@ -14,13 +14,13 @@ pub use kept::Kept;
 pub use request::{Decided, Event, Heading, MAX_REQUEST_BYTES, Request, Routed, Step, tenant_of_id};
 
 use crate::{
-    engine::{Decision, Mode, Path, Question},
     refusal::{Cause, Result, require},
     tenant::{Access, Tenant, Tenants},
 };
 use arc_swap::{ArcSwap, ArcSwapOption};
-use atlas_router_pool::Usage;
-use atlas_router_profiler::{Offer, Reading, answer::Answer, view};
+use atlas_router_core::{Offer, Usage, answer::Answer};
+use atlas_router_policy::{Decision, Mode, Path, Question};
+use atlas_router_profiler::{Reading, view};
 use limits::{EncoderQueue, RetryBudget, Slots};
 use rand::Rng;
 use std::{
@@ -142,10 +142,10 @@ impl Service {
     async fn read(&self, deployment: &Arc<Deployment>, request: &Request) -> Result<Reading> {
         let text = view(&request.prompt.messages);
         if !deployment.engine.encoder.is_slow() {
-            return deployment.engine.read(&text);
+            return Ok(deployment.engine.read(&text)?);
         }
         let (deployment, text) = (deployment.clone(), text.into_owned());
-        let reading = self.encoder_queue.run(move || deployment.engine.read(&text));
+        let reading = self.encoder_queue.run(move || Ok(deployment.engine.read(&text)?));
         let reading = tokio::time::timeout_at(self.deadline(request), reading).await;
         reading.map_err(|_| Cause::Expired.because("the deadline passed while waiting for the encoder"))?
     }

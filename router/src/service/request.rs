@@ -2,12 +2,13 @@
 
 use super::Deployment;
 use crate::{
-    engine::{Decision, Expected, Mode, Path, Question},
     refusal::{Cause, Result, require},
     tenant::Tenant,
 };
-use atlas_router_pool::{Failure, Pair, Prompt, Reply, Usage};
-use atlas_router_profiler::{Alpha, Novelty, Reading};
+use atlas_router_core::{Alpha, Failure, Pair, Prompt, Usage};
+use atlas_router_policy::{Decision, Expected, Mode, Path, Question};
+use atlas_router_pool::Reply;
+use atlas_router_profiler::{Novelty, Reading};
 use std::{sync::Arc, time::Duration};
 use tokio::time::Instant;
 use uuid::Uuid;

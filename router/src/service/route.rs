@@ -2,11 +2,11 @@
 
 use super::{Event, Heading, Kept, Request, Routed, Service, choose, live::Live, metrics};
 use crate::{
-    engine::Path,
     refusal::{Cause, Result},
     tenant::Tenant,
 };
-use atlas_router_profiler::answer::Answer;
+use atlas_router_core::answer::Answer;
+use atlas_router_policy::Path;
 use std::sync::Arc;
 use tokio::sync::mpsc;
 

@@ -10,7 +10,7 @@ pub use account::{Account, Month, Spend};
 pub use settings::{Settings, check_name};
 
 use crate::refusal::{Cause, Result};
-use atlas_router_profiler::Alpha;
+use atlas_router_core::Alpha;
 use std::{
     collections::{BTreeMap, HashMap},
     sync::Arc,
@@ -82,7 +82,7 @@ impl Tenants {
 
     pub fn get(&self, name: &str) -> Result<&Arc<Tenant>> {
         self.by_name.get(name).ok_or_else(|| {
-            Cause::NotFound.because(format!("there is no tenant {:?}", atlas_router_pool::text::shorten(name, 64)))
+            Cause::NotFound.because(format!("there is no tenant {:?}", atlas_router_core::text::shorten(name, 64)))
         })
     }
 }

@@ -1,11 +1,8 @@
 //! What an operator sets for a tenant. The database holds it as JSON, so a new field needs a default.
 
-use crate::{
-    engine::Mode,
-    refusal::{Result, require},
-};
-use atlas_router_pool::Pair;
-use atlas_router_profiler::Alpha;
+use crate::refusal::{Result, require};
+use atlas_router_core::{Alpha, Pair};
+use atlas_router_policy::Mode;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

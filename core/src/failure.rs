@@ -1,0 +1,74 @@
+//! Why a pair gave no answer.
+
+use std::time::Duration;
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{reason}")]
+pub struct Failure {
+    pub kind: FailureKind,
+    /// May quote the upstream, and so the query: it goes to the caller and never into a log.
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FailureKind {
+    /// A server error, a broken connection or a reply that makes no sense. The same call may work next time.
+    Broken,
+    Timeout,
+    RateLimited(Duration),
+    /// The account has no credit.
+    Billing,
+    /// The upstream does not know the key or the model.
+    Denied,
+    /// The upstream finds fault with the request.
+    Rejected,
+    /// The prompt does not fit the model's window.
+    TooLong,
+    /// The pair worked and produced nothing: its program failed, or it ran out of tokens.
+    NoAnswer,
+    /// Not called, since the model is ejected for this much longer.
+    Cooling(Duration),
+    /// Not called, since the model is at its concurrency limit.
+    Busy,
+    /// Not called, since a key, a back end or a sandbox is missing.
+    NotReady,
+    /// The tool cannot be reached.
+    ToolDown,
+}
+
+impl FailureKind {
+    pub fn because(self, reason: impl ToString) -> Failure {
+        Failure { kind: self, reason: reason.to_string() }
+    }
+
+    /// A name for metrics and logs.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Broken => "broken",
+            Self::Timeout => "timeout",
+            Self::RateLimited(_) => "rate_limited",
+            Self::Billing => "billing",
+            Self::Denied => "denied",
+            Self::Rejected => "rejected",
+            Self::TooLong => "too_long",
+            Self::NoAnswer => "no_answer",
+            Self::Cooling(_) => "cooling",
+            Self::Busy => "busy",
+            Self::NotReady => "not_ready",
+            Self::ToolDown => "tool_down",
+        }
+    }
+
+    /// How long to wait before the model will take a call.
+    pub fn wait(self) -> Option<Duration> {
+        match self {
+            Self::RateLimited(wait) | Self::Cooling(wait) => Some(wait),
+            _ => None,
+        }
+    }
+}
+
+/// An error with its causes, which libraries leave out of their own text.
+pub fn with_causes(error: &dyn std::error::Error) -> String {
+    std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}

@@ -1,0 +1,16 @@
+//! What is done with logs, away from live traffic: collecting, grading, evaluating, tuning and reporting.
+//!
+//! This crate is a part of the `atlas-router` binary, with no API of its own to depend on.
+#![doc(hidden)]
+
+pub mod collect;
+mod embedder;
+pub mod eval;
+pub mod figures;
+pub mod overview;
+mod progress;
+pub mod report;
+
+pub use embedder::ToolEmbedder;
+pub use progress::Terminal;
+use progress::progress_bar;
