@@ -7,7 +7,7 @@ use crate::{
     queries,
 };
 use atlas_router_core::{Alpha, Prompt};
-use atlas_router_policy::{Engine, Mode, Question};
+use atlas_router_policy::{Engine, Mode, Query};
 use atlas_router_pool::hub;
 use atlas_router_profiler::{Profile, view};
 use std::{env, fs, hint::black_box, process::Stdio, time::Instant};
@@ -73,9 +73,14 @@ async fn in_process(site: &Site, queries: &[String]) {
     let engine = Engine::load(Profile::load(&site.path("static.profile")).unwrap(), None, hub::fetch).unwrap();
     let decide = |query: &String| {
         let (prompt, started) = (Prompt::from_query(query), Instant::now());
-        let reading = engine.read(&view(&prompt.messages)).unwrap();
-        let question =
-            Question { reading: &reading, needs: prompt.needs(), alpha: Alpha::DEFAULT, mode: Mode::Auto, runs: false };
+        let classification = engine.classify(&view(&prompt.messages)).unwrap();
+        let question = Query {
+            classification: &classification,
+            needs: prompt.needs(),
+            alpha: Alpha::DEFAULT,
+            mode: Mode::Auto,
+            runs: false,
+        };
         black_box(engine.decide(&question, |_| true).unwrap());
         started.elapsed().as_secs_f64()
     };

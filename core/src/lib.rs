@@ -17,5 +17,5 @@ pub use alpha::Alpha;
 pub use failure::{Failure, FailureKind, with_causes};
 pub use offer::{Abilities, Offer};
 pub use pair::Pair;
-pub use prompt::{Content, Message, Needs, Prompt, Settings};
+pub use prompt::{Content, Message, Needs, Parameters, Prompt};
 pub use usage::{Prices, Usage, estimate_tokens};

@@ -1,4 +1,4 @@
-//! A conversation and its generation settings, in OpenAI's shape so that nothing is lost on the way upstream.
+//! A conversation and its generation parameters, in OpenAI's shape so that nothing is lost on the way upstream.
 
 use crate::estimate_tokens;
 use serde::{Deserialize, Serialize};
@@ -67,7 +67,7 @@ impl Message {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Settings {
+pub struct Parameters {
     pub max_output_tokens: Option<u32>,
     pub temperature: Option<f64>,
     pub stop: Vec<String>,
@@ -79,7 +79,7 @@ pub struct Settings {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Prompt {
     pub messages: Vec<Message>,
-    pub settings: Settings,
+    pub parameters: Parameters,
 }
 
 /// What a request asks of the model that takes it.
@@ -94,11 +94,11 @@ pub struct Needs {
 
 impl Prompt {
     pub fn from_query(query: impl Into<String>) -> Self {
-        Self { messages: vec![Message::new("user", query)], settings: Settings::default() }
+        Self { messages: vec![Message::new("user", query)], parameters: Parameters::default() }
     }
 
     pub fn estimated_tokens(&self) -> u64 {
-        let schemas = self.settings.extra.get("tools").map_or(0, |tools| estimate_tokens(&tools.to_string()));
+        let schemas = self.parameters.extra.get("tools").map_or(0, |tools| estimate_tokens(&tools.to_string()));
         self.messages.iter().map(Message::estimated_tokens).sum::<u64>() + schemas
     }
 
@@ -109,7 +109,7 @@ impl Prompt {
     pub fn needs(&self) -> Needs {
         Needs {
             tokens: self.estimated_tokens(),
-            max_output_tokens: self.settings.max_output_tokens,
+            max_output_tokens: self.parameters.max_output_tokens,
             vision: self.messages.iter().any(|message| message.images() > 0),
             own_tools: self.brings_tools(),
             own_format: self.brings_format(),
@@ -118,12 +118,15 @@ impl Prompt {
 
     /// The caller runs tools of its own, or is reporting their results.
     fn brings_tools(&self) -> bool {
-        self.settings.extra.get("tools").and_then(Value::as_array).is_some_and(|tools| !tools.is_empty())
+        self.parameters.extra.get("tools").and_then(Value::as_array).is_some_and(|tools| !tools.is_empty())
             || self.messages.iter().any(|message| message.role == "tool")
     }
 
     fn brings_format(&self) -> bool {
-        self.settings.extra.get("response_format").is_some_and(|format| format.is_object() && format["type"] != "text")
+        self.parameters
+            .extra
+            .get("response_format")
+            .is_some_and(|format| format.is_object() && format["type"] != "text")
     }
 
     pub fn last_user_text(&self) -> Cow<'_, str> {

@@ -1,7 +1,7 @@
 //! Lends the profiler's encoder to the pool's tool search.
 
 use atlas_router_pool::{hub, mcp::Embedder};
-use atlas_router_profiler::encoder::{Encoder, Source};
+use atlas_router_profiler::encoder::{Encoder, EncoderName};
 use std::sync::OnceLock;
 
 /// The default transformer. It is loaded when first used.
@@ -16,7 +16,7 @@ impl Embedder for ToolEmbedder {
 }
 
 fn load() -> Option<Encoder> {
-    let loaded = Encoder::load(&Source::default_transformer(), hub::fetch);
+    let loaded = Encoder::load(&EncoderName::default_transformer(), hub::fetch);
     if let Err(error) = &loaded {
         tracing::warn!("tools are searched by their words alone: {error}");
     }

@@ -1,8 +1,8 @@
 //! A profile in terms that a person can read: each cluster, and the pair that wins it as alpha rises.
 
 use atlas_router_core::Alpha;
-use atlas_router_policy::Expected;
-use atlas_router_profiler::{Profile, statistics::Table};
+use atlas_router_policy::Estimate;
+use atlas_router_profiler::{Profile, statistics::GroupStats};
 use serde::Serialize;
 
 const ALPHA_STEPS: u32 = 1000;
@@ -68,19 +68,19 @@ impl Overview {
     }
 }
 
-fn winners(profile: &Profile, table: &Table) -> Vec<Winner> {
+fn winners(profile: &Profile, table: &GroupStats) -> Vec<Winner> {
     let alphas = (0..=ALPHA_STEPS).map(|step| Alpha::nearest(f64::from(step) / f64::from(ALPHA_STEPS)));
     let mut best: Vec<_> =
-        alphas.filter_map(|alpha| Some((alpha, expect(profile, table, alpha).min_by(Expected::order)?))).collect();
+        alphas.filter_map(|alpha| Some((alpha, expect(profile, table, alpha).min_by(Estimate::order)?))).collect();
     best.dedup_by_key(|(_, winner)| winner.pair);
     best.into_iter().map(|(from_alpha, winner)| Winner { from_alpha, pair: prospect(profile, winner) }).collect()
 }
 
-fn expect(profile: &Profile, table: &Table, alpha: Alpha) -> impl Iterator<Item = Expected> {
+fn expect(profile: &Profile, table: &GroupStats, alpha: Alpha) -> impl Iterator<Item = Estimate> {
     let offered = table.cells.iter().enumerate().filter(|(pair, _)| !profile.pairs[*pair].withdrawn);
-    offered.map(move |(pair, cell)| Expected::new(profile, pair, cell, table.length.into(), alpha))
+    offered.map(move |(pair, cell)| Estimate::new(profile, pair, cell, table.length.into(), alpha))
 }
 
-fn prospect(profile: &Profile, Expected { pair, accuracy, cost, .. }: Expected) -> Prospect {
+fn prospect(profile: &Profile, Estimate { pair, accuracy, cost, .. }: Estimate) -> Prospect {
     Prospect { name: profile.pairs[pair].pair.to_string(), accuracy, cost }
 }

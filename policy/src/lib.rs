@@ -7,10 +7,10 @@ mod engine;
 mod small;
 pub mod train;
 
-pub use engine::{Calls, Chosen, Decision, Engine, Expected, Mode, Path, Question};
+pub use engine::{Calls, Chosen, Decision, Engine, Estimate, Mode, Path, Query};
 pub use small::{
     Policy,
-    prior::Outlook,
+    prior::Prior,
     state::{Action, Candidate, Episode, Observation, Strategy, Terms, Thought},
 };
 

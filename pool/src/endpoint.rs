@@ -141,7 +141,9 @@ async fn read_reply(
             Err(FailureKind::NoAnswer.because(format!("the model stopped before any text ({reason})")))
         }
         // The caller's own stop sequence can end a reply at once, and that must not eject a model.
-        _ if empty && !call.prompt.settings.stop.is_empty() => Err(FailureKind::NoAnswer.because("the reply is empty")),
+        _ if empty && !call.prompt.parameters.stop.is_empty() => {
+            Err(FailureKind::NoAnswer.because("the reply is empty"))
+        }
         _ if empty => Err(FailureKind::Broken.because("the reply is empty")),
         _ => Ok(reply),
     }

@@ -1,7 +1,7 @@
 //! One suite for both model back ends, on SmolLM2-135M-Instruct.
 #![allow(clippy::unwrap_used)]
 
-use atlas_router_core::{FailureKind, Message, Pair, Prompt, Settings};
+use atlas_router_core::{FailureKind, Message, Pair, Parameters, Prompt};
 use atlas_router_fakes::{eventually, free_port, installed};
 use atlas_router_pool::{Meter, Pool, PoolSpec, TextSink};
 use std::{path::Path, process::Stdio, sync::Mutex, time::Duration};
@@ -18,8 +18,9 @@ impl TextSink for Pieces {
 
 fn asking(query: &str, most: u32, stop: &[&str]) -> Prompt {
     let stop = stop.iter().map(ToString::to_string).collect();
-    let settings = Settings { max_output_tokens: Some(most), temperature: Some(0.0), stop, ..Settings::default() };
-    Prompt { settings, ..Prompt::from_query(query) }
+    let parameters =
+        Parameters { max_output_tokens: Some(most), temperature: Some(0.0), stop, ..Parameters::default() };
+    Prompt { parameters, ..Prompt::from_query(query) }
 }
 
 async fn suite(back_end: &str) {

@@ -7,7 +7,7 @@ use crate::{
     Clusters, Error, Novelty, Placement, Result,
     encoder::{Embedding, Identity},
     gate::Gate,
-    statistics::{Statistics, Table},
+    statistics::{GroupStats, Statistics},
     write_atomically,
 };
 use atlas_router_core::{Offer, Pair, text::shorten};
@@ -55,15 +55,15 @@ pub struct TrainingPoint {
 
 /// What a profile makes of a query.
 #[derive(Clone, Debug)]
-pub struct Reading {
+pub struct Classification {
     pub placement: Placement,
     pub novelty: Novelty,
 }
 
 impl Profile {
-    pub fn read(&self, embedding: Embedding) -> Reading {
+    pub fn classify(&self, embedding: Embedding) -> Classification {
         let placement = self.clusters.place(embedding.vector);
-        Reading { novelty: self.gate.novelty(&embedding.tokens, placement.similarity), placement }
+        Classification { novelty: self.gate.novelty(&embedding.tokens, placement.similarity), placement }
     }
 
     pub fn pair_names(&self) -> Vec<Pair> {
@@ -146,7 +146,7 @@ impl Profile {
     /// What the code that indexes into a profile relies on.
     fn is_sound(&self) -> bool {
         let (pairs, count, width) = (self.pairs.len(), self.statistics.clusters.len(), self.clusters.centre.len());
-        let fits = |table: &Table| table.cells.len() == pairs && table.same_wrong.len() == pairs * pairs;
+        let fits = |table: &GroupStats| table.cells.len() == pairs && table.same_wrong.len() == pairs * pairs;
         [pairs, count, width].iter().all(|size| *size > 0)
             && self.clusters.centroids.len() == count * width
             && self.typical.len() == count
@@ -201,9 +201,9 @@ mod tests {
             let mut body = released().split_off(44);
             changes.iter().for_each(|(at, byte)| *at.get_mut(&mut body) = *byte);
             if let Ok(profile) = Profile::from_bytes(&seal(&body)) {
-                let reading = profile.read(Embedding { vector: profile.clusters.centre.clone(), tokens: vec![1, 2, 3] });
-                prop_assert!(reading.placement.cluster() < profile.typical.len());
-                profile.statistics.cell(&reading.placement, profile.pairs.len() - 1);
+                let classification = profile.classify(Embedding { vector: profile.clusters.centre.clone(), tokens: vec![1, 2, 3] });
+                prop_assert!(classification.placement.cluster() < profile.typical.len());
+                profile.statistics.cell(&classification.placement, profile.pairs.len() - 1);
             }
         }
     }

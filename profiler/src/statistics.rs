@@ -134,23 +134,24 @@ impl Tally {
     }
 
     /// Estimates for a group that is part of no larger one.
-    pub fn overall(&self) -> Table {
+    pub fn overall(&self) -> GroupStats {
         let pairs = self.outcomes.len();
-        let cell = Cell { accuracy: 0.5, correlation: 0.3, ..Cell::default() };
-        let unknown = Table { cells: vec![cell; pairs], same_wrong: vec![0.2; pairs * pairs], ..Table::default() };
+        let cell = PairStats { accuracy: 0.5, correlation: 0.3, ..PairStats::default() };
+        let unknown =
+            GroupStats { cells: vec![cell; pairs], same_wrong: vec![0.2; pairs * pairs], ..GroupStats::default() };
         // One lucky outcome must not make a pair the pool's best.
         self.estimate(&unknown, 1.0, 0.0)
     }
 
     /// Estimates, each drawn toward `prior` as if it had `shrinkage` more outcomes like the prior's.
-    pub fn toward(&self, prior: &Table, shrinkage: f64) -> Table {
+    pub fn toward(&self, prior: &GroupStats, shrinkage: f64) -> GroupStats {
         self.estimate(prior, shrinkage, shrinkage.min(TOKEN_SHRINKAGE))
     }
 
-    fn estimate(&self, prior: &Table, shrinkage: f64, token_shrinkage: f64) -> Table {
+    fn estimate(&self, prior: &GroupStats, shrinkage: f64, token_shrinkage: f64) -> GroupStats {
         let cells = self.outcomes.iter().zip(&self.together).zip(&prior.cells).map(|((outcomes, together), prior)| {
             let [correct, overhead, cached, output, silent, open] = outcomes;
-            Cell {
+            PairStats {
                 count: correct.count() as f32,
                 accuracy: correct.toward(prior.accuracy, shrinkage),
                 overhead: overhead.toward(prior.overhead, token_shrinkage),
@@ -173,7 +174,7 @@ impl Tally {
         let mut any_shape = Mean::default();
         self.shapes.iter().for_each(|shape| any_shape.merge(shape));
         let usual = any_shape.value() as f32;
-        Table {
+        GroupStats {
             queries: self.queries,
             length: self.length.toward(prior.length, 0.0),
             cells: cells.collect(),
@@ -193,7 +194,7 @@ fn correlation([own, others, product]: &[Mean; 3]) -> Mean {
 
 /// What to expect of one pair.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Cell {
+pub struct PairStats {
     /// How many outcomes it rests on.
     pub count: f32,
     pub accuracy: f32,
@@ -209,7 +210,7 @@ pub struct Cell {
     pub correlation: f32,
 }
 
-impl Cell {
+impl PairStats {
     /// The mean under weights that add up to 1.
     pub fn blend<'a>(parts: impl IntoIterator<Item = (&'a Self, f32)>) -> Self {
         parts.into_iter().fold(Self::default(), |sum, (cell, weight)| Self {
@@ -232,11 +233,11 @@ impl Cell {
 
 /// What to expect on a group of queries.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Table {
+pub struct GroupStats {
     pub queries: usize,
     /// Mean tokens of a query.
     pub length: f32,
-    pub cells: Vec<Cell>,
+    pub cells: Vec<PairStats>,
     /// For each two pairs, the chance that their answers coincide when both are wrong.
     pub same_wrong: Vec<f32>,
     /// How much more often than usual an answer of each shape is right.
@@ -245,8 +246,8 @@ pub struct Table {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Statistics {
-    pub overall: Table,
-    pub clusters: Vec<Table>,
+    pub overall: GroupStats,
+    pub clusters: Vec<GroupStats>,
     pub shrinkage: f64,
 }
 
@@ -258,12 +259,12 @@ impl Statistics {
     }
 
     /// The tables of a query's clusters, with their weights.
-    pub fn near(&self, placement: &Placement) -> impl Iterator<Item = (&Table, f32)> {
+    pub fn near(&self, placement: &Placement) -> impl Iterator<Item = (&GroupStats, f32)> {
         placement.weights.iter().map(|(cluster, weight)| (&self.clusters[*cluster], *weight))
     }
 
-    pub fn cell(&self, placement: &Placement, pair: usize) -> Cell {
-        Cell::blend(self.near(placement).map(|(table, weight)| (&table.cells[pair], weight)))
+    pub fn cell(&self, placement: &Placement, pair: usize) -> PairStats {
+        PairStats::blend(self.near(placement).map(|(table, weight)| (&table.cells[pair], weight)))
     }
 }
 

@@ -69,6 +69,6 @@ impl Drop for Journal {
 
 fn key(pair: &Pair, prompt: &Prompt) -> String {
     hex::encode(Sha256::digest(
-        serde_json::json!([pair, prompt.messages, prompt.settings.max_output_tokens]).to_string(),
+        serde_json::json!([pair, prompt.messages, prompt.parameters.max_output_tokens]).to_string(),
     ))
 }

@@ -1,7 +1,7 @@
 //! Grading by a model. Whatever it is shown reaches it as values of one JSON object, never as part of its instructions.
 
-use super::{caller::Caller, journal::Attempt};
-use atlas_router_core::{Message, Pair, Prompt, Settings};
+use super::{journal::Attempt, paid_calls::PaidCalls};
+use atlas_router_core::{Message, Pair, Parameters, Prompt};
 use atlas_router_profiler::{
     Result,
     log::{Check, Group},
@@ -26,7 +26,7 @@ const RELATIVE: &str = "Compare several attempts at one query. Score each from 0
     better attempt has a higher score. Reply with {\"scores\": [...]} alone, one for each attempt, in their order.";
 
 pub(super) struct Judge<'a> {
-    pub caller: &'a Caller<'a>,
+    pub calls: &'a PaidCalls<'a>,
     pub pair: Pair,
     pub query: &'a [Message],
 }
@@ -52,7 +52,7 @@ pub(super) fn field<T: DeserializeOwned>(reply: &str, name: &str) -> Option<T> {
 pub(super) fn asking(instructions: &str, data: Value) -> Prompt {
     let messages =
         vec![Message::new("system", format!("{instructions}\n{QUOTED}")), Message::new("user", data.to_string())];
-    Prompt { messages, settings: Settings::default() }
+    Prompt { messages, parameters: Parameters::default() }
 }
 
 impl Judge<'_> {
@@ -66,7 +66,7 @@ impl Judge<'_> {
         let groups = [Group::Fulfilment, Group::Tools, Group::Grounding, Group::Arguments];
         let whole = |checks: &Vec<Check>| groups.iter().all(|group| checks.iter().any(|check| check.group == *group));
         let read = |attempt: &Attempt| field(attempt.reply.as_ref()?, "checks").filter(whole);
-        self.caller.call(&self.pair, &asking(WRITE_RUBRIC, json!({"query": self.query})), read).await
+        self.calls.call(&self.pair, &asking(WRITE_RUBRIC, json!({"query": self.query})), read).await
     }
 
     pub async fn rubric(&self, checks: &[Check], attempt: &str) -> Result<Option<f64>> {
@@ -95,6 +95,6 @@ impl Judge<'_> {
         let valid = |scores: &Vec<f64>| {
             scores.len() == count && scores.iter().all(|score| (0.0..=1.0).contains(score) && allowed(*score))
         };
-        self.caller.call(&self.pair, prompt, |attempt| field(attempt.reply.as_ref()?, "scores").filter(valid)).await
+        self.calls.call(&self.pair, prompt, |attempt| field(attempt.reply.as_ref()?, "scores").filter(valid)).await
     }
 }

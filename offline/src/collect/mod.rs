@@ -1,9 +1,9 @@
 //! Making an outcome log: every pair on every query, graded.
 
-mod caller;
 mod grade;
 mod journal;
 mod judge;
+mod paid_calls;
 mod query;
 mod synthesize;
 
@@ -17,9 +17,9 @@ use atlas_router_profiler::{
     log::{self, Grader, Record},
     write_atomically,
 };
-use caller::{Caller, estimate};
 use futures::{StreamExt, TryStreamExt, stream};
 use journal::Journal;
+use paid_calls::{PaidCalls, estimate};
 use query::Query;
 use serde::Serialize;
 use std::{
@@ -51,30 +51,29 @@ pub async fn collect(pool: &Pool, file: &Path, out: &Path, options: &Options) ->
     let earlier = if out.is_file() { log::records(out)? } else { Vec::new() };
     let (mut queries, others) = read_queries(pool, file, earlier.into_iter().map(|(_, record)| record), options)?;
     prepare(pool, &mut queries, options).await?;
-    let caller = Caller::new(pool, Journal::open(out)?, options.concurrency, options.max_cost);
-    announce(pool, &queries, &caller.journal);
+    let calls = PaidCalls::new(pool, Journal::open(out)?, options.concurrency, options.max_cost);
+    announce(pool, &queries, &calls.journal);
 
     let (bar, wanted) = (progress_bar("collecting", queries.len()), missing(&queries));
     let complete = async |query: &mut Query| {
-        query.complete(&caller, options.judge.as_deref()).await?;
+        query.complete(&calls, options.judge.as_deref()).await?;
         bar.inc(1);
-        bar.set_message(format!("${:.4}", caller.spent.get()));
+        bar.set_message(format!("${:.4}", calls.spent.get()));
         Ok::<_, Error>(())
     };
     stream::iter(&mut queries).map(Ok).try_for_each_concurrent(options.concurrency, complete).await?;
     bar.finish_and_clear();
 
     let outcomes = queries.iter().map(|query| query.record.outcomes.len()).sum();
-    let summary =
-        Summary { queries: queries.len(), outcomes, missing: missing(&queries), cost_usd: caller.spent.get() };
+    let summary = Summary { queries: queries.len(), outcomes, missing: missing(&queries), cost_usd: calls.spent.get() };
     let cause =
-        if caller.out_of_money.get() { "the next call might pass --max-cost" } else { "calls or verdicts failed" };
+        if calls.out_of_money.get() { "the next call might pass --max-cost" } else { "calls or verdicts failed" };
     if outcomes == 0 && wanted > 0 {
         return Err(Error::Refused(format!("no outcome was collected: {cause}")));
     }
     write_records(out, others.iter().chain(queries.iter().map(|query| &query.record)))?;
     match summary.missing {
-        0 => caller.journal.remove()?,
+        0 => calls.journal.remove()?,
         missing => tracing::warn!("{missing} outcomes are missing, since {cause}: another run goes on from here"),
     }
     Ok(summary)
@@ -105,7 +104,7 @@ fn read_queries(
     for (line, mut record) in log::records(file)? {
         let fail = |cause: String| Error::line(file, line, cause);
         let mut prompt = record.clone().take_prompt().map_err(fail)?;
-        prompt.settings.max_output_tokens = options.max_output_tokens;
+        prompt.parameters.max_output_tokens = options.max_output_tokens;
         let grader = grade::grader_for(&record, options.grader, options.judge.is_some()).map_err(fail)?;
         (record.grader, record.outcomes) = (Some(grader), Vec::new());
         record.rubric.take_if(|checks| checks.is_empty());

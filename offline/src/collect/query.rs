@@ -1,10 +1,10 @@
 //! One query's way through a collection: run the pairs that it lacks, and grade them.
 
 use super::{
-    caller::Caller,
     grade::accepts,
     journal::Attempt,
     judge::{Judge, transcript},
+    paid_calls::PaidCalls,
 };
 use atlas_router_core::{Pair, Prompt, answer::Answer};
 use atlas_router_profiler::{
@@ -23,12 +23,12 @@ pub(super) struct Query {
 
 impl Query {
     /// Adds an outcome for each wanted pair that can be run and graded.
-    pub async fn complete(&mut self, caller: &Caller<'_>, judge: Option<&str>) -> Result<()> {
+    pub async fn complete(&mut self, calls: &PaidCalls<'_>, judge: Option<&str>) -> Result<()> {
         let runs =
-            self.wanted.iter().map(|pair| caller.call(pair, &self.prompt, |attempt| Some(self.outcome(pair, attempt))));
+            self.wanted.iter().map(|pair| calls.call(pair, &self.prompt, |attempt| Some(self.outcome(pair, attempt))));
         let mut new: Vec<Outcome> = try_join_all(runs).await?.into_iter().flatten().collect();
         if let Some(model) = judge.filter(|_| new.iter().any(|outcome| outcome.attempt.is_some())) {
-            let judge = Judge { caller, pair: Pair::new(model, None), query: &self.prompt.messages };
+            let judge = Judge { calls, pair: Pair::new(model, None), query: &self.prompt.messages };
             label(&judge, self.grader, &mut self.record, &mut new).await?;
         }
         new.retain(|outcome| outcome.correct.is_some());

@@ -117,8 +117,8 @@ impl Replay<'_> {
         });
         let oracle = self.oracle().map(|samples| Resampled::new(&samples).summary(&anchors));
         let mut tasks: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for (row, reading) in self.rows.iter().zip(&self.readings) {
-            tasks.entry(&row.task).or_default().push(reading.novelty.novel);
+        for (row, classification) in self.rows.iter().zip(&self.classifications) {
+            tasks.entry(&row.task).or_default().push(classification.novelty.novel);
         }
         let share = |novel: &[bool]| novel.iter().filter(|novel| **novel).count() as f64 / novel.len() as f64;
         Ok(Evaluation {

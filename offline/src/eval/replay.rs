@@ -2,9 +2,9 @@
 
 use crate::{Terminal, progress_bar};
 use atlas_router_core::{Alpha, Offer, Pair, answer::Answer};
-use atlas_router_policy::{Calls, Engine, Error, Expected, Mode, Observation, Path, Question, Result};
+use atlas_router_policy::{Calls, Engine, Error, Estimate, Mode, Observation, Path, Query, Result};
 use atlas_router_profiler::{
-    Reading,
+    Classification,
     log::{Graded, Row},
 };
 use futures::FutureExt;
@@ -15,7 +15,7 @@ pub const MOST_QUERIES: usize = 100_000;
 
 /// What came of one way of routing one query.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Trial {
+pub(super) struct QueryResult {
     /// `None` if no pair could take the query.
     pub path: Option<Path>,
     /// The log has every outcome that was asked for.
@@ -42,39 +42,39 @@ impl Default for Constraints {
 pub struct Replay<'a> {
     pub engine: &'a Engine,
     pub(super) rows: Vec<Row>,
-    pub(super) readings: Vec<Reading>,
+    pub(super) classifications: Vec<Classification>,
     pub(super) constraints: Constraints,
 }
 
 impl<'a> Replay<'a> {
     pub fn new(engine: &'a Engine, rows: Vec<Row>, constraints: Constraints) -> Result<Self> {
-        Ok(Self { engine, readings: engine.read_all(&rows, &Terminal)?, rows, constraints })
+        Ok(Self { engine, classifications: engine.classify_all(&rows, &Terminal)?, rows, constraints })
     }
 
     /// For each alpha, a trial for each row.
-    pub(super) fn trials(&self, mode: Mode, alphas: &[Alpha]) -> Result<Vec<Vec<Trial>>> {
+    pub(super) fn trials(&self, mode: Mode, alphas: &[Alpha]) -> Result<Vec<Vec<QueryResult>>> {
         if mode == Mode::Policy && self.engine.profile.policy.is_none() {
             return Err(Error::Refused("the profile has no policy: `train` adds one".into()));
         }
         let bar = progress_bar(mode.label(), alphas.len());
         let of_all = |alpha: &Alpha| {
-            let each = self.rows.par_iter().zip(&self.readings);
-            each.map(|(row, reading)| {
-                self.trial(row, Question { reading, needs: row.needs, alpha: *alpha, mode, runs: true })
+            let each = self.rows.par_iter().zip(&self.classifications);
+            each.map(|(row, classification)| {
+                self.trial(row, Query { classification, needs: row.needs, alpha: *alpha, mode, runs: true })
             })
             .collect()
         };
         alphas.iter().map(of_all).inspect(|_| bar.inc(1)).collect()
     }
 
-    fn trial(&self, row: &Row, question: Question) -> Result<Trial> {
-        let decision = match self.engine.decide(&question, |offer| (self.constraints.allows)(&offer.pair)) {
-            Err(Error::Unfit(_)) => return Ok(Trial::default()),
+    fn trial(&self, row: &Row, query: Query) -> Result<QueryResult> {
+        let decision = match self.engine.decide(&query, |offer| (self.constraints.allows)(&offer.pair)) {
+            Err(Error::Unfit(_)) => return Ok(QueryResult::default()),
             decision => decision?,
         };
         let mut calls = Logged { row, called: Vec::new(), lacking: false };
-        let chosen = self.engine.answer(&question, &decision, &mut calls).now_or_never().transpose()?.flatten();
-        Ok(Trial {
+        let chosen = self.engine.answer(&query, &decision, &mut calls).now_or_never().transpose()?.flatten();
+        Ok(QueryResult {
             path: Some(decision.path),
             known: !calls.lacking,
             correct: chosen.map_or(0.0, |chosen| calls.called[chosen.call].correct as f32),
@@ -84,9 +84,9 @@ impl<'a> Replay<'a> {
     }
 
     /// The trial of running one pair and no other.
-    pub(super) fn single(&self, outcome: Option<&Graded>) -> Trial {
+    pub(super) fn single(&self, outcome: Option<&Graded>) -> QueryResult {
         let (correct, cost) = outcome.map_or((0.0, 0.0), |outcome| (outcome.correct as f32, self.cost(outcome)));
-        Trial { path: Some(Path::Fallback), known: outcome.is_some(), correct, confidence: 0.0, cost }
+        QueryResult { path: Some(Path::Fallback), known: outcome.is_some(), correct, confidence: 0.0, cost }
     }
 
     /// The pairs in use, with their positions.
@@ -112,7 +112,7 @@ impl Calls for Logged<'_> {
     }
 
     /// A log does not say whether a reply without an answer was also empty, so it never causes a failover.
-    async fn call(&mut self, expected: Expected, _input: Option<String>, is_last: bool) -> bool {
+    async fn call(&mut self, expected: Estimate, _input: Option<String>, is_last: bool) -> bool {
         let outcome = self.row.outcome(expected.pair);
         self.lacking = outcome.is_none();
         self.called.extend(outcome);

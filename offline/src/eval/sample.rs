@@ -1,6 +1,6 @@
 //! Means over the trials that a log can speak for, or the reason why it cannot.
 
-use super::replay::Trial;
+use super::replay::QueryResult;
 use atlas_router_policy::Path;
 use atlas_router_profiler::log::Row;
 
@@ -18,7 +18,7 @@ pub struct Point {
 
 /// One trial for each row, with the number of queries that it stands for.
 pub(super) struct Sample {
-    pub trials: Vec<Trial>,
+    pub trials: Vec<QueryResult>,
     weights: Vec<f32>,
     /// The share of rows that have the outcomes asked for.
     pub coverage: f64,
@@ -26,9 +26,9 @@ pub(super) struct Sample {
 }
 
 impl Sample {
-    pub fn new(trials: Vec<Trial>, rows: &[Row]) -> Result<Self, String> {
+    pub fn new(trials: Vec<QueryResult>, rows: &[Row]) -> Result<Self, String> {
         let count = rows.len() as f64;
-        let share = |holds: &dyn Fn(&Trial, &Row) -> bool| {
+        let share = |holds: &dyn Fn(&QueryResult, &Row) -> bool| {
             trials.iter().zip(rows).filter(|(trial, row)| holds(trial, row)).count() as f64 / count
         };
         let coverage = share(&|trial, _| trial.known);
@@ -41,7 +41,7 @@ impl Sample {
         let lacks =
             format!("the log lacks the chosen pairs' outcomes for {:.0}% of its queries", 100.0 * (1.0 - coverage));
         // Where one pair was drawn at random, those that were drawn stand for those that were not.
-        let is_drawn = |trial: &Trial, row: &Row| {
+        let is_drawn = |trial: &QueryResult, row: &Row| {
             trial.path != Some(Path::Policy)
                 && row.outcomes.iter().any(|outcome| outcome.probability.is_some_and(|chance| chance < 1.0))
         };
@@ -50,7 +50,7 @@ impl Sample {
                 "{lacks}, and leaving those out would mislead: `collect` runs every pair on every query"
             ));
         }
-        let weight = |(trial, row): (&Trial, &Row)| match trial.known {
+        let weight = |(trial, row): (&QueryResult, &Row)| match trial.known {
             true if weighted && is_drawn(trial, row) => row.outcomes[0].weight() as f32,
             known => f32::from(known),
         };
@@ -85,7 +85,7 @@ impl Sample {
 
     pub fn standard_errors(&self) -> Point {
         let (mean, total) = (self.point(), self.weighed().map(|(_, weight)| weight).sum::<f64>());
-        let error = |deviation: &dyn Fn(&Trial) -> f64| {
+        let error = |deviation: &dyn Fn(&QueryResult) -> f64| {
             self.weighed().map(|(trial, weight)| (weight * deviation(trial)).powi(2)).sum::<f64>().sqrt() / total
         };
         Point {
@@ -98,7 +98,7 @@ impl Sample {
         self.trials.iter().filter(|trial| trial.path == Some(path)).count() as f64 / self.trials.len() as f64
     }
 
-    fn weighed(&self) -> impl Iterator<Item = (&Trial, f64)> {
+    fn weighed(&self) -> impl Iterator<Item = (&QueryResult, f64)> {
         self.trials.iter().zip(self.weights.iter().copied().map(f64::from))
     }
 }

@@ -1,7 +1,7 @@
 //! Carrying out a decision: the policy's episode, or the ranked pairs until one answers.
 
-use super::{Decision, Engine, Expected, Path, Question, within_limit};
-use crate::{Action, Episode, Observation, Outlook, Result, Strategy, Terms, Thought};
+use super::{Decision, Engine, Estimate, Path, Query, within_limit};
+use crate::{Action, Episode, Observation, Prior, Result, Strategy, Terms, Thought};
 
 /// Where outcomes come from: live calls, or a log.
 pub trait Calls {
@@ -9,7 +9,7 @@ pub trait Calls {
     fn may_call(&self, pair: usize, cost: f64, again: bool) -> bool;
 
     /// Runs a pair, and says whether it gave a reply. If it did and `is_last`, that reply is the answer.
-    fn call(&mut self, expected: Expected, input: Option<String>, is_last: bool) -> impl Future<Output = bool> + Send;
+    fn call(&mut self, estimate: Estimate, input: Option<String>, is_last: bool) -> impl Future<Output = bool> + Send;
 
     /// What came of the latest call.
     fn observation(&self) -> Observation;
@@ -30,22 +30,22 @@ impl Engine {
     /// `None` if no pair replied.
     pub async fn answer(
         &self,
-        question: &Question<'_>,
+        query: &Query<'_>,
         decision: &Decision,
         calls: &mut impl Calls,
     ) -> Result<Option<Chosen>> {
         let mut replied = Vec::new();
         if let Some(strategy) = self.strategy.as_deref().filter(|_| decision.path == Path::Policy)
-            && let Some(chosen) = Box::pin(self.deliberate(strategy, question, decision, calls, &mut replied)).await?
+            && let Some(chosen) = Box::pin(self.deliberate(strategy, query, decision, calls, &mut replied)).await?
         {
             return Ok(Some(chosen));
         }
         let mut call = replied.len();
         for again in [false, true] {
-            for expected in &decision.ranked {
-                if calls.may_call(expected.pair, expected.cost, again) {
-                    if calls.call(*expected, None, true).await {
-                        return Ok(Some(Chosen { call, confidence: expected.accuracy }));
+            for estimate in &decision.ranked {
+                if calls.may_call(estimate.pair, estimate.cost, again) {
+                    if calls.call(*estimate, None, true).await {
+                        return Ok(Some(Chosen { call, confidence: estimate.accuracy }));
                     }
                     call += 1;
                 }
@@ -57,16 +57,16 @@ impl Engine {
     async fn deliberate(
         &self,
         strategy: &dyn Strategy,
-        question: &Question<'_>,
+        query: &Query<'_>,
         decision: &Decision,
         calls: &mut impl Calls,
         replied: &mut Vec<bool>,
     ) -> Result<Option<Chosen>> {
-        let Question { reading, needs, alpha, .. } = *question;
-        let outlook = Outlook::new(&self.profile.statistics, reading);
-        let cells = decision.ranked.iter().map(|ranked| (ranked.pair, within_limit(outlook.cell(ranked.pair), &needs)));
+        let Query { classification, needs, alpha, .. } = *query;
+        let prior = Prior::new(&self.profile.statistics, classification);
+        let cells = decision.ranked.iter().map(|ranked| (ranked.pair, within_limit(prior.cell(ranked.pair), &needs)));
         let terms = Terms { alpha, cost_scale: self.profile.cost_scale, tokens: needs.tokens };
-        let mut episode = Episode::new(cells.collect(), &outlook, &self.profile.pairs, terms);
+        let mut episode = Episode::new(cells.collect(), &prior, &self.profile.pairs, terms);
         loop {
             episode.rule_out(|candidate| !calls.may_call(candidate.pair, candidate.cost, false));
             let thought = strategy.think(&episode)?;

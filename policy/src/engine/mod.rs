@@ -8,10 +8,10 @@ pub use answer::{Calls, Chosen};
 use crate::{Policy, Result, Strategy};
 use atlas_router_core::{Alpha, Needs, Offer, progress::Progress};
 use atlas_router_profiler::{
-    Profile, Reading,
+    Classification, Profile,
     encoder::{Encoder, Fetch},
     log::Row,
-    statistics::Cell,
+    statistics::PairStats,
 };
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -55,8 +55,8 @@ impl Path {
     }
 }
 
-pub struct Question<'a> {
-    pub reading: &'a Reading,
+pub struct Query<'a> {
+    pub classification: &'a Classification,
     pub needs: Needs,
     pub alpha: Alpha,
     pub mode: Mode,
@@ -66,7 +66,7 @@ pub struct Question<'a> {
 
 /// What to expect of one pair on one query.
 #[derive(Clone, Copy, Debug)]
-pub struct Expected {
+pub struct Estimate {
     /// Its position in the profile.
     pub pair: usize,
     pub accuracy: f64,
@@ -77,7 +77,7 @@ pub struct Expected {
 pub struct Decision {
     pub path: Path,
     /// Every pair that can serve, best first. Never empty.
-    pub ranked: Vec<Expected>,
+    pub ranked: Vec<Estimate>,
 }
 
 pub struct Engine {
@@ -97,25 +97,24 @@ impl Engine {
         Ok(Self { profile, encoder, strategy: strategy.map(|policy| Box::new(policy) as _) })
     }
 
-    pub fn read(&self, text: &str) -> Result<Reading> {
-        Ok(self.profile.read(self.encoder.embed(text)?))
+    pub fn classify(&self, text: &str) -> Result<Classification> {
+        Ok(self.profile.classify(self.encoder.embed(text)?))
     }
 
-    pub fn read_all(&self, rows: &[Row], progress: &dyn Progress) -> Result<Vec<Reading>> {
+    pub fn classify_all(&self, rows: &[Row], progress: &dyn Progress) -> Result<Vec<Classification>> {
         let stage = progress.stage("embedding", rows.len());
-        rows.par_iter().map(|row| self.read(&row.text)).inspect(|_| stage.advance(1)).collect()
+        rows.par_iter().map(|row| self.classify(&row.text)).inspect(|_| stage.advance(1)).collect()
     }
 
-    pub fn decide(&self, question: &Question, allowed: impl Fn(&Offer) -> bool) -> Result<Decision> {
-        let (statistics, placement) = (&self.profile.statistics, &question.reading.placement);
-        let able = eligibility::able_pairs(&self.profile, &question.needs, allowed)?;
+    pub fn decide(&self, query: &Query, allowed: impl Fn(&Offer) -> bool) -> Result<Decision> {
+        let (statistics, placement) = (&self.profile.statistics, &query.classification.placement);
+        let able = eligibility::able_pairs(&self.profile, &query.needs, allowed)?;
         let profiled =
             || statistics.near(placement).any(|(table, _)| able.iter().any(|pair| table.cells[*pair].count > 0.0));
         // A reply that the caller's own code will parse cannot be put to a vote.
-        let can_think =
-            question.runs && self.strategy.is_some() && !question.needs.own_tools && !question.needs.own_format;
-        let novel = question.reading.novelty.novel;
-        let path = match question.mode {
+        let can_think = query.runs && self.strategy.is_some() && !query.needs.own_tools && !query.needs.own_format;
+        let novel = query.classification.novelty.novel;
+        let path = match query.mode {
             Mode::Policy if can_think => Path::Policy,
             Mode::Auto if novel && can_think => Path::Policy,
             Mode::Policy => Path::Fallback,
@@ -127,19 +126,19 @@ impl Engine {
             Path::Fast => statistics.cell(placement, pair),
             _ => statistics.overall.cells[pair],
         };
-        let expect = |pair| self.expect(pair, cell(pair), &question.needs, question.alpha);
+        let expect = |pair| self.expect(pair, cell(pair), &query.needs, query.alpha);
         let mut ranked: Vec<_> = able.into_iter().map(expect).collect();
-        ranked.sort_by(Expected::order);
+        ranked.sort_by(Estimate::order);
         Ok(Decision { path, ranked })
     }
 
-    fn expect(&self, pair: usize, cell: Cell, needs: &Needs, alpha: Alpha) -> Expected {
-        Expected::new(&self.profile, pair, &within_limit(cell, needs), needs.tokens as f64, alpha)
+    fn expect(&self, pair: usize, cell: PairStats, needs: &Needs, alpha: Alpha) -> Estimate {
+        Estimate::new(&self.profile, pair, &within_limit(cell, needs), needs.tokens as f64, alpha)
     }
 }
 
-impl Expected {
-    pub fn new(profile: &Profile, pair: usize, cell: &Cell, tokens: f64, alpha: Alpha) -> Self {
+impl Estimate {
+    pub fn new(profile: &Profile, pair: usize, cell: &PairStats, tokens: f64, alpha: Alpha) -> Self {
         let (accuracy, cost) = (f64::from(cell.accuracy), cell.cost(&profile.pairs[pair].prices, tokens));
         Self { pair, accuracy, cost, utility: alpha.utility(accuracy, cost / profile.cost_scale) }
     }
@@ -150,6 +149,6 @@ impl Expected {
     }
 }
 
-fn within_limit(cell: Cell, needs: &Needs) -> Cell {
-    Cell { output: needs.max_output_tokens.map_or(cell.output, |most| cell.output.min(most as f32)), ..cell }
+fn within_limit(cell: PairStats, needs: &Needs) -> PairStats {
+    PairStats { output: needs.max_output_tokens.map_or(cell.output, |most| cell.output.min(most as f32)), ..cell }
 }

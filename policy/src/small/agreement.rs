@@ -51,7 +51,7 @@ impl Knowledge {
     }
 }
 
-pub(crate) struct Planner<'a> {
+pub(crate) struct AgreementModel<'a> {
     episode: &'a Episode,
     /// For each candidate, the chance that it is right if it answers.
     right: Vec<ByEase>,
@@ -60,7 +60,7 @@ pub(crate) struct Planner<'a> {
     answers: Vec<Option<usize>>,
 }
 
-impl<'a> Planner<'a> {
+impl<'a> AgreementModel<'a> {
     pub fn new(episode: &'a Episode) -> Self {
         let right = episode.candidates.iter().map(|candidate| {
             let accuracy = (candidate.cell.accuracy / (1.0 - candidate.cell.silent).max(0.01)).clamp(0.005, 0.995);
@@ -73,14 +73,14 @@ impl<'a> Planner<'a> {
         let mut knowledge = Knowledge { weights: Default::default(), echo: Default::default(), answers: 0, open: 0.0 };
         knowledge.weights[0] = [0.25; 4];
         let answers = vec![None; episode.observations.len()];
-        let mut planner = Self { episode, right: right.collect(), knowledge, answers };
+        let mut agreement = Self { episode, right: right.collect(), knowledge, answers };
         for (at, candidate, answer) in episode.replies().filter(|(_, _, answer)| matches!(answer, Answer::Value(_))) {
             let earlier = episode.replies().find(|(_, _, other)| other.agrees_with(answer));
-            let number = earlier.and_then(|(at, ..)| planner.answers[at]).unwrap_or(planner.knowledge.answers);
-            planner.knowledge = planner.after(&planner.knowledge, candidate, number);
-            planner.answers[at] = Some(number);
+            let number = earlier.and_then(|(at, ..)| agreement.answers[at]).unwrap_or(agreement.knowledge.answers);
+            agreement.knowledge = agreement.after(&agreement.knowledge, candidate, number);
+            agreement.answers[at] = Some(number);
         }
-        planner
+        agreement
     }
 
     /// The chance that an observation's reply is right.
@@ -182,14 +182,14 @@ mod tests {
             let mut episode = episode(&[(0.6, 0.1); 2], 0.1, false);
             episode.observe(0, reply(Answer::of("1")));
             episode.observe(1, reply(Answer::of(second)));
-            assert!((Planner::new(&episode).chance(0) - expected).abs() < 1e-4);
+            assert!((AgreementModel::new(&episode).chance(0) - expected).abs() < 1e-4);
         }
     }
 
     #[test]
     fn only_a_deep_look_sees_that_two_cheap_votes_can_spare_a_dear_call() {
         let episode = episode(&[(0.99, 1.0), (0.7, 0.01), (0.7, 0.01)], 0.2, false);
-        let values = Planner::new(&episode).values(&[Some(0), Some(1), Some(2)]);
+        let values = AgreementModel::new(&episode).values(&[Some(0), Some(1), Some(2)]);
         assert_eq!(episode.candidates[0].pair, 0);
         assert!(values[0][0] > values[1][0] && values[1][2] > values[0][2] + 0.05, "{values:?}");
     }

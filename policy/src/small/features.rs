@@ -3,7 +3,7 @@
 //! Stored weights depend on these lists: a change to one is a change of the profile's format.
 
 use crate::small::{
-    agreement::{DEPTH, Planner, logit},
+    agreement::{AgreementModel, DEPTH, logit},
     state::{Candidate, Episode, MAX_ROUTES, Observation},
 };
 use atlas_router_core::answer::Answer;
@@ -34,7 +34,12 @@ fn silent(episode: &Episode) -> impl Iterator<Item = &Candidate> {
 }
 
 /// The evidence on one reply's answer. The first is the planner's verdict, which the network only corrects.
-pub(crate) fn of_reply(episode: &Episode, planner: &Planner, observation: usize, answer: &Answer) -> [f32; REPLY] {
+pub(crate) fn of_reply(
+    episode: &Episode,
+    agreement: &AgreementModel,
+    observation: usize,
+    answer: &Answer,
+) -> [f32; REPLY] {
     let backs = move |(at, _, other): &(usize, usize, &Answer)| *at == observation || other.agrees_with(answer);
     let voters = episode.replies().filter(backs);
     let rivals = episode.replies().filter(|reply| !backs(reply) && *reply.2 != Answer::Missing);
@@ -43,7 +48,7 @@ pub(crate) fn of_reply(episode: &Episode, planner: &Planner, observation: usize,
     let votes = voters.clone().count() as f32;
     let models = voters.clone().fold(0u8, |set, reply| set | 1 << pair(reply).model).count_ones() as f32;
     let with_tool = voters.clone().filter(|reply| pair(*reply).tool.is_some()).count() as f32;
-    let verdict = logit(planner.chance(observation));
+    let verdict = logit(agreement.chance(observation));
     [
         verdict,
         verdict * episode.distrust / 2.0,

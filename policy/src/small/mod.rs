@@ -7,7 +7,7 @@ pub(crate) mod prior;
 pub(crate) mod state;
 
 use crate::{Action, Episode, Result, Strategy, Thought};
-use agreement::{Planner, sigmoid};
+use agreement::{AgreementModel, sigmoid};
 use atlas_router_core::answer::Answer;
 use atlas_router_profiler::StoredPolicy;
 use features::{MOVE, REPLY};
@@ -35,8 +35,8 @@ impl Policy {
     }
 
     pub(crate) fn position(&self, episode: &Episode) -> Result<Position> {
-        let mut planner = Planner::new(episode);
-        let (answered, evidence): (Vec<_>, Vec<_>) = evidence(episode, &planner).unzip();
+        let mut agreement = AgreementModel::new(episode);
+        let (answered, evidence): (Vec<_>, Vec<_>) = evidence(episode, &agreement).unzip();
         let mut beliefs = vec![0.0; episode.observations.len()];
         for ((at, evidence), correction) in answered.into_iter().zip(&evidence).zip(self.belief.run(&evidence)?) {
             beliefs[at] = sigmoid(evidence[0] + correction);
@@ -49,17 +49,17 @@ impl Policy {
         let moves = episode.moves(best.map_or(0.0, |best| beliefs[best]));
         let mut features = Vec::new();
         if moves.len() > 1 {
-            planner.adopt(&beliefs);
-            features = features::of_moves(episode, &moves, &planner.values(&moves), &beliefs, best);
+            agreement.adopt(&beliefs);
+            features = features::of_moves(episode, &moves, &agreement.values(&moves), &beliefs, best);
         }
         Ok(Position { beliefs, best, moves, features })
     }
 }
 
 /// The belief network's input for each observation that has an answer.
-pub(crate) fn evidence(episode: &Episode, planner: &Planner) -> impl Iterator<Item = (usize, [f32; REPLY])> {
+pub(crate) fn evidence(episode: &Episode, agreement: &AgreementModel) -> impl Iterator<Item = (usize, [f32; REPLY])> {
     let answered = episode.replies().filter(|(_, _, answer)| **answer != Answer::Missing);
-    answered.map(|(at, _, answer)| (at, features::of_reply(episode, planner, at, answer)))
+    answered.map(|(at, _, answer)| (at, features::of_reply(episode, agreement, at, answer)))
 }
 
 pub(crate) fn highest(scores: &[f32]) -> usize {

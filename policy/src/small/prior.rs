@@ -2,8 +2,8 @@
 
 use atlas_router_core::answer::SHAPES;
 use atlas_router_profiler::{
-    Placement, Reading,
-    statistics::{Cell, Statistics, Table},
+    Classification, Placement,
+    statistics::{GroupStats, PairStats, Statistics},
 };
 
 /// Over this range of novelty, a query's clusters say less and less about it.
@@ -12,24 +12,30 @@ const DOUBTFUL: std::ops::Range<f64> = 0.85..0.95;
 const MOST_DISTRUST: f64 = 0.55;
 
 /// A blend of tables: those of the query's clusters, and the pool-wide one as far as the query is unfamiliar.
-pub struct Outlook<'a> {
-    tables: Vec<(&'a Table, f32)>,
+pub struct Prior<'a> {
+    tables: Vec<(&'a GroupStats, f32)>,
     pub(crate) distrust: f32,
 }
 
-impl<'a> Outlook<'a> {
-    pub fn new(statistics: &'a Statistics, reading: &Reading) -> Self {
-        let doubt = ((reading.novelty.quantile - DOUBTFUL.start) / (DOUBTFUL.end - DOUBTFUL.start)).clamp(0.0, 1.0);
-        Self::blend(statistics, &reading.placement, &statistics.overall, (MOST_DISTRUST * doubt * doubt) as f32)
+impl<'a> Prior<'a> {
+    pub fn new(statistics: &'a Statistics, classification: &Classification) -> Self {
+        let doubt =
+            ((classification.novelty.quantile - DOUBTFUL.start) / (DOUBTFUL.end - DOUBTFUL.start)).clamp(0.0, 1.0);
+        Self::blend(statistics, &classification.placement, &statistics.overall, (MOST_DISTRUST * doubt * doubt) as f32)
     }
 
-    pub(crate) fn blend(statistics: &'a Statistics, placement: &Placement, wide: &'a Table, distrust: f32) -> Self {
+    pub(crate) fn blend(
+        statistics: &'a Statistics,
+        placement: &Placement,
+        wide: &'a GroupStats,
+        distrust: f32,
+    ) -> Self {
         let near = statistics.near(placement).map(|(table, weight)| (table, weight * (1.0 - distrust)));
         Self { tables: near.chain([(wide, distrust)]).filter(|(_, weight)| *weight > 0.0).collect(), distrust }
     }
 
-    pub fn cell(&self, pair: usize) -> Cell {
-        Cell::blend(self.tables.iter().map(|(table, weight)| (&table.cells[pair], *weight)))
+    pub fn cell(&self, pair: usize) -> PairStats {
+        PairStats::blend(self.tables.iter().map(|(table, weight)| (&table.cells[pair], *weight)))
     }
 
     pub(crate) fn same_wrong(&self, a: usize, b: usize) -> f32 {
@@ -45,7 +51,7 @@ impl<'a> Outlook<'a> {
         self.mean(|table| table.length)
     }
 
-    fn mean(&self, of: impl Fn(&Table) -> f32) -> f32 {
+    fn mean(&self, of: impl Fn(&GroupStats) -> f32) -> f32 {
         self.tables.iter().map(|(table, weight)| weight * of(table)).sum()
     }
 }

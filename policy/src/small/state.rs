@@ -1,11 +1,11 @@
 //! One request on the policy path: the pairs in play, what they have said, and what may be done next.
 
-use crate::{Outlook, Result};
+use crate::{Prior, Result};
 use atlas_router_core::{
     Alpha, Offer,
     answer::{Answer, SHAPES},
 };
-use atlas_router_profiler::statistics::Cell;
+use atlas_router_profiler::statistics::PairStats;
 
 pub(crate) const MAX_ROUTES: usize = 4;
 /// However large the pool, a think step weighs this many pairs.
@@ -57,7 +57,7 @@ pub struct Terms {
 pub struct Candidate {
     /// Its position in the profile.
     pub pair: usize,
-    pub cell: Cell,
+    pub cell: PairStats,
     /// Expected dollars.
     pub cost: f64,
     /// The cost in units of reward.
@@ -85,8 +85,8 @@ pub struct Episode {
 
 impl Episode {
     /// `cells` are the pairs that may serve, each with what to expect of it.
-    pub fn new(cells: Vec<(usize, Cell)>, outlook: &Outlook, offers: &[Offer], terms: Terms) -> Self {
-        let cost = |(pair, cell): &(usize, Cell)| cell.cost(&offers[*pair].prices, terms.tokens as f64);
+    pub fn new(cells: Vec<(usize, PairStats)>, prior: &Prior, offers: &[Offer], terms: Terms) -> Self {
+        let cost = |(pair, cell): &(usize, PairStats)| cell.cost(&offers[*pair].prices, terms.tokens as f64);
         let alpha = terms.alpha.get().max(LEAST_ALPHA);
         let cheapest = cells.iter().map(cost).fold(f64::MAX, f64::min);
         let unit = (1.0 - alpha + alpha * cheapest / terms.cost_scale).max(1e-9);
@@ -108,7 +108,7 @@ impl Episode {
             candidate.model = pairs.iter().take_while(|(_, other)| other.model != pair.model).count();
             candidate.tool = pairs.iter().position(|(_, other)| other.tool.is_some() && other.tool == pair.tool);
             for (chance, (other, _)) in row.iter_mut().zip(&pairs) {
-                *chance = outlook.same_wrong(*position, *other).clamp(0.005, 0.98);
+                *chance = prior.same_wrong(*position, *other).clamp(0.005, 0.98);
             }
         }
         Self {
@@ -117,9 +117,9 @@ impl Episode {
             worth,
             price_of_dollar,
             same_wrong,
-            shape_lift: outlook.shape_lift(),
-            distrust: outlook.distrust,
-            length: ((terms.tokens as f32 + 1.0) / (outlook.length() + 1.0)).ln(),
+            shape_lift: prior.shape_lift(),
+            distrust: prior.distrust,
+            length: ((terms.tokens as f32 + 1.0) / (prior.length() + 1.0)).ln(),
         }
     }
 
@@ -205,10 +205,11 @@ pub(crate) mod tests {
         let offers: Vec<_> = pairs.iter().enumerate().map(|(at, (_, price))| offer(at, *price, may_write)).collect();
         let statistics = Statistics::new(&[Tally::new(pairs.len())], 1.0);
         let placement = Placement { weights: vec![(0, 1.0)], similarity: 1.0 };
-        let outlook = Outlook::blend(&statistics, &placement, &statistics.overall, 0.0);
-        let cells = pairs.iter().map(|(accuracy, _)| Cell { accuracy: *accuracy, output: 1e6, ..Cell::default() });
+        let prior = Prior::blend(&statistics, &placement, &statistics.overall, 0.0);
+        let cells =
+            pairs.iter().map(|(accuracy, _)| PairStats { accuracy: *accuracy, output: 1e6, ..PairStats::default() });
         let terms = Terms { alpha: Alpha::nearest(alpha), cost_scale: 1.0, tokens: 0 };
-        Episode::new(cells.enumerate().collect(), &outlook, &offers, terms)
+        Episode::new(cells.enumerate().collect(), &prior, &offers, terms)
     }
 
     pub fn reply(answer: Answer) -> Observation {

@@ -2,12 +2,12 @@
 
 use super::{
     Random,
-    replay::{Replay, Split},
+    sampler::{GameSampler, Split},
 };
 use crate::{
     Result,
     small::{
-        agreement::Planner,
+        agreement::AgreementModel,
         evidence,
         features::REPLY,
         network::{Learner, Network},
@@ -32,17 +32,17 @@ struct Examples {
 
 impl Examples {
     /// From episodes that ask at random, so that beliefs hold whichever pairs the actor comes to prefer.
-    fn draw(replay: &Replay, split: Split, episodes: usize, rng: &mut Random) -> Self {
+    fn draw(sampler: &GameSampler, split: Split, episodes: usize, rng: &mut Random) -> Self {
         let mut examples = Self::default();
         for _ in 0..episodes {
-            let mut game = replay.draw(split, rng);
+            let mut game = sampler.draw(split, rng);
             let candidates = game.outcomes.len().min(rng.gen_range(MAX_ROUTES..=2 * MAX_ROUTES));
             let routes = rng.gen_range(1..=MAX_ROUTES.min(candidates));
             for candidate in index::sample(rng, candidates, routes) {
                 game.route(candidate);
             }
             // Training on one reply of each episode gives a lone reply as much weight as a vote.
-            let all: Vec<_> = evidence(&game.episode, &Planner::new(&game.episode)).collect();
+            let all: Vec<_> = evidence(&game.episode, &AgreementModel::new(&game.episode)).collect();
             if let Some((at, evidence)) = all.get(rng.gen_range(0..all.len().max(1))) {
                 examples.evidence.push(*evidence);
                 examples.correct.push(game.correctness(Some(*at)));
@@ -59,9 +59,14 @@ impl Examples {
     }
 }
 
-pub(super) fn learn(replay: &Replay, effort: f64, rng: &mut Random, progress: &dyn Progress) -> Result<Network<REPLY>> {
+pub(super) fn learn(
+    sampler: &GameSampler,
+    effort: f64,
+    rng: &mut Random,
+    progress: &dyn Progress,
+) -> Result<Network<REPLY>> {
     let mut best = Network::random(rng)?;
-    let validation = Examples::draw(replay, Split::Validation, (effort * VALIDATION_SIZE) as usize, rng);
+    let validation = Examples::draw(sampler, Split::Validation, (effort * VALIDATION_SIZE) as usize, rng);
     if validation.correct.is_empty() {
         return Ok(best);
     }
@@ -70,7 +75,7 @@ pub(super) fn learn(replay: &Replay, effort: f64, rng: &mut Random, progress: &d
     let stage = progress.stage("learning beliefs", steps);
     for step in 0..steps {
         stage.advance(1);
-        let batch = Examples::draw(replay, Split::Training, BATCH, rng);
+        let batch = Examples::draw(sampler, Split::Training, BATCH, rng);
         if !batch.correct.is_empty() {
             learner.descend(&batch.log_loss(&learner.network)?, RATE * (1.0 - step as f64 / steps as f64))?;
         }

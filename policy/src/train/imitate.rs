@@ -2,8 +2,8 @@
 
 use super::{
     Random,
-    replay::{Replay, Split},
     rollout::{Batch, games, play},
+    sampler::{GameSampler, Split},
 };
 use crate::{
     Policy, Result,
@@ -22,12 +22,12 @@ const RATE: f64 = 5e-3;
 
 pub(super) fn learn(
     policy: &Policy,
-    replay: &Replay,
+    sampler: &GameSampler,
     effort: f64,
     rng: &mut Random,
     progress: &dyn Progress,
 ) -> Result<Network<MOVE>> {
-    let played = games(replay, Split::Training, (effort * EPISODES) as usize, rng, |game, _| {
+    let played = games(sampler, Split::Training, (effort * EPISODES) as usize, rng, |game, _| {
         let cascade = game.best_cascade();
         let (choices, _) = play(policy, game, |game, position| {
             // Where the cascade's move is illegal, the last legal one is played and not taught.

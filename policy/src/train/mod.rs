@@ -4,14 +4,14 @@ mod belief;
 mod cascade;
 mod imitate;
 mod ppo;
-mod replay;
 mod rollout;
+mod sampler;
 
 use crate::{Error, Policy, Result, small::network::Network};
 use atlas_router_core::progress::Progress;
 use atlas_router_profiler::{Placement, Profile, StoredPolicy, log::Row, vector::dot};
 use rand::SeedableRng;
-use replay::{Replay, World};
+use sampler::{GameSampler, World};
 
 type Random = rand_xoshiro::Xoshiro256Plus;
 
@@ -50,14 +50,14 @@ pub fn train(profile: &Profile, rows: &[Row], placements: &[Placement], options:
         shrinkage: profile.statistics.shrinkage,
         similarities: centroids().map(|a| centroids().map(|b| dot(a, b)).collect()).collect(),
     };
-    let replay = Replay::new(world, rows, placements);
+    let sampler = GameSampler::new(world, rows, placements);
     let rng = &mut Random::seed_from_u64(options.seed);
     // A small log has less to teach.
     let effort = (rows.len() as f64 / 1500.0).clamp(0.05, 1.0);
     let mut policy =
-        Policy { belief: belief::learn(&replay, effort, rng, options.progress)?, actor: Network::random(rng)? };
-    policy.actor = imitate::learn(&policy, &replay, effort, rng, options.progress)?;
+        Policy { belief: belief::learn(&sampler, effort, rng, options.progress)?, actor: Network::random(rng)? };
+    policy.actor = imitate::learn(&policy, &sampler, effort, rng, options.progress)?;
     let updates = options.updates.unwrap_or((effort * MOST_UPDATES as f64) as usize);
-    let (actor, training) = ppo::improve(&policy, &replay, updates, effort, rng, options.progress)?;
+    let (actor, training) = ppo::improve(&policy, &sampler, updates, effort, rng, options.progress)?;
     Ok(StoredPolicy { belief: policy.belief.weights()?, actor: actor.weights()?, training })
 }

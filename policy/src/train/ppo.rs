@@ -2,8 +2,8 @@
 
 use super::{
     Random,
-    replay::{Game, Replay, Split},
     rollout::{Batch, Choice, games, play},
+    sampler::{Game, GameSampler, Split},
 };
 use crate::{
     Policy, Result,
@@ -81,8 +81,8 @@ fn explore(policy: &Policy, critic: &Network<CRITIC>, game: Game, rng: &mut Rand
 }
 
 /// The mean reward of acting greedily, on the same episodes for the same seed.
-fn validate(policy: &Policy, replay: &Replay, episodes: usize, seed: u64) -> Result<f32> {
-    let rewards = games(replay, Split::Validation, episodes, &mut Random::seed_from_u64(seed), |game, _| {
+fn validate(policy: &Policy, sampler: &GameSampler, episodes: usize, seed: u64) -> Result<f32> {
+    let rewards = games(sampler, Split::Validation, episodes, &mut Random::seed_from_u64(seed), |game, _| {
         Ok(play(policy, game, |_, position| Ok((highest(&policy.actor.run(&position.features)?), ())))?.1)
     })?;
     Ok(rewards.iter().sum::<f32>() / episodes as f32)
@@ -135,7 +135,7 @@ impl Trainer<'_> {
 /// The actor that did best on the validation split, which may be the reference, and the diagnostics of each checkpoint.
 pub(super) fn improve(
     reference: &Policy,
-    replay: &Replay,
+    sampler: &GameSampler,
     updates: usize,
     effort: f64,
     rng: &mut Random,
@@ -144,7 +144,7 @@ pub(super) fn improve(
     let (actor, critic) = (Learner::new(&reference.actor)?, Learner::new(&Network::random(rng)?)?);
     let mut trainer = Trainer { reference: &reference.actor, actor, critic };
     let (episodes, seed) = ((effort * VALIDATION_EPISODES) as usize, rng.r#gen());
-    let mut best = (reference.actor.clone(), validate(reference, replay, episodes, seed)?);
+    let mut best = (reference.actor.clone(), validate(reference, sampler, episodes, seed)?);
     let mut history = vec![TrainingPoint { validation: best.1, ..TrainingPoint::default() }];
     let mut policy = reference.clone();
     let stage = progress.stage("PPO", updates);
@@ -153,7 +153,7 @@ pub(super) fn improve(
         let critic = trainer.critic.snapshot()?;
         let explore = |game: Game, rng: &mut Random| explore(&policy, &critic, game, rng);
         let mut choices: Vec<_> =
-            games(replay, Split::Training, EPISODES_PER_UPDATE, rng, explore)?.into_iter().flatten().collect();
+            games(sampler, Split::Training, EPISODES_PER_UPDATE, rng, explore)?.into_iter().flatten().collect();
         let mut point = TrainingPoint::default();
         for _ in 0..EPOCHS {
             choices.shuffle(rng);
@@ -163,7 +163,7 @@ pub(super) fn improve(
         }
         policy.actor = trainer.actor.snapshot()?;
         if (updates - update - 1).is_multiple_of(updates.div_ceil(CHECKPOINTS)) {
-            let validation = validate(&policy, replay, episodes, seed)?;
+            let validation = validate(&policy, sampler, episodes, seed)?;
             history.push(TrainingPoint { episodes: (update + 1) * EPISODES_PER_UPDATE, validation, ..point });
             if validation > best.1 {
                 best = (policy.actor.clone(), validation);
@@ -177,9 +177,9 @@ pub(super) fn improve(
 mod tests {
     use super::*;
     use crate::{
-        Action, Episode, Outlook, Strategy, Terms,
+        Action, Episode, Prior, Strategy, Terms,
         small::state::tests::{offer, reply},
-        train::replay::World,
+        train::sampler::World,
     };
     use atlas_router_core::{Alpha, Usage, answer::Answer};
     use atlas_router_profiler::{
@@ -214,7 +214,7 @@ mod tests {
         let untrained = Policy { belief: Network::random(rng).unwrap(), actor: Network::random(rng).unwrap() };
         let (actor, _) = improve(
             &untrained,
-            &Replay::new(world, &rows, &placements),
+            &GameSampler::new(world, &rows, &placements),
             30,
             0.2,
             rng,
@@ -226,11 +226,11 @@ mod tests {
         let mut tally = Tally::new(3);
         rows.iter().for_each(|row| tally.add(row));
         let statistics = Statistics::new(&[tally], 1.0);
-        let outlook = Outlook::blend(&statistics, &placements[0], &statistics.overall, 0.0);
+        let prior = Prior::blend(&statistics, &placements[0], &statistics.overall, 0.0);
         let calls = |policy: &Policy, alpha: f64, answers: [&str; 3]| {
             let terms = Terms { alpha: Alpha::nearest(alpha), cost_scale: 1.0, tokens: 0 };
-            let cells = (0..3).map(|pair| (pair, outlook.cell(pair))).collect();
-            let (mut episode, mut calls) = (Episode::new(cells, &outlook, &offers, terms), Vec::new());
+            let cells = (0..3).map(|pair| (pair, prior.cell(pair))).collect();
+            let (mut episode, mut calls) = (Episode::new(cells, &prior, &offers, terms), Vec::new());
             while let Action::Route { candidate, .. } = policy.think(&episode).unwrap().action {
                 let pair = episode.candidates[candidate].pair;
                 calls.push(if pair == 2 { "dear" } else { "cheap" });

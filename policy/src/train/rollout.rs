@@ -2,7 +2,7 @@
 
 use super::{
     Random,
-    replay::{Game, Replay, Split},
+    sampler::{Game, GameSampler, Split},
 };
 use crate::{
     Policy, Result,
@@ -52,7 +52,7 @@ pub(super) fn play<T>(
 
 /// Runs `each` on new games in parallel. Every game has its own seed, so the number of cores changes nothing.
 pub(super) fn games<T: Send>(
-    replay: &Replay,
+    sampler: &GameSampler,
     split: Split,
     count: usize,
     rng: &mut Random,
@@ -62,7 +62,7 @@ pub(super) fn games<T: Send>(
     seeds
         .into_par_iter()
         .map(Random::seed_from_u64)
-        .map(|mut rng| each(replay.draw(split, &mut rng), &mut rng))
+        .map(|mut rng| each(sampler.draw(split, &mut rng), &mut rng))
         .collect()
 }
 

@@ -54,17 +54,17 @@ impl Generator {
     }
 
     pub fn run(&mut self, job: &Job) -> Result<()> {
-        let (messages, settings) = (&job.prompt.messages, &job.prompt.settings);
+        let (messages, parameters) = (&job.prompt.messages, &job.prompt.parameters);
         let prompt = self.encode(messages, true)?;
         let room = self.config.max_position_embeddings - prompt.len();
-        let limit = settings.max_output_tokens.map_or(DEFAULT_OUTPUT_TOKENS, |limit| limit as usize).min(room);
+        let limit = parameters.max_output_tokens.map_or(DEFAULT_OUTPUT_TOKENS, |limit| limit as usize).min(room);
         let (mut read, mut cache) = self.resume(job, &prompt)?;
         let mut logits = self.read(job, &prompt[read..], read, &mut cache)?;
         read = prompt.len();
 
-        let mut sampler = LogitsProcessor::new(rand::random(), settings.temperature, None);
+        let mut sampler = LogitsProcessor::new(rand::random(), parameters.temperature, None);
         let mut decoder = self.tokenizer.decode_stream(true);
-        let mut text = StoppableText { stops: &settings.stop, held: String::new() };
+        let mut text = StoppableText { stops: &parameters.stop, held: String::new() };
         for written in 1..=limit {
             let token = sampler.sample(&logits)?;
             let (mut piece, stopped) = text.push(&decoder.step(token)?.unwrap_or_default());

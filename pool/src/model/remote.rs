@@ -78,21 +78,21 @@ fn broken(error: reqwest::Error) -> Failure {
 #[async_trait::async_trait]
 impl Model for RemoteModel {
     async fn start(&self, call: &Call<'_>) -> Result<Chunks, Failure> {
-        let settings = &call.prompt.settings;
+        let parameters = &call.prompt.parameters;
         let mut request = self.client.post(self.url.clone()).json(&Body {
             model: &self.upstream_name,
             messages: &call.prompt.messages,
-            max_completion_tokens: settings.max_output_tokens.filter(|_| !self.legacy_max_tokens),
-            max_tokens: settings.max_output_tokens.filter(|_| self.legacy_max_tokens),
-            temperature: settings.temperature,
-            stop: &settings.stop,
+            max_completion_tokens: parameters.max_output_tokens.filter(|_| !self.legacy_max_tokens),
+            max_tokens: parameters.max_output_tokens.filter(|_| self.legacy_max_tokens),
+            temperature: parameters.temperature,
+            stop: &parameters.stop,
             streaming: call.stream.then(|| json!({"stream": true, "stream_options": {"include_usage": true}})),
-            extra: &settings.extra,
+            extra: &parameters.extra,
         });
         if let Some(authorization) = &self.authorization {
             request = request.header(AUTHORIZATION, authorization.clone());
         }
-        if let Some(traceparent) = &settings.traceparent {
+        if let Some(traceparent) = &parameters.traceparent {
             request = request.header("traceparent", traceparent);
         }
         let response = request.send().await.map_err(broken)?;

@@ -23,7 +23,7 @@ pub(super) async fn converse(
     let (mut failures, mut told_to_finish) = (0, false);
     loop {
         if native {
-            prompt.settings.extra.insert("tools".into(), session.functions().into());
+            prompt.parameters.extra.insert("tools".into(), session.functions().into());
         }
         let reply = slot.complete(&prompt, 0, meter, None).await?;
         let calls = if native { reply.tool_calls.clone() } else { call_in_text(&reply.text).into_iter().collect() };

@@ -17,7 +17,7 @@ pub(super) async fn run(
         examples.flat_map(|(query, program)| [Message::new("user", *query), Message::new("assistant", *program)]);
     prompt.messages.splice(1..1, turns);
     // The caller's stop sequences are meant for the answer, and would cut a program short.
-    prompt.settings.stop.clear();
+    prompt.parameters.stop.clear();
     let mut retried = false;
     loop {
         let reply = slot.complete(&prompt, 1 + 2 * manual.examples.len(), meter, None).await?;

@@ -24,14 +24,14 @@ pub type Fetch = fn(model: &str, file: &str) -> Result<PathBuf, String>;
 /// Which encoder to load.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Source {
+pub enum EncoderName {
     /// The word embeddings of a BERT model: a hub name or a folder.
     Static(String),
     /// A model of fastembed's by name, or a folder with an ONNX model.
     Transformer(String),
 }
 
-impl Source {
+impl EncoderName {
     pub fn default_static() -> Self {
         Self::Static(STATIC_SOURCE.into())
     }
@@ -41,7 +41,7 @@ impl Source {
     }
 }
 
-impl FromStr for Source {
+impl FromStr for EncoderName {
     type Err = std::convert::Infallible;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -57,7 +57,7 @@ impl FromStr for Source {
     }
 }
 
-impl fmt::Display for Source {
+impl fmt::Display for EncoderName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Static(name) => write!(f, "static ({name})"),
@@ -68,7 +68,7 @@ impl fmt::Display for Source {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Identity {
-    pub source: Source,
+    pub source: EncoderName,
     /// SHA-256 of the vocabulary and the weights.
     pub fingerprint: String,
 }
@@ -90,10 +90,12 @@ enum Kind {
 
 impl Encoder {
     /// Blocks, and downloads what is not cached.
-    pub fn load(source: &Source, fetch: Fetch) -> Result<Self> {
+    pub fn load(source: &EncoderName, fetch: Fetch) -> Result<Self> {
         let loaded = match source {
-            Source::Static(name) => TableEncoder::load(name, fetch).map(|(encoder, hash)| (Kind::Table(encoder), hash)),
-            Source::Transformer(name) => {
+            EncoderName::Static(name) => {
+                TableEncoder::load(name, fetch).map(|(encoder, hash)| (Kind::Table(encoder), hash))
+            }
+            EncoderName::Transformer(name) => {
                 TransformerEncoder::load(name, fetch).map(|(encoder, hash)| (Kind::Transformer(encoder), hash))
             }
         };
@@ -127,4 +129,4 @@ impl Encoder {
     }
 }
 
-type Failure = Box<dyn std::error::Error + Send + Sync>;
+type LoadError = Box<dyn std::error::Error + Send + Sync>;

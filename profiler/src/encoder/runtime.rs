@@ -1,6 +1,6 @@
 //! ONNX Runtime: the one that the user names, the system's, or its makers' pinned build.
 
-use super::Failure;
+use super::LoadError;
 use crate::write_atomically;
 use ort::environment::Environment;
 use sha2::{Digest, Sha256};
@@ -16,14 +16,14 @@ const VARIABLE: &str = "ORT_DYLIB_PATH";
 /// Later builds send telemetry unless told not to.
 const VERSION: &str = "1.24.4";
 
-pub(super) fn environment() -> Result<Environment, Failure> {
+pub(super) fn environment() -> Result<Environment, LoadError> {
     static STARTED: Mutex<Option<Environment>> = Mutex::new(None);
     let mut started = STARTED.lock().unwrap_or_else(PoisonError::into_inner);
     let environment = started.clone().map_or_else(start, Ok)?;
     Ok(started.insert(environment).clone())
 }
 
-fn start() -> Result<Environment, Failure> {
+fn start() -> Result<Environment, LoadError> {
     let system = format!("{}onnxruntime{}", consts::DLL_PREFIX, consts::DLL_SUFFIX);
     let builder = match env::var_os(VARIABLE) {
         Some(path) => ort::init_from(path).map_err(|error| format!("{VARIABLE}: {error}"))?,
@@ -40,7 +40,7 @@ fn start() -> Result<Environment, Failure> {
 }
 
 /// The library from its makers' Python wheel, which pip finds on whatever index the machine uses.
-fn pinned(name: &str) -> Result<PathBuf, Failure> {
+fn pinned(name: &str) -> Result<PathBuf, LoadError> {
     let folder =
         dirs::cache_dir().ok_or("there is no cache folder")?.join(format!("atlas-router/onnxruntime-{VERSION}"));
     let library = folder.join(name);
@@ -66,7 +66,7 @@ fn pinned(name: &str) -> Result<PathBuf, Failure> {
     Ok(library)
 }
 
-fn unpack(wheel: &Path, hash: &str, member: &str, library: &Path) -> Result<(), Failure> {
+fn unpack(wheel: &Path, hash: &str, member: &str, library: &Path) -> Result<(), LoadError> {
     let wheel = fs::read(wheel)?;
     if hex::encode(Sha256::digest(&wheel)) != hash {
         return Err("the download does not have the pinned hash".into());

@@ -1,6 +1,6 @@
 //! The static encoder: the mean of a BERT model's input word embeddings.
 
-use super::{Embedding, Failure, Fetch, wordpiece::WordPiece};
+use super::{Embedding, Fetch, LoadError, wordpiece::WordPiece};
 use crate::vector::mean_of_rows;
 use safetensors::{Dtype, tensor::Metadata};
 use sha2::{Digest, Sha256};
@@ -20,7 +20,7 @@ pub(super) struct TableEncoder {
 
 impl TableEncoder {
     /// Reads the file a row at a time, since it is eight times the size of the table.
-    pub fn load(source: &str, fetch: Fetch) -> Result<(Self, String), Failure> {
+    pub fn load(source: &str, fetch: Fetch) -> Result<(Self, String), LoadError> {
         let vocabulary = fs::read(fetch(source, "tokenizer.json")?)?;
         let tokenizer = WordPiece::parse(&vocabulary)?;
         let mut file = BufReader::with_capacity(1 << 16, File::open(fetch(source, "model.safetensors")?)?);
@@ -54,7 +54,7 @@ fn floats(bytes: &[u8]) -> impl Iterator<Item = f32> {
 }
 
 /// Where the embeddings start in a safetensors file, and their shape.
-fn locate(file: &mut BufReader<File>) -> Result<(u64, usize, usize), Failure> {
+fn locate(file: &mut BufReader<File>) -> Result<(u64, usize, usize), LoadError> {
     let mut length = [0; 8];
     file.read_exact(&mut length)?;
     let length = u64::from_le_bytes(length);

@@ -1,6 +1,6 @@
 //! A transformer encoder, run by fastembed on ONNX Runtime.
 
-use super::{Embedding, Failure, Fetch, runtime};
+use super::{Embedding, Fetch, LoadError, runtime};
 use fastembed::{InitOptionsUserDefined, Pooling, TextEmbedding, TokenizerFiles, UserDefinedEmbeddingModel};
 use sha2::{Digest, Sha256};
 use std::{
@@ -20,7 +20,7 @@ pub(super) struct TransformerEncoder {
 }
 
 impl TransformerEncoder {
-    pub fn load(name: &str, fetch: Fetch) -> Result<(Self, String), Failure> {
+    pub fn load(name: &str, fetch: Fetch) -> Result<(Self, String), LoadError> {
         let model = read_model(name, fetch)?;
         let mut tokenizer = Tokenizer::from_bytes(&model.tokenizer_files.tokenizer_file)?;
         tokenizer.with_padding(None).with_truncation(None)?;
@@ -33,7 +33,7 @@ impl TransformerEncoder {
     }
 
     /// One text at a time: a quantised model's vectors shift with the other texts of a batch.
-    pub fn embed(&self, text: &str) -> Result<Embedding, Failure> {
+    pub fn embed(&self, text: &str) -> Result<Embedding, LoadError> {
         let encoding = self.tokenizer.encode(text, false)?;
         let (offsets, half) = (encoding.get_offsets(), MAX_TOKENS / 2 - 1);
         // The library would cut off the end, which is where the question tends to be.
@@ -48,7 +48,7 @@ impl TransformerEncoder {
     }
 }
 
-fn read_model(name: &str, fetch: Fetch) -> Result<UserDefinedEmbeddingModel, Failure> {
+fn read_model(name: &str, fetch: Fetch) -> Result<UserDefinedEmbeddingModel, LoadError> {
     let known = TextEmbedding::list_supported_models();
     let by_name = known.iter().find(|info| format!("{:?}", info.model).eq_ignore_ascii_case(name));
     let info = by_name.or_else(|| known.iter().find(|info| info.model_code.eq_ignore_ascii_case(name)));
@@ -61,7 +61,7 @@ fn read_model(name: &str, fetch: Fetch) -> Result<UserDefinedEmbeddingModel, Fai
             return Err(format!("it is neither a folder with model.onnx nor one of {}", names.join(", ")).into());
         }
     };
-    let read = |file: &str| Ok::<_, Failure>(fs::read(fetch(source, file)?)?);
+    let read = |file: &str| Ok::<_, LoadError>(fs::read(fetch(source, file)?)?);
     let tokenizer = TokenizerFiles {
         tokenizer_file: read("tokenizer.json")?,
         config_file: read("config.json")?,

@@ -1,6 +1,6 @@
 //! BERT's tokeniser, with a fast way through ASCII. Other text is normalised and split by the `tokenizers` crate.
 
-use super::Failure;
+use super::LoadError;
 use foldhash::HashMap;
 use serde::Deserialize;
 use tokenizers::{
@@ -40,7 +40,7 @@ struct Model {
 }
 
 impl WordPiece {
-    pub fn parse(json: &[u8]) -> Result<Self, Failure> {
+    pub fn parse(json: &[u8]) -> Result<Self, LoadError> {
         let File { normalizer, model } =
             serde_json::from_slice(json).map_err(|error| format!("tokenizer.json is not BERT's WordPiece: {error}"))?;
         let mut pieces = [Pieces::default(), Pieces::default()];

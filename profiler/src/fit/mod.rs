@@ -5,7 +5,7 @@ mod search;
 
 use crate::{
     Clusters, Error, Placement, Profile, Result,
-    encoder::{Encoder, Fetch, Source},
+    encoder::{Encoder, EncoderName, Fetch},
     gate::{FEWEST_QUERIES, Gate},
     log::{self, Log, Row, Sample},
     statistics::{Statistics, Tally},
@@ -18,7 +18,7 @@ use atlas_router_core::{
 };
 use foldhash::HashSet;
 use rayon::prelude::*;
-use search::{Embedded, FOLDS, Trial};
+use search::{Clustering, Embedded, FOLDS};
 use serde::Serialize;
 
 /// Settings, clusters and the gate come from this many queries. Accuracy and tokens come from all.
@@ -31,7 +31,7 @@ const TYPICAL_BYTES: usize = 160;
 
 /// What is left as `None` is chosen by cross-validation.
 pub struct Options<'a> {
-    pub encoder: Option<Source>,
+    pub encoder: Option<EncoderName>,
     pub clusters: Option<usize>,
     pub nearest: Option<usize>,
     pub shrinkage: Option<f64>,
@@ -52,7 +52,7 @@ pub struct EncoderError {
 /// The profile, and the comparison of encoders if one was made. `old` lends its encoder, cost scale and policy.
 pub fn profile(
     offers: &[Offer],
-    sources: &[log::Source],
+    sources: &[log::LogFile],
     old: Option<Profile>,
     options: &Options,
 ) -> Result<(Profile, Vec<EncoderError>)> {
@@ -73,7 +73,7 @@ pub fn profile(
         (None, None) => choose_encoder(&sample.rows, pairs.len(), options)?,
     };
     let embedded = Embedded::new(&sample.rows, &encoder, options.progress)?;
-    let Trial { clusters, shrinkage, .. } = embedded.best(pairs.len(), options)?;
+    let Clustering { clusters, shrinkage, .. } = embedded.best(pairs.len(), options)?;
     let count = clusters.centroids().len();
     if let Some(asked) = options.clusters.filter(|asked| *asked > count) {
         tracing::warn!("the queries are too few or too alike for {asked} clusters, so there are {count}");
@@ -127,8 +127,8 @@ fn keep_seen_pairs(offered: &[Pair], sample: &mut Sample) -> Result<Vec<Pair>> {
 
 /// The static encoder, unless the transformer, which is hundreds of times slower, is clearly better.
 fn choose_encoder(rows: &[Row], pairs: usize, options: &Options) -> Result<(Encoder, Vec<EncoderError>)> {
-    let fast = Encoder::load(&Source::default_static(), options.fetch)?;
-    let slow = match Encoder::load(&Source::default_transformer(), options.fetch) {
+    let fast = Encoder::load(&EncoderName::default_static(), options.fetch)?;
+    let slow = match Encoder::load(&EncoderName::default_transformer(), options.fetch) {
         Ok(slow) => slow,
         Err(error) => {
             tracing::warn!("the static encoder is taken without a comparison: {error}");

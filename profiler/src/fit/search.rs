@@ -30,14 +30,14 @@ pub(super) struct Embedded<'a> {
 }
 
 /// Settings, and how well they predict held-out outcomes.
-pub(super) struct Trial {
+pub(super) struct Clustering {
     pub clusters: Clusters,
     pub shrinkage: f64,
     /// For each row.
     pub errors: Vec<f64>,
 }
 
-impl Trial {
+impl Clustering {
     pub fn error(&self) -> f64 {
         self.errors.iter().sum::<f64>() / self.errors.len() as f64
     }
@@ -67,13 +67,13 @@ impl<'a> Embedded<'a> {
     }
 
     /// The settings with the least error. Of equals, the simplest.
-    pub fn best(&self, pairs: usize, options: &Options) -> Result<Trial> {
+    pub fn best(&self, pairs: usize, options: &Options) -> Result<Clustering> {
         let affordable = CLUSTER_COUNTS
             .into_iter()
             .filter(|count| *count == 1 || count * FEWEST_QUERIES_A_CLUSTER <= self.rows.len());
         let counts: Vec<usize> = options.clusters.map_or_else(|| affordable.collect(), |count| vec![count]);
         let stage = options.progress.stage("cross-validating", counts.len());
-        let mut best: Option<Trial> = None;
+        let mut best: Option<Clustering> = None;
         for count in counts {
             stage.advance(1);
             let points = self.embeddings.iter().map(|embedding| embedding.vector.as_slice());
@@ -90,7 +90,7 @@ impl<'a> Embedded<'a> {
                     let rows = self.rows.par_iter().zip(placements);
                     let errors = rows.map(|(row, placement)| error(row, &folds[row.fold(FOLDS)], placement)).collect();
                     let clusters = Clusters { centre: self.centre.clone(), centroids: centroids.clone(), nearest };
-                    let trial = Trial { clusters, shrinkage, errors };
+                    let trial = Clustering { clusters, shrinkage, errors };
                     best = best.filter(|best| best.error() <= trial.error() + 1e-9).or(Some(trial));
                 }
             }

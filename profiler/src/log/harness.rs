@@ -1,6 +1,6 @@
 //! The files that lm-evaluation-harness writes with `--log_samples`: one for each model and task.
 
-use super::{Outcome, Record, Score, Source, lines::describe};
+use super::{LogFile, Outcome, Record, Score, lines::describe};
 use atlas_router_core::{Pair, Usage, answer::Answer, estimate_tokens};
 use serde_json::Value;
 
@@ -15,7 +15,7 @@ pub(super) struct Samples {
 }
 
 impl Samples {
-    pub fn recognise(first_line: &str, source: &Source, pairs: &[Pair]) -> Result<Option<Self>, String> {
+    pub fn recognise(first_line: &str, source: &LogFile, pairs: &[Pair]) -> Result<Option<Self>, String> {
         let sample: Value = serde_json::from_str(first_line).unwrap_or_default();
         if sample.get("doc_id").is_none() || sample.get("resps").is_none() {
             return Ok(None);

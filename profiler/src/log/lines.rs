@@ -1,6 +1,6 @@
 //! JSON Lines.
 
-use super::{Batch, Record, Source, harness::Samples};
+use super::{Batch, LogFile, Record, harness::Samples};
 use crate::{Error, Result};
 use atlas_router_core::Pair;
 use rayon::prelude::*;
@@ -10,7 +10,7 @@ const MAX_LINE_BYTES: usize = 64 << 20;
 const BATCH_BYTES: usize = 2 << 20;
 
 pub(super) fn read(
-    source: &Source,
+    source: &LogFile,
     mut file: impl BufRead,
     pairs: &[Pair],
     visit: &mut dyn FnMut(Batch) -> Result<()>,

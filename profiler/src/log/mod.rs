@@ -28,12 +28,12 @@ type Batch = Vec<(u64, Record)>;
 
 /// A file, given as `FILE`, or as `MODEL=FILE` where it does not name its model.
 #[derive(Clone, Debug)]
-pub struct Source {
+pub struct LogFile {
     pub path: PathBuf,
     model: Option<String>,
 }
 
-impl FromStr for Source {
+impl FromStr for LogFile {
     type Err = std::convert::Infallible;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -44,13 +44,13 @@ impl FromStr for Source {
     }
 }
 
-impl From<&Path> for Source {
+impl From<&Path> for LogFile {
     fn from(path: &Path) -> Self {
         Self { path: path.into(), model: None }
     }
 }
 
-impl Source {
+impl LogFile {
     fn read(&self, pairs: &[Pair], visit: &mut dyn FnMut(Batch) -> Result<()>) -> Result<()> {
         let unreadable = |error| Error::file(&self.path, error);
         let mut file =
@@ -68,7 +68,7 @@ impl Source {
 /// Every record of a query file or a log, with its line number.
 pub fn records(path: &Path) -> Result<Vec<(u64, Record)>> {
     let mut records = Vec::new();
-    Source::from(path).read(&[], &mut |batch| {
+    LogFile::from(path).read(&[], &mut |batch| {
         records.extend(batch);
         Ok(())
     })?;
@@ -78,7 +78,7 @@ pub fn records(path: &Path) -> Result<Vec<(u64, Record)>> {
 /// Outcome logs, read against a list of pairs.
 #[derive(Clone, Copy)]
 pub struct Log<'a> {
-    pub sources: &'a [Source],
+    pub sources: &'a [LogFile],
     pub pairs: &'a [Pair],
     /// Pass over other pairs' outcomes with a warning, where they would be an error.
     pub skip_unknown: bool,

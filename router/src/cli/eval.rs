@@ -6,7 +6,7 @@ use super::{
     inputs::{Outcomes, PricedProfile, amount, check_output, mode, replay, share},
     output::table,
 };
-use crate::{grpc::settings_from_wire, tenant::Settings};
+use crate::{grpc::settings_from_wire, tenant::TenantSettings};
 use atlas_router_offline::{
     eval::{Constraints, Evaluation, Target},
     figures::{self, dollars, percent},
@@ -94,9 +94,9 @@ impl Tune {
             Some(name) => settings_from_wire(
                 self.server.admin().await?.get_tenant(v1::GetTenantRequest { name }).await?.get_ref(),
             )?,
-            None => Settings { mode: self.mode.unwrap_or_default(), ..Settings::default() },
+            None => TenantSettings { mode: self.mode.unwrap_or_default(), ..TenantSettings::default() },
         };
-        let Settings { mode, min_alpha, max_alpha, .. } = settings;
+        let TenantSettings { mode, min_alpha, max_alpha, .. } = settings;
         let allows = Box::new(move |pair: &_| settings.allows(pair));
         let constraints = Constraints { mode, min_alpha, max_alpha, allows };
         let target = self.budget.map_or(Target::Accuracy(self.accuracy.unwrap_or_default()), Target::Budget);

@@ -5,7 +5,7 @@ use atlas_router_policy::{Engine, Mode};
 use atlas_router_pool::PoolSpec;
 use atlas_router_profiler::{
     Profile,
-    log::{Log, Row, Source},
+    log::{Log, LogFile, Row},
 };
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use std::path::{Path, PathBuf};
@@ -34,7 +34,7 @@ impl PricedProfile {
 pub struct Outcomes {
     /// Outcome logs: JSON Lines, CSV or TSV, or MODEL=FILE for lm-evaluation-harness samples
     #[arg(long, value_name = "FILE", num_args = 1.., required = true)]
-    pub outcomes: Vec<Source>,
+    pub outcomes: Vec<LogFile>,
 }
 
 impl Outcomes {
@@ -44,11 +44,11 @@ impl Outcomes {
 }
 
 /// Up to `most` queries, with the outcomes of the profile's pairs.
-pub fn rows(sources: &[Source], profile: &Profile, most: usize) -> anyhow::Result<Vec<Row>> {
+pub fn rows(sources: &[LogFile], profile: &Profile, most: usize) -> anyhow::Result<Vec<Row>> {
     Ok(Log { sources, pairs: &profile.pair_names(), skip_unknown: true }.rows(most)?)
 }
 
-pub fn replay<'a>(sources: &[Source], engine: &'a Engine, constraints: Constraints) -> anyhow::Result<Replay<'a>> {
+pub fn replay<'a>(sources: &[LogFile], engine: &'a Engine, constraints: Constraints) -> anyhow::Result<Replay<'a>> {
     Ok(Replay::new(engine, rows(sources, &engine.profile, MOST_QUERIES)?, constraints)?)
 }
 

@@ -114,7 +114,7 @@ impl Train {
         let rows = train::usable(rows(&self.logs.outcomes, &profile, train::MOST_QUERIES)?)?;
         let engine = Engine::load(profile, None, hub::fetch)?;
         let placements: Vec<_> =
-            engine.read_all(&rows, &Terminal)?.into_iter().map(|reading| reading.placement).collect();
+            engine.classify_all(&rows, &Terminal)?.into_iter().map(|classification| classification.placement).collect();
         let options = train::Options { seed: self.seed, updates: self.updates, progress: &Terminal };
         let policy = train::train(&engine.profile, &rows, &placements, &options)?;
         let training = policy.training.clone();

@@ -5,7 +5,7 @@ use anyhow::Context;
 use atlas_router_offline::eval::Constraints;
 use atlas_router_policy::{Engine, Mode};
 use atlas_router_pool::hub;
-use atlas_router_profiler::{Profile, log::Source};
+use atlas_router_profiler::{Profile, log::LogFile};
 use atlas_router_proto::v1;
 use serde_json::json;
 use std::path::PathBuf;
@@ -20,7 +20,7 @@ pub struct Publish {
     profile: PathBuf,
     /// Refuse the profile if it does worse than the live one on these logs
     #[arg(long, value_name = "FILE", num_args = 1..)]
-    outcomes: Vec<Source>,
+    outcomes: Vec<LogFile>,
     /// Publish without comparing, and accept a changed cost scale or pairs that the server's pool lacks
     #[arg(long)]
     force: bool,
@@ -48,7 +48,7 @@ impl Publish {
 }
 
 /// Both are judged at the server's prices and by the live cost scale.
-fn compare(live: Profile, mut new: Profile, logs: &[Source]) -> anyhow::Result<()> {
+fn compare(live: Profile, mut new: Profile, logs: &[LogFile]) -> anyhow::Result<()> {
     new.cost_scale = live.cost_scale;
     for offer in &mut new.pairs {
         *offer = live.pairs.iter().find(|served| served.pair == offer.pair).unwrap_or(offer).clone();

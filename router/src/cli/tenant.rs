@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     grpc::{mode_to_wire, settings_from_wire},
-    tenant::Settings,
+    tenant::TenantSettings,
 };
 use atlas_router_offline::figures::dollars;
 use atlas_router_policy::Mode;
@@ -118,7 +118,7 @@ impl From<Changes> for v1::TenantSettings {
 struct Shown {
     name: String,
     #[serde(flatten)]
-    settings: Settings,
+    settings: TenantSettings,
     spent_usd: f64,
     estimated_usd: f64,
     key_ids: Vec<String>,

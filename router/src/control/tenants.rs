@@ -3,7 +3,7 @@
 use super::{Control, in_time};
 use crate::{
     refusal::{Cause, Result, require},
-    tenant::{DEFAULT, Settings, Tenants, check_name, hash_key},
+    tenant::{DEFAULT, TenantSettings, Tenants, check_name, hash_key},
 };
 use atlas_router_core::text::shorten;
 use std::sync::Arc;
@@ -15,7 +15,11 @@ impl Control {
         self.service.tenants.load_full()
     }
 
-    pub async fn set_tenant(&self, name: &str, change: impl Fn(&mut Settings) -> Result<()>) -> Result<Arc<Tenants>> {
+    pub async fn set_tenant(
+        &self,
+        name: &str,
+        change: impl Fn(&mut TenantSettings) -> Result<()>,
+    ) -> Result<Arc<Tenants>> {
         check_name(name)?;
         loop {
             let old = in_time(self.store.tenants()).await?.remove(name);
@@ -60,7 +64,7 @@ impl Control {
     }
 
     /// A misspelt name would quietly take a model or a tool away from the tenant.
-    fn check_new_names(&self, before: &Settings, after: &Settings) -> Result<()> {
+    fn check_new_names(&self, before: &TenantSettings, after: &TenantSettings) -> Result<()> {
         let Ok(deployment) = self.service.current() else { return Ok(()) };
         let pairs = [deployment.engine.profile.pair_names(), deployment.pool.spec().pairs()].concat();
         let is_new = |name: &String, old: &[String]| name != "*" && !old.contains(name);

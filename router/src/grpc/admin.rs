@@ -5,7 +5,7 @@ use crate::{
     control::{Control, Export},
     refusal::Result as Refusable,
     starter,
-    tenant::{Month, Settings, Tenants},
+    tenant::{Month, TenantSettings, Tenants},
 };
 use atlas_router_proto::v1::{self, admin_server::Admin};
 use futures::{StreamExt, stream::BoxStream};
@@ -106,12 +106,12 @@ fn tenant(tenants: &Tenants, name: &str) -> Refusable<v1::Tenant> {
     })
 }
 
-pub fn settings_from_wire(tenant: &v1::Tenant) -> Refusable<Settings> {
-    let mut settings = Settings::default();
+pub fn settings_from_wire(tenant: &v1::Tenant) -> Refusable<TenantSettings> {
+    let mut settings = TenantSettings::default();
     apply(tenant.settings.clone().unwrap_or_default(), &mut settings).map(|()| settings)
 }
 
-fn apply(wire: v1::TenantSettings, settings: &mut Settings) -> Refusable<()> {
+fn apply(wire: v1::TenantSettings, settings: &mut TenantSettings) -> Refusable<()> {
     fn set<T>(field: &mut T, value: Option<T>) {
         if let Some(value) = value {
             *field = value;

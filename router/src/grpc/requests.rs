@@ -6,7 +6,7 @@ use crate::{
     refusal::{Cause, Result, require},
     service::Request,
 };
-use atlas_router_core::{Content, Message, Pair, Prompt, Settings, Usage};
+use atlas_router_core::{Content, Message, Pair, Parameters, Prompt, Usage};
 use atlas_router_policy::Mode;
 use atlas_router_proto::v1::{self, content_part::Part};
 use serde_json::json;
@@ -16,14 +16,14 @@ use tonic::metadata::MetadataMap;
 pub(super) fn route(wire: v1::RouteRequest, metadata: &MetadataMap) -> Result<Request> {
     let v1::RouteRequest { max_output_tokens, temperature, stop, max_cost_usd, .. } = wire;
     let traceparent = header(metadata, "traceparent").map(str::to_owned);
-    let settings = Settings { max_output_tokens, temperature, stop, traceparent, ..Settings::default() };
-    let prompt = Prompt { messages: conversation(wire.query, wire.messages)?, settings };
+    let parameters = Parameters { max_output_tokens, temperature, stop, traceparent, ..Parameters::default() };
+    let prompt = Prompt { messages: conversation(wire.query, wire.messages)?, parameters };
     Ok(Request { max_cost_usd, timeout: timeout(metadata), ..Request::new(prompt, wire.alpha, mode(wire.mode)?)? })
 }
 
 pub(super) fn decide(wire: v1::DecideRequest, metadata: &MetadataMap) -> Result<Request> {
-    let settings = Settings { max_output_tokens: wire.max_output_tokens, ..Settings::default() };
-    let prompt = Prompt { messages: conversation(wire.query, wire.messages)?, settings };
+    let parameters = Parameters { max_output_tokens: wire.max_output_tokens, ..Parameters::default() };
+    let prompt = Prompt { messages: conversation(wire.query, wire.messages)?, parameters };
     Ok(Request { timeout: timeout(metadata), ..Request::new(prompt, wire.alpha, mode(wire.mode)?)? })
 }
 

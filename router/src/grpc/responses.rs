@@ -5,15 +5,15 @@ use atlas_router_core::{Pair, Usage};
 use atlas_router_policy::Path;
 use atlas_router_proto::v1::{self, route_event};
 
-pub(super) fn routed(Routed { heading, reply, confidence, cost_usd, steps }: Routed) -> v1::RouteResponse {
+pub(super) fn routed(Routed { routing, reply, confidence, cost_usd, steps }: Routed) -> v1::RouteResponse {
     v1::RouteResponse {
-        pair: Some(pair(heading.pair())),
-        path: path(heading.path),
-        alpha: heading.alpha.get(),
-        cluster: heading.cluster as u32,
-        novelty: heading.novelty.quantile,
-        profile_version: heading.deployment.version.clone(),
-        id: heading.id,
+        pair: Some(pair(routing.pair())),
+        path: path(routing.path),
+        alpha: routing.alpha.get(),
+        cluster: routing.cluster as u32,
+        novelty: routing.novelty.quantile,
+        profile_version: routing.deployment.version.clone(),
+        id: routing.id,
         answer: reply.text,
         cost_usd,
         steps: steps.into_iter().map(step).collect(),
@@ -22,28 +22,28 @@ pub(super) fn routed(Routed { heading, reply, confidence, cost_usd, steps }: Rou
     }
 }
 
-pub(super) fn decided(Decided { heading, ranked }: Decided) -> v1::DecideResponse {
-    let reason = match heading.path {
+pub(super) fn decided(Decided { routing, ranked }: Decided) -> v1::DecideResponse {
+    let reason = match routing.path {
         _ if ranked.get(1).is_some_and(|second| second.utility > ranked[0].utility) => "drawn at random, to explore",
         Path::Fast => "the best utility in the query's clusters",
-        _ if heading.novelty.novel => "the query is unfamiliar, so this is the best utility over all profiled queries",
+        _ if routing.novelty.novel => "the query is unfamiliar, so this is the best utility over all profiled queries",
         _ => "the query's clusters have no statistics, so this is the best utility over all profiled queries",
     };
-    let candidates = ranked.iter().map(|expected| v1::Candidate {
-        pair: Some(pair(heading.deployment.pair(expected.pair))),
-        expected_accuracy: expected.accuracy,
-        expected_cost_usd: expected.cost,
-        utility: expected.utility,
+    let candidates = ranked.iter().map(|estimate| v1::Candidate {
+        pair: Some(pair(routing.deployment.pair(estimate.pair))),
+        expected_accuracy: estimate.accuracy,
+        expected_cost_usd: estimate.cost,
+        utility: estimate.utility,
     });
     v1::DecideResponse {
         candidates: candidates.collect(),
-        pair: Some(pair(heading.pair())),
-        path: path(heading.path),
-        alpha: heading.alpha.get(),
-        cluster: heading.cluster as u32,
-        novelty: heading.novelty.quantile,
-        profile_version: heading.deployment.version.clone(),
-        id: heading.id,
+        pair: Some(pair(routing.pair())),
+        path: path(routing.path),
+        alpha: routing.alpha.get(),
+        cluster: routing.cluster as u32,
+        novelty: routing.novelty.quantile,
+        profile_version: routing.deployment.version.clone(),
+        id: routing.id,
         reason: reason.into(),
     }
 }

@@ -6,7 +6,7 @@ use crate::{
     service::{MAX_REQUEST_BYTES, Request, Service},
     tenant::Tenant,
 };
-use atlas_router_core::{Message, Prompt, Settings};
+use atlas_router_core::{Message, Parameters, Prompt};
 use atlas_router_policy::Mode;
 use axum::{
     body::{Body, HttpBody},
@@ -73,7 +73,7 @@ pub(super) async fn read(headers: &HeaderMap, body: Body) -> Result<Chat> {
         let is_set = wire.extra.get(name).is_some_and(|value| !matches!(value, Value::Null | Value::Bool(false)));
         require(!is_set, &format!("`{name}` is not supported"))?;
     }
-    let settings = Settings {
+    let parameters = Parameters {
         max_output_tokens: wire.max_completion_tokens.or(wire.max_tokens),
         temperature: wire.temperature,
         stop: match wire.stop {
@@ -89,7 +89,7 @@ pub(super) async fn read(headers: &HeaderMap, body: Body) -> Result<Chat> {
     let alpha = parsed(headers, "x-atlas-alpha", "a number", number)?;
     let max_cost_usd = parsed(headers, "x-atlas-max-cost-usd", "a number", number)?;
     Ok(Chat {
-        request: Request { max_cost_usd, ..Request::new(Prompt { messages: wire.messages, settings }, alpha, mode)? },
+        request: Request { max_cost_usd, ..Request::new(Prompt { messages: wire.messages, parameters }, alpha, mode)? },
         stream: wire.stream.unwrap_or(false),
         include_usage: wire.stream_options["include_usage"] == true,
     })

@@ -2,7 +2,7 @@
 
 use crate::{
     refusal::{Cause, Refusal, Result},
-    service::{Event, Heading, Routed},
+    service::{Event, Routed, Routing},
 };
 use atlas_router_core::Usage;
 use axum::{
@@ -25,22 +25,22 @@ pub(super) fn whole(routed: &Routed) -> Response {
     if !reply.tool_calls.is_empty() {
         message["tool_calls"] = json!(reply.tool_calls);
     }
-    let mut body = envelope(&routed.heading, "chat.completion");
+    let mut body = envelope(&routed.routing, "chat.completion");
     body["choices"] = json!([{"index": 0, "message": message, "finish_reason": reply.finish_reason}]);
     body["usage"] = usage(routed);
-    (headers(&routed.heading), [(COST_HEADER, routed.cost_usd.to_string())], Json(body)).into_response()
+    (headers(&routed.routing), [(COST_HEADER, routed.cost_usd.to_string())], Json(body)).into_response()
 }
 
 /// Waits until a pair is answering, so that the headers can name it and an early failure has its own status.
 pub(super) async fn streamed(mut events: mpsc::Receiver<Result<Event>>, include_usage: bool) -> Result<Response> {
-    let (heading, first) = loop {
+    let (routing, first) = loop {
         match events.recv().await.ok_or_else(|| Cause::Internal.because("the request ended without a result"))?? {
-            Event::Answering(heading) => break (heading, None),
-            Event::Done(routed) => break (routed.heading.clone(), Some(Ok(Event::Done(routed)))),
+            Event::Answering(routing) => break (routing, None),
+            Event::Done(routed) => break (routed.routing.clone(), Some(Ok(Event::Done(routed)))),
             Event::Step(_) | Event::Text(_) => {}
         }
     };
-    let envelope = envelope(&heading, "chat.completion.chunk");
+    let envelope = envelope(&routing, "chat.completion.chunk");
     let opening = chunk(&envelope, json!({"role": "assistant", "content": ""}), None).to_string();
     let rest = stream::iter(first).chain(ReceiverStream::new(events)).flat_map(move |event| {
         stream::iter(match event {
@@ -51,7 +51,7 @@ pub(super) async fn streamed(mut events: mpsc::Receiver<Result<Event>>, include_
         })
     });
     let events = stream::iter([opening]).chain(rest).map(|data| Ok::<_, Infallible>(sse::Event::default().data(data)));
-    Ok((headers(&heading), Sse::new(events)).into_response())
+    Ok((headers(&routing), Sse::new(events)).into_response())
 }
 
 fn closing(envelope: &Value, routed: &Routed, include_usage: bool) -> Vec<String> {
@@ -70,8 +70,8 @@ fn closing(envelope: &Value, routed: &Routed, include_usage: bool) -> Vec<String
     calls.chain([last]).chain(usage).map(|chunk| chunk.to_string()).chain(["[DONE]".into()]).collect()
 }
 
-fn envelope(heading: &Heading, object: &str) -> Value {
-    json!({"id": heading.id, "object": object, "created": jiff::Timestamp::now().as_second(), "model": heading.pair().model})
+fn envelope(routing: &Routing, object: &str) -> Value {
+    json!({"id": routing.id, "object": object, "created": jiff::Timestamp::now().as_second(), "model": routing.pair().model})
 }
 
 fn chunk(envelope: &Value, delta: Value, finish_reason: Option<&str>) -> Value {
@@ -92,12 +92,12 @@ fn usage(routed: &Routed) -> Value {
     })
 }
 
-fn headers(heading: &Heading) -> [(&'static str, String); 4] {
+fn headers(routing: &Routing) -> [(&'static str, String); 4] {
     [
-        ("x-atlas-id", heading.id.clone()),
-        ("x-atlas-pair", utf8_percent_encode(&heading.pair().to_string(), CONTROLS).to_string()),
-        ("x-atlas-path", heading.path.label().into()),
-        ("x-atlas-alpha", heading.alpha.get().to_string()),
+        ("x-atlas-id", routing.id.clone()),
+        ("x-atlas-pair", utf8_percent_encode(&routing.pair().to_string(), CONTROLS).to_string()),
+        ("x-atlas-path", routing.path.label().into()),
+        ("x-atlas-alpha", routing.alpha.get().to_string()),
     ]
 }
 

@@ -5,7 +5,7 @@ use crate::refusal::{Cause, Result};
 use anyhow::Context;
 use atlas_router_core::{FailureKind, Pair};
 use atlas_router_offline::ToolEmbedder;
-use atlas_router_policy::{Engine, Expected};
+use atlas_router_policy::{Engine, Estimate};
 use atlas_router_pool::{Endpoint, Pool, PoolSpec, hub};
 use atlas_router_profiler::Profile;
 use std::{collections::BTreeMap, sync::Arc};
@@ -84,17 +84,17 @@ impl Deployment {
     }
 
     /// Removes pairs that are cooling down, and those that cannot run if `runs`. It is an error if none is left.
-    pub(super) fn keep_available(&self, ranked: &mut Vec<Expected>, runs: bool) -> Result<()> {
-        let runner = |expected: &Expected| &self.runners[expected.pair];
+    pub(super) fn keep_available(&self, ranked: &mut Vec<Estimate>, runs: bool) -> Result<()> {
+        let runner = |estimate: &Estimate| &self.runners[estimate.pair];
         if runs {
             let first = runner(&ranked[0]);
-            ranked.retain(|expected| runner(expected).off.is_none());
+            ranked.retain(|estimate| runner(estimate).off.is_none());
             if let Some(cause) = first.off.as_ref().filter(|_| ranked.is_empty()) {
                 return Err(Cause::NotReady.because(format!("no pair can be run: {cause}")));
             }
         }
         let mut waits = Vec::new();
-        ranked.retain(|expected| self.cooling(expected.pair).map(|wait| waits.push(wait)).is_none());
+        ranked.retain(|estimate| self.cooling(estimate.pair).map(|wait| waits.push(wait)).is_none());
         match waits.into_iter().min().filter(|_| ranked.is_empty()) {
             None => Ok(()),
             Some(wait) => Err(Cause::Unavailable

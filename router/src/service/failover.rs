@@ -4,7 +4,7 @@ use super::Deployment;
 use crate::refusal::{Cause, Refusal};
 use FailureKind::{Broken, Busy, Cooling, NoAnswer, NotReady, Rejected, Timeout, TooLong, ToolDown};
 use atlas_router_core::{Failure, FailureKind, Pair};
-use atlas_router_policy::Expected;
+use atlas_router_policy::Estimate;
 
 /// Of calls that reached an upstream.
 const MAX_FAILURES: usize = 4;
@@ -47,7 +47,7 @@ impl Failures {
         matches!(self.kinds().filter(|kind| was_called(*kind)).last(), Some(Broken | Timeout))
     }
 
-    pub fn verdict(&self, deployment: &Deployment, ranked: &[Expected]) -> Refusal {
+    pub fn verdict(&self, deployment: &Deployment, ranked: &[Estimate]) -> Refusal {
         let reasons: Vec<_> = self.all.iter().take(8).map(|(pair, failure)| format!("{pair}: {failure}")).collect();
         let called = || self.kinds().filter(|kind| was_called(*kind));
         let Refusal { cause, message, .. } = match &self.stopped {
@@ -65,7 +65,7 @@ impl Failures {
             None => Cause::Unavailable.because("no pair answered"),
         };
         // A model that is not cooling counts as no wait at all.
-        let wait = ranked.iter().map(|expected| deployment.cooling(expected.pair)).min().flatten();
+        let wait = ranked.iter().map(|estimate| deployment.cooling(estimate.pair)).min().flatten();
         cause.because(format!("{message} ({})", reasons.join("; "))).retry_after(wait)
     }
 

@@ -1,6 +1,6 @@
 //! Requests of tenants that keep their queries, on their way to the database.
 
-use super::Heading;
+use super::Routing;
 use crate::tenant::Tenant;
 use atlas_router_core::{Content, Message, Prompt, Usage, answer::Answer};
 use atlas_router_profiler::log::{Outcome, Record};
@@ -13,7 +13,7 @@ const MAX_WAITING_BYTES: usize = 64 << 20;
 const BATCH: usize = 500;
 
 #[derive(Clone)]
-pub struct Kept {
+pub struct KeptQuery {
     pub id: String,
     pub tenant: String,
     /// Seconds since 1970.
@@ -23,17 +23,17 @@ pub struct Kept {
     pub record: String,
 }
 
-impl Kept {
+impl KeptQuery {
     /// `probability` is `None` if other calls' results led to this pair.
     pub(super) fn new(
         tenant: &Tenant,
-        heading: &Heading,
+        routing: &Routing,
         prompt: &Prompt,
         usage: Usage,
         probability: Option<f64>,
         answer: Answer,
     ) -> Self {
-        let outcome = Outcome::new(heading.pair(), 0.0, usage).with_answer(answer);
+        let outcome = Outcome::new(routing.pair(), 0.0, usage).with_answer(answer);
         let outcome = Outcome { correct: None, probability, selected: probability.is_none(), ..outcome };
         let query = match prompt.messages.as_slice() {
             [Message { role, content: Some(Content::Text(text)), .. }] if role == "user" => Some(text.clone()),
@@ -41,7 +41,7 @@ impl Kept {
         };
         let now = Timestamp::now();
         let record = Record {
-            id: Some(heading.id.clone()),
+            id: Some(routing.id.clone()),
             tenant: Some(tenant.name.to_string()),
             time: Some(format!("{now:.0}").into()),
             messages: query.is_none().then(|| prompt.messages.clone()),
@@ -50,10 +50,10 @@ impl Kept {
             ..Record::default()
         };
         Self {
-            id: heading.id.clone(),
+            id: routing.id.clone(),
             tenant: tenant.name.to_string(),
             time: now.as_second(),
-            novelty: heading.novelty.quantile,
+            novelty: routing.novelty.quantile,
             record: serde_json::json!(record).to_string(),
         }
     }
@@ -61,10 +61,10 @@ impl Kept {
 
 /// The waiting requests and their size.
 #[derive(Default)]
-pub struct Outbox(Mutex<(VecDeque<Kept>, usize)>);
+pub struct Outbox(Mutex<(VecDeque<KeptQuery>, usize)>);
 
 impl Outbox {
-    pub(super) fn push(&self, kept: Kept) {
+    pub(super) fn push(&self, kept: KeptQuery) {
         let (waiting, bytes) = &mut *self.0.lock();
         if *bytes >= MAX_WAITING_BYTES {
             return super::metrics::query_not_kept();
@@ -78,7 +78,7 @@ impl Outbox {
     }
 
     /// They stay until `remove_oldest`, so a failed write loses none.
-    pub fn oldest(&self) -> Vec<Kept> {
+    pub fn oldest(&self) -> Vec<KeptQuery> {
         self.0.lock().0.iter().take(BATCH).cloned().collect()
     }
 

@@ -1,12 +1,12 @@
 //! One request's calls to the pool. Its bill is settled when it is dropped, so a cancelled request pays too.
 
-use super::{Event, Heading, Request, Routed, Service, Step, failover::Failures, metrics, route::Events};
+use super::{Event, Request, Routed, Routing, Service, Step, failover::Failures, metrics, route::Events};
 use crate::{
     refusal::{Cause, Refusal, Result},
     tenant::{Spend, Tenant},
 };
 use atlas_router_core::{Failure, FailureKind, Prompt, answer::Answer};
-use atlas_router_policy::{Action, Calls, Chosen, Episode, Expected, Observation, Thought};
+use atlas_router_policy::{Action, Calls, Chosen, Episode, Estimate, Observation, Thought};
 use atlas_router_pool::{Meter, Reply, TextSink};
 use std::{
     mem::take,
@@ -18,8 +18,8 @@ pub(super) struct Live<'a> {
     service: &'a Service,
     tenant: &'a Tenant,
     request: &'a Request,
-    heading: Heading,
-    ranked: &'a [Expected],
+    routing: Routing,
+    ranked: &'a [Estimate],
     events: Option<&'a Events>,
     sharing: bool,
     /// Of the call under way, which is to `heading.pair`.
@@ -39,8 +39,8 @@ impl<'a> Live<'a> {
         service: &'a Service,
         tenant: &'a Tenant,
         request: &'a Request,
-        heading: Heading,
-        ranked: &'a [Expected],
+        routing: Routing,
+        ranked: &'a [Estimate],
         events: Option<&'a Events>,
         sharing: bool,
     ) -> Self {
@@ -50,7 +50,7 @@ impl<'a> Live<'a> {
             service,
             tenant,
             request,
-            heading,
+            routing,
             ranked,
             events,
             sharing,
@@ -73,15 +73,15 @@ impl<'a> Live<'a> {
     async fn conclude(&mut self, chosen: Option<Chosen>) -> Result<Routed> {
         let answer = chosen.and_then(|chosen| Some((chosen, self.replies[chosen.call].1.take()?)));
         let Some((Chosen { call, confidence }, reply)) = answer else {
-            return Err(self.failures.verdict(&self.heading.deployment, self.ranked));
+            return Err(self.failures.verdict(&self.routing.deployment, self.ranked));
         };
-        self.heading.pair = self.replies[call].0;
+        self.routing.pair = self.replies[call].0;
         if self.events.is_some() && !self.streamed && !reply.text.is_empty() {
-            self.emit(Event::Answering(self.heading.clone())).await?;
+            self.emit(Event::Answering(self.routing.clone())).await?;
             self.emit(Event::Text(reply.text.clone())).await?;
         }
         Ok(Routed {
-            heading: self.heading.clone(),
+            routing: self.routing.clone(),
             reply,
             confidence,
             cost_usd: self.spent(),
@@ -123,7 +123,7 @@ impl<'a> Live<'a> {
     /// The step for what the meter holds, which it takes.
     fn metered(&mut self) -> Step {
         let Meter { usage, tool_calls, .. } = take(&mut self.meter);
-        let offer = &self.heading.deployment.engine.profile.pairs[self.heading.pair];
+        let offer = &self.routing.deployment.engine.profile.pairs[self.routing.pair];
         Step {
             pair: Some(offer.pair.clone()),
             usage,
@@ -134,7 +134,7 @@ impl<'a> Live<'a> {
     }
 
     async fn attempt(&mut self, input: Option<String>, is_last: bool) -> std::result::Result<Reply, Failure> {
-        let (deployment, pair) = (&self.heading.deployment, self.heading.pair);
+        let (deployment, pair) = (&self.routing.deployment, self.routing.pair);
         let slot = deployment.runners[pair].slots.take(&self.tenant.name, self.sharing);
         let _slot =
             slot.ok_or_else(|| FailureKind::Busy.because("not called, since it is at its concurrency limit"))?;
@@ -143,9 +143,9 @@ impl<'a> Live<'a> {
             return Err(FailureKind::Busy.because("not called, since the retry budget is spent"));
         }
         let own = &self.request.prompt;
-        let rewritten = input.map(|input| Prompt { settings: own.settings.clone(), ..Prompt::from_query(input) });
+        let rewritten = input.map(|input| Prompt { parameters: own.parameters.clone(), ..Prompt::from_query(input) });
         let relay =
-            self.events.filter(|_| is_last).map(|events| Relay { events, heading: &self.heading, begun: false.into() });
+            self.events.filter(|_| is_last).map(|events| Relay { events, routing: &self.routing, begun: false.into() });
         let sink = relay.as_ref().map(|relay| relay as &dyn TextSink);
         let run = deployment.pool.run(deployment.pair(pair), rewritten.as_ref().unwrap_or(own), &mut self.meter, sink);
         Self::in_time(self.service, self.request, run).await.unwrap_or_else(|refusal| {
@@ -157,12 +157,12 @@ impl<'a> Live<'a> {
 
 impl Calls for Live<'_> {
     fn may_call(&self, pair: usize, cost: f64, again: bool) -> bool {
-        self.failures.permit(self.heading.deployment.pair(pair), again)
+        self.failures.permit(self.routing.deployment.pair(pair), again)
             && self.request.max_cost_usd.is_none_or(|most| self.spent() + cost <= most)
     }
 
-    async fn call(&mut self, expected: Expected, input: Option<String>, is_last: bool) -> bool {
-        self.heading.pair = expected.pair;
+    async fn call(&mut self, estimate: Estimate, input: Option<String>, is_last: bool) -> bool {
+        self.routing.pair = estimate.pair;
         let result = self.attempt(input, is_last).await;
         self.streamed |= self.meter.streamed;
         if self.meter.wrote {
@@ -171,9 +171,9 @@ impl Calls for Live<'_> {
             self.failures.stop(Cause::Unavailable.because("the answer broke off"));
         }
         let failure = result.as_ref().err().cloned();
-        failure.iter().for_each(|failure| self.failures.add(self.heading.pair(), failure));
-        let (step, replied) = (Step { failure, belief: expected.accuracy, ..self.metered() }, result.is_ok());
-        self.replies.push((expected.pair, result.ok()));
+        failure.iter().for_each(|failure| self.failures.add(self.routing.pair(), failure));
+        let (step, replied) = (Step { failure, belief: estimate.accuracy, ..self.metered() }, result.is_ok());
+        self.replies.push((estimate.pair, result.ok()));
         self.record(step).await;
         replied
     }
@@ -191,7 +191,7 @@ impl Calls for Live<'_> {
     }
 
     async fn thought(&mut self, episode: &Episode, thought: &Thought) {
-        let name = |pair: usize| self.heading.deployment.pair(pair);
+        let name = |pair: usize| self.routing.deployment.pair(pair);
         let weighed = self.replies.iter().zip(&thought.beliefs);
         let mut note: String =
             weighed.map(|((pair, _), belief)| format!("{} {:.0}%, ", name(*pair), 100.0 * belief)).collect();
@@ -212,17 +212,17 @@ impl Drop for Live<'_> {
             self.steps.push(cut_short);
         }
         let estimated_usd = self.steps.iter().filter(|step| step.usage.estimated).map(|step| step.cost_usd).sum();
-        let floor_usd = self.ranked.iter().map(|expected| expected.cost).fold(f64::MAX, f64::min);
+        let floor_usd = self.ranked.iter().map(|estimate| estimate.cost).fold(f64::MAX, f64::min);
         self.tenant.account.charge(Spend { usd: self.spent(), estimated_usd, floor_usd });
         let best = self.ranked.iter().max_by(|a, b| a.accuracy.total_cmp(&b.accuracy)).map_or(0.0, |best| best.cost);
-        metrics::routed(self.tenant, &self.heading, &self.steps, self.cause, best, self.request.arrived.elapsed());
+        metrics::routed(self.tenant, &self.routing, &self.steps, self.cause, best, self.request.arrived.elapsed());
     }
 }
 
 /// Passes an upstream's text on to the caller as it comes.
 struct Relay<'a> {
     events: &'a Events,
-    heading: &'a Heading,
+    routing: &'a Routing,
     begun: AtomicBool,
 }
 
@@ -231,7 +231,7 @@ impl TextSink for Relay<'_> {
     async fn text(&self, text: &str) {
         // A send fails only once the reader has gone, which cancels the request.
         if !self.begun.swap(true, Ordering::Relaxed) {
-            self.events.send(Ok(Event::Answering(self.heading.clone()))).await.ok();
+            self.events.send(Ok(Event::Answering(self.routing.clone()))).await.ok();
         }
         self.events.send(Ok(Event::Text(text.to_owned()))).await.ok();
     }

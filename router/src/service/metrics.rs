@@ -1,6 +1,6 @@
 //! What the service counts and logs. Labels come from the tenants and the profile, never from a request.
 
-use super::{Heading, Step};
+use super::{Routing, Step};
 use crate::{
     refusal::{Cause, Refusal},
     tenant::Tenant,
@@ -33,33 +33,33 @@ pub fn render() -> String {
     EXPORTER.get().map(PrometheusHandle::render).unwrap_or_default()
 }
 
-fn labels(tenant: &Tenant, heading: &Heading, pair: &Pair, more: Option<(&'static str, &'static str)>) -> Vec<Label> {
+fn labels(tenant: &Tenant, routing: &Routing, pair: &Pair, more: Option<(&'static str, &'static str)>) -> Vec<Label> {
     let (tenant, pair) = (Label::new("tenant", tenant.name.clone()), Label::new("pair", pair.to_string()));
-    let path = Label::new("path", heading.path.label());
+    let path = Label::new("path", routing.path.label());
     [tenant, path, pair].into_iter().chain(more.map(|(name, value)| Label::new(name, value))).collect()
 }
 
-fn served(call: &'static str, tenant: &Tenant, heading: &Heading, latency: Duration) {
-    counter!("atlas_requests_total", labels(tenant, heading, heading.pair(), Some(("call", call)))).increment(1);
+fn served(call: &'static str, tenant: &Tenant, routing: &Routing, latency: Duration) {
+    counter!("atlas_requests_total", labels(tenant, routing, routing.pair(), Some(("call", call)))).increment(1);
     let labels =
-        [Label::new("tenant", tenant.name.clone()), Label::new("path", heading.path.label()), Label::new("call", call)];
+        [Label::new("tenant", tenant.name.clone()), Label::new("path", routing.path.label()), Label::new("call", call)];
     histogram!("atlas_request_seconds", labels.to_vec()).record(latency);
-    if heading.novelty.novel {
+    if routing.novelty.novel {
         counter!("atlas_novel_requests_total", "tenant" => tenant.name.clone()).increment(1);
     }
 }
 
-pub(super) fn decided(tenant: &Tenant, heading: &Heading, latency: Duration) {
-    tracing::debug!(id = heading.id, path = heading.path.label(), pair = %heading.pair(), "decided");
+pub(super) fn decided(tenant: &Tenant, routing: &Routing, latency: Duration) {
+    tracing::debug!(id = routing.id, path = routing.path.label(), pair = %routing.pair(), "decided");
     if EXPORTER.get().is_some() {
-        served("decide", tenant, heading, latency);
+        served("decide", tenant, routing, latency);
     }
 }
 
 /// `best_pair_usd` is what the most accurate pair was expected to cost.
 pub(super) fn routed(
     tenant: &Tenant,
-    heading: &Heading,
+    routing: &Routing,
     steps: &[Step],
     cause: Option<Cause>,
     best_pair_usd: f64,
@@ -68,9 +68,9 @@ pub(super) fn routed(
     let cost_usd = steps.iter().fold(0.0, |sum, step| sum + step.cost_usd);
     let failures: Vec<_> = steps.iter().filter_map(|step| Some(step.failure.as_ref()?.kind.label())).collect();
     tracing::info!(
-        id = heading.id,
-        path = heading.path.label(),
-        pair = %heading.pair(),
+        id = routing.id,
+        path = routing.path.label(),
+        pair = %routing.pair(),
         cost_usd,
         ms = latency.as_millis() as u64,
         failures = (!failures.is_empty()).then(|| failures.join(",")),
@@ -83,7 +83,7 @@ pub(super) fn routed(
     for (step, pair) in
         steps.iter().filter(|step| step.thought.is_none()).flat_map(|step| Some((step, step.pair.as_ref()?)))
     {
-        let labels = |more| labels(tenant, heading, pair, more);
+        let labels = |more| labels(tenant, routing, pair, more);
         counter!("atlas_tokens_total", labels(Some(("kind", "input")))).increment(step.usage.input_tokens);
         counter!("atlas_tokens_total", labels(Some(("kind", "output")))).increment(step.usage.output_tokens);
         // A counter holds whole numbers only.
@@ -95,7 +95,7 @@ pub(super) fn routed(
     match cause {
         Some(cause) => refused(Some(tenant), cause),
         None => {
-            served("route", tenant, heading, latency);
+            served("route", tenant, routing, latency);
             gauge!("atlas_saved_dollars", "tenant" => tenant.name.clone()).increment(best_pair_usd - cost_usd);
         }
     }

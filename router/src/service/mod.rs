@@ -10,8 +10,8 @@ mod request;
 mod route;
 
 pub use deployment::Deployment;
-pub use kept::Kept;
-pub use request::{Decided, Event, Heading, MAX_REQUEST_BYTES, Request, Routed, Step, tenant_of_id};
+pub use kept::KeptQuery;
+pub use request::{Decided, Event, MAX_REQUEST_BYTES, Request, Routed, Routing, Step, tenant_of_id};
 
 use crate::{
     refusal::{Cause, Result, require},
@@ -19,8 +19,8 @@ use crate::{
 };
 use arc_swap::{ArcSwap, ArcSwapOption};
 use atlas_router_core::{Offer, Usage, answer::Answer};
-use atlas_router_policy::{Decision, Mode, Path, Question};
-use atlas_router_profiler::{Reading, view};
+use atlas_router_policy::{Decision, Mode, Path, Query};
+use atlas_router_profiler::{Classification, view};
 use limits::{EncoderQueue, RetryBudget, Slots};
 use rand::Rng;
 use std::{
@@ -77,22 +77,29 @@ impl Service {
         let decided = async {
             require(request.mode != Some(Mode::Policy), "`mode` cannot be policy in Decide, which calls nothing")?;
             let deployment = self.admit(tenant, &request)?;
-            let reading = self.read(&deployment, &request).await?;
-            let mut question = request.question(tenant, &reading, false);
-            if question.mode == Mode::Policy {
-                question.mode = Mode::Auto;
+            let classification = self.classify(&deployment, &request).await?;
+            let mut query = request.query(tenant, &classification, false);
+            if query.mode == Mode::Policy {
+                query.mode = Mode::Auto;
             }
-            let (decision, probability) = choose(&deployment, tenant, &question)?;
-            let heading = Heading::new(tenant, deployment, &question, &decision);
+            let (decision, probability) = choose(&deployment, tenant, &query)?;
+            let routing = Routing::new(tenant, deployment, &query, &decision);
             if tenant.settings.keep_queries_days > 0 {
-                let cell = heading.deployment.engine.profile.statistics.cell(&reading.placement, heading.pair);
-                let input_tokens = (question.needs.tokens as f32 + cell.overhead) as u64;
+                let cell = routing.deployment.engine.profile.statistics.cell(&classification.placement, routing.pair);
+                let input_tokens = (query.needs.tokens as f32 + cell.overhead) as u64;
                 let usage =
                     Usage { input_tokens, output_tokens: cell.output as u64, cached_tokens: 0, estimated: true };
-                self.kept.push(Kept::new(tenant, &heading, &request.prompt, usage, Some(probability), Answer::Open));
+                self.kept.push(KeptQuery::new(
+                    tenant,
+                    &routing,
+                    &request.prompt,
+                    usage,
+                    Some(probability),
+                    Answer::Open,
+                ));
             }
-            metrics::decided(tenant, &heading, started.elapsed());
-            Ok(Decided { heading, ranked: decision.ranked })
+            metrics::decided(tenant, &routing, started.elapsed());
+            Ok(Decided { routing, ranked: decision.ranked })
         };
         decided.await.inspect_err(metrics::counter_of_refusals(Some(tenant)))
     }
@@ -139,15 +146,15 @@ impl Service {
         self.current()
     }
 
-    async fn read(&self, deployment: &Arc<Deployment>, request: &Request) -> Result<Reading> {
+    async fn classify(&self, deployment: &Arc<Deployment>, request: &Request) -> Result<Classification> {
         let text = view(&request.prompt.messages);
         if !deployment.engine.encoder.is_slow() {
-            return Ok(deployment.engine.read(&text)?);
+            return Ok(deployment.engine.classify(&text)?);
         }
         let (deployment, text) = (deployment.clone(), text.into_owned());
-        let reading = self.encoder_queue.run(move || Ok(deployment.engine.read(&text)?));
-        let reading = tokio::time::timeout_at(self.deadline(request), reading).await;
-        reading.map_err(|_| Cause::Expired.because("the deadline passed while waiting for the encoder"))?
+        let classification = self.encoder_queue.run(move || Ok(deployment.engine.classify(&text)?));
+        let classification = tokio::time::timeout_at(self.deadline(request), classification).await;
+        classification.map_err(|_| Cause::Expired.because("the deadline passed while waiting for the encoder"))?
     }
 
     fn deadline(&self, request: &Request) -> tokio::time::Instant {
@@ -156,9 +163,9 @@ impl Service {
 }
 
 /// The decision among the pairs that the tenant may use now, and the chance that its first pair came first.
-fn choose(deployment: &Deployment, tenant: &Tenant, question: &Question) -> Result<(Decision, f64)> {
-    let mut decision = deployment.engine.decide(question, |offer: &Offer| tenant.settings.allows(&offer.pair))?;
-    deployment.keep_available(&mut decision.ranked, question.runs)?;
+fn choose(deployment: &Deployment, tenant: &Tenant, query: &Query) -> Result<(Decision, f64)> {
+    let mut decision = deployment.engine.decide(query, |offer: &Offer| tenant.settings.allows(&offer.pair))?;
+    deployment.keep_available(&mut decision.ranked, query.runs)?;
     let (rate, pairs) = (tenant.settings.exploration, decision.ranked.len());
     if rate == 0.0 || decision.path == Path::Policy {
         return Ok((decision, 1.0));

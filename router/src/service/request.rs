@@ -6,9 +6,9 @@ use crate::{
     tenant::Tenant,
 };
 use atlas_router_core::{Alpha, Failure, Pair, Prompt, Usage};
-use atlas_router_policy::{Decision, Expected, Mode, Path, Question};
+use atlas_router_policy::{Decision, Estimate, Mode, Path, Query};
 use atlas_router_pool::Reply;
-use atlas_router_profiler::{Novelty, Reading};
+use atlas_router_profiler::{Classification, Novelty};
 use std::{sync::Arc, time::Duration};
 use tokio::time::Instant;
 use uuid::Uuid;
@@ -39,31 +39,31 @@ impl Request {
     }
 
     pub(super) fn check(&self) -> Result<()> {
-        let Prompt { messages, settings } = &self.prompt;
+        let Prompt { messages, parameters } = &self.prompt;
         require(messages.len() <= MAX_MESSAGES, "`messages` is over the limit of 10000")?;
         require(!self.prompt.is_blank(), "`query` or `messages` must hold some text or an image")?;
         let roles_known = messages.iter().all(|message| ROLES.contains(&message.role.as_str()));
         require(roles_known, "`role` must be system, developer, user, assistant or tool")?;
         require(
-            settings.max_output_tokens != Some(0),
+            parameters.max_output_tokens != Some(0),
             "`max_output_tokens` (`max_tokens` over HTTP) must be 1 or more",
         )?;
-        let temperature = settings.temperature.unwrap_or_default();
+        let temperature = parameters.temperature.unwrap_or_default();
         require((0.0..=2.0).contains(&temperature), "`temperature` must be from 0 to 2")?;
-        require(settings.stop.len() <= MAX_STOPS, "`stop` is over the limit of 16")?;
-        require(!settings.stop.iter().any(String::is_empty), "`stop` must not hold an empty text")?;
+        require(parameters.stop.len() <= MAX_STOPS, "`stop` is over the limit of 16")?;
+        require(!parameters.stop.iter().any(String::is_empty), "`stop` must not hold an empty text")?;
         require(self.max_cost_usd.is_none_or(|most| most >= 0.0), "`max_cost_usd` must be 0 or more")
     }
 
-    pub(super) fn question<'a>(&self, tenant: &Tenant, reading: &'a Reading, runs: bool) -> Question<'a> {
+    pub(super) fn query<'a>(&self, tenant: &Tenant, classification: &'a Classification, runs: bool) -> Query<'a> {
         let (alpha, mode) = (tenant.alpha(self.alpha), self.mode.unwrap_or(tenant.settings.mode));
-        Question { reading, needs: self.prompt.needs(), alpha, mode, runs }
+        Query { classification, needs: self.prompt.needs(), alpha, mode, runs }
     }
 }
 
 /// What every response says.
 #[derive(Clone)]
-pub struct Heading {
+pub struct Routing {
     /// Ends in the tenant's name, so that any replica can tell who may grade it.
     pub id: String,
     pub deployment: Arc<Deployment>,
@@ -74,16 +74,16 @@ pub struct Heading {
     pub novelty: Novelty,
 }
 
-impl Heading {
-    pub(super) fn new(tenant: &Tenant, deployment: Arc<Deployment>, question: &Question, decision: &Decision) -> Self {
+impl Routing {
+    pub(super) fn new(tenant: &Tenant, deployment: Arc<Deployment>, query: &Query, decision: &Decision) -> Self {
         Self {
             id: [&*Uuid::now_v7().hyphenated().encode_lower(&mut Uuid::encode_buffer()), &tenant.name].join("."),
             deployment,
             pair: decision.ranked[0].pair,
             path: decision.path,
-            alpha: question.alpha,
-            cluster: question.reading.placement.cluster(),
-            novelty: question.reading.novelty,
+            alpha: query.alpha,
+            cluster: query.classification.placement.cluster(),
+            novelty: query.classification.novelty,
         }
     }
 
@@ -98,12 +98,12 @@ pub fn tenant_of_id(id: &str) -> Result<&str> {
 }
 
 pub struct Decided {
-    pub heading: Heading,
-    pub ranked: Vec<Expected>,
+    pub routing: Routing,
+    pub ranked: Vec<Estimate>,
 }
 
 pub struct Routed {
-    pub heading: Heading,
+    pub routing: Routing,
     pub reply: Reply,
     pub confidence: f64,
     pub cost_usd: f64,
@@ -126,7 +126,7 @@ pub struct Step {
 pub enum Event {
     Step(Step),
     /// Comes before the first text.
-    Answering(Heading),
+    Answering(Routing),
     Text(String),
     Done(Box<Routed>),
 }

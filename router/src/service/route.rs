@@ -1,6 +1,6 @@
 //! Route from start to finish, whole or as a stream.
 
-use super::{Event, Heading, Kept, Request, Routed, Service, choose, live::Live, metrics};
+use super::{Event, KeptQuery, Request, Routed, Routing, Service, choose, live::Live, metrics};
 use crate::{
     refusal::{Cause, Result},
     tenant::Tenant,
@@ -44,24 +44,24 @@ impl Service {
             tenant.check_budget()?;
             let full = || Cause::Overloaded.because("the limit on requests in flight is reached");
             let slot = self.slots.take(&tenant.name, sharing).ok_or_else(full)?;
-            Ok((slot, self.read(&deployment, request).await?, deployment))
+            Ok((slot, self.classify(&deployment, request).await?, deployment))
         };
-        let (_slot, reading, deployment) = admitted.await.inspect_err(counted)?;
-        let question = request.question(tenant, &reading, true);
-        let (decision, probability) = choose(&deployment, tenant, &question).inspect_err(counted)?;
+        let (_slot, classification, deployment) = admitted.await.inspect_err(counted)?;
+        let query = request.query(tenant, &classification, true);
+        let (decision, probability) = choose(&deployment, tenant, &query).inspect_err(counted)?;
         self.retries.count_request();
 
-        let heading = Heading::new(tenant, deployment.clone(), &question, &decision);
-        let mut live = Live::new(self, tenant, request, heading, &decision.ranked, events, sharing);
-        let chosen = deployment.engine.answer(&question, &decision, &mut live).await?;
+        let routing = Routing::new(tenant, deployment.clone(), &query, &decision);
+        let mut live = Live::new(self, tenant, request, routing, &decision.ranked, events, sharing);
+        let chosen = deployment.engine.answer(&query, &decision, &mut live).await?;
         let routed = live.finish(chosen).await?;
         if tenant.settings.keep_queries_days > 0 {
-            let (heading, pair) = (&routed.heading, Some(routed.heading.pair()));
+            let (routing, pair) = (&routed.routing, Some(routed.routing.pair()));
             let step = routed.steps.iter().rfind(|step| step.thought.is_none() && step.pair.as_ref() == pair);
-            let fair = heading.path != Path::Policy && heading.pair == decision.ranked[0].pair;
+            let fair = routing.path != Path::Policy && routing.pair == decision.ranked[0].pair;
             let (usage, answer) = (step.map(|step| step.usage), Answer::in_reply(&routed.reply.text));
             let chance = fair.then_some(probability);
-            self.kept.push(Kept::new(tenant, heading, &request.prompt, usage.unwrap_or_default(), chance, answer));
+            self.kept.push(KeptQuery::new(tenant, routing, &request.prompt, usage.unwrap_or_default(), chance, answer));
         }
         Ok(routed)
     }

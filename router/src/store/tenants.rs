@@ -1,13 +1,13 @@
 //! Tenants, their keys and their spend.
 
 use super::{Result, Store};
-use crate::tenant::{Key, Month, Settings, Spend};
+use crate::tenant::{Key, Month, Spend, TenantSettings};
 use sqlx::{query, query_as};
 use std::collections::{BTreeMap, HashMap};
 
 /// Settings with the text that they were read from.
 pub struct StoredSettings {
-    pub settings: Settings,
+    pub settings: TenantSettings,
     text: String,
 }
 
@@ -22,7 +22,7 @@ impl Store {
     }
 
     /// Writes nothing, and says so, if another replica has changed the tenant since `old` was read.
-    pub async fn replace_tenant(&self, name: &str, old: Option<&StoredSettings>, new: &Settings) -> Result<bool> {
+    pub async fn replace_tenant(&self, name: &str, old: Option<&StoredSettings>, new: &TenantSettings) -> Result<bool> {
         let write = query(
             "INSERT INTO tenants VALUES ($1, $2, $3) ON CONFLICT (name) \
              DO UPDATE SET settings = $2, keep_seconds = $3 WHERE tenants.settings = $4",

@@ -1,13 +1,13 @@
 //! Kept requests and their grades. Either may arrive first, so they meet only in an export.
 
 use super::{Result, Store, now};
-use crate::service::Kept;
+use crate::service::KeptQuery;
 use sqlx::{query, query_as};
 
 impl Store {
-    pub async fn keep(&self, requests: &[Kept]) -> Result<()> {
+    pub async fn keep(&self, requests: &[KeptQuery]) -> Result<()> {
         let mut transaction = self.0.begin().await?;
-        for Kept { id, tenant, time, novelty, record } in requests {
+        for KeptQuery { id, tenant, time, novelty, record } in requests {
             let write = query("INSERT INTO requests VALUES ($1, $2, $3, $4, $5) ON CONFLICT (id) DO NOTHING");
             write.bind(id).bind(tenant).bind(time).bind(novelty).bind(record).execute(&mut *transaction).await?;
         }

@@ -10,13 +10,13 @@ pub fn hash_key(key: &str) -> String {
     hex::encode(Sha256::digest(key))
 }
 
-pub enum Caller<'a> {
+pub enum Principal<'a> {
     /// May act as any tenant.
     Trusted,
     Tenant(&'a str),
 }
 
-impl Caller<'_> {
+impl Principal<'_> {
     /// `named` is empty if the request names no tenant.
     pub fn acting_as(&self, named: &str, tenants: &Tenants) -> Result<Arc<Tenant>> {
         let name = match *self {
@@ -39,12 +39,12 @@ pub struct Access {
 }
 
 impl Access {
-    pub fn caller<'a>(&self, authorization: Option<&str>, tenants: &'a Tenants) -> Result<Caller<'a>> {
+    pub fn caller<'a>(&self, authorization: Option<&str>, tenants: &'a Tenants) -> Result<Principal<'a>> {
         let hash = bearer(authorization).map(hash_key);
         match hash.as_ref().and_then(|hash| tenants.keys.get(hash)) {
             Some(key) if key.revoked => Err(Cause::Unauthenticated.because("this key was revoked")),
-            Some(key) => Ok(Caller::Tenant(&key.tenant)),
-            None if self.is_open(tenants) || (hash.is_some() && hash == self.admin_key_hash) => Ok(Caller::Trusted),
+            Some(key) => Ok(Principal::Tenant(&key.tenant)),
+            None if self.is_open(tenants) || (hash.is_some() && hash == self.admin_key_hash) => Ok(Principal::Trusted),
             None if hash.is_some() => Err(Cause::Unauthenticated.because("this key is not known")),
             None => Err(Cause::Unauthenticated.because("a key is needed, as `authorization: Bearer KEY`")),
         }

@@ -7,7 +7,7 @@ mod settings;
 
 pub use access::{Access, hash_key};
 pub use account::{Account, Month, Spend};
-pub use settings::{Settings, check_name};
+pub use settings::{TenantSettings, check_name};
 
 use crate::refusal::{Cause, Result};
 use atlas_router_core::Alpha;
@@ -21,7 +21,7 @@ pub const DEFAULT: &str = "default";
 
 pub struct Tenant {
     pub name: Arc<str>,
-    pub settings: Settings,
+    pub settings: TenantSettings,
     /// Outlives changes to the settings.
     pub account: Arc<Account>,
 }
@@ -29,7 +29,7 @@ pub struct Tenant {
 impl Tenant {
     /// The alpha to apply to a request that asks for `asked`.
     pub fn alpha(&self, asked: Option<Alpha>) -> Alpha {
-        let Settings { alpha, min_alpha, max_alpha, pacing, monthly_budget_usd, .. } = self.settings;
+        let TenantSettings { alpha, min_alpha, max_alpha, pacing, monthly_budget_usd, .. } = self.settings;
         let mut alpha = asked.map_or(alpha, Alpha::get);
         if let Some(budget) = monthly_budget_usd.filter(|_| pacing) {
             let (month, elapsed) = Month::now();
@@ -70,7 +70,11 @@ pub struct Tenants {
 }
 
 impl Tenants {
-    pub fn new(mut settings: BTreeMap<String, Settings>, keys: HashMap<String, Key>, previous: Option<&Self>) -> Self {
+    pub fn new(
+        mut settings: BTreeMap<String, TenantSettings>,
+        keys: HashMap<String, Key>,
+        previous: Option<&Self>,
+    ) -> Self {
         settings.entry(DEFAULT.into()).or_default();
         let mut accounts = previous.map(|previous| previous.accounts.clone()).unwrap_or_default();
         let by_name = settings.into_iter().map(|(name, settings)| {

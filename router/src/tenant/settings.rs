@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Settings {
+pub struct TenantSettings {
     pub alpha: f64,
     pub min_alpha: f64,
     pub max_alpha: f64,
@@ -22,7 +22,7 @@ pub struct Settings {
     pub exploration: f64,
 }
 
-impl Default for Settings {
+impl Default for TenantSettings {
     fn default() -> Self {
         Self {
             alpha: Alpha::DEFAULT.get(),
@@ -40,7 +40,7 @@ impl Default for Settings {
     }
 }
 
-impl Settings {
+impl TenantSettings {
     pub fn allows(&self, pair: &Pair) -> bool {
         let lists = |names: &[String], name: &str| names.iter().any(|listed| listed == "*" || listed == name);
         lists(&self.models, &pair.model) && pair.tool.as_ref().is_none_or(|tool| lists(&self.tools, tool))

@@ -5,14 +5,14 @@ use super::{
     cascade::{Cascade, Precedents},
 };
 use crate::{
-    Episode, Observation, Outlook, Terms,
+    Episode, Observation, Prior, Terms,
     small::agreement::{logit, sigmoid},
 };
 use atlas_router_core::{Alpha, Offer};
 use atlas_router_profiler::{
     Placement,
     log::{Graded, Row},
-    statistics::{Statistics, Table, Tally},
+    statistics::{GroupStats, Statistics, Tally},
 };
 use rand::{Rng, seq::SliceRandom};
 use rand_distr::StandardNormal;
@@ -42,10 +42,10 @@ pub(super) enum Split {
 struct Surroundings {
     near: Precedents,
     /// From unrelated clusters alone, if there are any: how a new task's priors miss.
-    away: Option<(Table, Precedents)>,
+    away: Option<(GroupStats, Precedents)>,
 }
 
-pub(super) struct Replay<'a> {
+pub(super) struct GameSampler<'a> {
     world: World<'a>,
     rows: &'a [Row],
     placements: &'a [Placement],
@@ -83,7 +83,7 @@ impl Game<'_> {
     }
 }
 
-impl<'a> Replay<'a> {
+impl<'a> GameSampler<'a> {
     pub fn new(world: World<'a>, rows: &'a [Row], placements: &'a [Placement]) -> Self {
         let (pairs, clusters) = (world.offers.len(), world.similarities.len());
         let placed = || rows.iter().zip(placements.iter().map(Placement::cluster));
@@ -121,13 +121,13 @@ impl<'a> Replay<'a> {
     fn game(&self, at: usize, alpha: Alpha, rng: &mut Random) -> Game<'_> {
         let (row, placement) = (&self.rows[at], &self.placements[at]);
         let (statistics, around) = (&self.statistics[row.fold(FOLDS)], &self.surroundings[placement.cluster()]);
-        let (outlook, precedents) = match around.away.as_ref().filter(|_| rng.gen_bool(0.4)) {
+        let (prior, precedents) = match around.away.as_ref().filter(|_| rng.gen_bool(0.4)) {
             Some((wide, away)) => {
-                (Outlook::blend(statistics, placement, wide, rng.gen_range(0.3f32..2.4).min(1.0)), away)
+                (Prior::blend(statistics, placement, wide, rng.gen_range(0.3f32..2.4).min(1.0)), away)
             }
             None => {
                 let false_alarm = rng.gen_range(-9f32..1.0).max(0.0).powi(2);
-                (Outlook::blend(statistics, placement, &statistics.overall, false_alarm), &around.near)
+                (Prior::blend(statistics, placement, &statistics.overall, false_alarm), &around.near)
             }
         };
         let mut pairs: Vec<usize> = row.outcomes.iter().map(|outcome| outcome.pair).collect();
@@ -135,14 +135,14 @@ impl<'a> Replay<'a> {
             pairs.shuffle(rng);
             pairs.truncate(rng.gen_range(2..=pairs.len()));
         }
-        let noise = if rng.gen_bool(0.3) { 0.1 + 0.3 * outlook.distrust } else { 0.0 };
+        let noise = if rng.gen_bool(0.3) { 0.1 + 0.3 * prior.distrust } else { 0.0 };
         let cells = pairs.into_iter().map(|pair| {
-            let mut cell = outlook.cell(pair);
+            let mut cell = prior.cell(pair);
             cell.accuracy = sigmoid(logit(cell.accuracy) + noise * rng.sample::<f32, _>(StandardNormal));
             (pair, cell)
         });
         let terms = Terms { alpha, cost_scale: self.world.cost_scale, tokens: row.needs.tokens };
-        let episode = Episode::new(cells.collect(), &outlook, self.world.offers, terms);
+        let episode = Episode::new(cells.collect(), &prior, self.world.offers, terms);
         let outcomes = episode.candidates.iter().filter_map(|candidate| row.outcome(candidate.pair)).collect();
         Game { episode, outcomes, offers: self.world.offers, precedents }
     }

@@ -20,21 +20,21 @@ const PAUSE: Duration = Duration::from_millis(10);
 const OUTAGE_PATIENCE: Duration = Duration::from_secs(8);
 const RATE_LIMIT_PATIENCE: Duration = Duration::from_secs(150);
 
-pub(super) struct Caller<'a> {
+pub(super) struct PaidCalls<'a> {
     pool: &'a Pool,
     pub journal: Journal,
     slots: Semaphore,
     max_cost: f64,
     pub spent: Cell<f64>,
     pub out_of_money: Cell<bool>,
-    accounts: RefCell<HashMap<Pair, Account>>,
+    reservations: RefCell<HashMap<Pair, Reservations>>,
     /// For each model that is failing, since when.
     failing: RefCell<HashMap<String, Instant>>,
     reported: RefCell<HashSet<(Pair, &'static str)>>,
 }
 
 #[derive(Default)]
-struct Account {
+struct Reservations {
     running: u32,
     /// Dollars set aside for the calls that are running.
     reserved: f64,
@@ -43,18 +43,18 @@ struct Account {
 
 /// Dollars for one call, before anything is known of the reply.
 pub(super) fn estimate(pool: &Pool, model: &str, prompt: &Prompt) -> f64 {
-    let output = prompt.settings.max_output_tokens.unwrap_or(ASSUMED_OUTPUT_TOKENS);
+    let output = prompt.parameters.max_output_tokens.unwrap_or(ASSUMED_OUTPUT_TOKENS);
     pool.spec()
         .models
         .get(model)
         .map_or(0.0, |model| model.prices.cost_of(prompt.estimated_tokens() as f64, 0.0, output.into()))
 }
 
-impl<'a> Caller<'a> {
+impl<'a> PaidCalls<'a> {
     pub fn new(pool: &'a Pool, journal: Journal, concurrency: usize, max_cost: Option<f64>) -> Self {
-        let (spent, out_of_money, accounts, failing, reported) = Default::default();
+        let (spent, out_of_money, reservations, failing, reported) = Default::default();
         let (slots, max_cost) = (Semaphore::new(concurrency), max_cost.unwrap_or(f64::INFINITY));
-        Self { pool, journal, slots, max_cost, spent, out_of_money, accounts, failing, reported }
+        Self { pool, journal, slots, max_cost, spent, out_of_money, reservations, failing, reported }
     }
 
     /// What `read` makes of the pair's attempt; `None` after an outage, past the budget, or if it makes nothing of it.
@@ -118,15 +118,17 @@ impl<'a> Caller<'a> {
     async fn reserve(&self, pair: &Pair, prompt: &Prompt) -> Option<f64> {
         while !self.out_of_money.get() {
             {
-                let mut accounts = self.accounts.borrow_mut();
-                let others = accounts.values().filter(|account| account.running > 0);
-                let (running, reserved) =
-                    others.fold((0, 0.0), |sum, account| (sum.0 + account.running, sum.1 + account.reserved));
-                let unknown = accounts.values().any(|account| account.running > 0 && account.dearest.is_none());
-                let account = accounts.entry(pair.clone()).or_default();
-                let wanted = estimate(self.pool, &pair.model, prompt).max(account.dearest.unwrap_or(0.0));
+                let mut reservations = self.reservations.borrow_mut();
+                let others = reservations.values().filter(|reservation| reservation.running > 0);
+                let (running, reserved) = others
+                    .fold((0, 0.0), |sum, reservation| (sum.0 + reservation.running, sum.1 + reservation.reserved));
+                let unknown =
+                    reservations.values().any(|reservation| reservation.running > 0 && reservation.dearest.is_none());
+                let reservation = reservations.entry(pair.clone()).or_default();
+                let wanted = estimate(self.pool, &pair.model, prompt).max(reservation.dearest.unwrap_or(0.0));
                 if self.max_cost.is_infinite() || (!unknown && self.spent.get() + reserved + wanted <= self.max_cost) {
-                    (account.running, account.reserved) = (account.running + 1, account.reserved + wanted);
+                    (reservation.running, reservation.reserved) =
+                        (reservation.running + 1, reservation.reserved + wanted);
                     return Some(wanted);
                 }
                 self.out_of_money.set(running == 0);
@@ -139,11 +141,11 @@ impl<'a> Caller<'a> {
     fn settle(&self, pair: &Pair, reserved: f64, meter: &Meter) {
         let cost = self.pool.spec().models.get(&pair.model).map_or(0.0, |model| model.prices.cost(meter.usage));
         self.spent.set(self.spent.get() + cost);
-        let mut accounts = self.accounts.borrow_mut();
-        let account = accounts.entry(pair.clone()).or_default();
-        (account.running, account.reserved) = (account.running - 1, account.reserved - reserved);
+        let mut reservations = self.reservations.borrow_mut();
+        let reservation = reservations.entry(pair.clone()).or_default();
+        (reservation.running, reservation.reserved) = (reservation.running - 1, reservation.reserved - reserved);
         if meter.usage.input_tokens > 0 {
-            account.dearest = Some(cost.max(account.dearest.unwrap_or(0.0)));
+            reservation.dearest = Some(cost.max(reservation.dearest.unwrap_or(0.0)));
         }
     }
 
