@@ -26,28 +26,45 @@ pub struct Placement {
 
 impl Placement {
     pub(crate) fn new(similarities: &[f32], nearest: usize) -> Self {
-        let mut weights: Vec<(usize, f32)> = Vec::with_capacity(nearest + 1);
-        for (cluster, similarity) in similarities.iter().copied().enumerate() {
-            if weights.len() < nearest || weights.last().is_some_and(|(_, least)| similarity > *least) {
-                weights.insert(weights.partition_point(|(_, other)| *other >= similarity), (cluster, similarity));
-                weights.truncate(nearest);
-            }
-        }
+        // These hold similarities at first, and become weights in place to spare each query an allocation.
+        let mut weights = most_similar(similarities, nearest);
         let similarity = weights.first().map_or(0.0, |(_, best)| *best);
-        weights.iter_mut().for_each(|(_, weight)| *weight = ((*weight - similarity) / TEMPERATURE).exp());
-        let total: f32 = weights.iter().map(|(_, weight)| weight).sum();
-        weights.iter_mut().for_each(|(_, weight)| *weight /= total);
+        let mut total = 0.0;
+        for (_, weight) in &mut weights {
+            *weight = ((*weight - similarity) / TEMPERATURE).exp();
+            total += *weight;
+        }
+        for (_, weight) in &mut weights {
+            *weight /= total;
+        }
         Self { weights, similarity }
     }
 
+    /// The nearest cluster.
     pub fn cluster(&self) -> usize {
         self.weights.first().map_or(0, |(cluster, _)| *cluster)
     }
 }
 
+/// The `count` most similar clusters with their similarities, most similar first. Of equals, the earlier comes first.
+fn most_similar(similarities: &[f32], count: usize) -> Vec<(usize, f32)> {
+    let mut best: Vec<(usize, f32)> = Vec::with_capacity(count + 1);
+    for (cluster, &similarity) in similarities.iter().enumerate() {
+        let has_room = best.len() < count;
+        if has_room || best.last().is_some_and(|(_, least)| similarity > *least) {
+            let rank = best.partition_point(|(_, other)| *other >= similarity);
+            best.insert(rank, (cluster, similarity));
+            best.truncate(count);
+        }
+    }
+    best
+}
+
 /// An embedding as a unit vector from the centre.
 pub(crate) fn direction(mut vector: Vec<f32>, centre: &[f32]) -> Vec<f32> {
-    vector.iter_mut().zip(centre).for_each(|(value, centre)| *value -= centre);
+    for (value, centre) in vector.iter_mut().zip(centre) {
+        *value -= centre;
+    }
     normalise(&mut vector);
     vector
 }
@@ -58,7 +75,9 @@ impl Clusters {
     }
 
     pub fn place(&self, embedding: Vec<f32>) -> Placement {
-        Placement::new(&dot_rows(&self.centroids, &direction(embedding, &self.centre)), self.nearest)
+        let direction = direction(embedding, &self.centre);
+        let similarities = dot_rows(&self.centroids, &direction);
+        Placement::new(&similarities, self.nearest)
     }
 }
 

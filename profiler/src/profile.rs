@@ -15,8 +15,16 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use std::{fs::File, io::Read, path::Path};
 
+/// Tells a profile from any other file.
 const MAGIC: &[u8; 8] = b"ATLASPRF";
+/// The version that this release writes, and the newest that it reads.
 const FORMAT: u32 = 1;
+/// The size of a SHA-256.
+const CHECKSUM_BYTES: usize = 32;
+/// How much of the checksum names a profile: short enough to read out.
+const DIGEST_BYTES: usize = 6;
+/// Keeps a message that lists pairs readable, however large the pool.
+pub(crate) const PAIR_LIST_BYTES: usize = 500;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Profile {
@@ -63,7 +71,8 @@ pub struct Classification {
 impl Profile {
     pub fn classify(&self, embedding: Embedding) -> Classification {
         let placement = self.clusters.place(embedding.vector);
-        Classification { novelty: self.gate.novelty(&embedding.tokens, placement.similarity), placement }
+        let novelty = self.gate.novelty(&embedding.tokens, placement.similarity);
+        Classification { placement, novelty }
     }
 
     pub fn pair_names(&self) -> Vec<Pair> {
@@ -93,17 +102,23 @@ impl Profile {
 
     /// The names of the pairs that the pool no longer has, if there are any.
     pub fn withdrawn(&self) -> Option<String> {
-        let names = self.pairs.iter().filter(|offer| offer.withdrawn).map(|offer| offer.pair.to_string());
-        names.reduce(|names, name| format!("{names}, {name}")).map(|names| shorten(&names, 500))
+        let withdrawn = self.pairs.iter().filter(|offer| offer.withdrawn);
+        let names: Vec<String> = withdrawn.map(|offer| offer.pair.to_string()).collect();
+        if names.is_empty() {
+            return None;
+        }
+        Some(shorten(&names.join(", "), PAIR_LIST_BYTES))
     }
 
     /// The most that a file, or a message with one, may hold.
     pub const MAX_BYTES: usize = 128 << 20;
 
     pub fn load(path: &Path) -> Result<Self> {
+        let file = File::open(path).map_err(|error| Error::file(path, error))?;
+        // One byte past the limit is enough to show that a file is over it.
+        let mut limited = file.take(Self::MAX_BYTES as u64 + 1);
         let mut bytes = Vec::new();
-        let read = File::open(path).and_then(|file| file.take(Self::MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
-        read.map_err(|error| Error::file(path, error))?;
+        limited.read_to_end(&mut bytes).map_err(|error| Error::file(path, error))?;
         Self::from_bytes(&bytes).map_err(|error| Error::file(path, error))
     }
 
@@ -113,57 +128,71 @@ impl Profile {
     }
 
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        Ok(seal(&rmp_serde::to_vec_named(self).map_err(|error| Error::Refused(error.to_string()))?))
+        let body = rmp_serde::to_vec_named(self).map_err(|error| Error::Refused(error.to_string()))?;
+        Ok(seal(&body))
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        let refuse = |cause: &str| Error::Refused(cause.into());
-        let damaged = || refuse("the profile is cut short or damaged: its checksum does not match");
-        let rest = bytes.strip_prefix(MAGIC).ok_or_else(|| refuse("this is not a profile: `profile` makes one"))?;
-        let (format, rest) = rest.split_first_chunk().ok_or_else(damaged)?;
-        let format = u32::from_le_bytes(*format);
-        if format > FORMAT {
-            return Err(refuse(&format!(
-                "the profile has the newer format {format}, and this release reads up to {FORMAT}"
-            )));
+        let body = unseal(bytes)?;
+        let profile: Self = rmp_serde::from_slice(body)
+            .map_err(|error| Error::Refused(format!("the profile is malformed: {error}")))?;
+        if !profile.is_sound() {
+            return Err(Error::Refused("the profile is malformed: its parts do not fit together".into()));
         }
-        if bytes.len() > Self::MAX_BYTES {
-            return Err(refuse("the profile is over the limit of 128 MiB"));
-        }
-        let (checksum, body) = rest.split_first_chunk::<32>().ok_or_else(damaged)?;
-        if Sha256::digest(body)[..] != checksum[..] {
-            return Err(damaged());
-        }
-        let profile: Self =
-            rmp_serde::from_slice(body).map_err(|error| refuse(&format!("the profile is malformed: {error}")))?;
-        if profile.is_sound() {
-            Ok(profile)
-        } else {
-            Err(refuse("the profile is malformed: its parts do not fit together"))
-        }
+        Ok(profile)
     }
 
     /// What the code that indexes into a profile relies on.
     fn is_sound(&self) -> bool {
-        let (pairs, count, width) = (self.pairs.len(), self.statistics.clusters.len(), self.clusters.centre.len());
-        let fits = |table: &GroupStats| table.cells.len() == pairs && table.same_wrong.len() == pairs * pairs;
-        [pairs, count, width].iter().all(|size| *size > 0)
-            && self.clusters.centroids.len() == count * width
-            && self.typical.len() == count
-            && (1..=count).contains(&self.clusters.nearest)
-            && self.statistics.clusters.iter().chain([&self.statistics.overall]).all(fits)
+        let pairs = self.pairs.len();
+        let clusters = self.statistics.clusters.len();
+        let width = self.clusters.centre.len();
+        if pairs == 0 || clusters == 0 || width == 0 {
+            return false;
+        }
+        let has_every_pair = |table: &GroupStats| table.cells.len() == pairs && table.same_wrong.len() == pairs * pairs;
+        self.clusters.centroids.len() == clusters * width
+            && self.typical.len() == clusters
+            && (1..=clusters).contains(&self.clusters.nearest)
+            && self.statistics.clusters.iter().all(has_every_pair)
+            && has_every_pair(&self.statistics.overall)
             && self.cost_scale.is_normal()
             && self.gate.is_sound()
     }
 
     /// A short name for this content.
     pub fn digest(&self) -> Result<String> {
-        Ok(hex::encode(&self.to_bytes()?[MAGIC.len() + 4..][..6]))
+        let bytes = self.to_bytes()?;
+        let checksum_start = MAGIC.len() + size_of_val(&FORMAT);
+        Ok(hex::encode(&bytes[checksum_start..checksum_start + DIGEST_BYTES]))
     }
 }
 
+/// A file with this body.
 fn seal(body: &[u8]) -> Vec<u8> {
     [MAGIC.as_slice(), &FORMAT.to_le_bytes(), &Sha256::digest(body), body].concat()
+}
+
+/// The body of a file, if its header is in order.
+fn unseal(bytes: &[u8]) -> Result<&[u8]> {
+    let damaged = || Error::Refused("the profile is cut short or damaged: its checksum does not match".into());
+    let Some(rest) = bytes.strip_prefix(MAGIC) else {
+        return Err(Error::Refused("this is not a profile: `profile` makes one".into()));
+    };
+    let (format, rest) = rest.split_first_chunk().ok_or_else(damaged)?;
+    let format = u32::from_le_bytes(*format);
+    if format > FORMAT {
+        let cause = format!("the profile has the newer format {format}, and this release reads up to {FORMAT}");
+        return Err(Error::Refused(cause));
+    }
+    if bytes.len() > Profile::MAX_BYTES {
+        return Err(Error::Refused("the profile is over the limit of 128 MiB".into()));
+    }
+    let (checksum, body) = rest.split_first_chunk::<CHECKSUM_BYTES>().ok_or_else(damaged)?;
+    if Sha256::digest(body)[..] != checksum[..] {
+        return Err(damaged());
+    }
+    Ok(body)
 }
 
 #[cfg(test)]
@@ -199,7 +228,9 @@ mod tests {
         fn whatever_is_accepted_can_be_used(changes in vec((any::<Index>(), any::<u8>()), 1..4), noise in vec(any::<u8>(), 0..64)) {
             prop_assert!(Profile::from_bytes(&seal(&noise)).is_err());
             let mut body = released().split_off(44);
-            changes.iter().for_each(|(at, byte)| *at.get_mut(&mut body) = *byte);
+            for (at, byte) in changes {
+                *at.get_mut(&mut body) = byte;
+            }
             if let Ok(profile) = Profile::from_bytes(&seal(&body)) {
                 let classification = profile.classify(Embedding { vector: profile.clusters.centre.clone(), tokens: vec![1, 2, 3] });
                 prop_assert!(classification.placement.cluster() < profile.typical.len());

@@ -4,30 +4,39 @@
 
 use multiversion::multiversion;
 
+/// Sums that are kept apart, so that the compiler can put them side by side in vector registers.
 const LANES: usize = 32;
+/// This many rows of 8-bit values cannot overflow 16 bits, and narrow sums go twice as fast.
+const ROWS_A_BATCH: usize = 256;
+/// The direction of a shorter vector is mostly rounding error.
+const LEAST_LENGTH: f32 = 1e-4;
 
+/// The sum of `term` over the two vectors' values, position by position.
 #[inline(always)]
-fn fold(a: &[f32], b: &[f32], term: impl Fn(f32, f32) -> f32) -> f32 {
-    let ((a_blocks, a_rest), (b_blocks, b_rest)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
+fn sum_of_terms(a: &[f32], b: &[f32], term: impl Fn(f32, f32) -> f32) -> f32 {
+    let (a_blocks, a_rest) = a.as_chunks::<LANES>();
+    let (b_blocks, b_rest) = b.as_chunks::<LANES>();
     let mut lanes = [0.0; LANES];
     for (a, b) in a_blocks.iter().zip(b_blocks) {
         for lane in 0..LANES {
             lanes[lane] += term(a[lane], b[lane]);
         }
     }
-    let halves: [f32; 16] = std::array::from_fn(|lane| lanes[lane] + lanes[lane + 16]);
-    let quarters: [f32; 8] = std::array::from_fn(|lane| halves[lane] + halves[lane + 8]);
-    quarters.iter().sum::<f32>() + a_rest.iter().zip(b_rest).map(|(a, b)| term(*a, *b)).sum::<f32>()
+    let halves: [f32; LANES / 2] = std::array::from_fn(|lane| lanes[lane] + lanes[lane + LANES / 2]);
+    let quarters: [f32; LANES / 4] = std::array::from_fn(|lane| halves[lane] + halves[lane + LANES / 4]);
+    let of_blocks: f32 = quarters.iter().sum();
+    let of_rest: f32 = a_rest.iter().zip(b_rest).map(|(a, b)| term(*a, *b)).sum();
+    of_blocks + of_rest
 }
 
 #[multiversion(targets("x86_64+avx512f+avx512bw", "x86_64+avx2"))]
 pub fn dot(a: &[f32], b: &[f32]) -> f32 {
-    fold(a, b, |a, b| a * b)
+    sum_of_terms(a, b, |a, b| a * b)
 }
 
 #[multiversion(targets("x86_64+avx512f+avx512bw", "x86_64+avx2"))]
 pub(crate) fn squared_distance(a: &[f32], b: &[f32]) -> f32 {
-    fold(a, b, |a, b| (a - b) * (a - b))
+    sum_of_terms(a, b, |a, b| (a - b) * (a - b))
 }
 
 /// The dot product of `vector` with each row of a matrix.
@@ -35,7 +44,7 @@ pub(crate) fn squared_distance(a: &[f32], b: &[f32]) -> f32 {
 pub(crate) fn dot_rows(rows: &[f32], vector: &[f32]) -> Vec<f32> {
     let mut products = vec![0.0; rows.len() / vector.len()];
     for (product, row) in products.iter_mut().zip(rows.chunks_exact(vector.len())) {
-        *product = fold(row, vector, |a, b| a * b);
+        *product = sum_of_terms(row, vector, |a, b| a * b);
     }
     products
 }
@@ -43,15 +52,20 @@ pub(crate) fn dot_rows(rows: &[f32], vector: &[f32]) -> Vec<f32> {
 /// The mean of the chosen rows of a table.
 #[multiversion(targets("x86_64+avx512f+avx512bw", "x86_64+avx2"))]
 pub(crate) fn mean_of_rows(table: &[i8], width: usize, rows: &[u32]) -> Vec<f32> {
-    let (mut mean, mut sum) = (vec![0.0; width], vec![0_i16; width]);
-    // 256 rows cannot overflow 16 bits, and narrow sums go twice as fast.
-    for batch in rows.chunks(256) {
+    let mut mean = vec![0.0; width];
+    let mut batch_sum = vec![0_i16; width];
+    let share = 1.0 / rows.len() as f32;
+    for batch in rows.chunks(ROWS_A_BATCH) {
         for row in batch {
-            let row = &table[*row as usize * width..][..width];
-            sum.iter_mut().zip(row).for_each(|(sum, value)| *sum += i16::from(*value));
+            let start = *row as usize * width;
+            for (sum, value) in batch_sum.iter_mut().zip(&table[start..][..width]) {
+                *sum += i16::from(*value);
+            }
         }
-        let share = 1.0 / rows.len() as f32;
-        mean.iter_mut().zip(&mut sum).for_each(|(mean, sum)| *mean += f32::from(std::mem::take(sum)) * share);
+        for (mean, sum) in mean.iter_mut().zip(&mut batch_sum) {
+            *mean += f32::from(*sum) * share;
+            *sum = 0;
+        }
     }
     mean
 }
@@ -59,8 +73,10 @@ pub(crate) fn mean_of_rows(table: &[i8], width: usize, rows: &[u32]) -> Vec<f32>
 /// Scales to length 1. A vector with next to no length becomes zero.
 pub fn normalise(vector: &mut [f32]) {
     let length = dot(vector, vector).sqrt();
-    let scale = if length > 1e-4 { 1.0 / length } else { 0.0 };
-    vector.iter_mut().for_each(|value| *value *= scale);
+    let scale = if length > LEAST_LENGTH { 1.0 / length } else { 0.0 };
+    for value in vector {
+        *value *= scale;
+    }
 }
 
 #[cfg(test)]

@@ -1,15 +1,23 @@
 //! The static encoder: the mean of a BERT model's input word embeddings.
 
-use super::{Embedding, Fetch, LoadError, wordpiece::WordPiece};
+use super::{
+    backend::{BackendError, Embedding, Fetch},
+    wordpiece::WordPiece,
+};
 use crate::vector::mean_of_rows;
 use safetensors::{Dtype, tensor::Metadata};
 use sha2::{Digest, Sha256};
 use std::{
     fs::{self, File},
-    io::{BufReader, Read, Seek, SeekFrom},
+    io::{self, BufReader, Read, Seek, SeekFrom},
 };
 
+/// The name of the word embeddings in a BERT checkpoint. Some put `bert.` before it.
 const TENSOR: &str = "embeddings.word_embeddings.weight";
+/// Many rows for each system call.
+const READ_BUFFER_BYTES: usize = 1 << 16;
+/// What the largest magnitude becomes, so that the table uses the whole range of a byte.
+const QUANTISED_MAX: f32 = i8::MAX as f32;
 
 pub(super) struct TableEncoder {
     tokenizer: WordPiece,
@@ -19,28 +27,31 @@ pub(super) struct TableEncoder {
 }
 
 impl TableEncoder {
-    /// Reads the file a row at a time, since it is eight times the size of the table.
-    pub fn load(source: &str, fetch: Fetch) -> Result<(Self, String), LoadError> {
+    /// With its fingerprint. Reads the file a row at a time, since it is eight times the size of the table.
+    pub fn load(source: &str, fetch: Fetch) -> Result<(Self, String), BackendError> {
         let vocabulary = fs::read(fetch(source, "tokenizer.json")?)?;
         let tokenizer = WordPiece::parse(&vocabulary)?;
-        let mut file = BufReader::with_capacity(1 << 16, File::open(fetch(source, "model.safetensors")?)?);
-        let (start, rows, width) = locate(&mut file)?;
-        if tokenizer.largest_id() as usize >= rows {
+        let mut matrix = StoredMatrix::find(File::open(fetch(source, "model.safetensors")?)?)?;
+        if tokenizer.largest_id() as usize >= matrix.rows {
             return Err("the vocabulary is larger than the table of embeddings".into());
         }
-        let mut each_row = |visit: &mut dyn FnMut(&[u8])| {
-            file.seek(SeekFrom::Start(start))?;
-            let mut row = vec![0; width * 4];
-            (0..rows).try_for_each(|_| file.read_exact(&mut row).map(|()| visit(&row)))
-        };
-        let (mut hash, mut largest) = (Sha256::new_with_prefix(&vocabulary), f32::MIN_POSITIVE);
-        each_row(&mut |row| {
+
+        let mut hash = Sha256::new_with_prefix(&vocabulary);
+        let mut largest = f32::MIN_POSITIVE;
+        matrix.read_rows(|row| {
             hash.update(row);
-            largest = floats(row).fold(largest, |largest, value| largest.max(value.abs()));
+            for value in floats(row) {
+                largest = largest.max(value.abs());
+            }
         })?;
-        let mut table = Vec::with_capacity(rows * width);
-        each_row(&mut |row| table.extend(floats(row).map(|value| (value / largest * 127.0).round() as i8)))?;
-        Ok((Self { tokenizer, table, width }, hex::encode(hash.finalize())))
+
+        let mut table = Vec::with_capacity(matrix.rows * matrix.width);
+        matrix.read_rows(|row| {
+            let quantised = floats(row).map(|value| (value / largest * QUANTISED_MAX).round() as i8);
+            table.extend(quantised);
+        })?;
+        let fingerprint = hex::encode(hash.finalize());
+        Ok((Self { tokenizer, table, width: matrix.width }, fingerprint))
     }
 
     pub fn embed(&self, text: &str) -> Embedding {
@@ -50,22 +61,51 @@ impl TableEncoder {
 }
 
 fn floats(bytes: &[u8]) -> impl Iterator<Item = f32> {
-    bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes)
+    let (values, _rest) = bytes.as_chunks();
+    values.iter().copied().map(f32::from_le_bytes)
 }
 
-/// Where the embeddings start in a safetensors file, and their shape.
-fn locate(file: &mut BufReader<File>) -> Result<(u64, usize, usize), LoadError> {
-    let mut length = [0; 8];
-    file.read_exact(&mut length)?;
-    let length = u64::from_le_bytes(length);
-    let header: Metadata = serde_json::from_reader(file.by_ref().take(length))?;
-    let tensor = header.info(TENSOR).or_else(|| header.info(&format!("bert.{TENSOR}")));
-    let tensor = tensor.ok_or_else(|| format!("model.safetensors has no {TENSOR}"))?;
-    if file.get_ref().metadata()?.len() < 8 + length + tensor.data_offsets.1 as u64 {
-        return Err("model.safetensors is cut short".into());
+/// The word embeddings within a safetensors file.
+struct StoredMatrix {
+    file: BufReader<File>,
+    /// The offset of the first row.
+    start: u64,
+    rows: usize,
+    width: usize,
+}
+
+impl StoredMatrix {
+    /// A safetensors file is the length of its header, the header as JSON, and the data.
+    fn find(file: File) -> Result<Self, BackendError> {
+        let mut file = BufReader::with_capacity(READ_BUFFER_BYTES, file);
+        let mut prefix = [0; size_of::<u64>()];
+        file.read_exact(&mut prefix)?;
+        let header_bytes = u64::from_le_bytes(prefix);
+        let header: Metadata = serde_json::from_reader(file.by_ref().take(header_bytes))?;
+        let tensor = header.info(TENSOR).or_else(|| header.info(&format!("bert.{TENSOR}")));
+        let tensor = tensor.ok_or_else(|| format!("model.safetensors has no {TENSOR}"))?;
+
+        let data_start = prefix.len() as u64 + header_bytes;
+        let (tensor_start, tensor_end) = tensor.data_offsets;
+        if file.get_ref().metadata()?.len() < data_start + tensor_end as u64 {
+            return Err("model.safetensors is cut short".into());
+        }
+        match (tensor.dtype, tensor.shape.as_slice()) {
+            (Dtype::F32, &[rows, width]) if width > 0 => {
+                Ok(Self { file, start: data_start + tensor_start as u64, rows, width })
+            }
+            _ => Err(format!("{TENSOR} is not a matrix of 32-bit floats").into()),
+        }
     }
-    match (tensor.dtype, tensor.shape.as_slice()) {
-        (Dtype::F32, &[rows, width]) if width > 0 => Ok((8 + length + tensor.data_offsets.0 as u64, rows, width)),
-        _ => Err(format!("{TENSOR} is not a matrix of 32-bit floats").into()),
+
+    /// Hands over the bytes of each row, from the first.
+    fn read_rows(&mut self, mut visit: impl FnMut(&[u8])) -> io::Result<()> {
+        self.file.seek(SeekFrom::Start(self.start))?;
+        let mut row = vec![0; self.width * size_of::<f32>()];
+        for _ in 0..self.rows {
+            self.file.read_exact(&mut row)?;
+            visit(&row);
+        }
+        Ok(())
     }
 }

@@ -1,33 +1,29 @@
 //! Choosing the number of clusters, the blend and the shrinkage by cross-validation.
 
-use super::{Options, kmeans};
+use super::{embedded::EmbeddedRows, kmeans, options::Options};
 use crate::{
-    Clusters, Placement, Result,
-    clusters::direction,
-    encoder::{Embedding, Encoder},
+    Clusters, Error, Placement, Result,
     log::Row,
     statistics::{Statistics, Tally},
-    vector::dot_rows,
 };
-use atlas_router_core::progress::Progress;
 use rayon::prelude::*;
 
+/// Each query is predicted from the other four fifths.
 pub(super) const FOLDS: usize = 5;
+/// The numbers of clusters to try, simplest first.
 const CLUSTER_COUNTS: [usize; 8] = [1, 2, 4, 8, 16, 32, 64, 128];
+/// Thinner clusters would have next to nothing to estimate from, so they are not tried.
 const FEWEST_QUERIES_A_CLUSTER: usize = 4;
+/// The numbers of nearest clusters to try blending, simplest first.
 const NEAREST: [usize; 4] = [1, 2, 4, 8];
+/// The pseudo-counts to try for drawing a cluster toward the overall mean.
 const SHRINKAGES: [f64; 6] = [1.0, 3.0, 10.0, 20.0, 50.0, 100.0];
+/// Errors this close count as equal, so that rounding does not choose the settings.
+const TIE: f64 = 1e-9;
 /// Routing needs the differences between pairs. Their common level is all that a row with one outcome can show.
 const LEVEL_WEIGHT: f64 = 0.1;
 /// Also weighed, since clusters that mix long and short replies misprice both.
 const LENGTH_WEIGHT: f64 = 0.01;
-
-/// Rows with their embeddings, as unit vectors from the centre.
-pub(super) struct Embedded<'a> {
-    pub rows: &'a [Row],
-    pub embeddings: Vec<Embedding>,
-    centre: Vec<f32>,
-}
 
 /// Settings, and how well they predict held-out outcomes.
 pub(super) struct Clustering {
@@ -38,87 +34,115 @@ pub(super) struct Clustering {
 }
 
 impl Clustering {
-    pub fn error(&self) -> f64 {
+    pub fn mean_error(&self) -> f64 {
         self.errors.iter().sum::<f64>() / self.errors.len() as f64
     }
 }
 
-impl<'a> Embedded<'a> {
-    pub fn new(rows: &'a [Row], encoder: &Encoder, progress: &dyn Progress) -> Result<Self> {
-        let stage = progress.stage("embedding", rows.len());
-        let embed = |row: &Row| encoder.embed(&row.text).inspect(|_| stage.advance(1));
-        let mut embeddings: Vec<Embedding> = rows.par_iter().map(embed).collect::<Result<_>>()?;
-        let mut sum = vec![0.0; embeddings.first().map_or(0, |embedding| embedding.vector.len())];
-        for embedding in &embeddings {
-            sum.iter_mut().zip(&embedding.vector).for_each(|(sum, value)| *sum += f64::from(*value));
-        }
-        let centre: Vec<f32> = sum.iter().map(|sum| (sum / rows.len() as f64) as f32).collect();
-        for embedding in &mut embeddings {
-            embedding.vector = direction(std::mem::take(&mut embedding.vector), &centre);
-        }
-        Ok(Self { rows, embeddings, centre })
-    }
-
-    pub fn place(&self, centroids: &[f32], nearest: usize) -> Vec<Placement> {
-        self.embeddings
-            .par_iter()
-            .map(|embedding| Placement::new(&dot_rows(centroids, &embedding.vector), nearest))
-            .collect()
-    }
-
-    /// The settings with the least error. Of equals, the simplest.
-    pub fn best(&self, pairs: usize, options: &Options) -> Result<Clustering> {
-        let affordable = CLUSTER_COUNTS
-            .into_iter()
-            .filter(|count| *count == 1 || count * FEWEST_QUERIES_A_CLUSTER <= self.rows.len());
-        let counts: Vec<usize> = options.clusters.map_or_else(|| affordable.collect(), |count| vec![count]);
-        let stage = options.progress.stage("cross-validating", counts.len());
-        let mut best: Option<Clustering> = None;
-        for count in counts {
-            stage.advance(1);
-            let points = self.embeddings.iter().map(|embedding| embedding.vector.as_slice());
-            let centroids = kmeans::centroids(points, count, options.seed)?;
-            let count = centroids.len() / self.centre.len();
-            let mut blends = options.nearest.map_or(NEAREST.into(), |nearest| vec![nearest]);
-            blends.iter_mut().for_each(|nearest| *nearest = count.min(*nearest));
-            blends.dedup();
-            let placed: Vec<_> = blends.iter().map(|nearest| self.place(&centroids, *nearest)).collect();
-            let tallies = self.tally_without_each_fold(&placed[0], count, pairs);
-            for shrinkage in options.shrinkage.map_or(SHRINKAGES.into(), |shrinkage| vec![shrinkage]) {
-                let folds: Vec<_> = tallies.par_iter().map(|tallies| Statistics::new(tallies, shrinkage)).collect();
-                for (nearest, placements) in blends.iter().copied().zip(&placed) {
-                    let rows = self.rows.par_iter().zip(placements);
-                    let errors = rows.map(|(row, placement)| error(row, &folds[row.fold(FOLDS)], placement)).collect();
-                    let clusters = Clusters { centre: self.centre.clone(), centroids: centroids.clone(), nearest };
-                    let trial = Clustering { clusters, shrinkage, errors };
-                    best = best.filter(|best| best.error() <= trial.error() + 1e-9).or(Some(trial));
-                }
+/// The settings with the least error. Of equals, the simplest.
+pub(super) fn best_clustering(embedded: &EmbeddedRows, pairs: usize, options: &Options) -> Result<Clustering> {
+    let counts = cluster_counts_to_try(embedded.rows.len(), options);
+    let stage = options.progress.stage("cross-validating", counts.len());
+    let mut best: Option<Clustering> = None;
+    for count in counts {
+        stage.advance(1);
+        let points = embedded.embeddings.iter().map(|embedding| embedding.vector.as_slice());
+        let centroids = kmeans::centroids(points, count, options.seed)?;
+        for candidate in cross_validate(embedded, &centroids, pairs, options) {
+            let best_holds = best.as_ref().is_some_and(|best| best.mean_error() <= candidate.mean_error() + TIE);
+            if !best_holds {
+                best = Some(candidate);
             }
         }
-        best.ok_or_else(|| crate::Error::Refused("there are no settings to try".into()))
     }
+    best.ok_or_else(|| Error::Refused("there are no settings to try".into()))
+}
 
-    /// The centroids saw every row, and no outcome, so only the statistics need to be held out.
-    fn tally_without_each_fold(&self, placements: &[Placement], count: usize, pairs: usize) -> Vec<Vec<Tally>> {
-        let without = |fold| {
-            let mut tallies = vec![Tally::new(pairs); count];
-            for (row, placement) in self.rows.iter().zip(placements).filter(|(row, _)| row.fold(FOLDS) != fold) {
-                tallies[placement.cluster()].add_outcomes(row, true);
-            }
-            tallies
-        };
-        (0..FOLDS).into_par_iter().map(without).collect()
+fn cluster_counts_to_try(queries: usize, options: &Options) -> Vec<usize> {
+    if let Some(count) = options.clusters {
+        return vec![count];
+    }
+    CLUSTER_COUNTS.into_iter().filter(|count| *count == 1 || count * FEWEST_QUERIES_A_CLUSTER <= queries).collect()
+}
+
+fn blends_to_try(clusters: usize, options: &Options) -> Vec<usize> {
+    if let Some(nearest) = options.nearest {
+        return vec![nearest.min(clusters)];
+    }
+    let mut blends = NEAREST.map(|nearest| nearest.min(clusters)).to_vec();
+    blends.dedup();
+    blends
+}
+
+fn shrinkages_to_try(options: &Options) -> Vec<f64> {
+    match options.shrinkage {
+        Some(shrinkage) => vec![shrinkage],
+        None => SHRINKAGES.to_vec(),
     }
 }
 
-fn error(row: &Row, statistics: &Statistics, placement: &Placement) -> f64 {
-    let (mut sum, mut squares, mut lengths) = (0.0, 0.0, 0.0);
+/// Every shrinkage with every blend, on one set of centroids.
+fn cross_validate(embedded: &EmbeddedRows, centroids: &[f32], pairs: usize, options: &Options) -> Vec<Clustering> {
+    let rows = embedded.rows;
+    let count = centroids.len() / embedded.centre.len();
+    let blends = blends_to_try(count, options);
+    let placements_by_blend: Vec<Vec<Placement>> =
+        blends.iter().map(|nearest| embedded.place(centroids, *nearest)).collect();
+    // A row is tallied in its nearest cluster, which is the same under every blend.
+    let tallies_by_fold: Vec<Vec<Tally>> = (0..FOLDS)
+        .into_par_iter()
+        .map(|fold| tally_without_fold(fold, rows, &placements_by_blend[0], count, pairs))
+        .collect();
+
+    let mut candidates = Vec::new();
+    for shrinkage in shrinkages_to_try(options) {
+        let statistics_by_fold: Vec<Statistics> =
+            tallies_by_fold.par_iter().map(|tallies| Statistics::new(tallies, shrinkage)).collect();
+        for (&nearest, placements) in blends.iter().zip(&placements_by_blend) {
+            let errors = rows
+                .par_iter()
+                .zip(placements)
+                .map(|(row, placement)| prediction_error(row, &statistics_by_fold[row.fold(FOLDS)], placement))
+                .collect();
+            let clusters = Clusters { centre: embedded.centre.clone(), centroids: centroids.to_vec(), nearest };
+            candidates.push(Clustering { clusters, shrinkage, errors });
+        }
+    }
+    candidates
+}
+
+/// The centroids saw every row, and no outcome, so only the statistics need to be held out.
+fn tally_without_fold(
+    fold: usize,
+    rows: &[Row],
+    placements: &[Placement],
+    clusters: usize,
+    pairs: usize,
+) -> Vec<Tally> {
+    let mut tallies = vec![Tally::new(pairs); clusters];
+    for (row, placement) in rows.iter().zip(placements) {
+        if row.fold(FOLDS) != fold {
+            tallies[placement.cluster()].add_outcomes(row, true);
+        }
+    }
+    tallies
+}
+
+/// The mean squared error over a row's outcomes, less most of the part that all its pairs share.
+fn prediction_error(row: &Row, statistics: &Statistics, placement: &Placement) -> f64 {
+    let mut misses = 0.0;
+    let mut squared_misses = 0.0;
+    let mut squared_length_misses = 0.0;
     for outcome in &row.outcomes {
         let cell = statistics.cell(placement, outcome.pair);
         let miss = outcome.correct - f64::from(cell.accuracy);
-        let length = ((1.0 + outcome.usage.output_tokens as f32) / (1.0 + cell.output)).ln();
-        (sum, squares, lengths) = (sum + miss, squares + miss * miss, lengths + f64::from(length * length));
+        misses += miss;
+        squared_misses += miss * miss;
+        let length_miss = ((1.0 + outcome.usage.output_tokens as f32) / (1.0 + cell.output)).ln();
+        squared_length_misses += f64::from(length_miss * length_miss);
     }
     let count = row.outcomes.len() as f64;
-    (squares + LENGTH_WEIGHT * lengths) / count - (1.0 - LEVEL_WEIGHT) * (sum / count).powi(2)
+    let mean_square = (squared_misses + LENGTH_WEIGHT * squared_length_misses) / count;
+    let level_miss = misses / count;
+    mean_square - (1.0 - LEVEL_WEIGHT) * level_miss.powi(2)
 }

@@ -1,6 +1,6 @@
 //! What the columns of a table mean: a row for each outcome, or a row for each query and a column for each pair.
 
-use super::{Outcome, Record, Score, record::token_count};
+use super::record::{Outcome, Record, Score, token_count};
 use atlas_router_core::{
     Pair,
     answer::{Answer, pattern},
@@ -10,11 +10,14 @@ use csv::StringRecord;
 use regex::Regex;
 use std::sync::LazyLock;
 
+/// The names that the column of queries may have, in order of preference.
 const QUERY: &[&str] = &["query", "prompt", "question"];
+/// The names that the column of scores may have, in order of preference.
 const CORRECT: &[&str] = &["correct", "is_correct", "score"];
 /// What data frames and people write for no value.
 const NOTHING: [&str; 6] = ["", "-", "na", "n/a", "nan", "null"];
 
+/// A header cell without the differences of spelling that do not matter.
 fn key(header: &str) -> String {
     header.trim().to_lowercase().replace([' ', '-', '|'], "_")
 }
@@ -45,75 +48,103 @@ struct OutcomeColumns {
     probability: Option<usize>,
 }
 
+/// Where a table says which pair an outcome is of.
 enum Subject {
     InRow { model: usize, tool: Option<usize> },
     InHeader(Pair),
 }
 
 /// The header's cells that have not been given a meaning yet.
-struct Unclaimed(Vec<String>);
+struct Unclaimed {
+    /// One for each column. A claimed column's is empty.
+    keys: Vec<String>,
+}
 
 impl Unclaimed {
     /// The column with the first of `names` that any has.
-    fn claim(&mut self, prefix: &str, names: &[&str]) -> Result<Option<usize>, String> {
-        let Some(name) = names.iter().map(|name| format!("{prefix}{name}")).find(|name| self.0.contains(name)) else {
-            return Ok(None);
-        };
-        let at = self.0.iter().position(|key| *key == name).inspect(|at| self.0[*at].clear());
-        if self.0.contains(&name) { Err(format!("two columns are named {name}")) } else { Ok(at) }
+    fn claim(&mut self, names: &[&str]) -> Result<Option<usize>, String> {
+        self.claim_prefixed("", names)
     }
 
-    fn outcome(&mut self, subject: Subject, correct: usize, prefix: &str) -> Result<OutcomeColumns, String> {
+    fn claim_prefixed(&mut self, prefix: &str, names: &[&str]) -> Result<Option<usize>, String> {
+        for name in names {
+            let name = format!("{prefix}{name}");
+            let Some(at) = self.keys.iter().position(|key| *key == name) else { continue };
+            self.keys[at].clear();
+            if self.keys.contains(&name) {
+                return Err(format!("two columns are named {name}"));
+            }
+            return Ok(Some(at));
+        }
+        Ok(None)
+    }
+
+    /// One set of columns where each row names its pair, or else a set for each pair that the header names.
+    fn claim_outcomes(&mut self, header: &StringRecord, pairs: &[Pair]) -> Result<Vec<OutcomeColumns>, String> {
+        let model = self.claim(&["model", "model_name"])?;
+        let correct = self.claim(CORRECT)?;
+        if let Some(model) = model
+            && let Some(correct) = correct
+        {
+            let tool = self.claim(&["tool"])?;
+            return Ok(vec![self.claim_outcome(Subject::InRow { model, tool }, correct, "")?]);
+        }
+        // A file of queries is read against no pairs, and needs no outcomes.
+        if pairs.is_empty() {
+            return Ok(Vec::new());
+        }
+        if model.is_some() {
+            return Err("there is a model column, and none named correct".into());
+        }
+
+        let mut outcomes = Vec::new();
+        for pair in pairs {
+            let Some(cell) = header.iter().find(|cell| pair.is_called(cell)) else { continue };
+            let name = key(cell);
+            if let Some(correct) = self.claim(&[&name])? {
+                outcomes.push(self.claim_outcome(Subject::InHeader(pair.clone()), correct, &format!("{name}_"))?);
+            }
+        }
+        if outcomes.is_empty() {
+            return Err("there are no columns model and correct, and none named after a model of the pool".into());
+        }
+        Ok(outcomes)
+    }
+
+    fn claim_outcome(&mut self, subject: Subject, correct: usize, prefix: &str) -> Result<OutcomeColumns, String> {
         Ok(OutcomeColumns {
             subject,
             correct,
-            input_tokens: self.claim(prefix, &["input_tokens", "prompt_tokens"])?,
-            output_tokens: self.claim(prefix, &["output_tokens", "completion_tokens"])?,
-            cached_tokens: self.claim(prefix, &["cached_tokens"])?,
-            answer: self.claim(prefix, &["answer"])?,
-            response: self.claim(prefix, &["response", "model_response"])?,
-            probability: self.claim(prefix, &["probability"])?,
+            input_tokens: self.claim_prefixed(prefix, &["input_tokens", "prompt_tokens"])?,
+            output_tokens: self.claim_prefixed(prefix, &["output_tokens", "completion_tokens"])?,
+            cached_tokens: self.claim_prefixed(prefix, &["cached_tokens"])?,
+            answer: self.claim_prefixed(prefix, &["answer"])?,
+            response: self.claim_prefixed(prefix, &["response", "model_response"])?,
+            probability: self.claim_prefixed(prefix, &["probability"])?,
         })
     }
 }
 
 impl Columns {
     pub fn new(header: &StringRecord, pairs: &[Pair]) -> Result<Self, String> {
-        let mut free = Unclaimed(header.iter().map(key).collect());
-        let mut outcomes = Vec::new();
-        match (free.claim("", &["model", "model_name"])?, free.claim("", CORRECT)?) {
-            (Some(model), Some(correct)) => {
-                let tool = free.claim("", &["tool"])?;
-                outcomes.push(free.outcome(Subject::InRow { model, tool }, correct, "")?);
-            }
-            (Some(_), None) if !pairs.is_empty() => {
-                return Err("there is a model column, and none named correct".into());
-            }
-            _ => {
-                for (pair, name) in
-                    pairs.iter().filter_map(|pair| Some((pair, key(header.iter().find(|cell| pair.is_called(cell))?))))
-                {
-                    if let Some(correct) = free.claim("", &[&name])? {
-                        outcomes.push(free.outcome(Subject::InHeader(pair.clone()), correct, &format!("{name}_"))?);
-                    }
-                }
-            }
-        }
-        if outcomes.is_empty() && !pairs.is_empty() {
-            return Err("there are no columns model and correct, and none named after a model of the pool".into());
-        }
+        let mut free = Unclaimed { keys: header.iter().map(key).collect() };
+        let outcomes = free.claim_outcomes(header, pairs)?;
         let columns = Self {
             header: header.clone(),
-            query: free.claim("", QUERY)?,
-            id: free.claim("", &["id", "sample_id"])?,
-            task: free.claim("", &["task", "eval_name"])?,
-            reference: free.claim("", &["reference", "expected", "target", "answer"])?,
-            grader: free.claim("", &["grader"])?,
-            claims: free.claim("", &["claims"])?,
+            query: free.claim(QUERY)?,
+            id: free.claim(&["id", "sample_id"])?,
+            task: free.claim(&["task", "eval_name"])?,
+            reference: free.claim(&["reference", "expected", "target", "answer"])?,
+            grader: free.claim(&["grader"])?,
+            claims: free.claim(&["claims"])?,
             outcomes,
         };
-        let unused: Vec<_> =
-            header.iter().zip(&free.0).filter(|(_, key)| !key.is_empty()).map(|(name, _)| name).collect();
+        let mut unused = Vec::new();
+        for (name, key) in header.iter().zip(&free.keys) {
+            if !key.is_empty() {
+                unused.push(name);
+            }
+        }
         if !unused.is_empty() {
             tracing::warn!("these columns are not used: {}", unused.join(", "));
         }
@@ -126,75 +157,112 @@ impl Columns {
     }
 
     pub fn record(&self, row: &StringRecord) -> Result<Record, String> {
-        let filled =
-            |row: &StringRecord| row.len() - row.iter().rev().take_while(|cell| cell.trim().is_empty()).count();
-        let (named, cut_short) = (filled(&self.header), !self.outcomes.is_empty() && row.len() < filled(&self.header));
-        if filled(row) > named.max(self.header.len()) || cut_short {
-            let advice = if cut_short { "" } else { ": put text that holds the separator in quotes" };
-            return Err(format!("the row has {} cells and the header {named}{advice}", row.len()));
-        }
+        self.check_length(row)?;
         let text = |at| cell(row, at).map(|text| text.replace("\r\n", "\n"));
-        Ok(Record {
+        let mut record = Record {
             id: text(self.id),
             task: text(self.task),
             query: Some(text(self.query).unwrap_or_default()),
             reference: text(self.reference),
             grader: cell(row, self.grader).map(str::parse).transpose()?,
             claims: cell(row, self.claims).map(|claims| claims.lines().map(Into::into).collect()),
-            outcomes: self
-                .outcomes
-                .iter()
-                .filter_map(|columns| columns.read(row).transpose())
-                .collect::<Result<_, _>>()?,
             ..Record::default()
-        })
+        };
+        for columns in &self.outcomes {
+            if let Some(outcome) = columns.read(row)? {
+                record.outcomes.push(outcome);
+            }
+        }
+        Ok(record)
+    }
+
+    /// A row of a query file may stop early. One of a log may not, and no row may run past the header.
+    fn check_length(&self, row: &StringRecord) -> Result<(), String> {
+        let cells = row.len();
+        let named = filled_length(&self.header);
+        if !self.outcomes.is_empty() && cells < named {
+            return Err(format!("the row has {cells} cells and the header {named}"));
+        }
+        if filled_length(row) > self.header.len() {
+            return Err(format!(
+                "the row has {cells} cells and the header {named}: put text that holds the separator in quotes"
+            ));
+        }
+        Ok(())
     }
 }
 
-fn cell(row: &StringRecord, at: Option<usize>) -> Option<&str> {
-    row.get(at?).map(str::trim).filter(|text| !text.is_empty())
+/// The number of cells, without the blank ones at the end.
+fn filled_length(row: &StringRecord) -> usize {
+    let trailing_blanks = row.iter().rev().take_while(|cell| cell.trim().is_empty()).count();
+    row.len() - trailing_blanks
 }
 
+/// A cell's text, unless it is blank or the table has no such column.
+fn cell(row: &StringRecord, at: Option<usize>) -> Option<&str> {
+    let text = row.get(at?)?.trim();
+    if text.is_empty() { None } else { Some(text) }
+}
+
+/// As `cell`, where a word for no value also counts as blank.
 fn value(row: &StringRecord, at: Option<usize>) -> Option<&str> {
-    cell(row, at).filter(|text| !NOTHING.iter().any(|nothing| text.eq_ignore_ascii_case(nothing)))
+    let text = cell(row, at)?;
+    let is_nothing = NOTHING.iter().any(|nothing| text.eq_ignore_ascii_case(nothing));
+    if is_nothing { None } else { Some(text) }
 }
 
 impl OutcomeColumns {
+    /// `None` where the row has no score in these columns.
     fn read(&self, row: &StringRecord) -> Result<Option<Outcome>, String> {
         let Some(correct) = value(row, Some(self.correct)) else { return Ok(None) };
-        let pair = match &self.subject {
-            Subject::InHeader(pair) => pair.clone(),
-            Subject::InRow { model, tool } => Pair::new(
-                cell(row, Some(*model)).ok_or("the model is empty")?,
-                value(row, *tool).filter(|tool| !tool.eq_ignore_ascii_case("none")),
-            ),
-        };
-        let count = |at| value(row, at).map(tokens).transpose();
-        let (response, output_tokens) = (cell(row, self.response), count(self.output_tokens)?);
-        let probability =
-            |text| Score::parse(text).map(|Score(share)| share).map_err(|_| "probability must be from 0 to 1");
+        let pair = self.subject.pair(row)?;
+        let response = cell(row, self.response);
+        let output_tokens = tokens(row, self.output_tokens)?;
         let outcome = Outcome {
             model: pair.model,
             tool: pair.tool,
             correct: Some(Score::parse(correct)?),
-            input_tokens: count(self.input_tokens)?,
+            input_tokens: tokens(row, self.input_tokens)?,
             output_tokens: output_tokens.or(response.map(estimate_tokens)),
-            cached_tokens: count(self.cached_tokens)?,
+            cached_tokens: tokens(row, self.cached_tokens)?,
             estimated: output_tokens.is_none(),
-            probability: value(row, self.probability).map(probability).transpose()?,
+            probability: probability(row, self.probability)?,
             ..Outcome::default()
         };
-        Ok(Some(outcome.with_answer(match self.answer {
-            Some(_) => Answer::of(cell(row, self.answer).unwrap_or_default()),
-            None => response.map_or(Answer::Open, Answer::in_reply),
-        })))
+        let answer = if self.answer.is_some() {
+            Answer::of(cell(row, self.answer).unwrap_or_default())
+        } else {
+            response.map_or(Answer::Open, Answer::in_reply)
+        };
+        Ok(Some(outcome.with_answer(answer)))
     }
 }
 
+impl Subject {
+    fn pair(&self, row: &StringRecord) -> Result<Pair, String> {
+        match self {
+            Self::InHeader(pair) => Ok(pair.clone()),
+            Self::InRow { model, tool } => {
+                let model = cell(row, Some(*model)).ok_or("the model is empty")?;
+                let tool = value(row, *tool).filter(|tool| !tool.eq_ignore_ascii_case("none"));
+                Ok(Pair::new(model, tool))
+            }
+        }
+    }
+}
+
+fn probability(row: &StringRecord, at: Option<usize>) -> Result<Option<f64>, String> {
+    let Some(text) = value(row, at) else { return Ok(None) };
+    let Score(share) = Score::parse(text).map_err(|_| "probability must be from 0 to 1")?;
+    Ok(Some(share))
+}
+
 /// A count is whole, so a mark before three digits can only group thousands.
-fn tokens(text: &str) -> Result<u64, String> {
+fn tokens(row: &StringRecord, at: Option<usize>) -> Result<Option<u64>, String> {
     static GROUPED: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[1-9][0-9]{0,2}([,.'\s][0-9]{3})+$"));
+    let Some(text) = value(row, at) else { return Ok(None) };
     let plain =
         if GROUPED.is_match(text) { text.replace(|c: char| !c.is_ascii_digit(), "") } else { text.replace(',', ".") };
-    token_count(plain.parse().map_err(|_| format!("a token count is a whole number, not {text:.40}"))?)
+    let count = plain.parse().map_err(|_| format!("a token count is a whole number, not {text:.40}"))?;
+    Ok(Some(token_count(count)?))
 }

@@ -1,71 +1,132 @@
 //! The files that lm-evaluation-harness writes with `--log_samples`: one for each model and task.
 
-use super::{LogFile, Outcome, Record, Score, lines::describe};
+use super::{
+    json::describe,
+    record::{Outcome, Record, Score},
+    source::LogFile,
+};
 use atlas_router_core::{Pair, Usage, answer::Answer, estimate_tokens};
 use serde_json::Value;
+use std::path::Path;
 
 /// The prompt as sent has examples and a chat template, which differ from model to model.
 const QUESTION_FIELDS: [&str; 6] = ["question", "Question", "query", "problem", "prompt", "input"];
+/// The metrics that mean right or wrong, which are taken before any other that a sample lists.
+const PREFERRED_METRICS: [&str; 2] = ["exact_match", "acc"];
+/// What the harness writes where its filter found no answer in the reply.
+const NO_ANSWER: &str = "[invalid]";
+/// A multiple-choice task compares likelihoods and generates nothing. A reply would take a token to name the choice.
+const CHOICE_TOKENS: u64 = 1;
 
-pub(super) struct Samples {
+/// What all the samples of one file share.
+pub(super) struct HarnessFile {
     pair: Pair,
     task: Option<String>,
     /// A task with several filters repeats every sample for each.
     filter: Value,
 }
 
-impl Samples {
+impl HarnessFile {
+    /// `None` if the file is not one of the harness's.
     pub fn recognise(first_line: &str, source: &LogFile, pairs: &[Pair]) -> Result<Option<Self>, String> {
         let sample: Value = serde_json::from_str(first_line).unwrap_or_default();
         if sample.get("doc_id").is_none() || sample.get("resps").is_none() {
             return Ok(None);
         }
-        let folder = source
-            .path
-            .canonicalize()
-            .ok()
-            .and_then(|path| Some(path.parent()?.file_name()?.to_str()?.replace("__", "/")));
-        let name = source.model.clone().or(folder).unwrap_or_default();
-        let named = |name: &str| pairs.iter().find(|pair| pair.is_called(name));
-        let pair = named(&name).or_else(|| named(name.rsplit('/').next()?)).ok_or_else(|| {
-            format!("these are lm-evaluation-harness samples, and no model of the pool is named {name}: give them as MODEL=FILE")
-        })?;
-        let stem = source.path.file_stem().and_then(|stem| stem.to_str()?.strip_prefix("samples_")?.rsplit_once('_'));
-        Ok(Some(Self {
-            pair: pair.clone(),
-            task: stem.map(|(task, _date)| task.into()),
-            filter: sample["filter"].clone(),
-        }))
+        let name = match &source.model {
+            Some(model) => model.clone(),
+            None => model_in_folder_name(&source.path).unwrap_or_default(),
+        };
+        let Some(pair) = find_pair(&name, pairs) else {
+            return Err(format!(
+                "these are lm-evaluation-harness samples, and no model of the pool is named {name}: give them as MODEL=FILE"
+            ));
+        };
+        Ok(Some(Self { pair: pair.clone(), task: task_in_file_name(&source.path), filter: sample["filter"].clone() }))
     }
 
+    /// `None` for a sample's repeat under another filter.
     pub fn record(&self, line: &str) -> Result<Option<Record>, String> {
         let sample: Value = serde_json::from_str(line).map_err(describe)?;
         if sample["filter"] != self.filter {
             return Ok(None);
         }
-        let prompt = sample["arguments"]["gen_args_0"]["arg_0"].as_str().or(sample["arguments"][0][0].as_str());
-        let prompt = prompt.ok_or("the sample has no prompt in `arguments`")?;
+        let prompt = prompt(&sample).ok_or("the sample has no prompt in `arguments`")?;
         let query = QUESTION_FIELDS.iter().find_map(|field| sample["doc"][field].as_str()).unwrap_or(prompt);
-        let listed = sample["metrics"].as_array().into_iter().flatten().filter_map(Value::as_str);
-        let metric = ["exact_match", "acc"].into_iter().chain(listed).find_map(|metric| sample.get(metric));
-        let score = metric.and_then(|score| Score::parse(&score.to_string()).ok());
-        let Score(score) = score.ok_or("the sample has no metric from 0 to 1")?;
-        let (answer, output_tokens) = match sample["filtered_resps"][0].as_str() {
-            Some(text) => {
-                let answer = if text == "[invalid]" { Answer::Missing } else { Answer::in_reply(text) };
-                (answer, estimate_tokens(sample["resps"][0][0].as_str().unwrap_or(text)))
-            }
-            None => (likeliest_choice(&sample["filtered_resps"]).map_or(Answer::Open, Answer::Value), 1),
+        let Score(score) = score(&sample).ok_or("the sample has no metric from 0 to 1")?;
+        let usage = Usage {
+            input_tokens: estimate_tokens(prompt),
+            output_tokens: output_tokens(&sample),
+            cached_tokens: 0,
+            estimated: true,
         };
-        let usage = Usage { input_tokens: estimate_tokens(prompt), output_tokens, cached_tokens: 0, estimated: true };
-        let outcomes = vec![Outcome::new(&self.pair, score, usage).with_answer(answer)];
+        let outcomes = vec![Outcome::new(&self.pair, score, usage).with_answer(answer(&sample))];
         Ok(Some(Record { task: self.task.clone(), query: Some(query.into()), outcomes, ..Record::default() }))
     }
 }
 
+/// The harness names the folder `owner__model`.
+fn model_in_folder_name(path: &Path) -> Option<String> {
+    let path = path.canonicalize().ok()?;
+    let folder = path.parent()?.file_name()?.to_str()?;
+    Some(folder.replace("__", "/"))
+}
+
+/// The harness names the file `samples_TASK_DATE.jsonl`.
+fn task_in_file_name(path: &Path) -> Option<String> {
+    let stem = path.file_stem()?.to_str()?;
+    let (task, _date) = stem.strip_prefix("samples_")?.rsplit_once('_')?;
+    Some(task.into())
+}
+
+/// By the whole name, or else by the name without its owner.
+fn find_pair<'a>(name: &str, pairs: &'a [Pair]) -> Option<&'a Pair> {
+    if let Some(pair) = pairs.iter().find(|pair| pair.is_called(name)) {
+        return Some(pair);
+    }
+    let (_owner, model) = name.rsplit_once('/')?;
+    pairs.iter().find(|pair| pair.is_called(model))
+}
+
+/// The arguments are either named or in a list.
+fn prompt(sample: &Value) -> Option<&str> {
+    let arguments = &sample["arguments"];
+    arguments["gen_args_0"]["arg_0"].as_str().or(arguments[0][0].as_str())
+}
+
+fn score(sample: &Value) -> Option<Score> {
+    let mut metrics = PREFERRED_METRICS.to_vec();
+    if let Some(listed) = sample["metrics"].as_array() {
+        metrics.extend(listed.iter().filter_map(Value::as_str));
+    }
+    let value = metrics.into_iter().find_map(|metric| sample.get(metric))?;
+    Score::parse(&value.to_string()).ok()
+}
+
+fn answer(sample: &Value) -> Answer {
+    let filtered = &sample["filtered_resps"];
+    match filtered[0].as_str() {
+        Some(NO_ANSWER) => Answer::Missing,
+        Some(text) => Answer::in_reply(text),
+        None => likeliest_choice(filtered).map_or(Answer::Open, Answer::Value),
+    }
+}
+
+fn output_tokens(sample: &Value) -> u64 {
+    let Some(filtered) = sample["filtered_resps"][0].as_str() else { return CHOICE_TOKENS };
+    let reply = sample["resps"][0][0].as_str().unwrap_or(filtered);
+    estimate_tokens(reply)
+}
+
 fn likeliest_choice(choices: &Value) -> Option<String> {
-    let likelihood = |choice: &Value| choice[0].as_f64().or_else(|| choice[0].as_str()?.parse().ok());
-    let likelihoods = choices.as_array()?.iter().map(likelihood).collect::<Option<Vec<f64>>>()?;
+    let mut likelihoods: Vec<f64> = Vec::new();
+    for choice in choices.as_array()? {
+        let likelihood = match &choice[0] {
+            Value::String(text) => text.parse().ok()?,
+            number => number.as_f64()?,
+        };
+        likelihoods.push(likelihood);
+    }
     let best = (0..likelihoods.len()).max_by(|a, b| likelihoods[*a].total_cmp(&likelihoods[*b]))?;
     Some(format!("choice {best}"))
 }

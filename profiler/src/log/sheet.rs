@@ -1,8 +1,9 @@
 //! CSV and TSV files, as rows of cells under a header.
 
 use super::{
-    Batch, Record,
     columns::{Columns, is_query},
+    record::Record,
+    source::Batch,
 };
 use crate::{Error, Result};
 use atlas_router_core::Pair;
@@ -13,11 +14,20 @@ use std::{
 
 /// Title rows may come before the header, within this much of the file.
 const HEAD_BYTES: u64 = 64 << 10;
+/// How many records are handed over at a time, so that memory does not grow with the file.
 const BATCH_ROWS: usize = 4096;
 /// Appended to the file. The parser lets an unclosed quote run to the end, and then this goes missing.
 const LAST_ROW: &str = "\u{4}";
 /// A file of one column has no separator, so its commas are text.
 const NO_SEPARATOR: u8 = 0x1f;
+/// In order of preference, where several find the header in the same row.
+const SEPARATORS: [u8; 4] = [NO_SEPARATOR, b',', b';', b'\t'];
+
+struct Layout {
+    /// How many rows come before the header.
+    header_row: usize,
+    separator: u8,
+}
 
 pub(super) fn read(
     path: &Path,
@@ -27,13 +37,17 @@ pub(super) fn read(
 ) -> Result<()> {
     let mut head = Vec::new();
     file.by_ref().take(HEAD_BYTES).read_to_end(&mut head).map_err(|error| Error::file(path, error))?;
-    let (header_row, separator) = find_header(&head).ok_or_else(|| {
+    let layout = find_layout(&head).ok_or_else(|| {
         Error::file(path, "it is neither JSON Lines nor a table with a column named query, prompt or question")
     })?;
     let ending = format!("\n{LAST_ROW}\n");
-    let mut reader = parser(separator, head.as_slice().chain(file).chain(ending.as_bytes()));
-    let (mut columns, mut batch, mut line) = (None, Batch::new(), 0);
-    for row in reader.byte_records().skip(header_row) {
+    let text = head.as_slice().chain(file).chain(ending.as_bytes());
+    let mut reader = parser(layout.separator, text);
+
+    let mut columns: Option<Columns> = None;
+    let mut batch = Batch::new();
+    let mut line = 0;
+    for row in reader.byte_records().skip(layout.header_row) {
         let row = row.map_err(|error| Error::file(path, error))?;
         line = row.position().map_or(line, csv::Position::line);
         let fail = |cause: String| Error::line(path, line, cause);
@@ -42,15 +56,23 @@ pub(super) fn read(
         if row.get(0) == Some(LAST_ROW) {
             return visit(batch);
         }
-        if row.iter().any(|cell| cell.ends_with(&ending)) {
+        let quote_ran_to_the_end = row.iter().any(|cell| cell.ends_with(&ending));
+        if quote_ran_to_the_end {
             break;
         }
-        match &columns {
-            _ if row.iter().all(|cell| cell.trim().is_empty()) => {}
-            None => columns = Some(Columns::new(&row, pairs).map_err(fail)?),
-            Some(columns) if columns.is_header(&row) => {}
-            Some(columns) => push(&mut batch, line, columns.record(&row).map_err(fail)?),
+        if row.iter().all(|cell| cell.trim().is_empty()) {
+            continue;
         }
+        let Some(columns) = &columns else {
+            columns = Some(Columns::new(&row, pairs).map_err(fail)?);
+            continue;
+        };
+        if columns.is_header(&row) {
+            continue;
+        }
+        let record = columns.record(&row).map_err(fail)?;
+        push(&mut batch, line, record);
+        // The newest record stays behind, since the next row may continue it.
         if batch.len() > BATCH_ROWS {
             visit(batch.drain(..BATCH_ROWS).collect())?;
         }
@@ -63,24 +85,38 @@ fn parser<R: Read>(separator: u8, text: R) -> csv::Reader<R> {
 }
 
 /// The first row that names a query column, and the separator under which it does.
-fn find_header(head: &[u8]) -> Option<(usize, u8)> {
-    let found = [NO_SEPARATOR, b',', b';', b'\t'].into_iter().filter_map(|separator| {
+fn find_layout(head: &[u8]) -> Option<Layout> {
+    let mut layouts = Vec::new();
+    for separator in SEPARATORS {
         let mut rows = parser(separator, head).into_byte_records().map_while(Result::ok);
-        Some((rows.position(|row| row.iter().any(|cell| is_query(&String::from_utf8_lossy(cell))))?, separator))
-    });
-    found.min_by_key(|(row, _)| *row)
+        if let Some(header_row) = rows.position(|row| names_a_query_column(&row)) {
+            layouts.push(Layout { header_row, separator });
+        }
+    }
+    layouts.into_iter().min_by_key(|layout| layout.header_row)
+}
+
+fn names_a_query_column(row: &csv::ByteRecord) -> bool {
+    row.iter().any(|cell| is_query(&String::from_utf8_lossy(cell)))
 }
 
 /// Joins a query's rows while they follow one another, so that it is embedded once.
-fn push(batch: &mut Batch, line: u64, mut record: Record) {
-    let continues = |last: &Record| {
-        let new = |outcome: &super::Outcome| {
-            outcome.probability.is_none() && last.outcomes.iter().all(|old| old.pair() != outcome.pair())
-        };
-        last.query == record.query && matches!(record.outcomes.as_slice(), [outcome] if new(outcome))
-    };
-    match batch.last_mut().filter(|(_, last)| continues(last)) {
-        Some((_, last)) => last.outcomes.append(&mut record.outcomes),
-        None => batch.push((line, record)),
+fn push(batch: &mut Batch, line: u64, record: Record) {
+    if let Some((_, last)) = batch.last_mut()
+        && continues(last, &record)
+    {
+        last.outcomes.extend(record.outcomes);
+    } else {
+        batch.push((line, record));
     }
+}
+
+/// Whether `next` only adds another pair's outcome to the query of `last`. A served request stands alone.
+fn continues(last: &Record, next: &Record) -> bool {
+    let [outcome] = next.outcomes.as_slice() else { return false };
+    if last.query != next.query || outcome.probability.is_some() {
+        return false;
+    }
+    let pair = outcome.pair();
+    last.outcomes.iter().all(|earlier| earlier.pair() != pair)
 }

@@ -1,0 +1,17 @@
+//! What a user may fix about how a profile is made.
+
+use crate::encoder::{EncoderName, Fetch};
+use atlas_router_core::progress::Progress;
+
+/// What is left as `None` is chosen by cross-validation.
+pub struct Options<'a> {
+    pub encoder: Option<EncoderName>,
+    pub clusters: Option<usize>,
+    pub nearest: Option<usize>,
+    pub shrinkage: Option<f64>,
+    pub false_alarms: f64,
+    pub skip_unknown: bool,
+    pub seed: u64,
+    pub fetch: Fetch,
+    pub progress: &'a dyn Progress,
+}

@@ -1,0 +1,59 @@
+//! The estimates that a profile keeps for a group of queries.
+
+use atlas_router_core::{Prices, answer::SHAPES};
+use serde::{Deserialize, Serialize};
+
+/// What to expect of one pair.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PairStats {
+    /// How many outcomes it rests on.
+    pub count: f32,
+    pub accuracy: f32,
+    /// Input tokens beyond the request's own.
+    pub overhead: f32,
+    pub cached: f32,
+    pub output: f32,
+    /// The chance of no answer.
+    pub silent: f32,
+    /// The chance of an open-ended reply.
+    pub open: f32,
+    /// Of its being right with another pair's being right.
+    pub correlation: f32,
+}
+
+impl PairStats {
+    /// The mean under weights that add up to 1.
+    pub fn blend<'a>(parts: impl IntoIterator<Item = (&'a Self, f32)>) -> Self {
+        let mut mean = Self::default();
+        for (cell, weight) in parts {
+            mean.count += weight * cell.count;
+            mean.accuracy += weight * cell.accuracy;
+            mean.overhead += weight * cell.overhead;
+            mean.cached += weight * cell.cached;
+            mean.output += weight * cell.output;
+            mean.silent += weight * cell.silent;
+            mean.open += weight * cell.open;
+            mean.correlation += weight * cell.correlation;
+        }
+        mean
+    }
+
+    /// Dollars for a request of `tokens`.
+    pub fn cost(&self, prices: &Prices, tokens: f64) -> f64 {
+        let input = (tokens + f64::from(self.overhead)).max(0.0);
+        prices.cost_of(input, self.cached.into(), self.output.into())
+    }
+}
+
+/// What to expect on a group of queries.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct GroupStats {
+    pub queries: usize,
+    /// Mean tokens of a query.
+    pub length: f32,
+    pub cells: Vec<PairStats>,
+    /// For each two pairs, the chance that their answers coincide when both are wrong.
+    pub same_wrong: Vec<f32>,
+    /// How much more often than usual an answer of each shape is right.
+    pub shape_lift: [f32; SHAPES],
+}
