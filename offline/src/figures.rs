@@ -1,59 +1,107 @@
 //! Numbers as the terminal and the report show them.
 
-use crate::eval::{Evaluation, Summary};
+use crate::eval::{CurveSummary, Evaluation, ModeResult};
 
-/// To three significant digits, since prices span many orders of magnitude.
+/// Cents are always shown.
+const FEWEST_DECIMALS: usize = 2;
+/// Keeps an amount that is next to nothing from widening its column.
+const MOST_DECIMALS: usize = 9;
+/// Prices span many orders of magnitude, so a fixed number of decimals would not do.
+const SIGNIFICANT_DIGITS: f64 = 3.0;
+
 pub fn dollars(amount: f64) -> String {
-    let decimals = if amount > 0.0 { (2.0 - amount.log10().floor()).clamp(2.0, 9.0) as usize } else { 2 };
+    let mut decimals = FEWEST_DECIMALS;
+    if amount > 0.0 {
+        let digits_before_point = amount.log10().floor() + 1.0;
+        let needed = (SIGNIFICANT_DIGITS - digits_before_point) as usize;
+        decimals = needed.clamp(FEWEST_DECIMALS, MOST_DECIMALS);
+    }
     format!("${amount:.decimals$}")
+}
+
+/// What 1,000 queries cost, from the cost of one.
+pub fn dollars_for_1000(cost: f64) -> String {
+    dollars(1000.0 * cost)
 }
 
 pub fn percent(share: f64) -> String {
     format!("{:.1}%", 100.0 * share)
 }
 
+/// As in `2 (1 to 3)`, with each number written by `show`.
+pub fn with_interval(value: f64, [low, high]: [f64; 2], show: fn(f64) -> String) -> String {
+    format!("{} ({} to {})", show(value), show(low), show(high))
+}
+
+/// The header of `router_rows`.
 pub const ROUTER_COLUMNS: [&str; 5] =
     ["router", "score (90% interval)", "cost at parity", "paths", "calibration error"];
+/// The header of `pair_rows`.
 pub const PAIR_COLUMNS: [&str; 3] = ["single pair", "accuracy (90% interval)", "cost of 1,000"];
 
+/// A row for each mode, and then for each baseline.
 pub fn router_rows(evaluation: &Evaluation) -> Vec<[String; 5]> {
-    let row = |name: &str, summary: &Summary, paths, calibration| {
-        let Summary { score, score_interval: [low, high], cost_at_parity, cost_at_parity_interval } = summary;
-        let share = |share: f64| if share.is_finite() { format!("{share:.2}") } else { "never".into() };
-        let parity = format!("{} ({})", share(*cost_at_parity), cost_at_parity_interval.map(share).join(" to "));
-        [name.into(), format!("{score:.1} ({low:.1} to {high:.1})"), parity, paths, calibration]
-    };
-    let modes = evaluation.modes.iter().map(|result| {
-        let paths = result.paths.iter().filter(|(_, share)| **share > 0.0);
-        let paths: Vec<_> = paths.map(|(path, share)| format!("{path} {}", percent(*share))).collect();
-        row(result.mode.label(), &result.summary, paths.join(", "), format!("{:.3}", result.calibration_error))
-    });
-    let baselines = [
-        ("best mix of single pairs", Some(&evaluation.baselines.best_mix)),
-        ("oracle", evaluation.baselines.oracle.as_ref()),
-    ];
-    let baselines =
-        baselines.into_iter().filter_map(|(name, summary)| Some(row(name, summary?, String::new(), String::new())));
-    modes.chain(baselines).collect()
+    let mut rows = Vec::new();
+    for result in &evaluation.modes {
+        rows.push([
+            result.mode.label().into(),
+            score(&result.summary),
+            cost_at_parity(&result.summary),
+            paths(result),
+            format!("{:.3}", result.calibration_error),
+        ]);
+    }
+    rows.push(baseline_row("best mix of single pairs", &evaluation.baselines.best_mix));
+    if let Some(oracle) = &evaluation.baselines.oracle {
+        rows.push(baseline_row("oracle", oracle));
+    }
+    rows
+}
+
+/// A baseline takes no path and states no confidence.
+fn baseline_row(name: &str, summary: &CurveSummary) -> [String; 5] {
+    [name.into(), score(summary), cost_at_parity(summary), String::new(), String::new()]
+}
+
+fn score(summary: &CurveSummary) -> String {
+    with_interval(summary.score, summary.score_interval, |score| format!("{score:.1}"))
+}
+
+fn cost_at_parity(summary: &CurveSummary) -> String {
+    let show = |share: f64| if share.is_finite() { format!("{share:.2}") } else { "never".into() };
+    with_interval(summary.cost_at_parity, summary.cost_at_parity_interval, show)
+}
+
+fn paths(result: &ModeResult) -> String {
+    let mut taken = Vec::new();
+    for (path, &share) in &result.paths {
+        if share > 0.0 {
+            taken.push(format!("{path} {}", percent(share)));
+        }
+    }
+    taken.join(", ")
 }
 
 pub fn pair_rows(evaluation: &Evaluation) -> Vec<[String; 3]> {
-    let rows = evaluation.baselines.pairs.iter().map(|pair| {
-        let accuracy =
-            format!("{} ({})", percent(pair.point.accuracy), pair.accuracy_interval.map(percent).join(" to "));
-        [pair.name.clone(), accuracy, dollars(1000.0 * pair.point.cost)]
-    });
-    rows.collect()
+    let mut rows = Vec::new();
+    for pair in &evaluation.baselines.pairs {
+        let accuracy = with_interval(pair.point.accuracy, pair.accuracy_interval, percent);
+        rows.push([pair.name.clone(), accuracy, dollars_for_1000(pair.point.cost)]);
+    }
+    rows
 }
 
 /// What a reader must know about outcomes that the log lacks.
 pub fn caveats(evaluation: &Evaluation) -> Vec<String> {
-    let incomplete = evaluation.modes.iter().filter(|result| result.coverage < 1.0);
-    let caveats = incomplete.map(|result| {
-        let (mode, lacking) = (result.mode.label(), percent(1.0 - result.coverage));
+    let mut caveats = Vec::new();
+    for result in evaluation.modes.iter().filter(|result| result.coverage < 1.0) {
+        let mode = result.mode.label();
+        let lacking = percent(1.0 - result.coverage);
         let remedy =
             if result.weighted { "the rest are weighted by their probabilities" } else { "those are left out" };
-        format!("In the mode {mode}, the log lacks a chosen pair's outcome for up to {lacking} of queries: {remedy}.")
-    });
-    caveats.collect()
+        caveats.push(format!(
+            "In the mode {mode}, the log lacks a chosen pair's outcome for up to {lacking} of queries: {remedy}."
+        ));
+    }
+    caveats
 }

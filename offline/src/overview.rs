@@ -5,6 +5,7 @@ use atlas_router_policy::Estimate;
 use atlas_router_profiler::{Profile, statistics::GroupStats};
 use serde::Serialize;
 
+/// Finds where the winner changes to a thousandth of alpha.
 const ALPHA_STEPS: u32 = 1000;
 
 #[derive(Serialize)]
@@ -17,12 +18,12 @@ pub struct Overview {
     pub false_alarms: f64,
     pub cost_scale: f64,
     pub has_policy: bool,
-    pub pairs: Vec<Prospect>,
-    pub clusters: Vec<Cluster>,
+    pub pairs: Vec<PairOverview>,
+    pub clusters: Vec<ClusterOverview>,
 }
 
 #[derive(Serialize)]
-pub struct Prospect {
+pub struct PairOverview {
     pub name: String,
     pub accuracy: f64,
     /// Dollars a query.
@@ -30,7 +31,7 @@ pub struct Prospect {
 }
 
 #[derive(Serialize)]
-pub struct Cluster {
+pub struct ClusterOverview {
     pub cluster: usize,
     pub size: usize,
     pub typical: Vec<String>,
@@ -41,19 +42,23 @@ pub struct Cluster {
 pub struct Winner {
     pub from_alpha: Alpha,
     #[serde(flatten)]
-    pub pair: Prospect,
+    pub pair: PairOverview,
 }
 
 impl Overview {
     pub fn of(profile: &Profile) -> Self {
         let statistics = &profile.statistics;
-        let clusters = statistics.clusters.iter().zip(&profile.typical).enumerate();
-        let clusters = clusters.map(|(cluster, (table, typical))| Cluster {
-            cluster,
-            size: table.queries,
-            typical: typical.clone(),
-            winners: winners(profile, table),
-        });
+        let mut clusters = Vec::new();
+        for (cluster, (table, typical)) in statistics.clusters.iter().zip(&profile.typical).enumerate() {
+            clusters.push(ClusterOverview {
+                cluster,
+                size: table.queries,
+                typical: typical.clone(),
+                winners: winners(profile, table),
+            });
+        }
+        let overall = estimates(profile, &statistics.overall, Alpha::BEST);
+        let pairs = overall.map(|estimate| PairOverview::of(profile, &estimate)).collect();
         Self {
             encoder: profile.encoder.source.to_string(),
             queries: statistics.overall.queries,
@@ -62,25 +67,36 @@ impl Overview {
             false_alarms: profile.gate.false_alarms,
             cost_scale: profile.cost_scale,
             has_policy: profile.policy.is_some(),
-            pairs: expect(profile, &statistics.overall, Alpha::BEST).map(|pair| prospect(profile, pair)).collect(),
-            clusters: clusters.collect(),
+            pairs,
+            clusters,
         }
     }
 }
 
-fn winners(profile: &Profile, table: &GroupStats) -> Vec<Winner> {
-    let alphas = (0..=ALPHA_STEPS).map(|step| Alpha::nearest(f64::from(step) / f64::from(ALPHA_STEPS)));
-    let mut best: Vec<_> =
-        alphas.filter_map(|alpha| Some((alpha, expect(profile, table, alpha).min_by(Estimate::order)?))).collect();
-    best.dedup_by_key(|(_, winner)| winner.pair);
-    best.into_iter().map(|(from_alpha, winner)| Winner { from_alpha, pair: prospect(profile, winner) }).collect()
+impl PairOverview {
+    fn of(profile: &Profile, estimate: &Estimate) -> Self {
+        let name = profile.pairs[estimate.pair].pair.to_string();
+        Self { name, accuracy: estimate.accuracy, cost: estimate.cost }
+    }
 }
 
-fn expect(profile: &Profile, table: &GroupStats, alpha: Alpha) -> impl Iterator<Item = Estimate> {
+/// The best pair at alpha 0, and each that takes over as alpha rises.
+fn winners(profile: &Profile, table: &GroupStats) -> Vec<Winner> {
+    let mut winners = Vec::new();
+    let mut previous = None;
+    for step in 0..=ALPHA_STEPS {
+        let alpha = Alpha::nearest(f64::from(step) / f64::from(ALPHA_STEPS));
+        let Some(best) = estimates(profile, table, alpha).min_by(Estimate::order) else { continue };
+        if previous != Some(best.pair) {
+            winners.push(Winner { from_alpha: alpha, pair: PairOverview::of(profile, &best) });
+            previous = Some(best.pair);
+        }
+    }
+    winners
+}
+
+/// For each pair that the pool still has, on a query of the group's mean length.
+fn estimates(profile: &Profile, table: &GroupStats, alpha: Alpha) -> impl Iterator<Item = Estimate> {
     let offered = table.cells.iter().enumerate().filter(|(pair, _)| !profile.pairs[*pair].withdrawn);
     offered.map(move |(pair, cell)| Estimate::new(profile, pair, cell, table.length.into(), alpha))
-}
-
-fn prospect(profile: &Profile, Estimate { pair, accuracy, cost, .. }: Estimate) -> Prospect {
-    Prospect { name: profile.pairs[pair].pair.to_string(), accuracy, cost }
 }

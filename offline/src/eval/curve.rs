@@ -1,11 +1,28 @@
 //! A router's cost and accuracy curve, and the two numbers that sum it up.
 
-use super::Point;
+use serde::Serialize;
+use std::cmp::Ordering;
 
+/// The score is the mean accuracy at this many budgets.
 const BUDGETS: usize = 20;
+/// Within one point of the best pair's accuracy counts as matching it.
 const PARITY_MARGIN: f64 = 0.01;
 /// Budgets are spaced by ratio, so where the cheapest pair is free they start at this share of the best pair's cost.
 const FLOOR_WHEN_FREE: f64 = 1e-3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Point {
+    /// Dollars a query.
+    pub cost: f64,
+    pub accuracy: f64,
+}
+
+impl Point {
+    /// Dollars for 1,000 queries, which is how people give and read costs.
+    pub fn cost_of_1000(&self) -> f64 {
+        1000.0 * self.cost
+    }
+}
 
 /// The cheapest single pair and the most accurate.
 #[derive(Clone, Copy)]
@@ -16,15 +33,20 @@ pub struct Anchors {
 
 impl Anchors {
     pub fn of(pairs: &[Point]) -> Option<Self> {
-        Some(Self {
-            cheapest: *pairs.iter().min_by(|a, b| by_cost(a, b))?,
-            best: *pairs.iter().max_by(|a, b| a.accuracy.total_cmp(&b.accuracy).then(b.cost.total_cmp(&a.cost)))?,
-        })
+        let cheapest = pairs.iter().copied().min_by(by_cost)?;
+        let best = pairs.iter().copied().max_by(by_accuracy)?;
+        Some(Self { cheapest, best })
     }
 }
 
-fn by_cost(a: &Point, b: &Point) -> std::cmp::Ordering {
+/// Of two that cost the same, the more accurate comes first.
+fn by_cost(a: &Point, b: &Point) -> Ordering {
     a.cost.total_cmp(&b.cost).then(b.accuracy.total_cmp(&a.accuracy))
+}
+
+/// Of two that are as accurate, the cheaper comes last.
+fn by_accuracy(a: &Point, b: &Point) -> Ordering {
+    a.accuracy.total_cmp(&b.accuracy).then(b.cost.total_cmp(&a.cost))
 }
 
 /// The upper concave envelope of some points and the cheapest pair: what mixing them at random can reach.
@@ -42,6 +64,7 @@ impl Curve {
             if corners.last().is_some_and(|last| last.accuracy >= point.accuracy) {
                 continue;
             }
+            // A corner is a dent if mixing its neighbours does as well.
             while let [.., before, last] = corners[..]
                 && between(before, point, last.cost) >= last.accuracy
             {
@@ -55,31 +78,47 @@ impl Curve {
     pub fn accuracy_at(&self, cost: f64) -> f64 {
         let next = self.corners.partition_point(|corner| corner.cost <= cost).max(1);
         let last = self.corners[next - 1];
-        self.corners.get(next).map_or(last.accuracy, |next| between(last, *next, cost.max(last.cost)))
+        match self.corners.get(next) {
+            Some(next) => between(last, *next, cost.max(last.cost)),
+            None => last.accuracy,
+        }
     }
 
     /// Mean accuracy in points, over budgets from the cheapest pair's cost to the best pair's.
     pub fn score(&self) -> f64 {
-        let (low, high) = (self.anchors.cheapest.cost, self.anchors.best.cost);
-        let low = if low > 0.0 { low } else { high * FLOOR_WHEN_FREE };
-        let budget = |share: f64| low.powf(1.0 - share) * high.powf(share);
-        let accuracies = (0..BUDGETS).map(|step| self.accuracy_at(budget(step as f64 / (BUDGETS - 1) as f64)));
-        100.0 * accuracies.sum::<f64>() / BUDGETS as f64
+        let high = self.anchors.best.cost;
+        let cheapest = self.anchors.cheapest.cost;
+        let low = if cheapest > 0.0 { cheapest } else { high * FLOOR_WHEN_FREE };
+        let mut sum = 0.0;
+        for step in 0..BUDGETS {
+            let share = step as f64 / (BUDGETS - 1) as f64;
+            let budget = low.powf(1.0 - share) * high.powf(share);
+            sum += self.accuracy_at(budget);
+        }
+        100.0 * sum / BUDGETS as f64
     }
 
     /// The least cost within a point of the best pair's accuracy, as a share of that pair's. Infinite if there is none.
     pub fn cost_at_parity(&self) -> f64 {
-        let (best, wanted) = (self.anchors.best, self.anchors.best.accuracy - PARITY_MARGIN);
-        let Some(reached) = self.corners.iter().position(|corner| corner.accuracy >= wanted) else {
-            return f64::INFINITY;
-        };
-        let (below, above) = (self.corners[reached.saturating_sub(1)], self.corners[reached]);
-        let share = if reached == 0 { 0.0 } else { (wanted - below.accuracy) / (above.accuracy - below.accuracy) };
-        let cost = below.cost + share * (above.cost - below.cost);
+        let best = self.anchors.best;
+        let Some(cost) = self.least_cost_for(best.accuracy - PARITY_MARGIN) else { return f64::INFINITY };
+        // Both may be free.
         if cost == best.cost { 1.0 } else { cost / best.cost }
+    }
+
+    fn least_cost_for(&self, accuracy: f64) -> Option<f64> {
+        let reached = self.corners.iter().position(|corner| corner.accuracy >= accuracy)?;
+        let above = self.corners[reached];
+        if reached == 0 {
+            return Some(above.cost);
+        }
+        let below = self.corners[reached - 1];
+        let share = (accuracy - below.accuracy) / (above.accuracy - below.accuracy);
+        Some(below.cost + share * (above.cost - below.cost))
     }
 }
 
+/// The accuracy at `cost` on the line through two points.
 fn between(left: Point, right: Point, cost: f64) -> f64 {
     left.accuracy + (right.accuracy - left.accuracy) * (cost - left.cost) / (right.cost - left.cost)
 }

@@ -1,7 +1,7 @@
 //! The alpha that meets a budget or an accuracy.
 
-use super::{Point, Replay};
-use anyhow::bail;
+use super::{curve::Point, replay::Replay};
+use anyhow::anyhow;
 use atlas_router_core::Alpha;
 use atlas_router_policy::Mode;
 use serde::Serialize;
@@ -30,55 +30,100 @@ pub struct Tuned {
     pub accuracy_interval: [f64; 2],
 }
 
+/// How good a point is among those that meet a target. More is better, and the second field breaks a tie in the first.
+#[derive(PartialEq, PartialOrd)]
+struct Merit {
+    goal: f64,
+    tie_break: f64,
+}
+
+impl Target {
+    fn is_met_by(self, point: Point) -> bool {
+        match self {
+            Self::Budget(budget) => point.cost_of_1000() <= budget,
+            Self::Accuracy(least) => point.accuracy >= least,
+        }
+    }
+
+    fn merit(self, point: Point) -> Merit {
+        match self {
+            Self::Budget(_) => Merit { goal: point.accuracy, tie_break: -point.cost },
+            Self::Accuracy(_) => Merit { goal: -point.cost, tie_break: point.accuracy },
+        }
+    }
+
+    /// The position of the best point that meets the target. Of equals, the first.
+    fn best_of(self, points: &[Point]) -> Option<usize> {
+        let mut best: Option<usize> = None;
+        for (at, &point) in points.iter().enumerate() {
+            if self.is_met_by(point) && best.is_none_or(|best| self.merit(point) > self.merit(points[best])) {
+                best = Some(at);
+            }
+        }
+        best
+    }
+}
+
 impl Replay<'_> {
     /// The most accurate alpha within a budget, or the cheapest that reaches an accuracy, within the settings' bounds.
     pub fn tune(&self, target: Target) -> anyhow::Result<Tuned> {
-        let mut alphas: Vec<_> = grid()
-            .map(|alpha| Alpha::nearest(alpha.clamp(self.constraints.min_alpha, self.constraints.max_alpha)))
-            .collect();
-        alphas.dedup();
-        let samples = self.samples(self.constraints.mode, &alphas)?;
-        let points: Vec<Point> = samples.iter().map(|sample| sample.point()).collect();
-        let merit = |at: &usize| match (target, points[*at]) {
-            (Target::Budget(budget), Point { cost, accuracy }) => {
-                (1000.0 * cost <= budget).then_some((accuracy, -cost))
-            }
-            (Target::Accuracy(least), Point { cost, accuracy }) => (accuracy >= least).then_some((-cost, accuracy)),
-        };
-        let meeting = (0..points.len()).filter(|at| merit(at).is_some());
-        let Some(best) = meeting.reduce(|a, b| if merit(&b) > merit(&a) { b } else { a }) else {
-            let cheapest = points.iter().map(|point| 1000.0 * point.cost).fold(f64::MAX, f64::min);
-            let highest = points.iter().map(|point| point.accuracy).fold(0.0, f64::max);
-            let range = format!("from {} to {}", self.constraints.min_alpha, self.constraints.max_alpha);
-            match target {
-                Target::Budget(budget) => {
-                    bail!("no alpha {range} meets ${budget} for 1,000 queries: the cheapest costs ${cheapest:.4}")
-                }
-                Target::Accuracy(least) => {
-                    bail!("no alpha {range} reaches an accuracy of {least}: the best reaches {highest:.4}")
-                }
-            }
-        };
-        let (point, errors) = (points[best], samples[best].standard_errors());
+        let alphas = self.alphas_to_try();
+        let by_alpha = self.weighted_results(self.constraints.mode, &alphas)?;
+        let points: Vec<Point> = by_alpha.iter().map(|results| results.point()).collect();
+        let Some(best) = target.best_of(&points) else { return Err(self.out_of_reach(target, &points)) };
+
+        let point = points[best];
+        let errors = by_alpha[best].standard_errors();
         let dearest = points.iter().map(|point| point.cost).fold(0.0, f64::max);
-        let around = |mean: f64, error: f64, event: f64| {
-            let reach = REACH * error.hypot(UNSEEN_EVENTS.sqrt() * event / self.rows.len() as f64);
-            [(mean - reach).max(0.0), mean + reach]
-        };
+        let cost_interval = self.interval(point.cost, errors.cost, dearest);
+        let accuracy_interval = self.interval(point.accuracy, errors.accuracy, 1.0).map(|bound| bound.min(1.0));
         Ok(Tuned {
             alpha: alphas[best],
             mode: self.constraints.mode,
             queries: self.rows.len(),
             point,
-            cost_interval: around(point.cost, errors.cost, dearest),
-            accuracy_interval: around(point.accuracy, errors.accuracy, 1.0).map(|bound| bound.min(1.0)),
+            cost_interval,
+            accuracy_interval,
         })
     }
-}
 
-/// Round numbers, closest together near 0, where alpha matters most.
-fn grid() -> impl Iterator<Item = f64> {
-    let thousandths =
-        (0..20).step_by(2).chain((20..100).step_by(5)).chain((100..300).step_by(10)).chain((300..=1000).step_by(50));
-    thousandths.map(|thousandths| f64::from(thousandths) / 1000.0)
+    /// Round numbers within the settings' bounds, closest together near 0, where alpha matters most.
+    fn alphas_to_try(&self) -> Vec<Alpha> {
+        let mut alphas = Vec::new();
+        let mut thousandths = 0;
+        while thousandths <= 1000 {
+            let alpha = f64::from(thousandths) / 1000.0;
+            alphas.push(Alpha::nearest(alpha.clamp(self.constraints.min_alpha, self.constraints.max_alpha)));
+            thousandths += match thousandths {
+                ..20 => 2,
+                20..100 => 5,
+                100..300 => 10,
+                300.. => 50,
+            };
+        }
+        alphas.dedup();
+        alphas
+    }
+
+    /// Says how near the nearest point comes.
+    fn out_of_reach(&self, target: Target, points: &[Point]) -> anyhow::Error {
+        let range = format!("from {} to {}", self.constraints.min_alpha, self.constraints.max_alpha);
+        match target {
+            Target::Budget(budget) => {
+                let cheapest = points.iter().map(Point::cost_of_1000).fold(f64::MAX, f64::min);
+                anyhow!("no alpha {range} meets ${budget} for 1,000 queries: the cheapest costs ${cheapest:.4}")
+            }
+            Target::Accuracy(least) => {
+                let highest = points.iter().map(|point| point.accuracy).fold(0.0, f64::max);
+                anyhow!("no alpha {range} reaches an accuracy of {least}: the best reaches {highest:.4}")
+            }
+        }
+    }
+
+    /// For the mean of new traffic. `event_size` is what one unseen event would add to the sum over the queries.
+    fn interval(&self, mean: f64, standard_error: f64, event_size: f64) -> [f64; 2] {
+        let unseen_error = UNSEEN_EVENTS.sqrt() * event_size / self.rows.len() as f64;
+        let reach = REACH * standard_error.hypot(unseen_error);
+        [(mean - reach).max(0.0), mean + reach]
+    }
 }

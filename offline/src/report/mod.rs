@@ -1,21 +1,26 @@
 //! An evaluation as one page that needs no other file.
 
+mod canvas;
 mod map;
 mod plots;
 
 use crate::{
     eval::{Anchors, Evaluation},
     figures::{self, dollars, percent},
-    overview::{Cluster, Overview},
+    overview::{ClusterOverview, Overview},
 };
 use anyhow::Context;
 use atlas_router_profiler::Profile;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use plots::colour;
+use plotters::style::RGBColor;
+
+/// Keeps each cluster's row of the table low.
+const TYPICAL_QUERIES_SHOWN: usize = 2;
 
 pub fn page(profile: &Profile, evaluation: &Evaluation) -> anyhow::Result<String> {
     let overview = Overview::of(profile);
     let anchors = Anchors::of(&evaluation.baselines.points()).context("there are no single pairs")?;
+    // It takes two points to draw a line.
     let training = profile.policy.as_ref().map(|policy| &policy.training).filter(|training| training.len() > 1);
     let page = html! {
         (DOCTYPE)
@@ -54,17 +59,18 @@ pub fn page(profile: &Profile, evaluation: &Evaluation) -> anyhow::Result<String
     Ok(page.into_string())
 }
 
-fn verdict(evaluation: &Evaluation, Anchors { best, .. }: Anchors) -> String {
+fn verdict(evaluation: &Evaluation, anchors: Anchors) -> String {
+    let best = anchors.best;
     let name = evaluation.baselines.pairs.iter().find(|pair| pair.point == best).map_or("", |pair| &pair.name);
-    let (share, price) = (evaluation.headline.summary.cost_at_parity, 1000.0 * best.cost);
-    let outcome = match share {
-        ..1.0 => format!(
-            "comes within one point of it for {}: a saving of {:.0}%",
-            dollars(share * price),
-            100.0 * (1.0 - share)
-        ),
-        f64::INFINITY => "does not come within one point of it".into(),
-        _ => "saves nothing at that accuracy".into(),
+    let price = best.cost_of_1000();
+    let share = evaluation.headline.summary.cost_at_parity;
+    let outcome = if share < 1.0 {
+        let saving = 100.0 * (1.0 - share);
+        format!("comes within one point of it for {}: a saving of {saving:.0}%", dollars(share * price))
+    } else if share == f64::INFINITY {
+        "does not come within one point of it".into()
+    } else {
+        "saves nothing at that accuracy".into()
     };
     format!(
         "On {} queries, the best single pair, {name}, is right {} of the time at {} for 1,000. Routing in the mode {} {outcome}.",
@@ -85,37 +91,62 @@ fn table<const N: usize>(columns: [&str; N], rows: Vec<[String; N]>) -> Markup {
 }
 
 fn winners(overview: &Overview) -> Markup {
-    let mut names: Vec<&str> =
-        overview.clusters.iter().flat_map(|cluster| &cluster.winners).map(|winner| &*winner.pair.name).collect();
-    names.sort();
-    names.dedup();
-    let paint = |name: &str| {
-        let plotters::style::RGBColor(red, green, blue) = colour(names.partition_point(|other| *other < name));
-        format!("background: rgb({red} {green} {blue})")
-    };
-    let bar = |cluster: &Cluster| {
-        let place = |alpha: f64| 100.0 * alpha.powf(2_f64.log10());
-        let starts: Vec<_> =
-            cluster.winners.iter().map(|winner| place(winner.from_alpha.get())).chain([100.0]).collect();
-        html! {
-            @for (winner, span) in cluster.winners.iter().zip(starts.windows(2)) {
-                span style=(format!("{}; width: {:.1}%", paint(&winner.pair.name), span[1] - span[0]))
-                    title=(format!("{} from alpha {}: {} right", winner.pair.name, winner.from_alpha, percent(winner.pair.accuracy))) {}
-            }
-        }
-    };
+    let names = winner_names(overview);
     html! {
-        p.legend { @for name in &names { span { i style=(paint(name)) {} (name) } } }
+        p.legend { @for name in &names { span { i style=(background(name, &names)) {} (name) } } }
         table {
             tr { th { "cluster" } th { "queries" } th { "typical queries" } th { "winner as alpha rises" } }
             @for cluster in &overview.clusters {
                 tr {
                     td { (cluster.cluster) }
                     td { (cluster.size) }
-                    td.queries { @for query in cluster.typical.iter().take(2) { div title=(query) { (query) } } }
-                    td { div.bar { (bar(cluster)) } }
+                    td.queries {
+                        @for query in cluster.typical.iter().take(TYPICAL_QUERIES_SHOWN) {
+                            div title=(query) { (query) }
+                        }
+                    }
+                    td { div.bar { @for segment in segments(cluster, &names) { (segment) } } }
                 }
             }
         }
     }
+}
+
+/// The pairs that win anywhere, sorted.
+fn winner_names(overview: &Overview) -> Vec<&str> {
+    let mut names = Vec::new();
+    for cluster in &overview.clusters {
+        for winner in &cluster.winners {
+            names.push(winner.pair.name.as_str());
+        }
+    }
+    names.sort();
+    names.dedup();
+    names
+}
+
+/// The CSS that gives a pair its colour, by its place among `names`.
+fn background(name: &str, names: &[&str]) -> String {
+    let index = names.partition_point(|other| *other < name);
+    let RGBColor(red, green, blue) = canvas::colour(index);
+    format!("background: rgb({red} {green} {blue})")
+}
+
+/// The parts of a cluster's bar: one for each winner, as wide as its range of alpha.
+fn segments(cluster: &ClusterOverview, names: &[&str]) -> Vec<Markup> {
+    let mut segments = Vec::new();
+    for (at, winner) in cluster.winners.iter().enumerate() {
+        let to_alpha = cluster.winners.get(at + 1).map_or(1.0, |next| next.from_alpha.get());
+        let width = percent_along_bar(to_alpha) - percent_along_bar(winner.from_alpha.get());
+        let pair = &winner.pair;
+        let style = format!("{}; width: {width:.1}%", background(&pair.name, names));
+        let title = format!("{} from alpha {}: {} right", pair.name, winner.from_alpha, percent(pair.accuracy));
+        segments.push(html! { span style=(style) title=(title) {} });
+    }
+    segments
+}
+
+/// The power puts alpha 0.1 in the middle.
+fn percent_along_bar(alpha: f64) -> f64 {
+    100.0 * alpha.powf(2_f64.log10())
 }

@@ -1,0 +1,213 @@
+//! Sweeps alpha in each mode, and compares the results with single pairs and with an oracle.
+
+use super::{
+    bootstrap::Bootstrap,
+    curve::Anchors,
+    evaluation::{AlphaPoint, Baselines, Evaluation, ModeResult, PairPoint},
+    replay::Replay,
+    weighted::{WeightedResults, calibration_error},
+};
+use anyhow::{Context, anyhow};
+use atlas_router_core::Alpha;
+use atlas_router_policy::{Mode, Path};
+use atlas_router_profiler::log::{Graded, Row};
+use std::collections::BTreeMap;
+
+/// One mode's results at each alpha of `Alpha::sweep`.
+struct Sweep {
+    mode: Mode,
+    by_alpha: Vec<WeightedResults>,
+}
+
+/// The pairs that have enough outcomes to be baselines.
+#[derive(Default)]
+struct SinglePairs {
+    names: Vec<String>,
+    /// In the order of `names`.
+    results: Vec<WeightedResults>,
+}
+
+/// What the oracle ranks outcomes by. A later field breaks a tie in those before it.
+#[derive(PartialEq, PartialOrd)]
+struct OracleRank {
+    utility: f64,
+    cheapness: f64,
+    correct: f64,
+}
+
+#[derive(Default)]
+struct NovelCount {
+    novel: usize,
+    queries: usize,
+}
+
+impl Replay<'_> {
+    /// Without `only`, every mode that the profile and the log allow.
+    pub fn evaluate(&self, only: Option<Mode>) -> anyhow::Result<Evaluation> {
+        let sweeps = match only {
+            Some(mode) => vec![self.sweep(mode)?],
+            None => self.possible_sweeps()?,
+        };
+        let singles = self.single_pairs();
+        let of_singles = Bootstrap::new(&singles.results);
+        let anchors = of_singles.anchors().context(
+            "no pair has outcomes for 95% of the log's queries, so there is nothing to compare with: `collect` makes them",
+        )?;
+        let modes: Vec<ModeResult> = sweeps.iter().map(|sweep| sweep.summarise(&anchors)).collect();
+
+        let mut pairs = Vec::new();
+        for (at, name) in singles.names.into_iter().enumerate() {
+            let point = of_singles.observed[at];
+            pairs.push(PairPoint { name, point, accuracy_interval: of_singles.accuracy_interval(at) });
+        }
+        let baselines = Baselines {
+            pairs,
+            best_mix: of_singles.summary(&anchors),
+            oracle: self.oracle().map(|by_alpha| Bootstrap::new(&by_alpha).summary(&anchors)),
+        };
+        Ok(Evaluation {
+            headline: modes[0].clone(),
+            queries: self.rows.len(),
+            modes,
+            baselines,
+            novel: self.novel_share(),
+            novel_by_task: self.novel_share_by_task(),
+        })
+    }
+
+    /// Over the alphas of the sweep.
+    pub fn mean_utility(&self, mode: Mode) -> anyhow::Result<f64> {
+        let alphas = Alpha::sweep();
+        let mut utilities = Vec::new();
+        for (alpha, results) in alphas.iter().zip(self.weighted_results(mode, &alphas)?) {
+            let point = results.point();
+            utilities.push(alpha.utility(point.accuracy, point.cost / self.engine.profile.cost_scale));
+        }
+        Ok(utilities.iter().sum::<f64>() / alphas.len() as f64)
+    }
+
+    /// One for each alpha.
+    pub(super) fn weighted_results(&self, mode: Mode, alphas: &[Alpha]) -> anyhow::Result<Vec<WeightedResults>> {
+        let mut by_alpha = Vec::new();
+        for (results, alpha) in self.trials(mode, alphas)?.into_iter().zip(alphas) {
+            let weighted =
+                WeightedResults::new(results, &self.rows).map_err(|cause| anyhow!("at alpha {alpha}, {cause}"))?;
+            by_alpha.push(weighted);
+        }
+        Ok(by_alpha)
+    }
+
+    fn sweep(&self, mode: Mode) -> anyhow::Result<Sweep> {
+        Ok(Sweep { mode, by_alpha: self.weighted_results(mode, &Alpha::sweep())? })
+    }
+
+    /// At least one.
+    fn possible_sweeps(&self) -> anyhow::Result<Vec<Sweep>> {
+        let mut modes = vec![Mode::Auto, Mode::Fast];
+        if self.engine.profile.policy.is_some() {
+            modes.push(Mode::Policy);
+        }
+        let mut sweeps = Vec::new();
+        for mode in modes {
+            match self.sweep(mode) {
+                Ok(sweep) => sweeps.push(sweep),
+                // The fast mode asks the least of a log.
+                Err(error) if mode == Mode::Fast && sweeps.is_empty() => return Err(error),
+                Err(error) => tracing::warn!("the mode {} is left out: {error}", mode.label()),
+            }
+        }
+        Ok(sweeps)
+    }
+
+    fn single_pairs(&self) -> SinglePairs {
+        let mut singles = SinglePairs::default();
+        for (pair, offer) in self.offers() {
+            let results = self.rows.iter().map(|row| self.single(row.outcome(pair))).collect();
+            match WeightedResults::new(results, &self.rows) {
+                Ok(results) => {
+                    singles.names.push(offer.pair.to_string());
+                    singles.results.push(results);
+                }
+                Err(_) => tracing::warn!("{} has too few outcomes in this log to be a baseline", offer.pair),
+            }
+        }
+        singles
+    }
+
+    /// At each alpha, the best single pair for each query, knowing every outcome. `None` if the log lacks too many.
+    fn oracle(&self) -> Option<Vec<WeightedResults>> {
+        let mut by_alpha = Vec::new();
+        for alpha in Alpha::sweep() {
+            let results = self.rows.iter().map(|row| self.single(self.best_outcome(row, alpha))).collect();
+            let results = WeightedResults::new(results, &self.rows).ok()?;
+            if results.by_probability {
+                return None;
+            }
+            by_alpha.push(results);
+        }
+        Some(by_alpha)
+    }
+
+    /// `None` unless the row has the outcome of every pair in use.
+    fn best_outcome<'r>(&self, row: &'r Row, alpha: Alpha) -> Option<&'r Graded> {
+        let mut best = None;
+        for (pair, _) in self.offers() {
+            let outcome = row.outcome(pair)?;
+            if best.is_none_or(|best| self.oracle_rank(outcome, alpha) > self.oracle_rank(best, alpha)) {
+                best = Some(outcome);
+            }
+        }
+        best
+    }
+
+    fn oracle_rank(&self, outcome: &Graded, alpha: Alpha) -> OracleRank {
+        let cost = self.single(Some(outcome)).cost;
+        let utility = alpha.utility(outcome.correct, cost / self.engine.profile.cost_scale);
+        OracleRank { utility, cheapness: -cost, correct: outcome.correct }
+    }
+
+    fn novel_share(&self) -> f64 {
+        let novel = self.classifications.iter().filter(|classification| classification.novelty.novel).count();
+        novel as f64 / self.classifications.len() as f64
+    }
+
+    fn novel_share_by_task(&self) -> BTreeMap<String, f64> {
+        let mut counts: BTreeMap<&str, NovelCount> = BTreeMap::new();
+        for (row, classification) in self.rows.iter().zip(&self.classifications) {
+            let Some(task) = &row.task else { continue };
+            let count = counts.entry(task).or_default();
+            count.queries += 1;
+            if classification.novelty.novel {
+                count.novel += 1;
+            }
+        }
+        counts.into_iter().map(|(task, count)| (task.to_owned(), count.novel as f64 / count.queries as f64)).collect()
+    }
+}
+
+impl Sweep {
+    fn summarise(&self, anchors: &[Anchors]) -> ModeResult {
+        let mut points = Vec::new();
+        for (alpha, results) in Alpha::sweep().into_iter().zip(&self.by_alpha) {
+            points.push(AlphaPoint {
+                alpha,
+                point: results.point(),
+                coverage: results.coverage,
+                calibration_error: calibration_error([results]),
+            });
+        }
+        let mut paths = BTreeMap::new();
+        for path in [Path::Fast, Path::Policy, Path::Fallback] {
+            paths.insert(path.label(), self.by_alpha[0].share_on(path));
+        }
+        ModeResult {
+            mode: self.mode,
+            summary: Bootstrap::new(&self.by_alpha).summary(anchors),
+            points,
+            paths,
+            calibration_error: calibration_error(&self.by_alpha),
+            coverage: self.by_alpha.iter().map(|results| results.coverage).fold(1.0, f64::min),
+            weighted: self.by_alpha.iter().any(|results| results.by_probability),
+        }
+    }
+}

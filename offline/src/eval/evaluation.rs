@@ -1,0 +1,76 @@
+//! The result of an evaluation, in the shape that `eval --json` prints.
+
+use super::curve::Point;
+use atlas_router_core::Alpha;
+use atlas_router_policy::Mode;
+use serde::Serialize;
+use std::collections::BTreeMap;
+
+#[derive(Serialize)]
+pub struct Evaluation {
+    /// The mode that was asked for, or auto.
+    #[serde(flatten)]
+    pub headline: ModeResult,
+    pub queries: usize,
+    pub modes: Vec<ModeResult>,
+    pub baselines: Baselines,
+    /// The share of queries that the gate calls novel.
+    pub novel: f64,
+    pub novel_by_task: BTreeMap<String, f64>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct ModeResult {
+    pub mode: Mode,
+    #[serde(flatten)]
+    pub summary: CurveSummary,
+    pub points: Vec<AlphaPoint>,
+    /// The share of queries on each.
+    pub paths: BTreeMap<&'static str, f64>,
+    /// Of all alphas' answers together.
+    pub calibration_error: f64,
+    /// At the alpha where it is least.
+    pub coverage: f64,
+    /// Some points rest on explored traffic, weighted by its probabilities.
+    pub weighted: bool,
+}
+
+/// Intervals hold 90% of the resampled logs. An infinite cost, which JSON gives as null, is parity never reached.
+#[derive(Clone, Serialize)]
+pub struct CurveSummary {
+    pub score: f64,
+    pub score_interval: [f64; 2],
+    pub cost_at_parity: f64,
+    pub cost_at_parity_interval: [f64; 2],
+}
+
+#[derive(Clone, Serialize)]
+pub struct AlphaPoint {
+    pub alpha: Alpha,
+    #[serde(flatten)]
+    pub point: Point,
+    pub coverage: f64,
+    pub calibration_error: f64,
+}
+
+#[derive(Serialize)]
+pub struct Baselines {
+    pub pairs: Vec<PairPoint>,
+    pub best_mix: CurveSummary,
+    /// Only a log with nearly every outcome has one.
+    pub oracle: Option<CurveSummary>,
+}
+
+#[derive(Serialize)]
+pub struct PairPoint {
+    pub name: String,
+    #[serde(flatten)]
+    pub point: Point,
+    pub accuracy_interval: [f64; 2],
+}
+
+impl Baselines {
+    pub fn points(&self) -> Vec<Point> {
+        self.pairs.iter().map(|pair| pair.point).collect()
+    }
+}
