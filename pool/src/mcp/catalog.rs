@@ -9,7 +9,14 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+/// The longest name that OpenAI allows a function.
 const MAX_NAME_BYTES: usize = 64;
+/// Leaves most of a function's name for the tool's.
+const MAX_SERVER_BYTES: usize = 24;
+/// Kept free for the number that tells two like names apart.
+const SUFFIX_BYTES: usize = 8;
+/// The validator's message quotes the arguments, which may be long.
+const MAX_ERROR_BYTES: usize = 300;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct ServerListing {
@@ -46,32 +53,40 @@ pub struct Catalog {
 impl Catalog {
     pub fn new(servers: Vec<ServerListing>, embedder: Option<Arc<dyn Embedder>>) -> Self {
         let mut taken = HashSet::new();
-        let tools = servers.iter().flat_map(|server| server.tools.iter().map(move |tool| (server, tool)));
-        let entries = tools.map(|(server, tool)| Entry {
-            function: free_name(&server.name, &tool.name, &mut taken),
-            server: server.name.clone(),
-            tool: tool.clone(),
-            validator: OnceLock::new(),
-        });
-        Self { entries: entries.collect(), servers, embedder, index: OnceLock::new() }
+        let mut entries = Vec::new();
+        for server in &servers {
+            for tool in &server.tools {
+                let function = free_name(&server.name, &tool.name, &taken);
+                taken.insert(function.clone());
+                entries.push(Entry {
+                    server: server.name.clone(),
+                    tool: tool.clone(),
+                    function,
+                    validator: OnceLock::new(),
+                });
+            }
+        }
+        Self { servers, entries, embedder, index: OnceLock::new() }
     }
 
     /// Positions in `entries`, best match first. Blocks while it embeds.
     pub fn search(&self, request: &str) -> Vec<usize> {
-        self.index.get_or_init(|| Index::new(&self.servers, self.embedder.clone())).rank(request)
+        let index = self.index.get_or_init(|| Index::new(&self.servers, self.embedder.clone()));
+        index.rank(request)
     }
 }
 
-fn free_name(server: &str, tool: &str, taken: &mut HashSet<String>) -> String {
+/// `server__tool`, with a number after it if that is taken.
+fn free_name(server: &str, tool: &str, taken: &HashSet<String>) -> String {
     let legal = |name: &str| name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+    // A Python name cannot start with a digit.
     let lead = if server.starts_with(|c: char| c.is_ascii_digit()) { "_" } else { "" };
-    let wanted = format!("{lead}{:.24}__{}", legal(server), legal(tool));
+    let wanted = format!("{lead}{:.MAX_SERVER_BYTES$}__{}", legal(server), legal(tool));
     let mut name = format!("{wanted:.MAX_NAME_BYTES$}");
-    for number in 2.. {
-        if taken.insert(name.clone()) {
-            break;
-        }
-        name = format!("{wanted:.room$}_{number}", room = MAX_NAME_BYTES - 8);
+    let mut number = 1;
+    while taken.contains(&name) {
+        number += 1;
+        name = format!("{wanted:.room$}_{number}", room = MAX_NAME_BYTES - SUFFIX_BYTES);
     }
     name
 }
@@ -88,17 +103,18 @@ impl Entry {
     /// A schema that does not compile is left for its server to enforce.
     pub(super) fn check(&self, arguments: &Value) -> Result<(), String> {
         let validator = self.validator.get_or_init(|| jsonschema::validator_for(&self.tool.input_schema).ok());
-        let Some(error) = validator.as_ref().and_then(|validator| validator.validate(arguments).err()) else {
-            return Ok(());
-        };
-        let names =
-            self.tool.input_schema["properties"].as_object().into_iter().flatten().map(|(name, _)| name.as_str());
-        let error = atlas_router_core::text::shorten(&format!("{} {error}", error.instance_path()), 300);
-        Err(format!(
-            "bad arguments: {}. {} takes ({})",
-            error.trim(),
-            self.function,
-            names.collect::<Vec<_>>().join(", ")
-        ))
+        let Some(validator) = validator else { return Ok(()) };
+        let Err(error) = validator.validate(arguments) else { return Ok(()) };
+        let error = format!("{} {error}", error.instance_path());
+        let error = atlas_router_core::text::shorten(&error, MAX_ERROR_BYTES);
+        let names = self.argument_names().join(", ");
+        Err(format!("bad arguments: {}. {} takes ({names})", error.trim(), self.function))
+    }
+
+    fn argument_names(&self) -> Vec<&str> {
+        match self.tool.input_schema["properties"].as_object() {
+            Some(properties) => properties.keys().map(String::as_str).collect(),
+            None => Vec::new(),
+        }
     }
 }

@@ -4,11 +4,29 @@ use super::{ServerListing, ToolListing};
 use rust_stemmers::{Algorithm, Stemmer};
 use std::{collections::HashMap, sync::Arc};
 
+/// Bounds the work that one request can cause.
 const MAX_REQUEST_BYTES: usize = 4000;
+/// Each step is embedded and scored against every tool.
 const MAX_STEPS: usize = 16;
+/// A shorter clause says too little to be a step of its own.
+const FEWEST_WORDS_A_STEP: usize = 3;
+/// What ends a clause, in English and in Chinese or Japanese punctuation.
+const STEP_BREAKS: [&str; 10] = [". ", "? ", "! ", "; ", ", ", " and ", " then ", "。", "，", "；"];
+/// The CJK blocks begin here, and their scripts put no spaces between words.
+const FIRST_UNSPACED: char = '\u{2e80}';
+
+/// How much a tool's server counts, beside the tool itself.
 const SERVER_WEIGHT: f32 = 0.5;
-/// BM25's usual constants.
+/// How much the request as a whole counts, beside the part of it that a tool suits best.
+const WHOLE_REQUEST_WEIGHT: f32 = 0.5;
+/// How much shared words count, beside closeness of meaning.
+const LEXICAL_WEIGHT: f32 = 0.5;
+/// Avoids dividing by zero where every text scores the same.
+const LEAST_SCALE: f32 = 1e-6;
+
+/// BM25's k1, at its usual value: how soon the repeats of a word stop counting.
 const SATURATION: f32 = 1.2;
+/// BM25's b, at its usual value: how much a long text is marked down.
 const LENGTH_WEIGHT: f32 = 0.75;
 
 pub trait Embedder: Send + Sync {
@@ -18,58 +36,71 @@ pub trait Embedder: Send + Sync {
 
 pub(super) struct Index {
     embedder: Option<Arc<dyn Embedder>>,
-    tools: Texts,
-    servers: Texts,
+    tools: Corpus,
+    servers: Corpus,
     server_of_tool: Vec<usize>,
 }
 
 impl Index {
     pub fn new(servers: &[ServerListing], embedder: Option<Arc<dyn Embedder>>) -> Self {
-        let describe =
-            |name: &str, about: &Option<String>| format!("{}: {}", spaced(name), about.as_deref().unwrap_or_default());
-        let embed = |text: &str| vector(text, embedder.as_deref());
-        let tools = servers.iter().flat_map(|server| &server.tools).map(|tool| {
-            let text = describe(&tool.name, &tool.description);
-            // The name is embedded alone too, or a long description would drown it.
-            let both = embed(&text).iter().zip(embed(&spaced(&tool.name))).map(|(a, b)| a + b).collect();
-            Passage { words: words(&format!("{text} {}", arguments(tool))), vector: both }
-        });
-        let summaries = servers.iter().map(|server| {
-            let names: Vec<_> = server.tools.iter().map(|tool| spaced(&tool.name)).collect();
-            Passage::new(
-                &format!("{} {}", describe(&server.name, &server.description), names.join(", ")),
-                embedder.as_deref(),
-            )
-        });
-        Self {
-            tools: Texts::new(tools.collect()),
-            servers: Texts::new(summaries.collect()),
-            server_of_tool: servers.iter().enumerate().flat_map(|(at, server)| vec![at; server.tools.len()]).collect(),
-            embedder,
+        let mut tool_passages = Vec::new();
+        let mut server_passages = Vec::new();
+        let mut server_of_tool = Vec::new();
+        for (at, server) in servers.iter().enumerate() {
+            for tool in &server.tools {
+                tool_passages.push(Passage::of_tool(tool, embedder.as_deref()));
+                server_of_tool.push(at);
+            }
+            server_passages.push(Passage::of_server(server, embedder.as_deref()));
         }
+        Self { embedder, tools: Corpus::new(tool_passages), servers: Corpus::new(server_passages), server_of_tool }
     }
 
-    /// A tool scores by the step that it suits best and by the request as a whole. It also gains from the best tool of
-    /// its server, since a task tends to need several of one server's.
+    /// The tools' positions, best first. A tool gains from the best tool of its server, since a task tends to need
+    /// several of one server's.
     pub fn rank(&self, request: &str) -> Vec<usize> {
-        let request = &request[..request.floor_char_boundary(MAX_REQUEST_BYTES)];
-        let part = |text: String| Passage::new(&text, self.embedder.as_deref());
-        let parts: Vec<_> = [request.to_owned()].into_iter().chain(steps(request).take(MAX_STEPS)).map(part).collect();
-        let (tools, servers) = (self.tools.scores(&parts), self.servers.scores(&parts));
-        let own = |(tool, server): (usize, &usize)| {
-            let by_part = |part: usize| tools[part][tool] + SERVER_WEIGHT * servers[part][*server];
-            (0..parts.len()).map(by_part).fold(f32::MIN, f32::max) + 0.5 * by_part(0)
-        };
-        let own: Vec<f32> = self.server_of_tool.iter().enumerate().map(own).collect();
-        let mut best = vec![f32::MIN; self.servers.vectors.len()];
-        self.server_of_tool.iter().zip(&own).for_each(|(server, score)| best[*server] = score.max(best[*server]));
-        let total = |tool: usize| own[tool] + SERVER_WEIGHT * best[self.server_of_tool[tool]];
-        let mut order: Vec<usize> = (0..own.len()).collect();
-        order.sort_by(|a, b| total(*b).total_cmp(&total(*a)));
+        let own_scores = self.own_scores(request);
+        let mut best_of_server = vec![f32::MIN; self.servers.len()];
+        for (score, &server) in own_scores.iter().zip(&self.server_of_tool) {
+            best_of_server[server] = score.max(best_of_server[server]);
+        }
+        let mut totals = Vec::with_capacity(own_scores.len());
+        for (score, &server) in own_scores.iter().zip(&self.server_of_tool) {
+            totals.push(score + SERVER_WEIGHT * best_of_server[server]);
+        }
+        let mut order: Vec<usize> = (0..totals.len()).collect();
+        order.sort_by(|a, b| totals[*b].total_cmp(&totals[*a]));
         order
+    }
+
+    /// A tool scores by the part of the request that it suits best, and by the request as a whole.
+    fn own_scores(&self, request: &str) -> Vec<f32> {
+        let parts = self.parts(request);
+        let tool_scores = self.tools.scores(&parts);
+        let server_scores = self.servers.scores(&parts);
+        let mut scores = Vec::with_capacity(self.tools.len());
+        for (tool, &server) in self.server_of_tool.iter().enumerate() {
+            let for_part = |part: usize| tool_scores[part][tool] + SERVER_WEIGHT * server_scores[part][server];
+            let for_best_part = (0..parts.len()).map(for_part).fold(f32::MIN, f32::max);
+            let for_whole_request = for_part(0);
+            scores.push(for_best_part + WHOLE_REQUEST_WEIGHT * for_whole_request);
+        }
+        scores
+    }
+
+    /// The whole request, and then each of its steps.
+    fn parts(&self, request: &str) -> Vec<Passage> {
+        let request = &request[..request.floor_char_boundary(MAX_REQUEST_BYTES)];
+        let embedder = self.embedder.as_deref();
+        let mut parts = vec![Passage::new(request, embedder)];
+        for step in steps(request) {
+            parts.push(Passage::new(&step, embedder));
+        }
+        parts
     }
 }
 
+/// A text in the two forms by which it is matched.
 struct Passage {
     words: Vec<String>,
     /// Empty without an encoder.
@@ -78,84 +109,147 @@ struct Passage {
 
 impl Passage {
     fn new(text: &str, embedder: Option<&dyn Embedder>) -> Self {
-        Self { words: words(text), vector: vector(text, embedder) }
+        Self { words: words(text), vector: embed(text, embedder) }
+    }
+
+    fn of_tool(tool: &ToolListing, embedder: Option<&dyn Embedder>) -> Self {
+        let text = describe(&tool.name, tool.description.as_deref());
+        let of_text = embed(&text, embedder);
+        // The name is embedded alone too, or a long description would drown it.
+        let of_name = embed(&spaced(&tool.name), embedder);
+        Self {
+            words: words(&format!("{text} {}", describe_arguments(tool))),
+            vector: of_text.iter().zip(of_name).map(|(a, b)| a + b).collect(),
+        }
+    }
+
+    fn of_server(server: &ServerListing, embedder: Option<&dyn Embedder>) -> Self {
+        let text = describe(&server.name, server.description.as_deref());
+        let tool_names: Vec<_> = server.tools.iter().map(|tool| spaced(&tool.name)).collect();
+        Self::new(&format!("{text} {}", tool_names.join(", ")), embedder)
     }
 }
 
-fn vector(text: &str, embedder: Option<&dyn Embedder>) -> Vec<f32> {
+fn embed(text: &str, embedder: Option<&dyn Embedder>) -> Vec<f32> {
     embedder.and_then(|embedder| embedder.embed(text)).unwrap_or_default()
 }
 
-struct Texts {
-    /// For each word, its BM25 weight in each text that has it.
-    postings: HashMap<String, Vec<(usize, f32)>>,
+/// Passages to search among.
+struct Corpus {
+    /// For each word, the passages that have it.
+    postings: HashMap<String, Vec<Posting>>,
     vectors: Vec<Vec<f32>>,
 }
 
-impl Texts {
-    fn new(texts: Vec<Passage>) -> Self {
-        let (bags, vectors): (Vec<_>, Vec<_>) = texts.into_iter().map(|text| (text.words, text.vector)).unzip();
-        let mean_length = bags.iter().map(Vec::len).sum::<usize>().max(1) as f32 / bags.len() as f32;
-        let mut postings: HashMap<String, Vec<(usize, f32)>> = HashMap::new();
-        for (at, bag) in bags.iter().enumerate() {
-            let damping = SATURATION * (1.0 - LENGTH_WEIGHT + LENGTH_WEIGHT * bag.len() as f32 / mean_length);
-            for same in bag.chunk_by(PartialEq::eq) {
-                let count = same.len() as f32;
-                postings.entry(same[0].clone()).or_default().push((at, count / (count + damping)));
+struct Posting {
+    passage: usize,
+    /// The word's BM25 weight there.
+    weight: f32,
+}
+
+impl Corpus {
+    fn new(passages: Vec<Passage>) -> Self {
+        let size = passages.len() as f32;
+        let total_length: usize = passages.iter().map(|passage| passage.words.len()).sum();
+        let mean_length = total_length.max(1) as f32 / size;
+
+        let mut postings: HashMap<String, Vec<Posting>> = HashMap::new();
+        for (at, passage) in passages.iter().enumerate() {
+            let length = passage.words.len() as f32;
+            let damping = SATURATION * (1.0 - LENGTH_WEIGHT + LENGTH_WEIGHT * length / mean_length);
+            for repeats in passage.words.chunk_by(PartialEq::eq) {
+                let count = repeats.len() as f32;
+                let posting = Posting { passage: at, weight: count / (count + damping) };
+                postings.entry(repeats[0].clone()).or_default().push(posting);
             }
         }
-        for holders in postings.values_mut() {
-            let rarity = ((bags.len() as f32 + 1.0) / (holders.len() as f32 + 0.5)).ln();
-            holders.iter_mut().for_each(|(_, weight)| *weight *= rarity);
+        for of_word in postings.values_mut() {
+            // BM25's inverse document frequency, in the form that is never negative.
+            let rarity = ((size + 1.0) / (of_word.len() as f32 + 0.5)).ln();
+            for posting in of_word {
+                posting.weight *= rarity;
+            }
         }
-        Self { postings, vectors }
+        Self { postings, vectors: passages.into_iter().map(|passage| passage.vector).collect() }
     }
 
-    /// For each part, of each text.
+    fn len(&self) -> usize {
+        self.vectors.len()
+    }
+
+    /// For each part of a request, the score of each passage.
     fn scores(&self, parts: &[Passage]) -> Vec<Vec<f32>> {
-        let lexical = rescaled(parts.iter().map(|part| self.lexical(&part.words)).collect());
-        let dense = rescaled(parts.iter().map(|part| self.dense(&part.vector)).collect());
-        let fused =
-            |(lexical, dense): (&Vec<f32>, &Vec<f32>)| lexical.iter().zip(dense).map(|(a, b)| 0.5 * a + b).collect();
-        lexical.iter().zip(&dense).map(fused).collect()
+        let lexical = rescaled(parts.iter().map(|part| self.lexical_scores(&part.words)).collect());
+        let dense = rescaled(parts.iter().map(|part| self.dense_scores(&part.vector)).collect());
+        let mut fused = Vec::with_capacity(parts.len());
+        for (lexical, dense) in lexical.iter().zip(&dense) {
+            let of_part = lexical.iter().zip(dense).map(|(lexical, dense)| LEXICAL_WEIGHT * lexical + dense);
+            fused.push(of_part.collect());
+        }
+        fused
     }
 
-    fn lexical(&self, words: &[String]) -> Vec<f32> {
-        let mut scores = vec![0.0; self.vectors.len()];
-        for (at, weight) in words.chunk_by(PartialEq::eq).filter_map(|same| self.postings.get(&same[0])).flatten() {
-            scores[*at] += weight;
+    /// A word that the request repeats counts once.
+    fn lexical_scores(&self, words: &[String]) -> Vec<f32> {
+        let mut scores = vec![0.0; self.len()];
+        for repeats in words.chunk_by(PartialEq::eq) {
+            let Some(postings) = self.postings.get(&repeats[0]) else { continue };
+            for posting in postings {
+                scores[posting.passage] += posting.weight;
+            }
         }
         scores
     }
 
-    fn dense(&self, vector: &[f32]) -> Vec<f32> {
-        self.vectors.iter().map(|own| own.iter().zip(vector).map(|(a, b)| a * b).sum()).collect()
+    fn dense_scores(&self, vector: &[f32]) -> Vec<f32> {
+        self.vectors.iter().map(|own| dot(own, vector)).collect()
     }
+}
+
+fn dot(a: &[f32], b: &[f32]) -> f32 {
+    a.iter().zip(b).map(|(a, b)| a * b).sum()
 }
 
 /// Puts each part's mean at 0 and the best score of all at 1. On one scale, a step that suits no tool counts for little.
 fn rescaled(mut parts: Vec<Vec<f32>>) -> Vec<Vec<f32>> {
+    let mut best = LEAST_SCALE;
     for scores in &mut parts {
         let mean = scores.iter().sum::<f32>() / scores.len() as f32;
-        scores.iter_mut().for_each(|score| *score -= mean);
+        for score in scores {
+            *score -= mean;
+            best = best.max(*score);
+        }
     }
-    let best = parts.iter().flatten().copied().fold(1e-6, f32::max);
-    parts.iter_mut().flatten().for_each(|score| *score /= best);
+    for score in parts.iter_mut().flatten() {
+        *score /= best;
+    }
     parts
 }
 
-/// Their names and descriptions.
-fn arguments(tool: &ToolListing) -> String {
-    let all = tool.input_schema["properties"].as_object().into_iter().flatten();
-    all.map(|(name, schema)| format!("{} {} ", spaced(name), schema["description"].as_str().unwrap_or_default()))
-        .collect()
+fn describe(name: &str, description: Option<&str>) -> String {
+    format!("{}: {}", spaced(name), description.unwrap_or_default())
 }
 
-/// The clauses of a request, which mostly need a tool each.
-fn steps(request: &str) -> impl Iterator<Item = String> {
-    let breaks = [". ", "? ", "! ", "; ", ", ", " and ", " then ", "。", "，", "；"];
-    let lines = breaks.iter().fold(request.to_owned(), |text, mark| text.replace(mark, "\n"));
-    lines.lines().filter(|step| words(step).len() >= 3).map(str::to_owned).collect::<Vec<_>>().into_iter()
+/// Their names and descriptions.
+fn describe_arguments(tool: &ToolListing) -> String {
+    let mut text = String::new();
+    if let Some(properties) = tool.input_schema["properties"].as_object() {
+        for (name, schema) in properties {
+            let description = schema["description"].as_str().unwrap_or_default();
+            text += &format!("{} {description} ", spaced(name));
+        }
+    }
+    text
+}
+
+/// The first clauses of a request, which mostly need a tool each.
+fn steps(request: &str) -> Vec<String> {
+    let mut text = request.to_owned();
+    for mark in STEP_BREAKS {
+        text = text.replace(mark, "\n");
+    }
+    let steps = text.lines().filter(|clause| words(clause).len() >= FEWEST_WORDS_A_STEP);
+    steps.take(MAX_STEPS).map(str::to_owned).collect()
 }
 
 /// `readFile` and `read_file` as words.
@@ -173,11 +267,22 @@ fn spaced(name: &str) -> String {
 /// Stems, sorted. In scripts that have no spaces, each character is a word.
 fn words(text: &str) -> Vec<String> {
     let stemmer = Stemmer::create(Algorithm::English);
-    let unspaced = |c: &char| *c >= '\u{2e80}' && c.is_alphabetic();
     let text = text.to_lowercase();
-    let stems = text.split(|c: char| !c.is_alphanumeric() || unspaced(&c)).filter(|word| !word.is_empty());
-    let characters = text.chars().filter(unspaced).map(String::from);
-    let mut words: Vec<_> = stems.map(|word| stemmer.stem(word).into_owned()).chain(characters).collect();
+    let mut words = Vec::new();
+    for word in text.split(|c: char| !c.is_alphanumeric() || is_unspaced(c)) {
+        if !word.is_empty() {
+            words.push(stemmer.stem(word).into_owned());
+        }
+    }
+    for c in text.chars() {
+        if is_unspaced(c) {
+            words.push(c.to_string());
+        }
+    }
     words.sort();
     words
+}
+
+fn is_unspaced(c: char) -> bool {
+    c >= FIRST_UNSPACED && c.is_alphabetic()
 }
