@@ -11,7 +11,10 @@ use tonic::{
     transport::{Certificate, Channel, ClientTlsConfig, Identity},
 };
 
+/// The customary gRPC port, on this machine alone.
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:50051";
+/// An address that drops packets must not hang a command.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Server {
@@ -29,14 +32,27 @@ pub struct Server {
     tls_key: Option<PathBuf>,
 }
 
-pub type Connection = InterceptedService<Channel, Key>;
+pub type Connection = InterceptedService<Channel, Authorization>;
 
+/// Sends the user's key, if there is one, with every request.
 #[derive(Clone)]
-pub struct Key(Option<AsciiMetadataValue>);
+pub struct Authorization {
+    header: Option<AsciiMetadataValue>,
+}
 
-impl Interceptor for Key {
+impl Authorization {
+    fn from_environment() -> anyhow::Result<Self> {
+        let Some(key) = key_in("ATLAS_API_KEY") else { return Ok(Self { header: None }) };
+        let header = format!("Bearer {key}").parse().context("ATLAS_API_KEY cannot be sent as a header")?;
+        Ok(Self { header: Some(header) })
+    }
+}
+
+impl Interceptor for Authorization {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        self.0.clone().map(|key| request.metadata_mut().insert("authorization", key));
+        if let Some(header) = &self.header {
+            request.metadata_mut().insert("authorization", header.clone());
+        }
         Ok(request)
     }
 }
@@ -59,26 +75,29 @@ impl Server {
         if secure {
             endpoint = endpoint.tls_config(self.tls()?)?;
         }
-        let channel = endpoint.connect_timeout(Duration::from_secs(10)).connect().await;
+        let channel = endpoint.connect_timeout(CONNECT_TIMEOUT).connect().await;
         let channel = channel.with_context(|| format!("cannot reach a server at {address}"))?;
-        let key = key_in("ATLAS_API_KEY").map(|key| format!("Bearer {key}").parse()).transpose();
-        Ok(InterceptedService::new(channel, Key(key.context("ATLAS_API_KEY cannot be sent as a header")?)))
+        Ok(InterceptedService::new(channel, Authorization::from_environment()?))
     }
 
     fn tls(&self) -> anyhow::Result<ClientTlsConfig> {
         let read = |file: &PathBuf| std::fs::read(file).with_context(|| file.display().to_string());
-        let config = match &self.tls_ca {
+        let mut config = match &self.tls_ca {
             Some(file) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read(file)?)),
             None => ClientTlsConfig::new().with_native_roots(),
         };
-        Ok(match self.tls_cert.as_ref().zip(self.tls_key.as_ref()) {
-            Some((certificate, key)) => config.identity(Identity::from_pem(read(certificate)?, read(key)?)),
-            None => config,
-        })
+        if let Some(certificate) = &self.tls_cert
+            && let Some(key) = &self.tls_key
+        {
+            config = config.identity(Identity::from_pem(read(certificate)?, read(key)?));
+        }
+        Ok(config)
     }
 }
 
 /// A secret that was read from a file often ends in a line break.
 pub fn key_in(variable: &str) -> Option<String> {
-    std::env::var(variable).ok().map(|key| key.trim().to_owned()).filter(|key| !key.is_empty())
+    let value = std::env::var(variable).ok()?;
+    let key = value.trim();
+    if key.is_empty() { None } else { Some(key.to_owned()) }
 }

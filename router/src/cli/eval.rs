@@ -8,8 +8,8 @@ use super::{
 };
 use crate::{grpc::settings_from_wire, tenant::TenantSettings};
 use atlas_router_offline::{
-    eval::{Constraints, Evaluation, Target},
-    figures::{self, dollars, percent},
+    eval::{Constraints, Evaluation, Target, Tuned},
+    figures::{self, dollars_for_1000, percent, with_interval},
     report,
 };
 use atlas_router_policy::{Engine, Mode};
@@ -18,6 +18,7 @@ use atlas_router_profiler::write_atomically;
 use atlas_router_proto::v1;
 use std::path::PathBuf;
 
+/// Keeps the line on novelty readable. The JSON has every task.
 const TASKS_SHOWN: usize = 20;
 
 #[derive(clap::Args)]
@@ -36,30 +37,47 @@ pub struct Eval {
 
 impl Eval {
     pub fn run(self, out: Output) -> anyhow::Result<()> {
-        let inputs = || self.logs.paths().chain([&*self.profile.profile]).chain(self.profile.pool.as_deref());
-        self.report.iter().try_for_each(|file| check_output(file, inputs()))?;
+        if let Some(file) = &self.report {
+            let inputs = self.logs.paths().chain([&*self.profile.profile]).chain(self.profile.pool.as_deref());
+            check_output(file, inputs)?;
+        }
         let engine = Engine::load(self.profile.load()?, None, hub::fetch)?;
-        let evaluation = replay(&self.logs.outcomes, &engine, Constraints::default())?.evaluate(self.mode)?;
+        let replay = replay(&self.logs.outcomes, &engine, Constraints::default())?;
+        let evaluation = replay.evaluate(self.mode)?;
         if let Some(file) = &self.report {
             let page = report::page(&engine.profile, &evaluation)?;
             write_atomically(file, |file| file.write_all(page.as_bytes()))?;
         }
-        out.show(&evaluation, || in_words(&evaluation))
+        out.show(&evaluation, || evaluation_in_words(&evaluation))
     }
 }
 
-fn in_words(evaluation: &Evaluation) -> String {
-    let points = evaluation.headline.points.iter();
-    let points = points.map(|at| [at.alpha.to_string(), percent(at.point.accuracy), dollars(1000.0 * at.point.cost)]);
-    let tasks =
-        evaluation.novel_by_task.iter().take(TASKS_SHOWN).map(|(task, share)| format!("; {task} {}", percent(*share)));
-    let sections = [
-        table([&format!("alpha ({})", evaluation.headline.mode.label()), "accuracy", "cost of 1,000"], points),
+fn evaluation_in_words(evaluation: &Evaluation) -> String {
+    let mut sections = vec![
+        alpha_table(evaluation),
         table(figures::PAIR_COLUMNS, figures::pair_rows(evaluation)),
-        format!("Novel, of {} queries: {}{}", evaluation.queries, percent(evaluation.novel), tasks.collect::<String>()),
+        novelty_line(evaluation),
         table(figures::ROUTER_COLUMNS, figures::router_rows(evaluation)),
     ];
-    [sections.into(), figures::caveats(evaluation)].concat().join("\n\n")
+    sections.extend(figures::caveats(evaluation));
+    sections.join("\n\n")
+}
+
+fn alpha_table(evaluation: &Evaluation) -> String {
+    let mut rows = Vec::new();
+    for at in &evaluation.headline.points {
+        rows.push([at.alpha.to_string(), percent(at.point.accuracy), dollars_for_1000(at.point.cost)]);
+    }
+    let alpha_column = format!("alpha ({})", evaluation.headline.mode.label());
+    table([&alpha_column, "accuracy", "cost of 1,000"], rows)
+}
+
+fn novelty_line(evaluation: &Evaluation) -> String {
+    let mut line = format!("Novel, of {} queries: {}", evaluation.queries, percent(evaluation.novel));
+    for (task, share) in evaluation.novel_by_task.iter().take(TASKS_SHOWN) {
+        line += &format!("; {task} {}", percent(*share));
+    }
+    line
 }
 
 #[derive(clap::Args)]
@@ -90,39 +108,61 @@ pub struct Tune {
 
 impl Tune {
     pub async fn run(self, out: Output) -> anyhow::Result<()> {
-        let settings = match self.tenant.clone() {
-            Some(name) => settings_from_wire(
-                self.server.admin().await?.get_tenant(v1::GetTenantRequest { name }).await?.get_ref(),
-            )?,
-            None => TenantSettings { mode: self.mode.unwrap_or_default(), ..TenantSettings::default() },
-        };
-        let TenantSettings { mode, min_alpha, max_alpha, .. } = settings;
-        let allows = Box::new(move |pair: &_| settings.allows(pair));
-        let constraints = Constraints { mode, min_alpha, max_alpha, allows };
-        let target = self.budget.map_or(Target::Accuracy(self.accuracy.unwrap_or_default()), Target::Budget);
+        let constraints = constraints_of(self.settings().await?);
         let tuned = tokio::task::block_in_place(|| {
             let engine = Engine::load(self.profile.load()?, None, hub::fetch)?;
-            replay(&self.logs.outcomes, &engine, constraints)?.tune(target)
+            let replay = replay(&self.logs.outcomes, &engine, constraints)?;
+            replay.tune(self.target())
         })?;
-        let mut applied = String::new();
-        if let Some(name) = self.tenant.filter(|_| self.apply) {
-            applied = format!("\nThe tenant {name} now has this alpha.");
-            let settings = Some(v1::TenantSettings { alpha: Some(tuned.alpha.get()), ..Default::default() });
-            self.server.admin().await?.set_tenant(v1::SetTenantRequest { name, settings }).await?;
+        let mut text = tuned_in_words(&tuned);
+        if self.apply
+            && let Some(name) = &self.tenant
+        {
+            let settings = v1::TenantSettings { alpha: Some(tuned.alpha.get()), ..Default::default() };
+            let request = v1::SetTenantRequest { name: name.clone(), settings: Some(settings) };
+            self.server.admin().await?.set_tenant(request).await?;
+            text += &format!("\nThe tenant {name} now has this alpha.");
         }
-        out.show(&tuned, || {
-            let cost = |cost: f64| dollars(1000.0 * cost);
-            format!(
-                "alpha          {}\naccuracy       {} ({})\ncost of 1,000  {} ({})\n\
-                 In brackets are 90% intervals for {} new queries like these, in the mode {}.{applied}",
-                tuned.alpha,
-                percent(tuned.point.accuracy),
-                tuned.accuracy_interval.map(percent).join(" to "),
-                cost(tuned.point.cost),
-                tuned.cost_interval.map(cost).join(" to "),
-                tuned.queries,
-                tuned.mode.label(),
-            )
-        })
+        out.show(&tuned, || text)
     }
+
+    /// The tenant's, or else the defaults with the mode that was asked for.
+    async fn settings(&self) -> anyhow::Result<TenantSettings> {
+        let Some(name) = self.tenant.clone() else {
+            return Ok(TenantSettings { mode: self.mode.unwrap_or_default(), ..TenantSettings::default() });
+        };
+        let tenant = self.server.admin().await?.get_tenant(v1::GetTenantRequest { name }).await?;
+        Ok(settings_from_wire(tenant.get_ref())?)
+    }
+
+    /// The parser has made sure that exactly one of the two is given.
+    fn target(&self) -> Target {
+        match self.budget {
+            Some(budget) => Target::Budget(budget),
+            None => Target::Accuracy(self.accuracy.unwrap_or_default()),
+        }
+    }
+}
+
+fn constraints_of(settings: TenantSettings) -> Constraints {
+    Constraints {
+        mode: settings.mode,
+        min_alpha: settings.min_alpha,
+        max_alpha: settings.max_alpha,
+        allows: Box::new(move |pair| settings.allows(pair)),
+    }
+}
+
+fn tuned_in_words(tuned: &Tuned) -> String {
+    let accuracy = with_interval(tuned.point.accuracy, tuned.accuracy_interval, percent);
+    let cost = with_interval(tuned.point.cost, tuned.cost_interval, dollars_for_1000);
+    format!(
+        "alpha          {}\n\
+         accuracy       {accuracy}\n\
+         cost of 1,000  {cost}\n\
+         In brackets are 90% intervals for {} new queries like these, in the mode {}.",
+        tuned.alpha,
+        tuned.queries,
+        tuned.mode.label(),
+    )
 }

@@ -12,7 +12,10 @@ use jiff::{Timestamp, civil::DateTime, tz::Offset};
 use serde_json::json;
 use std::{io, path::PathBuf};
 
+/// `collect` pays for every pair on each query, so by default it gets a sample.
 const QUERY_SAMPLE: usize = 1000;
+/// How a request says that it wants every line.
+const NO_LIMIT: usize = 0;
 
 #[derive(clap::Args)]
 pub struct Export {
@@ -39,7 +42,11 @@ pub struct Export {
 }
 
 fn moment(text: &str) -> Result<Timestamp, jiff::Error> {
-    text.parse().or_else(|_| Offset::UTC.to_timestamp(text.parse::<DateTime>()?))
+    if let Ok(with_offset) = text.parse::<Timestamp>() {
+        return Ok(with_offset);
+    }
+    let without_offset: DateTime = text.parse()?;
+    Offset::UTC.to_timestamp(without_offset)
 }
 
 impl Export {
@@ -49,7 +56,8 @@ impl Export {
     }
 
     async fn write_profile(self, out: Output) -> anyhow::Result<()> {
-        let live = self.server.admin().await?.get_profile(v1::GetProfileRequest {}).await?.into_inner();
+        let mut admin = self.server.admin().await?;
+        let live = admin.get_profile(v1::GetProfileRequest {}).await?.into_inner();
         write_atomically(&self.out, |file| file.write_all(&live.profile))?;
         out.show(&json!({"profile_version": live.version}), || {
             format!("Wrote the profile {} to {}.", live.version, self.out.display())
@@ -57,17 +65,22 @@ impl Export {
     }
 
     async fn write_traffic(self, out: Output) -> anyhow::Result<()> {
+        let default_limit = if self.queries { QUERY_SAMPLE } else { NO_LIMIT };
         let request = v1::ExportRequest {
             tenant: self.tenant.unwrap_or_default(),
             since: self.since.map_or(0, Timestamp::as_second),
             queries: self.queries,
-            limit: self.limit.unwrap_or(if self.queries { QUERY_SAMPLE } else { 0 }) as u64,
+            limit: self.limit.unwrap_or(default_limit) as u64,
         };
         let mut lines = self.server.admin().await?.export(request).await?.into_inner();
+        // An empty export must not replace the file.
         let first = lines.message().await?.context(
             "there is nothing to export: traffic is kept for tenants with --keep-queries, and graded by Feedback",
         )?;
-        let (runtime, mut next, mut written) = (tokio::runtime::Handle::current(), Some(first), 0);
+
+        let runtime = tokio::runtime::Handle::current();
+        let mut next = Some(first);
+        let mut written = 0;
         tokio::task::block_in_place(|| {
             write_atomically(&self.out, |file| {
                 while let Some(v1::ExportResponse { line }) = &next {

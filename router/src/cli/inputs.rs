@@ -45,18 +45,25 @@ impl Outcomes {
 
 /// Up to `most` queries, with the outcomes of the profile's pairs.
 pub fn rows(sources: &[LogFile], profile: &Profile, most: usize) -> anyhow::Result<Vec<Row>> {
-    Ok(Log { sources, pairs: &profile.pair_names(), skip_unknown: true }.rows(most)?)
+    let pairs = profile.pair_names();
+    let log = Log { sources, pairs: &pairs, skip_unknown: true };
+    Ok(log.rows(most)?)
 }
 
 pub fn replay<'a>(sources: &[LogFile], engine: &'a Engine, constraints: Constraints) -> anyhow::Result<Replay<'a>> {
-    Ok(Replay::new(engine, rows(sources, &engine.profile, MOST_QUERIES)?, constraints)?)
+    let rows = rows(sources, &engine.profile, MOST_QUERIES)?;
+    Ok(Replay::new(engine, rows, constraints)?)
 }
 
 /// Refuses, before any work is done, an output that cannot be written or that would replace one of `inputs`.
 pub fn check_output<'a>(out: &Path, inputs: impl IntoIterator<Item = &'a Path>) -> anyhow::Result<()> {
-    let folder = out.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
+    let folder = match out.parent() {
+        Some(folder) if folder != Path::new("") => folder,
+        _ => Path::new("."),
+    };
     anyhow::ensure!(folder.is_dir(), "{}: there is no such folder", folder.display());
     anyhow::ensure!(!out.is_dir(), "{}: this is a folder", out.display());
+    // A file that does not exist yet is no input.
     let Ok(target) = out.canonicalize() else { return Ok(()) };
     let is_input = inputs.into_iter().any(|input| input.canonicalize().is_ok_and(|input| input == target));
     anyhow::ensure!(!is_input, "{}: the output would replace an input", out.display());
@@ -76,16 +83,22 @@ pub fn mode() -> impl TypedValueParser<Value = Mode> {
 }
 
 pub fn share(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|share| (0.0..=1.0).contains(share)).ok_or("it must be a number from 0 to 1")
+    match text.parse() {
+        Ok(share) if (0.0..=1.0).contains(&share) => Ok(share),
+        _ => Err("it must be a number from 0 to 1"),
+    }
 }
 
 pub fn amount(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|amount| (0.0..=f64::MAX).contains(amount)).ok_or("it must be a number, 0 or more")
+    match text.parse::<f64>() {
+        Ok(amount) if amount.is_finite() && amount >= 0.0 => Ok(amount),
+        _ => Err("it must be a number, 0 or more"),
+    }
 }
 
 pub fn count(text: &str) -> Result<usize, &'static str> {
-    text.parse()
-        .ok()
-        .filter(|count| (1..=u32::MAX as usize).contains(count))
-        .ok_or("it must be a whole number, 1 or more")
+    match text.parse::<u32>() {
+        Ok(count) if count >= 1 => Ok(count as usize),
+        _ => Err("it must be a whole number, 1 or more"),
+    }
 }

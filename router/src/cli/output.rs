@@ -4,6 +4,9 @@ use comfy_table::{Table, presets::NOTHING};
 use serde::Serialize;
 use std::io::{self, Write};
 
+/// Tables have no rules, so spaces alone keep their columns apart.
+const COLUMN_GAP: u16 = 3;
+
 #[derive(Clone, Copy)]
 pub struct Output {
     pub json: bool,
@@ -16,29 +19,32 @@ pub struct ReaderGone;
 
 impl Output {
     pub fn show(self, result: &impl Serialize, in_words: impl FnOnce() -> String) -> anyhow::Result<()> {
-        match self.json {
-            true => write(&(serde_json::to_string_pretty(result)? + "\n")),
-            false => write(&(printable(&in_words()) + "\n")),
-        }
+        let text = if self.json { serde_json::to_string_pretty(result)? } else { printable(&in_words()) };
+        write(&(text + "\n"))
     }
 }
 
 pub fn write(text: &str) -> anyhow::Result<()> {
     let mut stdout = io::stdout().lock();
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+    let written = stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush());
+    match written {
+        Ok(()) => Ok(()),
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ReaderGone.into()),
-        written => Ok(written?),
+        Err(error) => Err(error.into()),
     }
 }
 
 /// Without the control characters by which a query or an answer could command a terminal.
 pub fn printable(text: &str) -> String {
-    text.replace('\r', "").replace(|c: char| c.is_control() && c != '\n' && c != '\t', "\u{fffd}")
+    let is_unsafe = |c: char| c.is_control() && c != '\n' && c != '\t';
+    text.replace('\r', "").replace(is_unsafe, "\u{fffd}")
 }
 
 pub fn table<const N: usize>(columns: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let mut table = Table::new();
     table.load_preset(NOTHING).set_header(columns).add_rows(rows);
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 3)));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, COLUMN_GAP));
+    }
     table.trim_fmt()
 }

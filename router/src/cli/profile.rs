@@ -8,14 +8,17 @@ use super::{
 use atlas_router_core::text::shorten;
 use atlas_router_offline::{
     Terminal,
-    figures::{dollars, percent},
-    overview::Overview,
+    figures::{dollars, dollars_for_1000, percent},
+    overview::{ClusterOverview, Overview},
 };
 use atlas_router_policy::{Engine, train};
 use atlas_router_pool::{PoolSpec, hub};
-use atlas_router_profiler::{Profile, fit};
+use atlas_router_profiler::{Profile, TrainingPoint, fit};
 use serde_json::json;
 use std::path::PathBuf;
+
+/// Keeps a typical query to one line of a wide terminal.
+const QUERY_BYTES_SHOWN: usize = 110;
 
 #[derive(clap::Args)]
 pub struct MakeProfile {
@@ -56,38 +59,41 @@ pub struct MakeProfile {
 impl MakeProfile {
     pub fn run(self, out: Output) -> anyhow::Result<()> {
         check_output(&self.out, self.logs.paths().chain([&*self.pool]))?;
-        let Self { clusters, nearest, shrinkage, false_alarms, skip_unknown, seed, .. } = self;
-        let encoder = (self.encoder != "auto").then(|| self.encoder.parse()).transpose()?;
+        let encoder = if self.encoder == "auto" { None } else { Some(self.encoder.parse()?) };
         let options = fit::Options {
             encoder,
-            clusters,
-            nearest,
-            shrinkage,
-            false_alarms,
-            skip_unknown,
-            seed,
+            clusters: self.clusters,
+            nearest: self.nearest,
+            shrinkage: self.shrinkage,
+            false_alarms: self.false_alarms,
+            skip_unknown: self.skip_unknown,
+            seed: self.seed,
             fetch: hub::fetch,
             progress: &Terminal,
         };
         let old = self.from.as_deref().map(Profile::load).transpose()?;
-        let (profile, comparison) =
-            fit::profile(&PoolSpec::load(&self.pool)?.offers(), &self.logs.outcomes, old, &options)?;
+        let offers = PoolSpec::load(&self.pool)?.offers();
+        let (profile, comparison) = fit::profile(&offers, &self.logs.outcomes, old, &options)?;
         profile.save(&self.out)?;
+
         let overview = Overview::of(&profile);
         let mut result = json!(overview);
         result["encoder_comparison"] = json!(comparison);
         out.show(&result, || {
-            let errors: Vec<_> =
-                comparison.iter().map(|tried| format!("{} {:.5}", tried.encoder, tried.error)).collect();
-            let comparison = format!("Held-out error of each encoder: {}\n", errors.join(", "));
-            format!(
-                "{}{}\nWrote {}.",
-                if errors.is_empty() { "" } else { &comparison },
-                settings(&overview),
-                self.out.display()
-            )
+            let mut lines = Vec::new();
+            if !comparison.is_empty() {
+                lines.push(comparison_in_words(&comparison));
+            }
+            lines.push(settings_in_words(&overview));
+            lines.push(format!("Wrote {}.", self.out.display()));
+            lines.join("\n")
         })
     }
+}
+
+fn comparison_in_words(comparison: &[fit::EncoderError]) -> String {
+    let errors: Vec<_> = comparison.iter().map(|tried| format!("{} {:.5}", tried.encoder, tried.error)).collect();
+    format!("Held-out error of each encoder: {}", errors.join(", "))
 }
 
 #[derive(clap::Args)]
@@ -111,25 +117,38 @@ impl Train {
     pub fn run(self, out: Output) -> anyhow::Result<()> {
         check_output(&self.out, self.logs.paths().chain(self.profile.pool.as_deref()))?;
         let profile = self.profile.load()?;
-        let rows = train::usable(rows(&self.logs.outcomes, &profile, train::MOST_QUERIES)?)?;
+        let logged = rows(&self.logs.outcomes, &profile, train::MOST_QUERIES)?;
+        let rows = train::usable(logged)?;
         let engine = Engine::load(profile, None, hub::fetch)?;
-        let placements: Vec<_> =
-            engine.classify_all(&rows, &Terminal)?.into_iter().map(|classification| classification.placement).collect();
+        let classifications = engine.classify_all(&rows, &Terminal)?;
+        let placements: Vec<_> = classifications.into_iter().map(|classification| classification.placement).collect();
+
         let options = train::Options { seed: self.seed, updates: self.updates, progress: &Terminal };
         let policy = train::train(&engine.profile, &rows, &placements, &options)?;
         let training = policy.training.clone();
-        Profile { policy: Some(policy), ..engine.profile }.save(&self.out)?;
+        let trained = Profile { policy: Some(policy), ..engine.profile };
+        trained.save(&self.out)?;
+
         out.show(&json!({"queries": rows.len(), "training": training}), || {
-            let rows = training.iter().map(|at| {
-                let [reward, kl, clipped, entropy, explained] =
-                    [at.validation, at.kl, at.clip_fraction, at.entropy, at.explained_variance]
-                        .map(|value| format!("{value:.4}"));
-                [at.episodes.to_string(), reward, kl, clipped, entropy, explained]
-            });
-            let table = table(["episodes", "held-out reward", "KL", "clipped", "entropy", "explained variance"], rows);
+            let table = training_table(&training);
             format!("{table}\nWrote {}, with the policy whose held-out reward was best.", self.out.display())
         })
     }
+}
+
+fn training_table(training: &[TrainingPoint]) -> String {
+    let mut rows = Vec::new();
+    for point in training {
+        rows.push([
+            point.episodes.to_string(),
+            format!("{:.4}", point.validation),
+            format!("{:.4}", point.kl),
+            format!("{:.4}", point.clip_fraction),
+            format!("{:.4}", point.entropy),
+            format!("{:.4}", point.explained_variance),
+        ]);
+    }
+    table(["episodes", "held-out reward", "KL", "clipped", "entropy", "explained variance"], rows)
 }
 
 #[derive(clap::Args)]
@@ -142,37 +161,48 @@ impl Inspect {
     pub fn run(self, out: Output) -> anyhow::Result<()> {
         let overview = Overview::of(&self.profile.load()?);
         out.show(&overview, || {
-            let pairs = overview
-                .pairs
-                .iter()
-                .map(|pair| [pair.name.clone(), percent(pair.accuracy), dollars(1000.0 * pair.cost)]);
-            let mut text =
-                format!("{}\n\n{}", settings(&overview), table(["pair", "accuracy", "cost of 1,000"], pairs));
-            for cluster in &overview.clusters {
-                text += &format!("\n\nCluster {}: {} queries", cluster.cluster, cluster.size);
-                for query in &cluster.typical {
-                    text += &format!("\n  > {}", shorten(&query.split_whitespace().collect::<Vec<_>>().join(" "), 110));
-                }
-                for winner in &cluster.winners {
-                    let (alpha, pair) = (winner.from_alpha.to_string(), &winner.pair);
-                    let (accuracy, cost) = (percent(pair.accuracy), dollars(1000.0 * pair.cost));
-                    text += &format!("\n  from alpha {alpha:<5}  {}: {accuracy} right, {cost} for 1,000", pair.name);
-                }
-            }
-            text
+            let mut sections = vec![settings_in_words(&overview), pair_table(&overview)];
+            sections.extend(overview.clusters.iter().map(cluster_in_words));
+            sections.join("\n\n")
         })
     }
 }
 
-fn settings(overview: &Overview) -> String {
+fn pair_table(overview: &Overview) -> String {
+    let mut rows = Vec::new();
+    for pair in &overview.pairs {
+        rows.push([pair.name.clone(), percent(pair.accuracy), dollars_for_1000(pair.cost)]);
+    }
+    table(["pair", "accuracy", "cost of 1,000"], rows)
+}
+
+fn cluster_in_words(cluster: &ClusterOverview) -> String {
+    let mut text = format!("Cluster {}: {} queries", cluster.cluster, cluster.size);
+    for query in &cluster.typical {
+        let words: Vec<&str> = query.split_whitespace().collect();
+        text += &format!("\n  > {}", shorten(&words.join(" "), QUERY_BYTES_SHOWN));
+    }
+    for winner in &cluster.winners {
+        let alpha = winner.from_alpha.to_string();
+        let name = &winner.pair.name;
+        let accuracy = percent(winner.pair.accuracy);
+        let cost = dollars_for_1000(winner.pair.cost);
+        text += &format!("\n  from alpha {alpha:<5}  {name}: {accuracy} right, {cost} for 1,000");
+    }
+    text
+}
+
+fn settings_in_words(overview: &Overview) -> String {
     let Overview { encoder, queries, nearest, shrinkage, .. } = overview;
+    let pairs = overview.pairs.len();
+    let policy = if overview.has_policy { "a policy" } else { "no policy" };
+    let clusters = overview.clusters.len();
+    let false_alarms = percent(overview.false_alarms);
+    let cost_scale = dollars(overview.cost_scale);
     format!(
-        "{queries} queries, {} pairs, {}\nEncoder: {encoder}\n{} clusters, the nearest {nearest} blended, shrinkage {shrinkage}; \
-         the gate at {} false alarms; cost scale {}",
-        overview.pairs.len(),
-        if overview.has_policy { "a policy" } else { "no policy" },
-        overview.clusters.len(),
-        percent(overview.false_alarms),
-        dollars(overview.cost_scale),
+        "{queries} queries, {pairs} pairs, {policy}\n\
+         Encoder: {encoder}\n\
+         {clusters} clusters, the nearest {nearest} blended, shrinkage {shrinkage}; \
+         the gate at {false_alarms} false alarms; cost scale {cost_scale}"
     )
 }

@@ -1,11 +1,11 @@
 //! `tools search`.
 
 use super::{Output, collect::open_pool, inputs::count, output::table};
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use atlas_router_core::text::shorten;
 use atlas_router_offline::ToolEmbedder;
 use atlas_router_pool::{
-    mcp::{Catalog, ServerListing},
+    mcp::{Catalog, Entry, ServerListing},
     read_text,
 };
 use serde_json::json;
@@ -14,6 +14,9 @@ use std::{
     path::{Path, PathBuf},
     sync::Arc,
 };
+
+/// Keeps each tool to one line of a terminal.
+const DESCRIPTION_BYTES: usize = 70;
 
 #[derive(clap::Subcommand)]
 pub enum Tools {
@@ -37,38 +40,62 @@ impl Tools {
     pub async fn run(self, out: Output) -> anyhow::Result<()> {
         let Self::Search { text, pool, catalog, limit } = self;
         anyhow::ensure!(!text.trim().is_empty(), "the text to search for is empty");
-        let servers = match (pool, catalog.unwrap_or_default()) {
-            (Some(pool), _) => offered(&pool).await?,
-            (None, file) => listed(&file).with_context(|| file.display().to_string())?,
+        let servers = if let Some(pool) = pool {
+            servers_of_pool(&pool).await?
+        } else {
+            let file = catalog.unwrap_or_default();
+            servers_in_file(&file).with_context(|| file.display().to_string())?
         };
         let catalog = Catalog::new(servers, Some(Arc::new(ToolEmbedder::default())));
         anyhow::ensure!(!catalog.entries.is_empty(), "there are no MCP tools to search");
         let ranked = tokio::task::block_in_place(|| catalog.search(&text));
-        let best = || ranked.iter().take(limit).map(|at| &catalog.entries[*at]);
-        let result: Vec<_> = best().map(|entry| json!({"server": entry.server, "name": entry.tool.name})).collect();
-        let rows = best().map(|entry| {
-            let summary =
-                entry.tool.description.as_deref().and_then(|text| text.trim().lines().next()).unwrap_or_default();
-            [entry.server.clone(), entry.tool.name.clone(), shorten(summary, 70)]
-        });
-        out.show(&result, || table(["server", "tool", "description"], rows))
+        let best: Vec<&Entry> = ranked.iter().take(limit).map(|at| &catalog.entries[*at]).collect();
+        let result: Vec<_> =
+            best.iter().map(|entry| json!({"server": entry.server, "name": entry.tool.name})).collect();
+        out.show(&result, || tools_in_words(&best))
     }
 }
 
-fn listed(file: &Path) -> anyhow::Result<Vec<ServerListing>> {
-    Ok(serde_json::Deserializer::from_str(&read_text(file)?).into_iter().collect::<Result<_, _>>()?)
+fn tools_in_words(entries: &[&Entry]) -> String {
+    let mut rows = Vec::new();
+    for entry in entries {
+        let description = entry.tool.description.as_deref().unwrap_or_default();
+        let first_line = description.trim().lines().next().unwrap_or_default();
+        rows.push([entry.server.clone(), entry.tool.name.clone(), shorten(first_line, DESCRIPTION_BYTES)]);
+    }
+    table(["server", "tool", "description"], rows)
 }
 
-async fn offered(file: &Path) -> anyhow::Result<Vec<ServerListing>> {
-    let (pool, mut servers, mut failure) = (open_pool(file)?, BTreeMap::new(), None);
-    for (name, toolbox) in pool.spec().tools.keys().filter_map(|name| Some((name, pool.toolbox(name)?))) {
+fn servers_in_file(file: &Path) -> anyhow::Result<Vec<ServerListing>> {
+    let text = read_text(file)?;
+    let mut servers = Vec::new();
+    for server in serde_json::Deserializer::from_str(&text).into_iter() {
+        servers.push(server?);
+    }
+    Ok(servers)
+}
+
+/// A server that several of the pool's tools use is listed once.
+async fn servers_of_pool(file: &Path) -> anyhow::Result<Vec<ServerListing>> {
+    let pool = open_pool(file)?;
+    let mut servers = BTreeMap::new();
+    let mut any_failed = false;
+    for name in pool.spec().tools.keys() {
+        let Some(toolbox) = pool.toolbox(name) else { continue };
         match toolbox.catalog().await {
-            Ok(catalog) => servers.extend(catalog.servers.iter().map(|server| (server.name.clone(), server.clone()))),
+            Ok(catalog) => {
+                for server in &catalog.servers {
+                    servers.insert(server.name.clone(), server.clone());
+                }
+            }
             Err(cause) => {
                 tracing::warn!("the tool {name} is left out: {cause}");
-                failure = Some(anyhow!("none of the pool's MCP tools can be listed"));
+                any_failed = true;
             }
         }
     }
-    failure.filter(|_| servers.is_empty()).map_or(Ok(servers.into_values().collect()), Err)
+    if any_failed && servers.is_empty() {
+        anyhow::bail!("none of the pool's MCP tools can be listed");
+    }
+    Ok(servers.into_values().collect())
 }
