@@ -72,14 +72,17 @@ async fn report(name: &str, count: usize, call: impl AsyncFn(usize)) {
 async fn in_process(site: &Site, queries: &[String]) {
     let engine = Engine::load(Profile::load(&site.path("static.profile")).unwrap(), None, hub::fetch).unwrap();
     let decide = |query: &String| {
-        let (prompt, started) = (Prompt::from_query(query), Instant::now());
+        let prompt = &Prompt::from_query(query.as_str());
+        let started = Instant::now();
         let classification = engine.classify(&view(&prompt.messages)).unwrap();
         let question = Query {
+            prompt,
             classification: &classification,
             needs: prompt.needs(),
             alpha: Alpha::DEFAULT,
             mode: Mode::Auto,
-            runs: false,
+            max_cost_usd: None,
+            will_run: false,
         };
         black_box(engine.decide(&question, |_| true).unwrap());
         started.elapsed().as_secs_f64()

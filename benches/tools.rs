@@ -1,9 +1,13 @@
 //! Finding MCP tools, and what showing and running them costs in tokens.
 
 use crate::{harness::*, records};
-use atlas_router_core::estimate_tokens;
+use atlas_router_core::{Function, Json, estimate_tokens};
+use atlas_router_dialect::chat::write_function;
 use atlas_router_offline::ToolEmbedder;
-use atlas_router_pool::mcp::{Catalog, Embedder, first_prompt};
+use atlas_router_pool::{
+    Embedder,
+    mcp::{Catalog, first_prompt},
+};
 use std::sync::Arc;
 
 pub async fn run() {
@@ -25,7 +29,8 @@ pub async fn run() {
 
 fn search(name: &str, embedder: Option<Arc<dyn Embedder>>) {
     let catalog = Catalog::new(serde_json::from_value(records("mcp/servers.jsonl").into()).unwrap(), embedder);
-    let size = |functions: Value| estimate_tokens(&functions.to_string()) as f64;
+    let size =
+        |functions: Vec<Function>| estimate_tokens(Json::list(functions.iter().map(write_function)).as_str()) as f64;
     let (all, tasks) =
         (size(catalog.entries.iter().map(|entry| entry.definition()).collect()), records("mcp/tasks.jsonl"));
     let (mut recall, mut largest) = (0.0, 0.0_f64);
@@ -35,7 +40,7 @@ fn search(name: &str, embedder: Option<Arc<dyn Embedder>>) {
             catalog.search(text).into_iter().take(10).map(|at| json!(catalog.entries[at].tool.name)).collect();
         let found = needed.iter().filter(|name| best.contains(name));
         recall += found.count() as f64 / needed.len() as f64 / tasks.len() as f64;
-        largest = largest.max(size(first_prompt(&catalog, text).into()));
+        largest = largest.max(size(first_prompt(&catalog, text)));
     }
     println!(
         "By {name}: recall at 10 {recall:.3}; the largest first prompt is {:.1}% of all schemas",

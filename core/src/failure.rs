@@ -18,7 +18,9 @@ pub enum FailureKind {
     RateLimited(Duration),
     /// The account has no credit.
     Billing,
-    /// The upstream does not know the key or the model.
+    /// The upstream does not know the key.
+    BadKey,
+    /// The upstream will not serve this call, and it is not clear whether that lies with the prompt or with the model.
     Denied,
     /// The upstream finds fault with the request.
     Rejected,
@@ -30,6 +32,8 @@ pub enum FailureKind {
     Cooling(Duration),
     /// Not called, since the model is at its concurrency limit.
     Busy,
+    /// The router itself is out of descriptors or memory.
+    Exhausted,
     /// Not called, since a key, a back end or a sandbox is missing.
     NotReady,
     /// The tool cannot be reached.
@@ -48,15 +52,20 @@ impl FailureKind {
             Self::Timeout => "timeout",
             Self::RateLimited(_) => "rate_limited",
             Self::Billing => "billing",
-            Self::Denied => "denied",
+            Self::BadKey | Self::Denied => "denied",
             Self::Rejected => "rejected",
             Self::TooLong => "too_long",
             Self::NoAnswer => "no_answer",
             Self::Cooling(_) => "cooling",
             Self::Busy => "busy",
+            Self::Exhausted => "exhausted",
             Self::NotReady => "not_ready",
             Self::ToolDown => "tool_down",
         }
+    }
+
+    pub fn reached_upstream(self) -> bool {
+        !matches!(self, Self::Cooling(_) | Self::Busy | Self::Exhausted | Self::NotReady | Self::ToolDown)
     }
 
     /// How long to wait before the model will take a call.

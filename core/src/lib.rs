@@ -5,17 +5,24 @@
 
 mod alpha;
 pub mod answer;
+mod conversation;
 mod failure;
+mod json;
 mod offer;
 mod pair;
 pub mod progress;
 mod prompt;
+mod reply;
 pub mod text;
 mod usage;
 
 pub use alpha::Alpha;
+pub use conversation::{Dialect, Message, Part, Raw, Role, ToolCall};
 pub use failure::{Failure, FailureKind, with_causes};
+pub use json::Json;
 pub use offer::{Abilities, Offer};
 pub use pair::Pair;
-pub use prompt::{Content, Message, Needs, Parameters, Prompt};
+pub use prompt::{Function, Needs, Parameters, Prompt, ToolDefinition};
+pub use reply::{Chunk, FinishReason, Reply, ReportedUsage};
+pub use text::Text;
 pub use usage::{Prices, Usage, estimate_tokens};

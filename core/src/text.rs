@@ -1,6 +1,55 @@
-//! Small jobs on text.
+//! Text, and small jobs on it.
 
-use std::io::Read;
+use crate::{Json, json::unquote};
+use bytestring::ByteString;
+use std::{borrow::Cow, fmt, io::Read};
+
+/// The text of a conversation. Clones share its bytes.
+#[derive(Clone, Debug)]
+pub enum Text {
+    Plain(ByteString),
+    /// A JSON string as it arrived, which is unescaped only if it is read.
+    Quoted(Json),
+}
+
+impl Text {
+    pub fn to_str(&self) -> Cow<'_, str> {
+        match self {
+            Self::Plain(plain) => Cow::Borrowed(plain),
+            Self::Quoted(json) => unquote(json.as_str()),
+        }
+    }
+}
+
+impl Default for Text {
+    fn default() -> Self {
+        Self::Plain(ByteString::new())
+    }
+}
+
+impl From<String> for Text {
+    fn from(text: String) -> Self {
+        Self::Plain(text.into())
+    }
+}
+
+impl From<&str> for Text {
+    fn from(text: &str) -> Self {
+        Self::Plain(text.into())
+    }
+}
+
+impl PartialEq for Text {
+    fn eq(&self, other: &Self) -> bool {
+        self.to_str() == other.to_str()
+    }
+}
+
+impl fmt::Display for Text {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.to_str())
+    }
+}
 
 /// Reads a user's file as UTF-8, or as the encoding that its byte-order mark names.
 pub fn decoded<R: Read>(file: R) -> impl Read {

@@ -1,6 +1,6 @@
 //! Lends the profiler's encoder to the pool's tool search.
 
-use atlas_router_pool::{hub, mcp::Embedder};
+use atlas_router_pool::{Embedder, hub};
 use atlas_router_profiler::encoder::{Encoder, EncoderName};
 use std::sync::OnceLock;
 

@@ -3,16 +3,17 @@
 //! This crate is a part of the `atlas-router` binary, with no API of its own to depend on.
 #![doc(hidden)]
 
+mod decision;
+mod eligibility;
 mod engine;
+pub mod episode;
+mod logged;
 mod small;
 pub mod train;
 
-pub use engine::{Calls, Chosen, Decision, Engine, Estimate, Mode, Path, Query};
-pub use small::{
-    Policy,
-    prior::Prior,
-    state::{Action, Candidate, Episode, Observation, Strategy, Terms, Thought},
-};
+pub use decision::{Decision, Estimate, Mode, Path, Query};
+pub use engine::Engine;
+pub use logged::LoggedCalls;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

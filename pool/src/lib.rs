@@ -3,21 +3,28 @@
 //! This crate is a part of the `atlas-router` binary, with no API of its own to depend on.
 #![doc(hidden)]
 
+mod builtin;
+mod caller;
 mod endpoint;
-mod health;
 pub mod hub;
+pub mod limits;
 pub mod mcp;
 mod meter;
 mod model;
-mod run;
+mod pool;
+mod resources;
+mod sandbox;
 mod spec;
 mod tool;
+mod values;
 
-pub use endpoint::{Endpoint, TextSink};
+pub use caller::{Caller, SoleCaller};
+pub use endpoint::TextSink;
 pub use meter::Meter;
-pub use model::Reply;
-pub use run::Pool;
-pub use spec::{Backend, ModelSpec, PoolSpec, SpecError, ToolSpec};
+pub use model::{Backend, ModelSpec};
+pub use pool::Pool;
+pub use resources::Embedder;
+pub use spec::{PoolSpec, SpecError, ToolSpec};
 
 /// A user's file as text.
 pub fn read_text(path: &std::path::Path) -> std::io::Result<String> {

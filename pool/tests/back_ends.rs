@@ -1,10 +1,15 @@
 //! One suite for both model back ends, on SmolLM2-135M-Instruct.
 #![allow(clippy::unwrap_used)]
 
-use atlas_router_core::{FailureKind, Message, Pair, Parameters, Prompt};
+use atlas_router_core::{FailureKind, Message, Pair, Parameters, Prompt, Role};
 use atlas_router_fakes::{eventually, free_port, installed};
-use atlas_router_pool::{Meter, Pool, PoolSpec, TextSink};
-use std::{path::Path, process::Stdio, sync::Mutex, time::Duration};
+use atlas_router_pool::{Caller, Meter, Pool, PoolSpec, SoleCaller, TextSink};
+use std::{
+    path::Path,
+    process::Stdio,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 #[derive(Default)]
 struct Pieces(Mutex<Vec<String>>);
@@ -28,10 +33,11 @@ async fn suite(back_end: &str) {
         "[models.m]\ninput_price = 1\noutput_price = 1\n{back_end}\n[tools.calculator]\nbuiltin = 'calculator'"
     );
     let pool = Pool::new(PoolSpec::parse(&text, Path::new("pool.toml")).unwrap(), None);
+    let caller: Arc<dyn Caller> = Arc::new(SoleCaller::default());
     let alone = Pair::new("m", None);
     let run = async |pair: &Pair, prompt: Prompt, sink: Option<&dyn TextSink>| {
         let mut meter = Meter::default();
-        pool.run(pair, &prompt, &mut meter, sink).await.map(|reply| (reply, meter.usage))
+        pool.run(pair, &prompt, &caller, &mut meter, sink).await.map(|reply| (reply, meter.usage))
     };
     let capital = |most, stop| asking("What is the capital of Japan?", most, stop);
 
@@ -46,17 +52,18 @@ async fn suite(back_end: &str) {
     assert_eq!(streamed_usage.output_tokens, usage.output_tokens);
 
     let (cut, usage) = run(&alone, capital(3, &[]), None).await.unwrap();
-    assert_eq!((&*cut.finish_reason, usage.output_tokens), ("length", 3));
+    assert_eq!((cut.finish_reason.label(), usage.output_tokens), ("length", 3));
     let (stopped, _) = run(&alone, capital(12, &["Tok"]), None).await.unwrap();
     assert_eq!(
-        (&*stopped.finish_reason, stopped.text.trim()),
+        (stopped.finish_reason.label(), stopped.text.trim()),
         ("stop", whole.text.split("Tok").next().unwrap().trim())
     );
 
     let mut follow_up = asking("What is the capital of France?", 12, &[]);
-    follow_up
-        .messages
-        .splice(0..0, [Message::new("user", "What is the capital of Japan?"), Message::new("assistant", "Tokyo.")]);
+    follow_up.messages.splice(
+        0..0,
+        [Message::new(Role::User, "What is the capital of Japan?"), Message::new(Role::Assistant, "Tokyo.")],
+    );
     assert!(run(&alone, follow_up, None).await.unwrap().1.input_tokens > 50, "the earlier turns are read too");
 
     let with_tool = run(&Pair::new("m", Some("calculator")), asking("What is 347 times 29?", 24, &[]), None).await;

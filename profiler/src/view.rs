@@ -1,8 +1,9 @@
 //! The text of a conversation by which it is routed.
 
-use atlas_router_core::{Message, estimate_tokens};
+use atlas_router_core::{Message, Role, estimate_tokens};
 use std::borrow::Cow;
 
+/// With the tail, about as much as an encoder reads.
 const HEAD_BYTES: usize = 500;
 /// More than the head, since a question tends to follow its context.
 const TAIL_BYTES: usize = 700;
@@ -13,12 +14,14 @@ const SHORT_TOKENS: u64 = 12;
 ///
 /// System prompts are left out: they are shared by requests that have nothing else in common.
 pub fn view(messages: &[Message]) -> Cow<'_, str> {
-    let mut turns = messages.iter().rev().filter(|message| message.role == "user").map(|message| ends(message.text()));
+    let user_turns = messages.iter().rev().filter(|message| message.role == Role::User);
+    let mut turns = user_turns.map(|message| ends(message.text()));
     let mut text = turns.next().or_else(|| messages.last().map(|message| ends(message.text()))).unwrap_or_default();
-    let mut context = estimate_tokens(&text);
-    // The count starts again, so that a run of short follow-ups reaches back to the question that began it.
-    while let Some(earlier) = turns.next().filter(|_| context <= SHORT_TOKENS && text.len() < TAIL_BYTES) {
-        context = estimate_tokens(&earlier);
+    // Only the earliest turn so far is counted, so that a run of short follow-ups reaches back to its question.
+    let mut earliest_tokens = estimate_tokens(&text);
+    while earliest_tokens <= SHORT_TOKENS && text.len() < TAIL_BYTES {
+        let Some(earlier) = turns.next() else { break };
+        earliest_tokens = estimate_tokens(&earlier);
         text = Cow::Owned(format!("{earlier}\n{text}"));
     }
     ends(text)
@@ -27,8 +30,8 @@ pub fn view(messages: &[Message]) -> Cow<'_, str> {
 fn ends(text: Cow<'_, str>) -> Cow<'_, str> {
     let content = text.trim();
     if content.len() > HEAD_BYTES + TAIL_BYTES + 1 {
-        let (head, tail) =
-            (content.floor_char_boundary(HEAD_BYTES), content.ceil_char_boundary(content.len() - TAIL_BYTES));
+        let head = content.floor_char_boundary(HEAD_BYTES);
+        let tail = content.ceil_char_boundary(content.len() - TAIL_BYTES);
         return Cow::Owned(format!("{}\n{}", &content[..head], &content[tail..]));
     }
     if content.len() == text.len() { text } else { Cow::Owned(content.to_owned()) }
@@ -37,10 +40,12 @@ fn ends(text: Cow<'_, str>) -> Cow<'_, str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use atlas_router_core::Json;
+    use atlas_router_dialect::{Allowance, chat::read_messages};
     use serde_json::json;
 
     fn view_of(messages: serde_json::Value) -> String {
-        view(&serde_json::from_value::<Vec<Message>>(messages).unwrap()).into_owned()
+        view(&read_messages(&Json::of(&messages), &mut Allowance::unlimited()).unwrap()).into_owned()
     }
 
     #[test]

@@ -17,6 +17,7 @@ pub struct Refusal {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
     Invalid,
+    TooLarge,
     NotFound,
     Unauthenticated,
     Forbidden,
@@ -40,7 +41,7 @@ impl Cause {
     /// A name for metrics, logs and HTTP errors.
     pub fn label(self) -> &'static str {
         match self {
-            Self::Invalid => "invalid_argument",
+            Self::Invalid | Self::TooLarge => "invalid_argument",
             Self::NotFound => "not_found",
             Self::Unauthenticated => "unauthenticated",
             Self::Forbidden => "permission_denied",

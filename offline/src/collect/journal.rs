@@ -1,6 +1,7 @@
 //! Every paid call of an unfinished collection, so that none is paid for twice.
 
-use atlas_router_core::{Pair, Prompt, Usage};
+use atlas_router_core::{Json, Pair, Prompt, Usage};
+use atlas_router_dialect::chat;
 use atlas_router_profiler::{Error, Result};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -67,8 +68,9 @@ impl Drop for Journal {
     }
 }
 
+/// Journals of earlier releases hold these keys, so they must not change.
 fn key(pair: &Pair, prompt: &Prompt) -> String {
-    hex::encode(Sha256::digest(
-        serde_json::json!([pair, prompt.messages, prompt.parameters.max_output_tokens]).to_string(),
-    ))
+    let messages = chat::canonical_messages(&chat::write_messages(&prompt.messages));
+    let call = Json::of(&(pair, messages, prompt.parameters.max_output_tokens));
+    hex::encode(Sha256::digest(call.as_str()))
 }

@@ -1,5 +1,6 @@
 //! Making an outcome log: every pair on every query, graded.
 
+mod budget;
 mod grade;
 mod journal;
 mod judge;
@@ -9,17 +10,18 @@ mod synthesize;
 
 pub use synthesize::synthesize;
 
-use crate::progress_bar;
+use crate::{figures::dollars, progress_bar};
 use atlas_router_core::{Pair, Prompt};
-use atlas_router_pool::{Pool, ToolSpec};
+use atlas_router_pool::Pool;
 use atlas_router_profiler::{
     Error, Result,
     log::{self, Grader, Record},
     write_atomically,
 };
+use budget::estimate;
 use futures::{StreamExt, TryStreamExt, stream};
 use journal::Journal;
-use paid_calls::{PaidCalls, estimate};
+use paid_calls::PaidCalls;
 use query::Query;
 use serde::Serialize;
 use std::{
@@ -58,18 +60,22 @@ pub async fn collect(pool: &Pool, file: &Path, out: &Path, options: &Options) ->
     let complete = async |query: &mut Query| {
         query.complete(&calls, options.judge.as_deref()).await?;
         bar.inc(1);
-        bar.set_message(format!("${:.4}", calls.spent.get()));
+        bar.set_message(format!("${:.4}", calls.spent()));
         Ok::<_, Error>(())
     };
     stream::iter(&mut queries).map(Ok).try_for_each_concurrent(options.concurrency, complete).await?;
     bar.finish_and_clear();
+    pool.cancel_tests().await;
 
     let outcomes = queries.iter().map(|query| query.record.outcomes.len()).sum();
-    let summary = Summary { queries: queries.len(), outcomes, missing: missing(&queries), cost_usd: calls.spent.get() };
+    let summary = Summary { queries: queries.len(), outcomes, missing: missing(&queries), cost_usd: calls.spent() };
     let cause =
-        if calls.out_of_money.get() { "the next call might pass --max-cost" } else { "calls or verdicts failed" };
+        if calls.is_out_of_money() { "the next call might pass --max-cost" } else { "calls or verdicts failed" };
     if outcomes == 0 && wanted > 0 {
-        return Err(Error::Refused(format!("no outcome was collected: {cause}")));
+        return Err(Error::Refused(format!(
+            "no outcome was collected: {cause}. This run cost {}.",
+            dollars(summary.cost_usd)
+        )));
     }
     write_records(out, others.iter().chain(queries.iter().map(|query| &query.record)))?;
     match summary.missing {
@@ -148,7 +154,7 @@ fn read_queries(
 }
 
 fn can_take(pool: &Pool, pair: &Pair, prompt: &Prompt) -> bool {
-    prompt.messages.iter().all(|message| message.images() == 0) || pool.spec().models[&pair.model].abilities.vision
+    !prompt.has_image() || pool.spec().models[&pair.model].abilities.vision
 }
 
 /// Finds what would stop the collection before anything is paid for.
@@ -165,7 +171,7 @@ async fn prepare(pool: &Pool, queries: &mut [Query], options: &Options) -> Resul
     }
     for tool in tools {
         match pool.prepare_tool(tool).await {
-            Err(failure) if pool.spec().tools[tool] == ToolSpec::Unbacked => {
+            Err(failure) if !pool.spec().tools[tool].can_run() => {
                 return Err(Error::Refused(failure.reason));
             }
             Err(failure) => {

@@ -7,6 +7,7 @@ use super::{
     paid_calls::PaidCalls,
 };
 use atlas_router_core::{Pair, Prompt, answer::Answer};
+use atlas_router_dialect::chat;
 use atlas_router_profiler::{
     Result,
     log::{Grader, Outcome, Record, Score},
@@ -28,7 +29,11 @@ impl Query {
             self.wanted.iter().map(|pair| calls.call(pair, &self.prompt, |attempt| Some(self.outcome(pair, attempt))));
         let mut new: Vec<Outcome> = try_join_all(runs).await?.into_iter().flatten().collect();
         if let Some(model) = judge.filter(|_| new.iter().any(|outcome| outcome.attempt.is_some())) {
-            let judge = Judge { calls, pair: Pair::new(model, None), query: &self.prompt.messages };
+            let judge = Judge {
+                calls,
+                pair: Pair::new(model, None),
+                query: chat::canonical_messages(&chat::write_messages(&self.prompt.messages)),
+            };
             label(&judge, self.grader, &mut self.record, &mut new).await?;
         }
         new.retain(|outcome| outcome.correct.is_some());

@@ -1,16 +1,20 @@
 //! Queries for a tool, written by a model that has read the tool's descriptions.
 
 use super::judge::{asking, field};
-use crate::progress_bar;
-use atlas_router_core::{Pair, text::shorten};
-use atlas_router_pool::{Meter, Pool, mcp::Entry};
+use crate::{figures::dollars, progress_bar};
+use atlas_router_core::{Json, Pair, Prompt, text::shorten};
+use atlas_router_pool::{Caller, Meter, Pool, SoleCaller, mcp::Entry};
 use atlas_router_profiler::{Error, Result};
-use serde_json::json;
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::Arc};
 
+/// A model that is asked for more starts to repeat itself.
 const QUERIES_A_CALL: usize = 10;
+/// Few enough that each gets some queries, and enough for queries that need several.
 const TOOLS_A_CALL: usize = 4;
+/// How many of the latest queries the model is shown, and how much of each.
 const EARLIER_SHOWN: usize = 20;
+const EARLIER_BYTES: usize = 200;
+/// After this many calls in a row that add nothing, the model has run dry.
 const FRUITLESS_CALLS: usize = 5;
 /// Two queries that share this much of their words are one.
 const NEAR_DUPLICATE: f64 = 0.8;
@@ -20,48 +24,82 @@ const INSTRUCTIONS: &str = "Write `count` requests that a person might make of a
 
 /// Up to `count` distinct queries, and what they cost.
 pub async fn synthesize(pool: &Pool, tool: &str, model: &str, count: usize) -> Result<(Vec<String>, f64)> {
-    let toolbox = pool.toolbox(tool).ok_or_else(|| Error::Refused(format!("the pool has no MCP tool named {tool}")))?;
+    let catalog =
+        pool.catalog(tool).await.ok_or_else(|| Error::Refused(format!("the pool has no MCP tool named {tool}")))?;
+    let catalog = catalog.map_err(|failure| Error::Refused(format!("tool {tool}: {failure}")))?;
     pool.prepare_model(model).await.map_err(|failure| Error::Refused(format!("model {model}: {failure}")))?;
-    let catalog = toolbox.catalog().await.map_err(|failure| Error::Refused(format!("tool {tool}: {failure}")))?;
-    let (mut kept, mut meter) = (Vec::<(String, HashSet<String>)>::new(), Meter::default());
-    let (mut fruitless, mut cause) = (0, String::new());
+    let pair = Pair::new(model, None);
+    let sole = Arc::new(SoleCaller::default());
+    let caller: Arc<dyn Caller> = sole.clone();
+    let mut meter = Meter::default();
+    let mut kept = DistinctQueries::default();
+    let mut fruitless_calls = 0;
+    let mut cause = String::new();
     let bar = progress_bar("writing", count);
     for entries in catalog.entries.chunks(TOOLS_A_CALL).cycle() {
-        if kept.len() >= count || fruitless == FRUITLESS_CALLS {
+        if kept.queries.len() >= count || fruitless_calls == FRUITLESS_CALLS {
             break;
         }
-        let tools: Vec<_> = entries.iter().map(|entry| entry.definition()["function"].take()).collect();
-        let earlier: Vec<_> = kept.iter().rev().take(EARLIER_SHOWN).map(|(query, _)| shorten(query, 200)).collect();
-        let prompt = asking(INSTRUCTIONS, json!({"count": QUERIES_A_CALL, "tools": tools, "earlier": earlier}));
-        let reply =
-            pool.run(&Pair::new(model, None), &prompt, &mut meter, None).await.map_err(|failure| failure.reason);
-        let written = reply.and_then(|reply| {
-            field::<Vec<String>>(&reply.text, "queries").ok_or("its reply is not the JSON asked for".into())
-        });
-        cause = written.as_ref().err().cloned().unwrap_or("it repeats itself or names the tools".into());
-        fruitless += 1;
-        for query in written.unwrap_or_default() {
-            let own = words(&query);
-            let repeats = |(_, other): &(String, HashSet<String>)| {
-                own.intersection(other).count() as f64 >= NEAR_DUPLICATE * own.union(other).count() as f64
-            };
-            if kept.len() < count
-                && !own.is_empty()
-                && !catalog.entries.iter().any(|entry| names(&query, entry))
-                && !kept.iter().any(repeats)
-            {
-                kept.push((query.trim().to_owned(), own));
-                fruitless = 0;
+        fruitless_calls += 1;
+        let reply = pool.run(&pair, &request(entries, &kept.queries), &caller, &mut meter, None).await;
+        let written: Vec<String> = match reply.map(|reply| field(&reply.text, "queries")) {
+            Ok(Some(written)) => written,
+            Ok(None) => {
+                cause = "its reply is not the JSON asked for".into();
+                continue;
+            }
+            Err(failure) => {
+                cause = failure.reason;
+                continue;
+            }
+        };
+        cause = "it repeats itself or names the tools".into();
+        for query in written {
+            let names_a_tool = catalog.entries.iter().any(|entry| names(&query, entry));
+            if kept.queries.len() < count && !names_a_tool && kept.add_if_new(&query) {
+                fruitless_calls = 0;
             }
         }
-        bar.set_position(kept.len() as u64);
+        bar.set_position(kept.queries.len() as u64);
     }
-    match kept.len() {
-        0 => return Err(Error::Refused(format!("model {model} wrote no queries: {cause}"))),
+    pool.cancel_tests().await;
+    let cost = pool.cost(&pair, &meter) + sole.tests_usd();
+    match kept.queries.len() {
+        0 => return Err(Error::Refused(format!("model {model} wrote no queries, for {}: {cause}", dollars(cost)))),
         written if written < count => tracing::warn!("model {model} wrote only {written} of {count} queries: {cause}"),
         _ => {}
     }
-    Ok((kept.into_iter().map(|(query, _)| query).collect(), pool.spec().models[model].prices.cost(meter.usage)))
+    Ok((kept.queries, cost))
+}
+
+fn request(entries: &[Entry], earlier: &[String]) -> Prompt {
+    let tools: Vec<_> = entries.iter().map(Entry::definition).collect();
+    let latest: Vec<_> = earlier.iter().rev().take(EARLIER_SHOWN).map(|query| shorten(query, EARLIER_BYTES)).collect();
+    asking(
+        INSTRUCTIONS,
+        [("count", Json::of(&QUERIES_A_CALL)), ("tools", Json::of(&tools)), ("earlier", Json::of(&latest))],
+    )
+}
+
+#[derive(Default)]
+struct DistinctQueries {
+    queries: Vec<String>,
+    /// Of each query.
+    words: Vec<HashSet<String>>,
+}
+
+impl DistinctQueries {
+    fn add_if_new(&mut self, query: &str) -> bool {
+        let own = words(query);
+        let repeats =
+            |other| own.intersection(other).count() as f64 >= NEAR_DUPLICATE * own.union(other).count() as f64;
+        if own.is_empty() || self.words.iter().any(repeats) {
+            return false;
+        }
+        self.queries.push(query.trim().to_owned());
+        self.words.push(own);
+        true
+    }
 }
 
 fn words(text: &str) -> HashSet<String> {

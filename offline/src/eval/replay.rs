@@ -1,8 +1,8 @@
 //! Runs the decision core on a log, with each pair's outcome read from the log.
 
 use crate::{Terminal, progress_bar};
-use atlas_router_core::{Alpha, Offer, Pair, answer::Answer};
-use atlas_router_policy::{Calls, Engine, Error, Estimate, Mode, Observation, Path, Query, Result};
+use atlas_router_core::{Alpha, Offer, Pair, Prompt};
+use atlas_router_policy::{Engine, Error, LoggedCalls, Mode, Path, Query, Result};
 use atlas_router_profiler::{
     Classification,
     log::{Graded, Row},
@@ -57,36 +57,45 @@ impl<'a> Replay<'a> {
             return Err(Error::Refused("the profile has no policy: `train` adds one".into()));
         }
         let bar = progress_bar(mode.label(), alphas.len());
-        let of_all = |alpha: &Alpha| {
+        let mut results = Vec::new();
+        for alpha in alphas {
             let each = self.rows.par_iter().zip(&self.classifications);
-            each.map(|(row, classification)| {
-                self.trial(row, Query { classification, needs: row.needs, alpha: *alpha, mode, runs: true })
-            })
-            .collect()
-        };
-        alphas.iter().map(of_all).inspect(|_| bar.inc(1)).collect()
+            results.push(each.map(|(row, class)| self.trial(row, class, *alpha, mode)).collect::<Result<_>>()?);
+            bar.inc(1);
+        }
+        Ok(results)
     }
 
-    fn trial(&self, row: &Row, query: Query) -> Result<QueryResult> {
+    fn trial(&self, row: &Row, classification: &Classification, alpha: Alpha, mode: Mode) -> Result<QueryResult> {
+        let prompt = &Prompt::from_query(row.text.as_str());
+        let query = Query { prompt, classification, needs: row.needs, alpha, mode, max_cost_usd: None, will_run: true };
         let decision = match self.engine.decide(&query, |offer| (self.constraints.allows)(&offer.pair)) {
             Err(Error::Unfit(_)) => return Ok(QueryResult::default()),
             decision => decision?,
         };
-        let mut calls = Logged { row, called: Vec::new(), lacking: false };
-        let chosen = self.engine.answer(&query, &decision, &mut calls).now_or_never().transpose()?.flatten();
+        let calls = LoggedCalls::new(row, &self.engine.profile.pairs);
+        let answered = self.engine.answer(&query, &decision, &calls).now_or_never();
+        let (transcript, chosen) =
+            answered.ok_or_else(|| Error::Refused("a logged episode waited for something".into()))??;
         Ok(QueryResult {
             path: Some(decision.path),
-            known: !calls.lacking,
-            correct: chosen.map_or(0.0, |chosen| calls.called[chosen.call].correct as f32),
+            known: !calls.lacks_outcome(),
+            correct: chosen
+                .map_or(0.0, |chosen| calls.correctness(transcript.exchanges[chosen.exchange].pair()) as f32),
             confidence: chosen.map_or(0.0, |chosen| chosen.confidence as f32),
-            cost: calls.called.iter().map(|outcome| self.cost(outcome)).sum(),
+            cost: transcript.spent_usd(),
         })
     }
 
     /// The trial of running one pair and no other.
     pub(super) fn single(&self, outcome: Option<&Graded>) -> QueryResult {
-        let (correct, cost) = outcome.map_or((0.0, 0.0), |outcome| (outcome.correct as f32, self.cost(outcome)));
-        QueryResult { path: Some(Path::Fallback), known: outcome.is_some(), correct, confidence: 0.0, cost }
+        QueryResult {
+            path: Some(Path::Fallback),
+            known: outcome.is_some(),
+            correct: outcome.map_or(0.0, |outcome| outcome.correct as f32),
+            confidence: 0.0,
+            cost: outcome.map_or(0.0, |outcome| self.cost(outcome)),
+        }
     }
 
     /// The pairs in use, with their positions.
@@ -97,32 +106,5 @@ impl<'a> Replay<'a> {
 
     fn cost(&self, outcome: &Graded) -> f64 {
         self.engine.profile.pairs[outcome.pair].prices.cost(outcome.usage)
-    }
-}
-
-struct Logged<'a> {
-    row: &'a Row,
-    called: Vec<&'a Graded>,
-    lacking: bool,
-}
-
-impl Calls for Logged<'_> {
-    fn may_call(&self, pair: usize, _cost: f64, _again: bool) -> bool {
-        !self.lacking && self.called.iter().all(|outcome| outcome.pair != pair)
-    }
-
-    /// A log does not say whether a reply without an answer was also empty, so it never causes a failover.
-    async fn call(&mut self, expected: Estimate, _input: Option<String>, is_last: bool) -> bool {
-        let outcome = self.row.outcome(expected.pair);
-        self.lacking = outcome.is_none();
-        self.called.extend(outcome);
-        outcome.is_some_and(|outcome| is_last || outcome.answer != Answer::Missing)
-    }
-
-    fn observation(&self) -> Observation {
-        match self.called.last().filter(|_| !self.lacking) {
-            Some(last) => Observation::Reply { answer: last.answer.clone(), output_tokens: last.usage.output_tokens },
-            None => Observation::Failed,
-        }
     }
 }

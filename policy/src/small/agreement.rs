@@ -3,7 +3,7 @@
 //! A query has a hidden ease. Given the ease, pairs are right independently, right answers agree, and wrong ones
 //! coincide as often as the profile says.
 
-use crate::small::state::{Episode, MAX_CANDIDATES, MAX_ROUTES};
+use super::state::{MAX_CANDIDATES, MAX_ROUTES, State};
 use atlas_router_core::answer::Answer;
 use std::array::from_fn;
 
@@ -52,7 +52,7 @@ impl Knowledge {
 }
 
 pub(crate) struct AgreementModel<'a> {
-    episode: &'a Episode,
+    state: &'a State,
     /// For each candidate, the chance that it is right if it answers.
     right: Vec<ByEase>,
     knowledge: Knowledge,
@@ -61,8 +61,8 @@ pub(crate) struct AgreementModel<'a> {
 }
 
 impl<'a> AgreementModel<'a> {
-    pub fn new(episode: &'a Episode) -> Self {
-        let right = episode.candidates.iter().map(|candidate| {
+    pub fn new(state: &'a State) -> Self {
+        let right = state.candidates.iter().map(|candidate| {
             let accuracy = (candidate.cell.accuracy / (1.0 - candidate.cell.silent).max(0.01)).clamp(0.005, 0.995);
             let correlation = candidate.cell.correlation.clamp(0.0, 0.8);
             let slope = 2.3 * (correlation / (1.0 - correlation)).sqrt();
@@ -72,10 +72,10 @@ impl<'a> AgreementModel<'a> {
         });
         let mut knowledge = Knowledge { weights: Default::default(), echo: Default::default(), answers: 0, open: 0.0 };
         knowledge.weights[0] = [0.25; 4];
-        let answers = vec![None; episode.observations.len()];
-        let mut agreement = Self { episode, right: right.collect(), knowledge, answers };
-        for (at, candidate, answer) in episode.replies().filter(|(_, _, answer)| matches!(answer, Answer::Value(_))) {
-            let earlier = episode.replies().find(|(_, _, other)| other.agrees_with(answer));
+        let answers = vec![None; state.observations.len()];
+        let mut agreement = Self { state, right: right.collect(), knowledge, answers };
+        for (at, candidate, answer) in state.replies().filter(|(_, _, answer)| matches!(answer, Answer::Value(_))) {
+            let earlier = state.replies().find(|(_, _, other)| other.agrees_with(answer));
             let number = earlier.and_then(|(at, ..)| agreement.answers[at]).unwrap_or(agreement.knowledge.answers);
             agreement.knowledge = agreement.after(&agreement.knowledge, candidate, number);
             agreement.answers[at] = Some(number);
@@ -87,7 +87,7 @@ impl<'a> AgreementModel<'a> {
     pub fn chance(&self, observation: usize) -> f32 {
         match self.answers[observation] {
             Some(answer) => self.knowledge.weight(answer + 1) / self.knowledge.total(),
-            None => self.alone(self.episode.observations[observation].0),
+            None => self.alone(self.state.observations[observation].0),
         }
     }
 
@@ -110,10 +110,10 @@ impl<'a> AgreementModel<'a> {
     /// The expected reward from here of each move, with at most 1, 2 and 3 more routes.
     pub fn values(&self, moves: &[Option<usize>]) -> Vec<[f32; DEPTH]> {
         let available = moves.iter().flatten().take(FOLLOWERS).fold(0, |set, candidate| set | 1 << candidate);
-        let left = MAX_ROUTES - self.episode.observations.len();
+        let left = MAX_ROUTES - self.state.observations.len();
         let value = |candidate: &Option<usize>, depth: usize| match candidate {
             Some(candidate) => self.route(&self.knowledge, *candidate, available, depth.min(left)),
-            None => self.episode.worth * self.knowledge.best(),
+            None => self.state.worth * self.knowledge.best(),
         };
         moves.iter().map(|candidate| from_fn(|depth| value(candidate, depth + 1))).collect()
     }
@@ -124,11 +124,11 @@ impl<'a> AgreementModel<'a> {
 
     /// The value of the best plan of at most `depth` routes among the set `available`.
     fn plan(&self, knowledge: &Knowledge, available: u8, depth: usize) -> f32 {
-        let mut best = self.episode.worth * knowledge.best();
+        let mut best = self.state.worth * knowledge.best();
         if depth > 0 {
             let total = knowledge.total();
-            for (at, candidate) in self.episode.candidates.iter().enumerate() {
-                if available & 1 << at != 0 && (self.episode.worth - candidate.price) * total > best {
+            for (at, candidate) in self.state.candidates.iter().enumerate() {
+                if available & 1 << at != 0 && (self.state.worth - candidate.price) * total > best {
                     best = best.max(self.route(knowledge, at, available, depth));
                 }
             }
@@ -137,7 +137,7 @@ impl<'a> AgreementModel<'a> {
     }
 
     fn route(&self, knowledge: &Knowledge, candidate: usize, available: u8, depth: usize) -> f32 {
-        let cell = &self.episode.candidates[candidate].cell;
+        let cell = &self.state.candidates[candidate].cell;
         let then = |chance: f32, knowledge: &Knowledge| {
             chance * self.plan(knowledge, available & !(1 << candidate), if chance < RARE { 0 } else { depth - 1 })
         };
@@ -146,7 +146,7 @@ impl<'a> AgreementModel<'a> {
         answers.sum::<f32>()
             + then(cell.silent, knowledge)
             + then(cell.open, &Knowledge { open: knowledge.open.max(self.alone(candidate)), ..*knowledge })
-            - self.episode.candidates[candidate].price * knowledge.total()
+            - self.state.candidates[candidate].price * knowledge.total()
     }
 
     /// After a candidate gives the answer of this number, which is a new one if it is `before.answers`.
@@ -165,7 +165,7 @@ impl<'a> AgreementModel<'a> {
             after.weights[answer + 1] = from_fn(|ease| before.weights[0][ease] * right[ease]);
             after.answers += 1;
         }
-        after.echo[answer] = from_fn(|other| before.echo[answer][other].max(self.episode.same_wrong[candidate][other]));
+        after.echo[answer] = from_fn(|other| before.echo[answer][other].max(self.state.same_wrong[candidate][other]));
         after
     }
 }
@@ -173,24 +173,24 @@ impl<'a> AgreementModel<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::small::state::tests::{episode, reply};
+    use crate::small::state::tests::{reply, state};
 
     #[test]
     fn agreement_is_weighed_by_bayes_rule() {
         // Both right: 0.36. Both wrong: 0.16, of which a fifth agree. One right: 0.24 each.
         for (second, expected) in [("1", 0.36 / (0.36 + 0.032)), ("2", 0.24 / (0.48 + 0.128))] {
-            let mut episode = episode(&[(0.6, 0.1); 2], 0.1, false);
-            episode.observe(0, reply(Answer::of("1")));
-            episode.observe(1, reply(Answer::of(second)));
-            assert!((AgreementModel::new(&episode).chance(0) - expected).abs() < 1e-4);
+            let mut state = state(&[(0.6, 0.1); 2], 0.1);
+            state.observe(0, reply(Answer::of("1")));
+            state.observe(1, reply(Answer::of(second)));
+            assert!((AgreementModel::new(&state).chance(0) - expected).abs() < 1e-4);
         }
     }
 
     #[test]
     fn only_a_deep_look_sees_that_two_cheap_votes_can_spare_a_dear_call() {
-        let episode = episode(&[(0.99, 1.0), (0.7, 0.01), (0.7, 0.01)], 0.2, false);
-        let values = AgreementModel::new(&episode).values(&[Some(0), Some(1), Some(2)]);
-        assert_eq!(episode.candidates[0].pair, 0);
+        let state = state(&[(0.99, 1.0), (0.7, 0.01), (0.7, 0.01)], 0.2);
+        let values = AgreementModel::new(&state).values(&[Some(0), Some(1), Some(2)]);
+        assert_eq!(state.candidates[0].pair, 0);
         assert!(values[0][0] > values[1][0] && values[1][2] > values[0][2] + 0.05, "{values:?}");
     }
 }

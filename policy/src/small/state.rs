@@ -1,8 +1,12 @@
-//! One request on the policy path: the pairs in play, what they have said, and what may be done next.
+//! An episode as the small policy sees it: the pairs in play, what they have said, and the moves that its rules allow.
 
-use crate::{Prior, Result};
+use super::prior::Prior;
+use crate::{
+    decision::Estimate,
+    episode::{CallResult, Episode},
+};
 use atlas_router_core::{
-    Alpha, Offer,
+    Alpha, FailureKind, Offer,
     answer::{Answer, SHAPES},
 };
 use atlas_router_profiler::statistics::PairStats;
@@ -15,34 +19,20 @@ const LEAST_ALPHA: f64 = 0.002;
 /// A cascade wants cheap voters and a dear judge, so candidates are the best pairs at several multiples of the price.
 const PRICE_MULTIPLES: [f32; 4] = [1.0, 4.0, 0.25, 16.0];
 
-/// Decides an episode's next step. Whoever runs the episode carries the step out, from a log or by a live call.
-pub trait Strategy: Send + Sync {
-    fn think(&self, episode: &Episode) -> Result<Thought>;
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Action {
-    /// Ask a candidate: `input`, or else the caller's own messages.
-    Route {
-        candidate: usize,
-        input: Option<String>,
-    },
-    Answer,
-}
-
-#[derive(Clone, Debug)]
-pub struct Thought {
-    /// For each observation, the chance that its reply is right.
-    pub beliefs: Vec<f32>,
-    /// The observation whose reply to give if the episode ends now.
-    pub best: Option<usize>,
-    pub action: Action,
-}
-
 #[derive(Clone, Debug)]
 pub enum Observation {
     Reply { answer: Answer, output_tokens: u64 },
     Failed,
+}
+
+impl Observation {
+    pub fn of(result: &CallResult) -> Self {
+        match &result.reply {
+            // A pair that worked and produced nothing has said something about the query. An outage has not.
+            Err(failure) if failure.kind != FailureKind::NoAnswer => Self::Failed,
+            _ => Self::Reply { answer: result.answer(), output_tokens: result.usage.output_tokens },
+        }
+    }
 }
 
 /// What a request is weighed by.
@@ -65,12 +55,11 @@ pub struct Candidate {
     /// The first candidates that have the same model, and the same tool.
     pub(crate) model: usize,
     pub(crate) tool: Option<usize>,
-    may_write: bool,
     available: bool,
 }
 
 #[derive(Clone)]
-pub struct Episode {
+pub struct State {
     pub(crate) candidates: Vec<Candidate>,
     pub(crate) observations: Vec<(usize, Observation)>,
     /// The reward for a right answer. With the cheapest pair's price it adds up to 1, whatever alpha is.
@@ -81,9 +70,10 @@ pub struct Episode {
     pub(crate) distrust: f32,
     /// The logarithm of the request's length over a usual one's.
     pub(crate) length: f32,
+    terms: Terms,
 }
 
-impl Episode {
+impl State {
     /// `cells` are the pairs that may serve, each with what to expect of it.
     pub fn new(cells: Vec<(usize, PairStats)>, prior: &Prior, offers: &[Offer], terms: Terms) -> Self {
         let cost = |(pair, cell): &(usize, PairStats)| cell.cost(&offers[*pair].prices, terms.tokens as f64);
@@ -98,7 +88,6 @@ impl Episode {
             price: (cost(entry) * price_of_dollar) as f32,
             model: 0,
             tool: None,
-            may_write: offers[entry.0].may_write,
             available: true,
         });
         let mut candidates = shortlist(everyone.collect(), worth);
@@ -120,21 +109,32 @@ impl Episode {
             shape_lift: prior.shape_lift(),
             distrust: prior.distrust,
             length: ((terms.tokens as f32 + 1.0) / (prior.length() + 1.0)).ln(),
+            terms,
         }
     }
 
-    pub fn candidates(&self) -> &[Candidate] {
-        &self.candidates
+    pub fn estimate(&self, candidate: usize) -> Estimate {
+        let Candidate { pair, cell, cost, .. } = self.candidates[candidate];
+        let accuracy = cell.accuracy.into();
+        Estimate { pair, accuracy, cost, utility: self.terms.alpha.utility(accuracy, cost / self.terms.cost_scale) }
     }
 
+    /// Takes in the results that are new, and rules out the pairs that the episode no longer allows.
+    pub fn catch_up(&mut self, episode: &Episode) {
+        for exchange in &episode.transcript.exchanges[self.observations.len()..] {
+            if let Some(candidate) = self.candidates.iter().position(|candidate| candidate.pair == exchange.pair()) {
+                self.observe(candidate, Observation::of(&exchange.result));
+            }
+        }
+        for candidate in 0..self.candidates.len() {
+            self.candidates[candidate].available &= episode.may_route(&self.estimate(candidate));
+        }
+    }
+
+    /// No pair is asked twice: its statistics say nothing of how it agrees with itself.
     pub fn observe(&mut self, candidate: usize, observation: Observation) {
-        let Candidate { pair, may_write, .. } = self.candidates[candidate];
-        self.rule_out(|other| other.pair == pair || (may_write && other.may_write));
+        self.candidates[candidate].available = false;
         self.observations.push((candidate, observation));
-    }
-
-    pub fn rule_out(&mut self, unfit: impl Fn(&Candidate) -> bool) {
-        self.candidates.iter_mut().for_each(|candidate| candidate.available &= !unfit(candidate));
     }
 
     /// Each reply's position among the observations, its candidate and its answer.
@@ -201,15 +201,15 @@ pub(crate) mod tests {
     }
 
     /// Among pairs of these accuracies and shares of the cost scale. Wrong answers coincide one time in five.
-    pub fn episode(pairs: &[(f32, f64)], alpha: f64, may_write: bool) -> Episode {
-        let offers: Vec<_> = pairs.iter().enumerate().map(|(at, (_, price))| offer(at, *price, may_write)).collect();
+    pub fn state(pairs: &[(f32, f64)], alpha: f64) -> State {
+        let offers: Vec<_> = pairs.iter().enumerate().map(|(at, (_, price))| offer(at, *price, false)).collect();
         let statistics = Statistics::new(&[Tally::new(pairs.len())], 1.0);
         let placement = Placement { weights: vec![(0, 1.0)], similarity: 1.0 };
         let prior = Prior::blend(&statistics, &placement, &statistics.overall, 0.0);
         let cells =
             pairs.iter().map(|(accuracy, _)| PairStats { accuracy: *accuracy, output: 1e6, ..PairStats::default() });
         let terms = Terms { alpha: Alpha::nearest(alpha), cost_scale: 1.0, tokens: 0 };
-        Episode::new(cells.enumerate().collect(), &prior, &offers, terms)
+        State::new(cells.enumerate().collect(), &prior, &offers, terms)
     }
 
     pub fn reply(answer: Answer) -> Observation {
@@ -218,31 +218,24 @@ pub(crate) mod tests {
 
     #[test]
     fn there_is_no_answer_before_a_reply_and_no_fifth_route() {
-        let mut episode = episode(&[(0.5, 0.01); 6], 0.1, false);
+        let mut state = state(&[(0.5, 0.01); 6], 0.1);
         for candidate in 0..4 {
-            assert_eq!(episode.moves(0.0), (candidate..6).map(Some).collect::<Vec<_>>());
-            episode.observe(candidate, Observation::Failed);
+            assert_eq!(state.moves(0.0), (candidate..6).map(Some).collect::<Vec<_>>());
+            state.observe(candidate, Observation::Failed);
         }
-        assert_eq!(episode.moves(0.0), [None]);
+        assert_eq!(state.moves(0.0), [None]);
     }
 
     #[test]
     fn an_open_reply_allows_one_call_to_a_better_pair() {
-        let mut episode = episode(&[(0.9, 0.1), (0.5, 0.01), (0.5, 0.01), (0.95, 0.5)], 0.1, false);
-        let pairs = |episode: &Episode, confidence| -> Vec<_> {
-            episode.moves(confidence).iter().flatten().map(|at| episode.candidates[*at].pair).collect()
+        let mut state = state(&[(0.9, 0.1), (0.5, 0.01), (0.5, 0.01), (0.95, 0.5)], 0.1);
+        let pairs = |state: &State, confidence| -> Vec<_> {
+            state.moves(confidence).iter().flatten().map(|at| state.candidates[*at].pair).collect()
         };
-        let weak = episode.candidates.iter().position(|candidate| candidate.pair == 1).unwrap();
-        episode.observe(weak, reply(Answer::Open));
-        assert_eq!(pairs(&episode, 0.5), [3, 0]);
-        episode.observe(0, reply(Answer::Open));
-        assert_eq!(episode.moves(0.1), [None]);
-    }
-
-    #[test]
-    fn one_pair_at_most_runs_a_tool_that_may_write() {
-        let mut episode = episode(&[(0.5, 0.01); 3], 0.1, true);
-        episode.observe(1, Observation::Failed);
-        assert_eq!(episode.moves(0.0), [None]);
+        let weak = state.candidates.iter().position(|candidate| candidate.pair == 1).unwrap();
+        state.observe(weak, reply(Answer::Open));
+        assert_eq!(pairs(&state, 0.5), [3, 0]);
+        state.observe(0, reply(Answer::Open));
+        assert_eq!(state.moves(0.1), [None]);
     }
 }

@@ -11,7 +11,7 @@ use crate::{
         evidence,
         features::REPLY,
         network::{Learner, Network},
-        state::MAX_ROUTES,
+        state::{MAX_ROUTES, Observation},
     },
 };
 use atlas_router_core::progress::Progress;
@@ -35,17 +35,19 @@ impl Examples {
     fn draw(sampler: &GameSampler, split: Split, episodes: usize, rng: &mut Random) -> Self {
         let mut examples = Self::default();
         for _ in 0..episodes {
-            let mut game = sampler.draw(split, rng);
-            let candidates = game.outcomes.len().min(rng.gen_range(MAX_ROUTES..=2 * MAX_ROUTES));
+            let game = sampler.draw(split, rng);
+            let mut state = game.start.clone();
+            let candidates = state.candidates.len().min(rng.gen_range(MAX_ROUTES..=2 * MAX_ROUTES));
             let routes = rng.gen_range(1..=MAX_ROUTES.min(candidates));
             for candidate in index::sample(rng, candidates, routes) {
-                game.route(candidate);
+                let result = game.calls.result(state.candidates[candidate].pair);
+                state.observe(candidate, Observation::of(&result));
             }
             // Training on one reply of each episode gives a lone reply as much weight as a vote.
-            let all: Vec<_> = evidence(&game.episode, &AgreementModel::new(&game.episode)).collect();
+            let all: Vec<_> = evidence(&state, &AgreementModel::new(&state)).collect();
             if let Some((at, evidence)) = all.get(rng.gen_range(0..all.len().max(1))) {
                 examples.evidence.push(*evidence);
-                examples.correct.push(game.correctness(Some(*at)));
+                examples.correct.push(game.correctness(state.observations[*at].0));
             }
         }
         examples

@@ -1,6 +1,6 @@
 //! Agreement cascades, and the search for the one that did best on recorded queries.
 
-use crate::Episode;
+use crate::small::State;
 use atlas_router_core::answer::Answer;
 use atlas_router_profiler::log::Row;
 use std::array::from_fn;
@@ -34,8 +34,8 @@ pub(super) struct Cascade {
 
 impl Cascade {
     /// The candidate to ask, or `None` to answer.
-    pub fn next(&self, episode: &Episode) -> Option<usize> {
-        let answer = |candidate| episode.replies().find(|reply| reply.1 == candidate).map(|(_, _, answer)| answer);
+    pub fn next(&self, state: &State) -> Option<usize> {
+        let answer = |candidate| state.replies().find(|reply| reply.1 == candidate).map(|(_, _, answer)| answer);
         match self.voters.map(answer) {
             [None, _] => Some(self.voters[0]),
             [_, None] => Some(self.voters[1]),
@@ -72,28 +72,28 @@ impl Precedents {
         precedents
     }
 
-    pub fn best_cascade(&self, episode: &Episode) -> Cascade {
-        let all = || 0..episode.candidates.len();
-        let price = |at: usize| episode.candidates[at].price;
+    pub fn best_cascade(&self, state: &State) -> Cascade {
+        let all = || 0..state.candidates.len();
+        let price = |at: usize| state.candidates[at].price;
         let voters = all().flat_map(|a| all().filter(move |b| price(a) <= price(*b)).map(move |b| [a, b]));
         let judged = voters.flat_map(|voters| {
             all().filter(move |judge| !voters.contains(judge)).map(move |judge| Cascade { voters, judge: Some(judge) })
         });
         let cascades = all().map(|only| Cascade { voters: [only; 2], judge: None }).chain(judged);
-        let valued = cascades.filter_map(|cascade| Some((cascade, self.value(cascade, episode)?)));
+        let valued = cascades.filter_map(|cascade| Some((cascade, self.value(cascade, state)?)));
         let best = valued.reduce(|best, next| if next.1 > best.1 { next } else { best });
         best.map_or(Cascade { voters: [0; 2], judge: None }, |(cascade, _)| cascade)
     }
 
     /// The mean reward on the queries that all its pairs were asked.
-    fn value(&self, Cascade { voters, judge }: Cascade, episode: &Episode) -> Option<f32> {
-        let [a, b, c] = [voters[0], voters[1], judge.unwrap_or(voters[0])].map(|at| &episode.candidates[at]);
+    fn value(&self, Cascade { voters, judge }: Cascade, state: &State) -> Option<f32> {
+        let [a, b, c] = [voters[0], voters[1], judge.unwrap_or(voters[0])].map(|at| &state.candidates[at]);
         let asked = self.asked[a.pair].and(self.asked[b.pair]).and(self.asked[c.pair]);
         let settled = if judge.is_some() { asked.and(self.settled[a.pair][b.pair]) } else { asked };
         let right = |among: Queries, pair: usize| among.and(self.right[pair]).count();
         let right = right(settled, a.pair) + right(asked, c.pair) - right(settled, c.pair);
         let votes = a.price + if a.pair == b.pair { 0.0 } else { b.price };
-        let total = episode.worth * right - c.price * (asked.count() - settled.count());
+        let total = state.worth * right - c.price * (asked.count() - settled.count());
         (asked.count() > 0.0).then(|| total / asked.count() - votes)
     }
 }

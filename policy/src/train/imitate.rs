@@ -6,8 +6,9 @@ use super::{
     sampler::{GameSampler, Split},
 };
 use crate::{
-    Policy, Result,
+    Result,
     small::{
+        Policy,
         features::MOVE,
         network::{Learner, Network},
     },
@@ -29,9 +30,9 @@ pub(super) fn learn(
 ) -> Result<Network<MOVE>> {
     let played = games(sampler, Split::Training, (effort * EPISODES) as usize, rng, |game, _| {
         let cascade = game.best_cascade();
-        let (choices, _) = play(policy, game, |game, position| {
+        let (choices, _) = play(policy, &game, |state, position| {
             // Where the cascade's move is illegal, the last legal one is played and not taught.
-            let taught = position.moves.iter().position(|legal| *legal == cascade.next(&game.episode));
+            let taught = position.moves.iter().position(|legal| *legal == cascade.next(state));
             Ok((taught.unwrap_or(position.moves.len() - 1), taught.is_some()))
         })?;
         Ok(choices)

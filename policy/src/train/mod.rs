@@ -7,7 +7,10 @@ mod ppo;
 mod rollout;
 mod sampler;
 
-use crate::{Error, Policy, Result, small::network::Network};
+use crate::{
+    Error, Result,
+    small::{Policy, network::Network},
+};
 use atlas_router_core::progress::Progress;
 use atlas_router_profiler::{Placement, Profile, StoredPolicy, log::Row, vector::dot};
 use rand::SeedableRng;

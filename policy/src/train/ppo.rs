@@ -6,9 +6,9 @@ use super::{
     sampler::{Game, GameSampler, Split},
 };
 use crate::{
-    Policy, Result,
+    Result,
     small::{
-        Position,
+        Policy, Position, State,
         features::{MOVE, STATE},
         highest,
         network::{Learner, Network},
@@ -41,18 +41,18 @@ struct Note {
 }
 
 /// The state, and how the pairs would do. The actor never sees that, but it takes most of the luck out of advantages.
-fn critics_view(game: &Game, position: &Position, probabilities: &[f32]) -> [f32; CRITIC] {
-    let correct = |candidate: usize| game.outcomes[candidate].correct as f32;
+fn critics_view(game: &Game, state: &State, position: &Position, probabilities: &[f32]) -> [f32; CRITIC] {
+    let correct = |candidate: usize| game.correctness(candidate);
     let routes = || position.moves.iter().flatten();
     let expected = |of: &dyn Fn(usize) -> f32, answering: f32| -> f32 {
         position.moves.iter().zip(probabilities).map(|(route, chance)| chance * route.map_or(answering, of)).sum()
     };
-    let accuracy = |candidate: &&usize| game.episode.candidates[**candidate].cell.accuracy;
-    let now = game.correctness(position.best);
+    let accuracy = |candidate: &&usize| state.candidates[**candidate].cell.accuracy;
+    let now = position.best.map_or(0.0, |best| correct(state.observations[best].0));
     let hidden = [
         now,
         expected(&correct, now),
-        expected(&|candidate| game.episode.candidates[candidate].price, 0.0),
+        expected(&|candidate| state.candidates[candidate].price, 0.0),
         expected(&|_| 1.0, 0.0),
         routes().map(|route| correct(*route)).sum::<f32>() / routes().count() as f32,
         routes().take(3).map(|route| correct(*route)).sum::<f32>() / 3.0,
@@ -62,13 +62,13 @@ fn critics_view(game: &Game, position: &Position, probabilities: &[f32]) -> [f32
 }
 
 fn explore(policy: &Policy, critic: &Network<CRITIC>, game: Game, rng: &mut Random) -> Result<Vec<Choice<Note>>> {
-    let (mut choices, _) = play(policy, game, |game, position| {
+    let (mut choices, _) = play(policy, &game, |state, position| {
         let scores = policy.actor.run(&position.features)?;
         let top = scores[highest(&scores)];
         let total: f32 = scores.iter().map(|score| (score - top).exp()).sum();
         let chances: Vec<f32> = scores.iter().map(|score| (score - top).exp() / total).collect();
         let chosen = rng.sample(rand::distributions::WeightedIndex::new(&chances).map_err(candle_core::Error::wrap)?);
-        let view = critics_view(game, position, &chances);
+        let view = critics_view(&game, state, position, &chances);
         Ok((chosen, Note { view, log_probability: chances[chosen].ln(), advantage: 0.0, target: 0.0 }))
     })?;
     let values = critic.run(&choices.iter().map(|choice| choice.note.view).collect::<Vec<_>>())?;
@@ -83,7 +83,7 @@ fn explore(policy: &Policy, critic: &Network<CRITIC>, game: Game, rng: &mut Rand
 /// The mean reward of acting greedily, on the same episodes for the same seed.
 fn validate(policy: &Policy, sampler: &GameSampler, episodes: usize, seed: u64) -> Result<f32> {
     let rewards = games(sampler, Split::Validation, episodes, &mut Random::seed_from_u64(seed), |game, _| {
-        Ok(play(policy, game, |_, position| Ok((highest(&policy.actor.run(&position.features)?), ())))?.1)
+        Ok(play(policy, &game, |_, position| Ok((policy.best_move(position)?, ())))?.1)
     })?;
     Ok(rewards.iter().sum::<f32>() / episodes as f32)
 }
@@ -177,8 +177,9 @@ pub(super) fn improve(
 mod tests {
     use super::*;
     use crate::{
-        Action, Episode, Prior, Strategy, Terms,
-        small::state::tests::{offer, reply},
+        LoggedCalls,
+        episode::{self, Episode},
+        small::{Prior, Terms, state::tests::offer},
         train::sampler::World,
     };
     use atlas_router_core::{Alpha, Usage, answer::Answer};
@@ -187,6 +188,7 @@ mod tests {
         log::{Graded, Row},
         statistics::{Statistics, Tally},
     };
+    use futures::FutureExt;
 
     /// Pairs 0 and 1 are right 7 times in 10, independently, and never share a mistake. Pair 2 is always right.
     fn rows(rng: &mut Random) -> Vec<Row> {
@@ -230,13 +232,19 @@ mod tests {
         let calls = |policy: &Policy, alpha: f64, answers: [&str; 3]| {
             let terms = Terms { alpha: Alpha::nearest(alpha), cost_scale: 1.0, tokens: 0 };
             let cells = (0..3).map(|pair| (pair, prior.cell(pair))).collect();
-            let (mut episode, mut calls) = (Episode::new(cells, &prior, &offers, terms), Vec::new());
-            while let Action::Route { candidate, .. } = policy.think(&episode).unwrap().action {
-                let pair = episode.candidates[candidate].pair;
-                calls.push(if pair == 2 { "dear" } else { "cheap" });
-                episode.observe(candidate, reply(Answer::of(answers[pair])));
+            let state = State::new(cells, &prior, &offers, terms);
+            let ranked = [0, 1, 2].map(|candidate| state.estimate(candidate));
+            let mut row = rows[0].clone();
+            for outcome in &mut row.outcomes {
+                outcome.answer = Answer::of(answers[outcome.pair]);
             }
-            calls.join(" ")
+            let prompt = Default::default();
+            let mut episode = Episode::new(&prompt, &offers, &ranked);
+            let calls = LoggedCalls::new(&row, &offers);
+            episode::run(&mut episode, Some(&mut policy.strategy(state)), &calls).now_or_never().unwrap().unwrap();
+            let called =
+                episode.transcript.exchanges.iter().map(|done| if done.pair() == 2 { "dear" } else { "cheap" });
+            called.collect::<Vec<_>>().join(" ")
         };
         // At 0.2 the cascade earns 0.68, the dear pair 0.6 and a cheap one 0.55. At 0.6 they earn 0.03, -0.2 and 0.25.
         let cases = [(0.2, ["9", "9", "9"]), (0.2, ["0", "9", "9"]), (0.6, ["0", "9", "9"])];

@@ -5,10 +5,14 @@ use super::{
     sampler::{Game, GameSampler, Split},
 };
 use crate::{
-    Policy, Result,
-    small::{Position, features::MOVE, network::Network, state::MAX_CANDIDATES},
+    Error, Result,
+    decision::Estimate,
+    episode::{self, Episode},
+    small::{Policy, Position, State, features::MOVE, network::Network, state::MAX_CANDIDATES},
 };
+use atlas_router_core::Prompt;
 use candle_core::{Device, Tensor};
+use futures::FutureExt;
 use rand::{Rng, SeedableRng};
 use rayon::prelude::*;
 
@@ -18,36 +22,44 @@ const MAX_MOVES: usize = MAX_CANDIDATES + 1;
 pub(super) struct Choice<T> {
     pub features: Vec<[f32; MOVE]>,
     pub chosen: usize,
+    calls_before: usize,
     /// Until the next choice.
     pub reward: f32,
     pub note: T,
 }
 
 /// Plays a game to its end, and gives its choices and its whole reward. `choose` picks a position's move by number.
-pub(super) fn play<T>(
+pub(super) fn play<T: Send>(
     policy: &Policy,
-    mut game: Game,
-    mut choose: impl FnMut(&Game, &Position) -> Result<(usize, T)>,
+    game: &Game,
+    mut choose: impl FnMut(&State, &Position) -> Result<(usize, T)> + Send,
 ) -> Result<(Vec<Choice<T>>, f32)> {
-    let (mut choices, mut total) = (Vec::new(), 0.0);
-    loop {
-        let position = policy.position(&game.episode)?;
-        let mut next = position.moves[0];
-        if position.moves.len() > 1 {
-            let (chosen, note) = choose(&game, &position)?;
-            next = position.moves[chosen];
-            choices.push(Choice { features: position.features, chosen, reward: 0.0, note });
-        }
-        let reward = match next {
-            Some(candidate) => game.route(candidate),
-            None => game.episode.worth * game.correctness(position.best),
-        };
-        choices.last_mut().into_iter().for_each(|choice| choice.reward += reward);
-        total += reward;
-        if next.is_none() {
-            return Ok((choices, total));
-        }
+    let mut choices = Vec::new();
+    let mut strategy = policy.strategy_choosing(game.start.clone(), |state, position| {
+        let (chosen, note) = choose(state, position)?;
+        let calls_before = state.observations.len();
+        choices.push(Choice { features: position.features.clone(), chosen, calls_before, reward: 0.0, note });
+        Ok(chosen)
+    });
+    let mut ranked: Vec<_> = (0..game.start.candidates.len()).map(|candidate| game.start.estimate(candidate)).collect();
+    ranked.sort_by(Estimate::order);
+    let prompt = Prompt::from_query(game.row.text.as_str());
+    let mut episode = Episode::new(&prompt, game.offers, &ranked);
+    let played = episode::run(&mut episode, Some(&mut strategy), &game.calls).now_or_never();
+    let chosen = played.ok_or_else(|| Error::Refused("a logged episode waited for something".into()))??;
+    drop(strategy);
+
+    // A reward for each call, and then one for the answer.
+    let exchanges = &episode.transcript.exchanges;
+    let correctness = chosen.map_or(0.0, |chosen| game.calls.correctness(exchanges[chosen.exchange].pair()));
+    let prices = exchanges.iter().map(|exchange| (exchange.result.cost_usd * game.start.price_of_dollar) as f32);
+    let rewards: Vec<f32> = prices.map(|price| -price).chain([game.start.worth * correctness as f32]).collect();
+    let mut end = rewards.len();
+    for choice in choices.iter_mut().rev() {
+        choice.reward = rewards[choice.calls_before..end].iter().sum();
+        end = choice.calls_before;
     }
+    Ok((choices, rewards.iter().sum()))
 }
 
 /// Runs `each` on new games in parallel. Every game has its own seed, so the number of cores changes nothing.

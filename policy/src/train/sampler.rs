@@ -5,13 +5,16 @@ use super::{
     cascade::{Cascade, Precedents},
 };
 use crate::{
-    Episode, Observation, Prior, Terms,
-    small::agreement::{logit, sigmoid},
+    LoggedCalls,
+    small::{
+        Prior, State, Terms,
+        agreement::{logit, sigmoid},
+    },
 };
 use atlas_router_core::{Alpha, Offer};
 use atlas_router_profiler::{
     Placement,
-    log::{Graded, Row},
+    log::Row,
     statistics::{GroupStats, Statistics, Tally},
 };
 use rand::{Rng, seq::SliceRandom};
@@ -22,6 +25,9 @@ const FOLDS: usize = 6;
 const UNRELATED: f32 = 0.1;
 /// The range of alpha / (1 - alpha), drawn evenly in its logarithm.
 const ODDS: std::ops::Range<f64> = 0.002..30.0;
+
+/// The share of games in which one candidate is down, so that the policy meets failed calls before it serves.
+const OUTAGE_SHARE: f64 = 0.1;
 
 /// What episodes take from the profile.
 pub(super) struct World<'a> {
@@ -56,30 +62,23 @@ pub(super) struct GameSampler<'a> {
 }
 
 /// An episode together with the outcomes that the policy cannot see.
-#[derive(Clone)]
 pub(super) struct Game<'a> {
-    pub episode: Episode,
-    /// For each candidate.
-    pub outcomes: Vec<&'a Graded>,
-    offers: &'a [Offer],
+    /// Before any call.
+    pub start: State,
+    pub calls: LoggedCalls<'a>,
+    pub row: &'a Row,
+    pub offers: &'a [Offer],
     precedents: &'a Precedents,
 }
 
 impl Game<'_> {
-    /// Asks a candidate, and gives the reward.
-    pub fn route(&mut self, candidate: usize) -> f32 {
-        let Graded { pair, usage, answer, .. } = self.outcomes[candidate];
-        self.episode
-            .observe(candidate, Observation::Reply { answer: answer.clone(), output_tokens: usage.output_tokens });
-        -(self.offers[*pair].prices.cost(*usage) * self.episode.price_of_dollar) as f32
-    }
-
-    pub fn correctness(&self, observation: Option<usize>) -> f32 {
-        observation.map_or(0.0, |at| self.outcomes[self.episode.observations[at].0].correct as f32)
+    /// How right a candidate's reply is, or would be.
+    pub fn correctness(&self, candidate: usize) -> f32 {
+        self.calls.correctness(self.start.candidates[candidate].pair) as f32
     }
 
     pub fn best_cascade(&self) -> Cascade {
-        self.precedents.best_cascade(&self.episode)
+        self.precedents.best_cascade(&self.start)
     }
 }
 
@@ -142,8 +141,12 @@ impl<'a> GameSampler<'a> {
             (pair, cell)
         });
         let terms = Terms { alpha, cost_scale: self.world.cost_scale, tokens: row.needs.tokens };
-        let episode = Episode::new(cells.collect(), &prior, self.world.offers, terms);
-        let outcomes = episode.candidates.iter().filter_map(|candidate| row.outcome(candidate.pair)).collect();
-        Game { episode, outcomes, offers: self.world.offers, precedents }
+        let offers = self.world.offers;
+        let start = State::new(cells.collect(), &prior, offers, terms);
+        let mut calls = LoggedCalls::new(row, offers);
+        if rng.gen_bool(OUTAGE_SHARE) {
+            calls.broken_pair = start.candidates.choose(rng).map(|candidate| candidate.pair);
+        }
+        Game { start, calls, row, offers, precedents }
     }
 }

@@ -1,7 +1,8 @@
 //! The tools of several servers, each under a name that a model can call.
 
-use super::search::{Embedder, Index};
-use crate::tool::function;
+use super::search::Index;
+use crate::Embedder;
+use atlas_router_core::{Function, Json};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use std::{
@@ -92,12 +93,12 @@ fn free_name(server: &str, tool: &str, taken: &HashSet<String>) -> String {
 }
 
 impl Entry {
-    /// In the shape of OpenAI's `tools`.
-    pub fn definition(&self) -> Value {
+    pub fn definition(&self) -> Function {
         let mut schema = self.tool.input_schema.as_object().cloned().unwrap_or_default();
         schema.entry("type").or_insert("object".into());
         schema.entry("properties").or_insert(json!({}));
-        function(&self.function, self.tool.description.as_deref().unwrap_or_default(), schema.into())
+        let description = self.tool.description.clone().unwrap_or_default();
+        Function { name: self.function.clone(), description, parameters: Json::of(&schema) }
     }
 
     /// A schema that does not compile is left for its server to enforce.

@@ -1,19 +1,19 @@
 //! MCP servers as tools.
 
 mod catalog;
+mod dense;
+mod http;
 mod program;
 mod search;
 mod server;
+mod servers;
 mod spec;
+mod stdio;
 mod toolbox;
 mod turns;
 
 pub use catalog::{Catalog, Entry, ServerListing, ToolListing};
-pub use search::Embedder;
-pub use spec::McpSpec;
-pub use toolbox::Toolbox;
 pub use turns::first_prompt;
 
-pub(crate) use program::ProgramSession;
-pub(crate) use spec::{Listing, ToolTable};
-pub(crate) use turns::TurnSession;
+pub(crate) use spec::{ServerTable, Transport, read_servers_file};
+pub(crate) use toolbox::Toolbox;

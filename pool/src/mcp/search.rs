@@ -1,6 +1,7 @@
 //! Ranking tools for a request: words and meaning fused, for the whole request and for each of its steps.
 
 use super::{ServerListing, ToolListing};
+use crate::Embedder;
 use rust_stemmers::{Algorithm, Stemmer};
 use std::{collections::HashMap, sync::Arc};
 
@@ -28,11 +29,6 @@ const LEAST_SCALE: f32 = 1e-6;
 const SATURATION: f32 = 1.2;
 /// BM25's b, at its usual value: how much a long text is marked down.
 const LENGTH_WEIGHT: f32 = 0.75;
-
-pub trait Embedder: Send + Sync {
-    /// A unit vector, or `None` where the encoder cannot be had. May block.
-    fn embed(&self, text: &str) -> Option<Vec<f32>>;
-}
 
 pub(super) struct Index {
     embedder: Option<Arc<dyn Embedder>>,

@@ -2,7 +2,9 @@
 
 use super::{
     ServerListing, ToolListing,
+    http::HttpClient,
     spec::{Secrets, Transport},
+    stdio,
 };
 use crate::tool::Output;
 use atlas_router_core::with_causes;
@@ -10,14 +12,11 @@ use rmcp::{
     ClientLifecycleMode, ClientServiceExt, Peer, RoleClient, ServiceError,
     model::{CallToolRequestParams, CallToolResult, ProtocolVersion},
     service::{ClientCacheConfig, RunningService},
-    transport::{
-        StreamableHttpClientTransport, TokioChildProcess, streamable_http_client::StreamableHttpClientTransportConfig,
-    },
+    transport::{StreamableHttpClientTransport, streamable_http_client::StreamableHttpClientTransportConfig},
 };
 use serde_json::{Map, Value};
-use std::{process::Stdio, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, BufReader},
     sync::{Notify, watch},
     task::JoinHandle,
     time::{Instant, sleep, timeout},
@@ -25,14 +24,17 @@ use tokio::{
 
 type Error = Box<dyn std::error::Error + Send + Sync>;
 
+/// A server that `npx` or `uvx` starts may have to be downloaded first.
 const START_TIME: Duration = Duration::from_secs(60);
+/// Not every server gives notice when its tools change.
 const RELIST_EVERY: Duration = Duration::from_secs(60);
+/// Doubles with each start that fails.
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
+/// How long a call whose connection broke waits for a new one.
+const RECONNECT_TIME: Duration = Duration::from_secs(5);
+/// Ends a list whose cursor goes round in a circle.
 const MAX_PAGES: usize = 200;
-const MAX_MESSAGE_BYTES: usize = 16 << 20;
-/// A server gets these and its own `env`, and so none of the router's keys.
-const INHERITED: [&str; 9] = ["HOME", "LANG", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER"];
 
 pub(super) struct Server {
     pub name: String,
@@ -84,10 +86,11 @@ impl Server {
             }
             let mut status = self.status.clone();
             let renewed = status.wait_for(|status| matches!(&status.link, Some(Ok(new)) if !Arc::ptr_eq(new, &link)));
-            let renewed = timeout(Duration::from_secs(5), renewed).await.is_ok();
-            if !(renewed && std::mem::take(&mut may_repeat)) {
+            let renewed = timeout(RECONNECT_TIME, renewed).await.is_ok();
+            if !(renewed && may_repeat) {
                 return Err(format!("the connection to {} broke, and the call may or may not have run", self.name));
             }
+            may_repeat = false;
         }
     }
 }
@@ -162,20 +165,12 @@ async fn connect(name: &str, transport: &Transport) -> Result<RunningService<Rol
         ClientLifecycleMode::Auto { preferred_versions: vec![ProtocolVersion::V_2026_07_28], legacy_version: None };
     match transport {
         Transport::Stdio { command, args, env: Secrets(env) } => {
-            let mut process = tokio::process::Command::new(command);
-            let inherited = INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
-            process.args(args).env_clear().envs(inherited).envs(env).kill_on_drop(true);
-            let spawned =
-                TokioChildProcess::builder(process).stderr(Stdio::piped()).max_line_length(MAX_MESSAGE_BYTES).spawn();
-            let (child, stderr) = spawned.map_err(|error| format!("cannot run {command}: {error}"))?;
-            tokio::spawn(drain(name.to_owned(), stderr.ok_or("the process has no stderr")?));
-            Ok(().serve_with_lifecycle(child, lifecycle).await?)
+            Ok(().serve_with_lifecycle(stdio::start(name, command, args, env)?, lifecycle).await?)
         }
         Transport::Http { url, api_key_env, headers: Secrets(headers) } => {
             let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
             // Whether a call may be repeated is decided in `Server::call`.
             config.reinit_on_expired_session = false;
-            (config.max_sse_event_size, config.max_json_response_size) = (MAX_MESSAGE_BYTES, MAX_MESSAGE_BYTES);
             for (name, value) in headers {
                 config.custom_headers.insert(name.parse()?, value.parse()?);
             }
@@ -183,19 +178,11 @@ async fn connect(name: &str, transport: &Transport) -> Result<RunningService<Rol
                 config.auth_header =
                     Some(std::env::var(variable).map_err(|_| format!("the API key is missing: set {variable}"))?);
             }
-            let service = ().serve_with_lifecycle(StreamableHttpClientTransport::from_config(config), lifecycle).await;
+            let transport = StreamableHttpClientTransport::with_client(HttpClient::new()?, config);
+            let service = ().serve_with_lifecycle(transport, lifecycle).await;
             // Some servers take their key in the address.
             Ok(service.map_err(|error| error.to_string().replace(url, "[url]"))?)
         }
-    }
-}
-
-/// A server's log may quote queries, so it shows only at the debug level.
-async fn drain(server: String, stderr: tokio::process::ChildStderr) {
-    let (mut stderr, mut line) = (BufReader::new(stderr), Vec::new());
-    while (&mut stderr).take(4096).read_until(b'\n', &mut line).await.is_ok_and(|read| read > 0) {
-        tracing::debug!(server, "{}", String::from_utf8_lossy(&line).trim_end());
-        line.clear();
     }
 }
 

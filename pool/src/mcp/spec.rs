@@ -1,39 +1,46 @@
-//! The `[tools]` tables of a pool, and the `mcpServers` file that it may point to.
+//! The settings of MCP servers: a pool's tables, and the `mcpServers` file that it may point to.
 
 use crate::{
-    ModelSpec, ToolSpec,
-    spec::{Seconds, variable_name, web_url},
+    read_text,
+    values::{Seconds, variable_name, web_url},
 };
 use serde::Deserialize;
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
     num::{NonZeroU32, NonZeroUsize},
-    path::PathBuf,
+    path::Path,
     time::Duration,
 };
 
+/// What MCP's own SDKs allow a call.
+const TIMEOUT: Duration = Duration::from_secs(60);
+/// About 25,000 tokens, which every later turn pays for again.
+const MAX_RESULT_BYTES: usize = 100_000;
+/// Enough for a program that calls a tool for each item of a list.
+const MAX_CALLS: u32 = 100;
+
 /// One or more servers that a model sees as one tool.
 #[derive(Clone, Debug, PartialEq)]
-pub struct McpSpec {
-    pub(super) servers: BTreeMap<String, Transport>,
+pub(crate) struct McpSpec {
+    pub servers: BTreeMap<String, Transport>,
     /// Tools offered although their server does not mark them read-only, as `tool` or `server/tool`.
     pub allow: BTreeSet<String>,
     /// The models that write programs in place of taking turns.
-    pub(crate) programs: BTreeSet<String>,
-    pub(super) timeout: Duration,
-    pub(super) max_result_bytes: usize,
-    pub(super) max_calls: u32,
+    pub programs: BTreeSet<String>,
+    pub timeout: Duration,
+    pub max_result_bytes: usize,
+    pub max_calls: u32,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Transport {
+pub(crate) enum Transport {
     Stdio { command: String, args: Vec<String>, env: Secrets },
     Http { url: String, api_key_env: Option<String>, headers: Secrets },
 }
 
 #[derive(Clone, Default, PartialEq, Deserialize)]
-pub(super) struct Secrets(pub BTreeMap<String, String>);
+pub(crate) struct Secrets(pub BTreeMap<String, String>);
 
 impl fmt::Debug for Secrets {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -41,29 +48,23 @@ impl fmt::Debug for Secrets {
     }
 }
 
+/// A `[tools]` table that is not a builtin.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct ToolTable {
-    builtin: Option<Builtin>,
+pub(crate) struct ServerTable {
     command: Option<String>,
     args: Vec<String>,
     env: Secrets,
     url: Option<String>,
     api_key_env: Option<String>,
     headers: Secrets,
-    servers: Vec<String>,
+    /// The members of a group.
+    pub servers: Vec<String>,
     allow: BTreeSet<String>,
     programs: Option<Programs>,
     timeout_seconds: Option<Seconds>,
     max_result_bytes: Option<NonZeroUsize>,
     max_calls: Option<NonZeroU32>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Builtin {
-    Calculator,
-    Python,
 }
 
 #[derive(Deserialize)]
@@ -73,8 +74,8 @@ enum Programs {
     Models(BTreeSet<String>),
 }
 
-impl ToolTable {
-    fn transport(&self) -> Result<Option<Transport>, String> {
+impl ServerTable {
+    pub fn transport(&self) -> Result<Option<Transport>, String> {
         Ok(match (&self.command, &self.url) {
             (Some(command), _) => {
                 Some(Transport::Stdio { command: command.clone(), args: self.args.clone(), env: self.env.clone() })
@@ -88,14 +89,29 @@ impl ToolTable {
         })
     }
 
-    fn over(&self, servers: BTreeMap<String, Transport>, programs: BTreeSet<String>) -> ToolSpec {
-        ToolSpec::Mcp(McpSpec {
+    /// Whether it has settings that belong to a tool as a whole.
+    pub fn has_group_settings(&self) -> bool {
+        let has_limits = self.timeout_seconds.is_some() || self.max_result_bytes.is_some() || self.max_calls.is_some();
+        has_limits || !self.allow.is_empty() || self.programs.is_some()
+    }
+
+    /// `models` are those of the pool.
+    pub fn spec(&self, servers: BTreeMap<String, Transport>, models: &BTreeSet<String>) -> Result<McpSpec, String> {
+        let programs = match &self.programs {
+            Some(Programs::All(true)) => models.clone(),
+            Some(Programs::Models(named)) => named.clone(),
+            Some(Programs::All(false)) | None => BTreeSet::new(),
+        };
+        if let Some(unknown) = programs.difference(models).next() {
+            return Err(format!("no model is named {unknown}"));
+        }
+        Ok(McpSpec {
             servers,
             allow: self.allow.clone(),
             programs,
-            timeout: Seconds::or(self.timeout_seconds, 60),
-            max_result_bytes: self.max_result_bytes.map_or(100_000, Into::into),
-            max_calls: self.max_calls.map_or(100, Into::into),
+            timeout: Seconds::or(self.timeout_seconds, TIMEOUT),
+            max_result_bytes: self.max_result_bytes.map_or(MAX_RESULT_BYTES, Into::into),
+            max_calls: self.max_calls.map_or(MAX_CALLS, Into::into),
         })
     }
 }
@@ -118,95 +134,19 @@ struct FileEntry {
     disabled: bool,
 }
 
-/// Gathers a pool's tools. A server is a tool of its own unless a group names it.
-#[derive(Default)]
-pub(crate) struct Listing {
-    from_file: BTreeMap<String, Transport>,
-    grouped: BTreeSet<String>,
-    groups: BTreeSet<String>,
-    tools: BTreeMap<String, ToolSpec>,
-}
-
-impl Listing {
-    pub fn open(file: Option<PathBuf>) -> Result<Self, String> {
-        let Some(file) = file else { return Ok(Self::default()) };
-        let fail = |cause: String| format!("{}: {cause}", file.display());
-        let text = crate::read_text(&file).map_err(|error| fail(error.to_string()))?;
-        let listed: ServersFile = serde_json::from_str(&text).map_err(|error| fail(error.to_string()))?;
-        let mut listing = Self::default();
-        for (name, FileEntry { command, args, env, url, headers, disabled }) in listed.servers {
-            if !disabled {
-                let transport = ToolTable { command, args, env, url, headers, ..ToolTable::default() }.transport();
-                let transport = transport.and_then(|given| given.ok_or("it has no command or url".into()));
-                listing
-                    .from_file
-                    .insert(name.clone(), transport.map_err(|cause| fail(format!("server {name}: {cause}")))?);
-            }
+/// The servers that are not disabled, by name.
+pub(crate) fn read_servers_file(file: &Path) -> Result<BTreeMap<String, Transport>, String> {
+    let text = read_text(file).map_err(|error| error.to_string())?;
+    let listed: ServersFile = serde_json::from_str(&text).map_err(|error| error.to_string())?;
+    let mut servers = BTreeMap::new();
+    for (name, FileEntry { command, args, env, url, headers, disabled }) in listed.servers {
+        if disabled {
+            continue;
         }
-        Ok(listing)
+        let fail = |cause: String| format!("server {name}: {cause}");
+        let table = ServerTable { command, args, env, url, headers, ..ServerTable::default() };
+        let transport = table.transport().map_err(fail)?.ok_or_else(|| fail("it has no command or url".into()))?;
+        servers.insert(name, transport);
     }
-
-    pub fn add(
-        &mut self,
-        name: &str,
-        table: &ToolTable,
-        tables: &BTreeMap<String, toml::Spanned<ToolTable>>,
-        models: &BTreeMap<String, ModelSpec>,
-    ) -> Result<(), String> {
-        let kinds = [table.builtin.is_some(), table.command.is_some(), table.url.is_some(), !table.servers.is_empty()];
-        if kinds.iter().filter(|given| **given).count() > 1 {
-            return Err("give only one of builtin, command, url and servers".into());
-        }
-        let programs = match &table.programs {
-            Some(Programs::All(true)) => models.keys().cloned().collect(),
-            Some(Programs::Models(named)) => named.clone(),
-            _ => BTreeSet::new(),
-        };
-        if let Some(unknown) = programs.iter().find(|model| !models.contains_key(*model)) {
-            return Err(format!("no model is named {unknown}"));
-        }
-        let mut servers: BTreeMap<_, _> = table.transport()?.map(|own| (name.to_owned(), own)).into_iter().collect();
-        for member in &table.servers {
-            let own = tables.get(member).map(toml::Spanned::get_ref).filter(|own| own.servers.is_empty());
-            if own.is_some_and(ToolTable::has_mcp_settings) {
-                return Err(format!("{member} is in this group, so its allow, programs and limits belong here"));
-            }
-            let transport =
-                own.map(ToolTable::transport).transpose()?.flatten().or(self.from_file.get(member).cloned());
-            servers.insert(member.clone(), transport.ok_or_else(|| format!("no server is named {member}"))?);
-            self.grouped.insert(member.clone());
-            self.groups.insert(name.to_owned());
-        }
-        let tool = match table.builtin {
-            _ if !servers.is_empty() => table.over(servers, programs),
-            _ if table.has_mcp_settings() => {
-                return Err("allow, programs and limits need a command, url or servers".into());
-            }
-            Some(Builtin::Calculator) => ToolSpec::Calculator,
-            Some(Builtin::Python) => ToolSpec::Python,
-            None => ToolSpec::Unbacked,
-        };
-        self.tools.insert(name.to_owned(), tool);
-        Ok(())
-    }
-
-    pub fn finish(mut self) -> Result<BTreeMap<String, ToolSpec>, String> {
-        self.tools.retain(|name, _| !self.grouped.contains(name) || self.groups.contains(name));
-        for (name, transport) in self.from_file.into_iter().filter(|(name, _)| !self.grouped.contains(name)) {
-            let tool = ToolTable::default().over([(name.clone(), transport)].into(), BTreeSet::new());
-            if self.tools.insert(name.clone(), tool).is_some() {
-                return Err(format!(
-                    "{name} is both a tool and in mcp_servers: to configure it, give it servers = [{name:?}]"
-                ));
-            }
-        }
-        Ok(self.tools)
-    }
-}
-
-impl ToolTable {
-    fn has_mcp_settings(&self) -> bool {
-        let limits = self.timeout_seconds.is_some() || self.max_result_bytes.is_some() || self.max_calls.is_some();
-        limits || !self.allow.is_empty() || self.programs.is_some()
-    }
+    Ok(servers)
 }

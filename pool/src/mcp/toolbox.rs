@@ -1,71 +1,47 @@
-//! The running servers behind one tool of the pool.
+//! One or more MCP servers as one tool of the pool.
 
-use super::{Catalog, Embedder, Entry, McpSpec, ServerListing, server::Server};
-use crate::{Meter, tool::Output};
-use atlas_router_core::{Failure, FailureKind};
-use serde_json::Value;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use super::{catalog::Catalog, program::ProgramSession, servers::Servers, spec::McpSpec, turns::TurnSession};
+use crate::{
+    resources::Resources,
+    tool::{Context, Run, Tool, converse},
+};
+use atlas_router_core::{Failure, Reply};
+use std::sync::Arc;
 
-pub struct Toolbox {
-    pub(crate) spec: McpSpec,
-    embedder: Option<Arc<dyn Embedder>>,
-    servers: OnceLock<Vec<Server>>,
-    catalog: Mutex<Option<(Sources, Arc<Catalog>)>>,
-}
-
-/// The listings that a catalog was built from.
-type Sources = Vec<Arc<ServerListing>>;
+pub(crate) struct Toolbox(Servers);
 
 impl Toolbox {
-    pub(crate) fn new(spec: &McpSpec, embedder: Option<Arc<dyn Embedder>>) -> Self {
-        Self { spec: spec.clone(), embedder, servers: OnceLock::new(), catalog: Mutex::default() }
+    /// No server is started until it is needed.
+    pub fn new(spec: McpSpec) -> Self {
+        Self(Servers::new(spec))
     }
 
-    fn servers(&self) -> &[Server] {
-        self.servers
-            .get_or_init(|| self.spec.servers.iter().map(|(name, transport)| Server::start(name, transport)).collect())
+    pub fn has_settings_of(&self, other: &Self) -> bool {
+        self.0.spec == other.0.spec
     }
 
-    /// The tools on offer: those marked read-only, and those allowed by name.
-    pub async fn catalog(&self) -> Result<Arc<Catalog>, Failure> {
-        let (mut listings, mut causes) = (Vec::new(), Vec::new());
-        for server in self.servers() {
-            let status = server.status().await;
-            listings.extend(status.listing);
-            causes.extend(
-                status.link.and_then(Result::err).map(|cause| format!("the server {} is down: {cause}", server.name)),
-            );
+    pub async fn catalog(&self, resources: &Resources) -> Result<Arc<Catalog>, Failure> {
+        self.0.catalog(resources).await
+    }
+}
+
+#[async_trait::async_trait]
+impl Tool for Toolbox {
+    async fn run(&self, run: Run<'_>) -> Result<Reply, Failure> {
+        let context = run.context;
+        let mut turns = TurnSession::open(&self.0, &run.prompt.last_user_text(), context).await?;
+        if !self.0.spec.programs.contains(&run.model.endpoint.name) {
+            return converse(run, &mut turns).await;
         }
-        if causes.len() == self.servers().len() {
-            return Err(FailureKind::ToolDown.because(causes.join("; ")));
-        }
-        let mut cached = self.catalog.lock().unwrap_or_else(PoisonError::into_inner);
-        cached.take_if(|(sources, _)| !sources.iter().map(Arc::as_ptr).eq(listings.iter().map(Arc::as_ptr)));
-        let (_, catalog) = cached.get_or_insert_with(|| {
-            let offered = listings.iter().map(|listing| self.offered(listing)).collect();
-            (listings, Arc::new(Catalog::new(offered, self.embedder.clone())))
-        });
-        if catalog.entries.is_empty() {
-            return Err(FailureKind::ToolDown.because("no tool is marked read-only: name those to offer in `allow`"));
-        }
-        Ok(catalog.clone())
+        context.sandbox.prepare().await?;
+        converse(run, &mut ProgramSession::new(turns, context)).await
     }
 
-    fn offered(&self, listing: &ServerListing) -> ServerListing {
-        let allowed = |tool: &str| {
-            self.spec.allow.contains(tool) || self.spec.allow.contains(&format!("{}/{tool}", listing.name))
-        };
-        let mut offered = listing.clone();
-        offered.tools.retain(|tool| tool.read_only || allowed(&tool.name));
-        offered
+    async fn prepare(&self, context: Context<'_>) -> Result<(), Failure> {
+        self.catalog(context.resources).await.map(drop)
     }
 
-    pub(super) async fn call(&self, entry: &Entry, arguments: Value, meter: &mut Meter) -> Output {
-        entry.check(&arguments)?;
-        let Value::Object(arguments) = arguments else { return Err("the arguments must be a JSON object".into()) };
-        let server = self.servers().iter().find(|server| server.name == entry.server).ok_or("the server is gone")?;
-        meter.wrote |= !entry.tool.read_only;
-        let late = |_| format!("the call was cancelled after {:?} without a result", self.spec.timeout);
-        tokio::time::timeout(self.spec.timeout, server.call(&entry.tool, arguments)).await.map_err(late)?
+    fn may_write(&self) -> bool {
+        !self.0.spec.allow.is_empty()
     }
 }

@@ -1,26 +1,43 @@
 //! Text generation with a Llama-family model in candle.
 
-use super::{Chunk, local::Job};
 use crate::hub;
-use atlas_router_core::{FailureKind, Message, Usage};
+use atlas_router_core::{Chunk, Failure, FailureKind, FinishReason, Message, Prompt, ReportedUsage};
 use candle_core::{DType, Device, Tensor};
 use candle_nn::VarBuilder;
 use candle_transformers::{
     generation::LogitsProcessor,
     models::llama::{Cache, Config, Llama, LlamaConfig, LlamaEosToks},
 };
+use futures::channel::mpsc::UnboundedSender;
 use serde_json::{Value, json};
-use std::{collections::VecDeque, fs};
+use std::{
+    collections::VecDeque,
+    fs,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
 use tokenizers::Tokenizer;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
+/// On a CPU, this many take some tens of seconds.
 const DEFAULT_OUTPUT_TOKENS: usize = 256;
 /// A long prompt is read in pieces, so that cancellation is seen soon and attention's memory stays small.
 const PREFILL_PIECE: usize = 128;
+/// One for each built-in tool, and some to spare for callers' system prompts.
 const PREAMBLES_KEPT: usize = 4;
 /// No vocabulary has longer tokens on average, so a larger prompt is refused without being tokenised.
 const MOST_BYTES_PER_TOKEN: usize = 32;
+
+pub(super) struct Job {
+    pub prompt: Prompt,
+    pub preamble: usize,
+    pub billable: Arc<AtomicBool>,
+    /// Unbounded so that a slow reader cannot hold up the thread. The model's window bounds what it can hold.
+    pub chunks: UnboundedSender<std::result::Result<Chunk, Failure>>,
+}
 
 pub(super) struct Generator {
     model: Llama,
@@ -54,8 +71,9 @@ impl Generator {
     }
 
     pub fn run(&mut self, job: &Job) -> Result<()> {
-        let (messages, parameters) = (&job.prompt.messages, &job.prompt.parameters);
-        let prompt = self.encode(messages, true)?;
+        let parameters = &job.prompt.parameters;
+        let prompt = self.encode(&job.prompt.messages, true)?;
+        job.billable.store(true, Relaxed);
         let room = self.config.max_position_embeddings - prompt.len();
         let limit = parameters.max_output_tokens.map_or(DEFAULT_OUTPUT_TOKENS, |limit| limit as usize).min(room);
         let (mut read, mut cache) = self.resume(job, &prompt)?;
@@ -68,22 +86,27 @@ impl Generator {
         for written in 1..=limit {
             let token = sampler.sample(&logits)?;
             let (mut piece, stopped) = text.push(&decoder.step(token)?.unwrap_or_default());
-            let finish_reason =
-                (stopped || self.ends_turn(token)).then_some("stop").or((written == limit).then_some("length"));
-            if finish_reason.is_some() {
+            let finish_reason = if stopped || self.ends_turn(token) {
+                Some(FinishReason::Stop)
+            } else {
+                (written == limit).then_some(FinishReason::Length)
+            };
+            let is_last = finish_reason.is_some();
+            if is_last {
                 piece.push_str(&text.held);
             }
+            let usage = ReportedUsage {
+                input_tokens: Some(prompt.len() as u64),
+                output_tokens: Some(written as u64),
+                ..ReportedUsage::default()
+            };
             job.chunks.unbounded_send(Ok(Chunk {
                 text: piece,
-                usage: Some(Usage {
-                    input_tokens: prompt.len() as u64,
-                    output_tokens: written as u64,
-                    ..Usage::default()
-                }),
-                finish_reason: finish_reason.map(Into::into),
+                usage: Some(usage),
+                finish_reason,
                 ..Chunk::default()
             }))?;
-            if finish_reason.is_some() {
+            if is_last {
                 break;
             }
             logits = self.read(job, &[token], read, &mut cache)?;
@@ -94,7 +117,7 @@ impl Generator {
 
     fn encode(&self, messages: &[Message], for_reply: bool) -> Result<Vec<u32>> {
         let turn = |message: &Message| {
-            let role = if message.is_instruction() { "system" } else { &message.role };
+            let role = if message.is_instruction() { "system" } else { message.role.label() };
             json!({"role": role, "content": self.without_control_tokens(&message.text())})
         };
         let [bos_token, eos_token] = &self.template_tokens;

@@ -1,41 +1,48 @@
 //! A model in this process, on a thread of its own.
 
-use super::{Call, Chunk, Chunks, Model, generate::Generator};
-use atlas_router_core::{Failure, FailureKind, Prompt};
-use futures::{StreamExt, channel::mpsc::UnboundedSender};
+use super::{
+    call::{Call, Chunks, Model},
+    generate::{Generator, Job},
+};
+use crate::limits::{FairQueue, Turn};
+use atlas_router_core::{Failure, FailureKind, Part};
+use futures::StreamExt;
 use tokio::sync::{mpsc, oneshot};
 
 pub(super) struct LocalModel {
-    jobs: mpsc::Sender<Job>,
-}
-
-pub(super) struct Job {
-    pub prompt: Prompt,
-    pub preamble: usize,
-    /// Unbounded so that a slow reader cannot hold up the thread. The model's window bounds what it can hold.
-    pub chunks: UnboundedSender<Result<Chunk, Failure>>,
+    /// The thread runs one job at a time.
+    queue: FairQueue,
+    jobs: mpsc::UnboundedSender<(Job, Turn)>,
 }
 
 impl LocalModel {
     pub async fn load(source: &str) -> Result<Self, Failure> {
-        let (jobs, mut queue) = mpsc::channel::<Job>(1);
+        let (jobs, waiting) = mpsc::unbounded_channel();
         let (loaded, ready) = oneshot::channel();
         let source = source.to_owned();
         std::thread::spawn(move || match Generator::load(&source) {
-            Err(error) => drop(loaded.send(Err(format!("cannot load {source}: {error}")))),
-            Ok(mut generator) => {
-                drop(loaded.send(Ok(())));
-                while let Some(job) = queue.blocking_recv() {
-                    if let Err(error) = generator.run(&job) {
-                        let failure =
-                            error.downcast().map_or_else(|other| FailureKind::Broken.because(other), |own| *own);
-                        drop(job.chunks.unbounded_send(Err(failure)));
-                    }
-                }
+            Ok(generator) => {
+                loaded.send(Ok(())).ok();
+                work(generator, waiting);
+            }
+            Err(error) => {
+                loaded.send(Err(format!("cannot load {source}: {error}"))).ok();
             }
         });
         ready.await.map_err(|_| stopped())?.map_err(|reason| FailureKind::NotReady.because(reason))?;
-        Ok(Self { jobs })
+        Ok(Self { queue: FairQueue::new(1), jobs })
+    }
+}
+
+fn work(mut generator: Generator, mut jobs: mpsc::UnboundedReceiver<(Job, Turn)>) {
+    while let Some((job, _turn)) = jobs.blocking_recv() {
+        if let Err(error) = generator.run(&job) {
+            let failure = match error.downcast::<Failure>() {
+                Ok(failure) => *failure,
+                Err(other) => FailureKind::Broken.because(other),
+            };
+            job.chunks.unbounded_send(Err(failure)).ok();
+        }
     }
 }
 
@@ -46,9 +53,14 @@ fn stopped() -> Failure {
 #[async_trait::async_trait]
 impl Model for LocalModel {
     async fn start(&self, call: &Call<'_>) -> Result<Chunks, Failure> {
+        let mut parts = call.prompt.messages.iter().flat_map(|message| &message.parts);
+        if parts.any(|part| !matches!(part, Part::Text(_))) {
+            return Err(FailureKind::Rejected.because("a local model reads text alone"));
+        }
+        let turn = self.queue.wait(call.caller).await;
         let (chunks, stream) = futures::channel::mpsc::unbounded();
-        let job = Job { prompt: call.prompt.clone(), preamble: call.preamble, chunks };
-        self.jobs.send(job).await.map_err(|_| stopped())?;
+        let job = Job { prompt: call.prompt.clone(), preamble: call.preamble, billable: call.billable.clone(), chunks };
+        self.jobs.send((job, turn)).map_err(|_| stopped())?;
         Ok(stream.boxed())
     }
 }

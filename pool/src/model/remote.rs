@@ -1,12 +1,26 @@
 //! Any server that speaks OpenAI's chat completions.
 
-use super::{Call, Chunks, Model, refusal, wire};
-use crate::spec::Remote;
-use atlas_router_core::{Failure, FailureKind, Message, with_causes};
-use futures::{StreamExt, stream};
-use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
-use serde::Serialize;
-use serde_json::{Map, Value, json};
+use super::{
+    call::{Call, Chunks, Model},
+    download,
+    spec::Remote,
+    upload::Upload,
+};
+use atlas_router_core::{Failure, FailureKind, with_causes};
+use atlas_router_dialect::chat::{self, UpstreamRequest};
+use futures::{StreamExt, TryStreamExt, stream};
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
+use std::{
+    error::Error,
+    io,
+    sync::atomic::Ordering::Relaxed,
+    time::{Duration, SystemTime},
+};
+
+/// A server that asks for more is tried again after this.
+const LONGEST_WAIT: Duration = Duration::from_secs(3600);
+/// This machine is out of descriptors, memory, buffers or ports.
+const EXHAUSTION_ERRORS: [i32; 5] = [libc::EMFILE, libc::ENFILE, libc::ENOMEM, libc::ENOBUFS, libc::EADDRNOTAVAIL];
 
 pub(super) struct RemoteModel {
     client: reqwest::Client,
@@ -15,24 +29,6 @@ pub(super) struct RemoteModel {
     legacy_max_tokens: bool,
     /// Marked sensitive, so it never prints.
     authorization: Option<HeaderValue>,
-}
-
-#[derive(Serialize)]
-struct Body<'a> {
-    model: &'a str,
-    messages: &'a [Message],
-    #[serde(skip_serializing_if = "Option::is_none")]
-    max_completion_tokens: Option<u32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    max_tokens: Option<u32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    temperature: Option<f64>,
-    #[serde(skip_serializing_if = "<[_]>::is_empty")]
-    stop: &'a [String],
-    #[serde(flatten)]
-    streaming: Option<Value>,
-    #[serde(flatten)]
-    extra: &'a Map<String, Value>,
 }
 
 impl RemoteModel {
@@ -45,18 +41,37 @@ impl RemoteModel {
             .build()
             .map_err(|error| FailureKind::NotReady.because(with_causes(&error)))?;
         let mut url = remote.base_url.clone();
-        url.set_path(&format!("{}/chat/completions", remote.base_url.path().trim_end_matches('/')));
-        let (upstream_name, legacy_max_tokens) = (remote.upstream_name.clone(), remote.legacy_max_tokens);
-        Ok(Self { client, url, upstream_name, legacy_max_tokens, authorization })
+        url.set_path(&format!("{}/{}", remote.base_url.path().trim_end_matches('/'), chat::PATH));
+        let upstream_name = remote.upstream_name.clone();
+        Ok(Self { client, url, upstream_name, legacy_max_tokens: remote.legacy_max_tokens, authorization })
     }
 
-    /// Some upstreams quote the key in their errors.
-    fn without_key(&self, mut failure: Failure) -> Failure {
-        if let Some(key) = self.authorization.as_ref().and_then(|value| value.to_str().ok()?.strip_prefix("Bearer ")) {
-            failure.reason = failure.reason.replace(key, "[key]");
+    fn request(&self, call: &Call<'_>) -> reqwest::RequestBuilder {
+        let body = UpstreamRequest {
+            model: &self.upstream_name,
+            prompt: call.prompt,
+            stream: call.stream,
+            legacy_max_tokens: self.legacy_max_tokens,
+            allow_params: call.allow_params,
+        };
+        let body = reqwest::Body::wrap(Upload::new(body.write(), call.billable.clone()));
+        let mut request = self.client.post(self.url.clone()).header(CONTENT_TYPE, "application/json").body(body);
+        if let Some(authorization) = &self.authorization {
+            request = request.header(AUTHORIZATION, authorization.clone());
         }
-        failure
+        if let Some(traceparent) = &call.prompt.parameters.traceparent {
+            request = request.header("traceparent", traceparent);
+        }
+        request
     }
+}
+
+/// Some upstreams quote the key in their errors.
+fn without_key(mut failure: Failure, authorization: Option<&HeaderValue>) -> Failure {
+    if let Some(key) = authorization.and_then(|value| value.to_str().ok()?.strip_prefix("Bearer ")) {
+        failure.reason = failure.reason.replace(key, "[key]");
+    }
+    failure
 }
 
 fn bearer(variable: &str) -> Result<HeaderValue, Failure> {
@@ -70,44 +85,77 @@ fn bearer(variable: &str) -> Result<HeaderValue, Failure> {
     Ok(value)
 }
 
-fn broken(error: reqwest::Error) -> Failure {
-    let kind = if error.is_timeout() { FailureKind::Timeout } else { FailureKind::Broken };
+fn transport_failure(error: reqwest::Error) -> Failure {
+    let kind = if error.is_connect() && is_exhaustion(&error) {
+        FailureKind::Exhausted
+    } else if error.is_timeout() {
+        FailureKind::Timeout
+    } else {
+        FailureKind::Broken
+    };
     kind.because(with_causes(&error.without_url()))
+}
+
+fn is_exhaustion(error: &(dyn Error + 'static)) -> bool {
+    let is_listed = |error: &io::Error| error.raw_os_error().is_some_and(|code| EXHAUSTION_ERRORS.contains(&code));
+    let causes = std::iter::successors(Some(error), |error| (*error).source());
+    let is_named = causes.filter_map(|cause| cause.downcast_ref()).any(is_listed);
+    // A name lookup that found no descriptor does not say so.
+    is_named || std::fs::File::open("/dev/null").is_err_and(|error| is_listed(&error))
+}
+
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let header = |name| headers.get(name)?.to_str().ok();
+    let number =
+        |name, per_second: f64| Duration::try_from_secs_f64(header(name)?.parse::<f64>().ok()? / per_second).ok();
+    let date = || httpdate::parse_http_date(header("retry-after")?).ok()?.duration_since(SystemTime::now()).ok();
+    let wait = number("retry-after-ms", 1000.0).or_else(|| number("retry-after", 1.0)).or_else(date)?;
+    Some(wait.min(LONGEST_WAIT))
 }
 
 #[async_trait::async_trait]
 impl Model for RemoteModel {
     async fn start(&self, call: &Call<'_>) -> Result<Chunks, Failure> {
-        let parameters = &call.prompt.parameters;
-        let mut request = self.client.post(self.url.clone()).json(&Body {
-            model: &self.upstream_name,
-            messages: &call.prompt.messages,
-            max_completion_tokens: parameters.max_output_tokens.filter(|_| !self.legacy_max_tokens),
-            max_tokens: parameters.max_output_tokens.filter(|_| self.legacy_max_tokens),
-            temperature: parameters.temperature,
-            stop: &parameters.stop,
-            streaming: call.stream.then(|| json!({"stream": true, "stream_options": {"include_usage": true}})),
-            extra: &parameters.extra,
-        });
-        if let Some(authorization) = &self.authorization {
-            request = request.header(AUTHORIZATION, authorization.clone());
-        }
-        if let Some(traceparent) = &parameters.traceparent {
-            request = request.header("traceparent", traceparent);
-        }
-        let response = request.send().await.map_err(broken)?;
-        let (status, wait) = (response.status(), refusal::retry_after(response.headers()));
+        let response = self.request(call).send().await.map_err(transport_failure)?;
+        let status = response.status();
+        call.billable.store(status.is_success(), Relaxed);
+        let wait = retry_after(response.headers());
         let content_type = response.headers().get(CONTENT_TYPE);
-        let streamed = content_type.is_some_and(|value| value.as_bytes().starts_with(b"text/event-stream"));
-        let bytes = wire::limited(response.bytes_stream().map(|bytes| bytes.map_err(broken)));
+        let is_stream = content_type.is_some_and(|value| value.as_bytes().starts_with(b"text/event-stream"));
+        let body = response.bytes_stream().map_err(transport_failure);
+        let memory = call.large_replies.empty_permit(call.caller);
+        let authorization = self.authorization.clone();
         if !status.is_success() {
-            let body = wire::gather(bytes).await.unwrap_or_default();
-            return Err(self.without_key(refusal::classify(status.as_u16(), wait, &body)));
+            let body = download::whole(body, memory).await.unwrap_or_default();
+            // A server may refuse before it has read all of the request, whose end then leaves after this.
+            call.billable.store(false, Relaxed);
+            return Err(without_key(chat::read_error(status.as_u16(), wait, body), authorization.as_ref()));
         }
-        if streamed {
-            return Ok(wire::events(bytes));
-        }
-        let chunk = wire::whole(&wire::gather(bytes).await?).map_err(|failure| self.without_key(failure))?;
-        Ok(stream::iter([Ok(chunk)]).boxed())
+        let chunks = if is_stream {
+            download::events(body, memory)
+        } else {
+            stream::iter([chat::read_reply(download::whole(body, memory).await?)]).boxed()
+        };
+        let chunks = chunks.map_ok(move |mut chunk| {
+            chunk.error = chunk.error.map(|failure| without_key(failure, authorization.as_ref()));
+            chunk
+        });
+        Ok(chunks.boxed())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_wait_comes_from_milliseconds_seconds_or_a_date() {
+        let wait = |headers: &[(&'static str, &str)]| {
+            retry_after(&headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect())
+        };
+        assert_eq!(wait(&[("retry-after", "30"), ("retry-after-ms", "250")]), Some(Duration::from_millis(250)));
+        assert_eq!(wait(&[("retry-after", "30")]), Some(Duration::from_secs(30)));
+        assert_eq!(wait(&[("retry-after", "Fri, 01 Jan 2100 00:00:00 GMT")]), Some(LONGEST_WAIT));
+        assert_eq!([wait(&[("retry-after", "-1")]), wait(&[("retry-after", "NaN")])], [None, None]);
     }
 }

@@ -102,7 +102,8 @@ fn read_model(name: &str, fetch: Fetch) -> Result<UserDefinedEmbeddingModel, Bac
             return Ok(read_files(name, file, fetch)?.with_pooling(Pooling::Mean));
         }
     }
-    let names: Vec<String> = known.iter().map(fastembed_name).collect();
+    let mut names: Vec<String> = known.iter().map(fastembed_name).collect();
+    names.sort();
     Err(format!("it is neither a folder with model.onnx nor one of {}", names.join(", ")).into())
 }
 

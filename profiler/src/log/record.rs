@@ -1,7 +1,8 @@
 //! One line of an outcome log or a query file.
 
 use super::{Check, Grader};
-use atlas_router_core::{Message, Pair, Prompt, Usage, answer::Answer};
+use atlas_router_core::{Json, Pair, Prompt, Usage, answer::Answer};
+use atlas_router_dialect::{Allowance, chat};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
 use serde_json::Value;
 
@@ -14,8 +15,9 @@ pub struct Record {
     pub task: Option<String>,
     #[serde(alias = "prompt", skip_serializing_if = "Option::is_none")]
     pub query: Option<String>,
+    /// In the shape of Chat Completions.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub messages: Option<Vec<Message>>,
+    pub messages: Option<Json>,
     #[serde(deserialize_with = "text", skip_serializing_if = "Option::is_none")]
     pub reference: Option<String>,
     #[serde(deserialize_with = "text", skip_serializing_if = "Option::is_none")]
@@ -67,7 +69,8 @@ pub struct Outcome {
 impl Record {
     /// What makes two lines the same query.
     pub fn identity(&self) -> String {
-        serde_json::json!([self.query, self.messages]).to_string()
+        let messages = self.messages.as_ref().map(chat::canonical_messages);
+        Json::of(&(&self.query, messages)).to_string()
     }
 
     /// Takes the query or the conversation out.
@@ -75,7 +78,10 @@ impl Record {
         let prompt = match (self.query.take(), self.messages.take()) {
             (Some(_), Some(_)) => return Err("give `query` or `messages`, not both".into()),
             (Some(query), None) => Prompt::from_query(query),
-            (None, Some(messages)) => Prompt { messages, ..Prompt::default() },
+            (None, Some(messages)) => {
+                let messages = chat::read_messages(&messages, &mut Allowance::unlimited())?;
+                Prompt { messages, ..Prompt::default() }
+            }
             (None, None) => return Err("there is no `query` or `messages`".into()),
         };
         if prompt.is_blank() { Err("the query is empty".into()) } else { Ok(prompt) }

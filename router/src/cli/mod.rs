@@ -13,6 +13,7 @@ mod serve;
 mod tenant;
 mod tools;
 
+use crate::log_queue::LogQueue;
 use clap::{Parser, Subcommand, ValueEnum};
 use output::Output;
 use std::{
@@ -20,7 +21,10 @@ use std::{
     process::ExitCode,
     time::Duration,
 };
-use tracing_subscriber::EnvFilter;
+use tracing_subscriber::{EnvFilter, fmt::writer::BoxMakeWriter};
+
+/// For blocking work that is still running when a command has ended, such as a download.
+const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Answers each query with the model and tool that are worth their price for it.
 #[derive(Parser)]
@@ -78,7 +82,9 @@ enum Command {
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     start_logging(&cli);
-    match run(cli) {
+    let result = run(cli);
+    LogQueue::finish();
+    match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<output::ReaderGone>() => ExitCode::SUCCESS,
         Err(error) => {
@@ -89,7 +95,8 @@ pub fn main() -> ExitCode {
 }
 
 fn run(Cli { command, json, .. }: Cli) -> anyhow::Result<()> {
-    let (runtime, out) = (tokio::runtime::Runtime::new()?, Output { json });
+    let runtime = tokio::runtime::Runtime::new()?;
+    let out = Output { json };
     let result = match command {
         Command::Serve(command) => runtime.block_on(command.run(out)),
         Command::Route(command) => runtime.block_on(command.run(out)),
@@ -106,7 +113,7 @@ fn run(Cli { command, json, .. }: Cli) -> anyhow::Result<()> {
         Command::Tools(command) => runtime.block_on(command.run(out)),
         Command::Synthesize(command) => runtime.block_on(command.run(out)),
     };
-    runtime.shutdown_timeout(Duration::from_secs(1));
+    runtime.shutdown_timeout(SHUTDOWN_PATIENCE);
     result
 }
 
@@ -117,7 +124,13 @@ fn start_logging(cli: &Cli) {
         _ => "atlas_router=info",
     };
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(levels));
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).with_target(false);
+    let writer = if matches!(cli.command, Command::Serve(_)) {
+        LogQueue::start();
+        BoxMakeWriter::new(|| LogQueue)
+    } else {
+        BoxMakeWriter::new(io::stderr)
+    };
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(writer).with_target(false);
     let logs = logs.with_ansi(io::stderr().is_terminal()).log_internal_errors(false);
     match (cli.log_format, &cli.command) {
         (LogFormat::Json, _) => logs.json().flatten_event(true).init(),

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     control::Files,
     grpc::{RouterService, mode_to_wire, pair_from_wire, usage_from_wire},
-    service::{Deployment, Service},
+    service::{Deployment, Limits, Service},
     tenant::Access,
 };
 use anyhow::Context;
@@ -21,7 +21,8 @@ use futures::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
 use std::{sync::Arc, time::Duration};
 
-const TIMEOUT: Duration = Duration::from_secs(3600);
+/// For one query in process. A person is watching, and can give up sooner.
+const LIMITS: Limits = Limits { routes_in_flight: 1, bytes_in_flight: usize::MAX, timeout: Duration::from_hours(1) };
 
 #[derive(clap::Args)]
 #[command(mut_arg("server", |server| server.conflicts_with_all(["profile", "pool"])))]
@@ -77,9 +78,9 @@ impl Route {
 async fn in_process(files: &Files) -> anyhow::Result<RouterService> {
     let (profile, version) = files.own_profile()?.context("--pool needs a --profile: `profile` makes one")?;
     let pool = files.pool_for(&profile)?;
-    let service = Arc::new(Service::new(Access::default(), 1, TIMEOUT));
+    let service = Arc::new(Service::new(Access::default(), LIMITS));
     service.deploy(Deployment::new(profile, pool, version, None).await?);
-    Ok(RouterService { service, control: None })
+    Ok(RouterService::in_process(service))
 }
 
 fn name(pair: &Option<v1::Pair>) -> String {
@@ -90,8 +91,8 @@ fn name(pair: &Option<v1::Pair>) -> String {
 fn account(response: &v1::RouteResponse) -> String {
     let steps = response.steps.iter().map(|step| {
         let v1::Usage { input_tokens, output_tokens, estimated, .. } = step.usage.unwrap_or_default();
-        let (about, failure) =
-            (if estimated { "about " } else { "" }, if step.error.is_empty() { "" } else { ", failed: " });
+        let about = if estimated { "about " } else { "" };
+        let failure = if step.error.is_empty() { "" } else { ", failed: " };
         match step.kind() {
             v1::StepKind::Think => format!("think: {}", step.note),
             _ => format!(

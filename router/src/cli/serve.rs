@@ -8,20 +8,28 @@ use super::{
 use crate::{
     control::{Control, Files},
     grpc, http,
-    listen::{Listener, Tls},
-    service::{Service, metrics},
+    listen::{Connections, Listener, Port, Tls},
+    metrics,
+    service::{Limits, Service},
     starter,
     store::Store,
     tenant::{Access, hash_key},
 };
 use anyhow::Context;
-use futures::future::{OptionFuture, try_join_all};
+use futures::future::OptionFuture;
 use serde_json::json;
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio_util::sync::CancellationToken;
 
-/// For the last responses to leave, once every request has ended.
-const LINGER: Duration = Duration::from_secs(2);
+/// Longer than clients and load balancers keep an idle connection, so that they are the ones to close it.
+const HTTP_IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+/// A connection may open this many times `--max-in-flight`, so that excess is refused and does not wait in the client.
+const STREAMS_PER_ROUTE: usize = 4;
+/// Room for calls other than Route, however low `--max-in-flight` is.
+const FEWEST_STREAMS: u32 = 4096;
+/// Room for one request of the largest size.
+const FEWEST_MIB_IN_FLIGHT: i64 = 34;
 
 #[derive(clap::Args)]
 pub struct Serve {
@@ -44,6 +52,9 @@ pub struct Serve {
     /// Refuse a Route while this many are under way
     #[arg(long, value_name = "N", default_value = "1024", value_parser = count)]
     max_in_flight: usize,
+    /// Refuse a request that would take the bodies of those under way past this size
+    #[arg(long, value_name = "MIB", default_value = "128", value_parser = clap::value_parser!(u32).range(FEWEST_MIB_IN_FLIGHT..))]
+    max_in_flight_mib: u32,
     /// The longest that a request may take
     #[arg(long, value_name = "SECONDS", default_value = "600", value_parser = count)]
     timeout: usize,
@@ -55,43 +66,64 @@ pub struct Serve {
 impl Serve {
     pub async fn run(self, out: Output) -> anyhow::Result<()> {
         let hangups = signal(SignalKind::hangup())?;
-        let tls = self.tls.config()?;
+        let tls = self.tls.acceptor()?;
+        let connections = Arc::new(Connections::new(self.limits().timeout));
         let grpc = Listener::bind(&self.listen).await?;
         let http = OptionFuture::from(self.http.as_deref().map(Listener::bind)).await.transpose()?;
-        let addresses = (grpc.address, http.as_ref().map(|http| http.address));
-        http.iter().try_for_each(|_| metrics::install())?;
-        let exposed = [Some(addresses.0), addresses.1].iter().flatten().any(|address| !address.ip().is_loopback());
+        let http_address = http.as_ref().map(|http| http.address);
+        if http.is_some() {
+            metrics::install()?;
+        }
+        let exposed = !grpc.address.ip().is_loopback() || http_address.is_some_and(|http| !http.ip().is_loopback());
         let control = self.start(exposed).await?;
         let service = &control.service;
 
-        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        let handle = axum_server::Handle::new();
-        let apps =
-            [Some((grpc, grpc::app(control.clone()).await?)), http.map(|http| (http, http::app(service.clone())))];
-        let servers =
-            apps.into_iter().flatten().map(|(listener, app)| listener.serve(app, tls.clone(), handle.clone()));
-        let servers = try_join_all(servers);
-        announce(service, addresses, tls.is_some(), out).ok();
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let stopping = CancellationToken::new();
+        let port = |app, idle_timeout| Port {
+            app,
+            tls: tls.clone(),
+            idle_timeout,
+            max_streams: (STREAMS_PER_ROUTE * self.max_in_flight).try_into().unwrap_or(u32::MAX).max(FEWEST_STREAMS),
+            connections: connections.clone(),
+            stopping: stopping.clone(),
+        };
+        let grpc_port = port(grpc::app(control.clone()).await?, None);
+        let http_port = port(http::app(service.clone()), Some(HTTP_IDLE_TIMEOUT));
+        announce(service, grpc.address, http_address, tls.is_some(), out).ok();
+        let serve_grpc = grpc.serve(grpc_port);
+        let serve_http = OptionFuture::from(http.map(|http| http.serve(http_port)));
         let until_stopped = async {
             tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
             tracing::info!("shutting down");
             service.drain(Duration::from_secs(self.grace.into())).await;
-            handle.graceful_shutdown(Some(LINGER));
-            Ok(())
+            stopping.cancel();
         };
         tokio::select! {
-            served = async { tokio::try_join!(servers, until_stopped) } => drop(served?),
+            _ = async { tokio::join!(serve_grpc, serve_http, until_stopped) } => {}
             () = control.keep_in_step() => {}
             () = control.follow_live_version() => {}
             () = reload_on(hangups, &control) => {}
         }
+        if let Ok(deployment) = service.current() {
+            deployment.pool.cancel_tests().await;
+        }
         control.close().await.context("the last spend could not be written")
+    }
+
+    fn limits(&self) -> Limits {
+        Limits {
+            routes_in_flight: self.max_in_flight,
+            bytes_in_flight: (self.max_in_flight_mib as usize) << 20,
+            timeout: Duration::from_secs(self.timeout as u64),
+        }
     }
 
     async fn start(&self, exposed: bool) -> anyhow::Result<Arc<Control>> {
         let admin_key_hash = key_in("ATLAS_ADMIN_KEY").as_deref().map(hash_key);
         let access = Access { admin_key_hash, exposed, trust_network: self.trust_network };
-        let service = Arc::new(Service::new(access, self.max_in_flight, Duration::from_secs(self.timeout as u64)));
+        let service = Arc::new(Service::new(access, self.limits()));
         let control =
             Control::new(service.clone(), Store::open(self.state.as_deref()).await?, self.files.clone()).await?;
         let has_keys =
@@ -115,7 +147,8 @@ async fn reload_on(mut hangups: Signal, control: &Control) {
 
 fn announce(
     service: &Service,
-    (grpc, http): (SocketAddr, Option<SocketAddr>),
+    grpc: SocketAddr,
+    http: Option<SocketAddr>,
     secure: bool,
     out: Output,
 ) -> anyhow::Result<()> {

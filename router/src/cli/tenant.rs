@@ -38,6 +38,14 @@ enum Action {
     Get { name: String },
     /// Remove a tenant with its keys and kept queries
     Remove { name: String },
+    /// Correct what a tenant has spent this month
+    #[command(allow_negative_numbers = true)]
+    Correct {
+        name: String,
+        /// What it has really spent
+        #[arg(long, value_name = "DOLLARS", value_parser = amount)]
+        spent: f64,
+    },
     /// Make a key for a tenant. It is shown once
     Key {
         name: String,
@@ -83,6 +91,9 @@ struct Changes {
     /// Keep query text for `export` this long; 0 keeps none
     #[arg(long, value_name = "DAYS")]
     keep_queries: Option<u32>,
+    /// The most that its kept queries may take in the database [default: 256]
+    #[arg(long, value_name = "MIB")]
+    keep_max_mib: Option<u32>,
     /// The share of decisions that go to a pair drawn at random
     #[arg(long, value_name = "SHARE", value_parser = share)]
     exploration: Option<f64>,
@@ -110,6 +121,7 @@ impl From<Changes> for v1::TenantSettings {
             pacing: (pacing || no_pacing).then_some(pacing),
             keep_queries_days: changes.keep_queries,
             exploration,
+            keep_max_mib: changes.keep_max_mib,
         }
     }
 }
@@ -175,6 +187,10 @@ impl Tenant {
                     ]
                 });
                 out.show(&tenants, || table(["tenant", "alpha", "mode", "spent this month", "budget", "keys"], rows))
+            }
+            Action::Correct { name, spent } => {
+                let request = v1::CorrectSpendRequest { name, spent_usd: Some(spent) };
+                Shown::new(admin.correct_spend(request).await?.into_inner())?.show(out)
             }
             Action::Remove { name } => {
                 admin.remove_tenant(v1::RemoveTenantRequest { name: name.clone() }).await?;

@@ -81,8 +81,8 @@ async fn servers_of_pool(file: &Path) -> anyhow::Result<Vec<ServerListing>> {
     let mut servers = BTreeMap::new();
     let mut any_failed = false;
     for name in pool.spec().tools.keys() {
-        let Some(toolbox) = pool.toolbox(name) else { continue };
-        match toolbox.catalog().await {
+        let Some(catalog) = pool.catalog(name).await else { continue };
+        match catalog {
             Ok(catalog) => {
                 for server in &catalog.servers {
                     servers.insert(server.name.clone(), server.clone());

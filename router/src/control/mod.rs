@@ -8,18 +8,24 @@ pub use profiles::Files;
 pub use traffic::{Export, Grade};
 
 use crate::{
+    metrics,
     refusal::{Cause, Refusal, Result},
-    service::{Service, metrics},
+    service::Service,
     store::Store,
     tenant::{Month, Tenants},
 };
+use atlas_router_pool::limits::FairQueue;
 use std::{sync::Arc, time::Duration};
 use tokio::sync::Mutex;
 
+/// How often a replica writes its spend and reads the tenants.
 const PERIOD: Duration = Duration::from_secs(1);
+/// Retention is counted in days, so once a minute is often enough.
 const ROUNDS_BETWEEN_EXPIRIES: usize = 60;
 /// A database that has gone silent must not hold a lock forever.
 const PATIENCE: Duration = Duration::from_secs(20);
+/// Grades that are written at once. Other statements never wait behind more.
+const GRADE_WRITERS: usize = 4;
 
 pub struct Control {
     pub service: Arc<Service>,
@@ -29,14 +35,25 @@ pub struct Control {
     replica: String,
     /// Held while tenants are read, so that an older snapshot never replaces a newer one.
     syncing: Mutex<()>,
+    /// Held while kept queries are written, so that none leaves the outbox twice.
+    keeping: Mutex<()>,
+    grade_writers: FairQueue,
     /// The published version in service, held while another is loaded.
     serving: Mutex<i64>,
 }
 
 impl Control {
     pub async fn new(service: Arc<Service>, store: Store, files: Files) -> Result<Self> {
-        let (replica, (syncing, serving)) = (uuid::Uuid::now_v7().to_string(), Default::default());
-        let control = Self { service, store, files, replica, syncing, serving };
+        let control = Self {
+            service,
+            store,
+            files,
+            replica: uuid::Uuid::now_v7().to_string(),
+            syncing: Mutex::default(),
+            keeping: Mutex::default(),
+            grade_writers: FairQueue::new(GRADE_WRITERS),
+            serving: Mutex::default(),
+        };
         control.sync().await?;
         Ok(control)
     }
@@ -46,6 +63,9 @@ impl Control {
         let mut was_up = true;
         for round in 0.. {
             let mut done = self.sync().await;
+            if done.is_ok() {
+                done = in_time(self.write_kept()).await;
+            }
             if done.is_ok() && round % ROUNDS_BETWEEN_EXPIRIES == 0 {
                 done = self.expire().await;
             }
@@ -76,8 +96,7 @@ impl Control {
         let _turn = self.syncing.lock().await;
         in_time(async {
             self.write_spend().await?;
-            self.read_tenants().await?;
-            self.write_kept().await
+            self.read_tenants().await
         })
         .await
     }
@@ -91,11 +110,14 @@ impl Control {
         if !totals.is_empty() {
             self.store.set_spend(&self.replica, &totals).await?;
         }
-        totals.into_iter().for_each(|(name, month, spend)| tenants.accounts[name].mark_stored(month, spend));
+        for (name, month, spend) in totals {
+            tenants.accounts[name].mark_stored(month, spend);
+        }
         Ok(())
     }
 
     async fn write_kept(&self) -> Result<()> {
+        let _turn = self.keeping.lock().await;
         // What arrives meanwhile waits for the next round, or this one might never end.
         let mut left = self.service.kept.waiting();
         while left > 0 {
@@ -112,7 +134,9 @@ impl Control {
         let tenants = Tenants::new(settings, self.store.keys().await?, Some(&self.service.tenants.load_full()));
         let month = Month::now().0;
         for (name, spend) in self.store.spend_of_others(&self.replica, month).await? {
-            tenants.accounts.get(&name).inspect(|account| account.set_others(month, spend));
+            if let Some(account) = tenants.accounts.get(&name) {
+                account.set_others(month, spend);
+            }
         }
         self.service.tenants.store(Arc::new(tenants));
         Ok(())
@@ -120,7 +144,18 @@ impl Control {
 
     async fn expire(&self) -> Result<()> {
         for name in self.service.tenants.load_full().accounts.keys() {
-            in_time(self.store.expire(name)).await?;
+            self.expire_tenant(name).await?;
+        }
+        Ok(())
+    }
+
+    /// Deletes what is past a tenant's retention period, and measures what is left.
+    async fn expire_tenant(&self, name: &str) -> Result<()> {
+        in_time(self.store.expire(name)).await?;
+        let [queries, grades] = in_time(self.store.measure(name)).await?;
+        if let Some(account) = self.service.tenants.load().accounts.get(name) {
+            account.queries_stored.set_measured(queries);
+            account.grades_stored.set_measured(grades);
         }
         Ok(())
     }

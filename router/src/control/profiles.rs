@@ -8,7 +8,10 @@ use crate::{
 };
 use atlas_router_pool::PoolSpec;
 use atlas_router_profiler::Profile;
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
+
+/// Loading a profile is costly, and what stood in its way rarely goes at once.
+const RETRY_PAUSE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, clap::Args)]
 pub struct Files {
@@ -34,6 +37,14 @@ impl Files {
         })
     }
 
+    /// So that a broken pool is noticed before the first profile comes.
+    fn check_pool(&self) -> anyhow::Result<()> {
+        if let Some(file) = &self.pool {
+            PoolSpec::load(file)?;
+        }
+        Ok(())
+    }
+
     pub fn pool_for(&self, profile: &Profile) -> anyhow::Result<Option<PoolSpec>> {
         Ok(match &self.pool {
             Some(file) => Some(PoolSpec::load(file)?),
@@ -53,7 +64,7 @@ impl Control {
         };
         match chosen {
             Some((profile, version)) => self.service.deploy(self.build(profile, version).await?),
-            None => self.files.pool.as_deref().map(PoolSpec::load).transpose().map(drop)?,
+            None => self.files.check_pool()?,
         }
         *serving = live;
         Ok(())
@@ -71,7 +82,7 @@ impl Control {
                 && let Err(error) = self.reload().await
             {
                 tracing::error!("version {live} cannot be served, so the profile in service stays: {error:#}");
-                tokio::time::sleep(10 * PERIOD).await;
+                tokio::time::sleep(RETRY_PAUSE).await;
             }
         }
     }
@@ -82,7 +93,8 @@ impl Control {
         let mut serving = self.serving.lock().await;
         let live = in_time(self.store.live_version()).await?;
         if live > 0 && !force {
-            let (old, new) = (self.stored(live).await?.0.cost_scale, profile.cost_scale);
+            let old = self.stored(live).await?.0.cost_scale;
+            let new = profile.cost_scale;
             if old != new {
                 return Err(Cause::NotReady.because(format!(
                     "the cost scale would go from ${old} to ${new}, which changes what every tenant's alpha means: \

@@ -3,10 +3,17 @@
 use super::{Control, in_time};
 use crate::{
     refusal::{Cause, Result, require},
-    tenant::{DEFAULT, TenantSettings, Tenants, check_name, hash_key},
+    tenant::{DEFAULT, Month, Spend, TenantSettings, Tenants, check_name, hash_key},
 };
 use atlas_router_core::text::shorten;
 use std::sync::Arc;
+
+/// Enough that two keys of a tenant never share an id.
+const KEY_ID_BYTES: usize = 6;
+/// As many random bits as its hash has.
+const KEY_BYTES: usize = 32;
+/// Of a name that an error quotes.
+const QUOTED_BYTES: usize = 80;
 
 impl Control {
     /// As the database has them now or, while it is down, as it last did.
@@ -30,7 +37,11 @@ impl Control {
             self.check_new_names(&before, &settings)?;
             if in_time(self.store.replace_tenant(name, old.as_ref(), &settings)).await? {
                 let tenants = self.refreshed().await?;
-                return in_time(self.store.expire(name)).await.map(|()| tenants);
+                if settings.keep_queries_days != before.keep_queries_days {
+                    in_time(self.write_kept()).await?;
+                    self.expire_tenant(name).await?;
+                }
+                return Ok(tenants);
             }
         }
     }
@@ -38,22 +49,43 @@ impl Control {
     pub async fn remove_tenant(&self, name: &str) -> Result<()> {
         require(name != DEFAULT, "the tenant `default` cannot be removed")?;
         self.refreshed().await?.get(name)?;
+        in_time(self.write_kept()).await?;
         in_time(self.store.remove_tenant(name)).await?;
         self.sync().await
+    }
+
+    /// Makes this month's spend `usd`. The difference is a row of its own, as if from another replica.
+    pub async fn correct_spend(&self, name: &str, usd: f64) -> Result<Arc<Tenants>> {
+        require(usd.is_finite() && usd >= 0.0, "`spent_usd` must be 0 or more")?;
+        let turn = self.syncing.lock().await;
+        in_time(self.read_tenants()).await?;
+        let month = Month::now().0;
+        let recorded = self.service.tenants.load().get(name)?.account.spend(month);
+        let correction = Spend {
+            usd: usd - recorded.usd,
+            estimated_usd: recorded.estimated_usd.min(usd) - recorded.estimated_usd,
+            floor_usd: recorded.floor_usd.min(usd) - recorded.floor_usd,
+        };
+        let row = format!("correction-{}", uuid::Uuid::now_v7());
+        in_time(self.write_spend()).await?;
+        in_time(self.store.set_spend(&row, &[(name, month, correction)])).await?;
+        drop(turn);
+        tracing::info!(tenant = name, "this month's spend is corrected from ${} to ${usd}", recorded.usd);
+        self.refreshed().await
     }
 
     /// The key's id, and the key.
     pub async fn create_key(&self, tenant: &str) -> Result<(String, String)> {
         self.refreshed().await?.get(tenant)?;
-        let id = hex::encode(rand::random::<[u8; 6]>());
-        let key = format!("atlas-{}", hex::encode(rand::random::<[u8; 32]>()));
+        let id = hex::encode(rand::random::<[u8; KEY_ID_BYTES]>());
+        let key = format!("atlas-{}", hex::encode(rand::random::<[u8; KEY_BYTES]>()));
         in_time(self.store.add_key(&hash_key(&key), &id, tenant)).await?;
         self.sync().await.map(|()| (id, key))
     }
 
     pub async fn revoke_key(&self, tenant: &str, id: &str) -> Result<()> {
         let tenants = self.refreshed().await?;
-        let found = tenants.keys.iter().find(|(_, key)| key.tenant == tenant && key.id == id);
+        let found = tenants.keys.iter().find(|(_, key)| *key.tenant == *tenant && key.id == id);
         let (hash, _) = found.ok_or_else(|| Cause::NotFound.because("the tenant has no key with this `id`"))?;
         in_time(self.store.revoke_key(hash)).await?;
         self.sync().await
@@ -78,7 +110,7 @@ impl Control {
             .find(|name| is_new(name, &before.tools) && pairs.iter().all(|pair| pair.tool.as_ref() != Some(name)));
         match model.map(|name| ("model", name)).or(tool.map(|name| ("tool", name))) {
             Some((kind, name)) => {
-                Err(Cause::Invalid.because(format!("the pool has no {kind} {:?}", shorten(name, 80))))
+                Err(Cause::Invalid.because(format!("the pool has no {kind} {:?}", shorten(name, QUOTED_BYTES))))
             }
             None => Ok(()),
         }

@@ -2,13 +2,13 @@
 
 use super::{Control, in_time};
 use crate::{
-    refusal::{Cause, Result, require},
+    refusal::{Cause, Refusal, Result, require},
+    store::stored_bytes,
     tenant::Tenant,
 };
-use atlas_router_core::{Pair, Usage};
+use atlas_router_core::{Json, Pair, Usage};
 use atlas_router_profiler::log::{Outcome, Record, Score};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::json;
 use sha2::{Digest, Sha256};
 use std::{collections::HashSet, sync::Arc};
 use tokio::sync::mpsc;
@@ -26,7 +26,12 @@ pub struct Export {
     pub tenant: String,
     pub since: i64,
     pub queries: bool,
+    /// The most lines to send.
+    pub limit: usize,
 }
+
+/// Far more than any call has, and little enough that sums of them stay exact.
+const MAX_TOKENS: u64 = 1 << 32;
 
 type Lines = mpsc::Sender<Result<String>>;
 
@@ -39,19 +44,26 @@ impl Control {
         }
         let usage = grade.usage.unwrap_or_default();
         let possible =
-            usage.cached_tokens <= usage.input_tokens && usage.input_tokens.max(usage.output_tokens) <= 1 << 32;
+            usage.cached_tokens <= usage.input_tokens && usage.input_tokens.max(usage.output_tokens) <= MAX_TOKENS;
         require(possible, "`usage` has more cached tokens than input tokens, or more tokens than a call can have")?;
-        in_time(self.store.grade(id, &tenant.name, &json!(grade).to_string())).await
+        tenant.check_room_for_grade()?;
+        let grade = Json::of(&grade);
+        let _turn = self.grade_writers.wait(tenant).await;
+        in_time(self.store.grade(id, &tenant.name, grade.as_str())).await?;
+        tenant.account.grades_stored.add(stored_bytes(grade.as_str()));
+        Ok(())
     }
 
     /// Dropping the receiver ends the export.
     pub async fn export(self: Arc<Self>, export: Export) -> Result<mpsc::Receiver<Result<String>>> {
         self.sync().await?;
+        in_time(self.write_kept()).await?;
         self.expire().await?;
         if !export.tenant.is_empty() {
             self.service.tenants.load().get(&export.tenant)?;
         }
-        let (lines, receiver) = mpsc::channel(16);
+        // A line may be as large as a request.
+        let (lines, receiver) = mpsc::channel(1);
         tokio::spawn(async move {
             let sent = if export.queries {
                 self.send_queries(&export, &lines).await
@@ -67,35 +79,41 @@ impl Control {
 
     async fn send_graded(&self, export: &Export, lines: &Lines) -> Result<()> {
         let mut after = String::new();
-        loop {
+        let mut sent = 0;
+        while sent < export.limit {
             let page = in_time(self.store.graded(&export.tenant, export.since, &after)).await?;
             if page.is_empty() {
-                return Ok(());
+                break;
             }
-            for (id, record, grade) in page {
-                let (mut record, grade): (Record, Grade) = (parse(&record)?, parse(&grade)?);
+            for (id, record, grade) in page.into_iter().take(export.limit - sent) {
+                let mut record: Record = parse(record)?;
+                let grade: Grade = parse(grade)?;
                 record.outcomes = record.outcomes.into_iter().map(|outcome| grade.applied_to(outcome)).collect();
-                send(lines, &record).await?;
+                send(lines, record).await?;
+                sent += 1;
                 after = id;
             }
         }
+        Ok(())
     }
 
     async fn send_queries(&self, export: &Export, lines: &Lines) -> Result<()> {
-        let (mut after, mut seen) = ((f64::MAX, String::new()), HashSet::new());
-        loop {
+        let mut after = (f64::MAX, String::new());
+        let mut sent = HashSet::new();
+        while sent.len() < export.limit {
             let page = in_time(self.store.by_novelty(&export.tenant, export.since, &after)).await?;
             if page.is_empty() {
-                return Ok(());
+                break;
             }
             for (novelty, id, record) in page {
-                let record = Record { outcomes: Vec::new(), ..parse(&record)? };
-                if seen.insert(Sha256::digest(record.identity())) {
-                    send(lines, &record).await?;
+                let record = Record { outcomes: Vec::new(), ..parse(record)? };
+                if sent.len() < export.limit && sent.insert(Sha256::digest(record.identity())) {
+                    send(lines, record).await?;
                 }
                 after = (novelty, id);
             }
         }
+        Ok(())
     }
 }
 
@@ -115,10 +133,17 @@ impl Grade {
     }
 }
 
-fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
-    serde_json::from_str(text).map_err(|error| Cause::Internal.because(format!("a stored request is damaged: {error}")))
+/// Takes the text, so that a large one is freed as soon as it has been read.
+fn parse<T: DeserializeOwned>(text: String) -> Result<T> {
+    serde_json::from_str(&text).map_err(damaged)
 }
 
-async fn send(lines: &Lines, record: &Record) -> Result<()> {
-    lines.send(Ok(json!(record).to_string())).await.map_err(|_| Cause::Cancelled.because("the reader has gone"))
+async fn send(lines: &Lines, record: Record) -> Result<()> {
+    let place = lines.reserve().await.map_err(|_| Cause::Cancelled.because("the reader has gone"))?;
+    place.send(serde_json::to_string(&record).map_err(damaged));
+    Ok(())
+}
+
+fn damaged(error: serde_json::Error) -> Refusal {
+    Cause::Internal.because(format!("a stored request is damaged: {error}"))
 }

@@ -1,6 +1,6 @@
 //! The `Admin` service. Its key is checked before any of this runs.
 
-use super::{mode_to_wire, requests};
+use super::requests::{self, mode_to_wire};
 use crate::{
     control::{Control, Export},
     refusal::Result as Refusable,
@@ -41,6 +41,12 @@ impl Admin for AdminService {
         Ok(v1::RemoveTenantResponse {}.into())
     }
 
+    async fn correct_spend(&self, request: Request<v1::CorrectSpendRequest>) -> Reply<v1::Tenant> {
+        let v1::CorrectSpendRequest { name, spent_usd } = request.into_inner();
+        let usd = spent_usd.ok_or_else(|| Status::invalid_argument("`spent_usd` is required"))?;
+        Ok(tenant(&*self.0.correct_spend(&name, usd).await?, &name)?.into())
+    }
+
     async fn create_key(&self, request: Request<v1::CreateKeyRequest>) -> Reply<v1::CreateKeyResponse> {
         let (id, key) = self.0.create_key(&request.get_ref().tenant).await?;
         Ok(v1::CreateKeyResponse { id, key }.into())
@@ -72,16 +78,17 @@ impl Admin for AdminService {
 
     async fn export(&self, request: Request<v1::ExportRequest>) -> Reply<Self::ExportStream> {
         let v1::ExportRequest { tenant, since, queries, limit } = request.into_inner();
-        let lines = ReceiverStream::new(self.0.clone().export(Export { tenant, since, queries }).await?);
-        let lines = lines.take(if limit == 0 { usize::MAX } else { limit as usize });
+        let limit = if limit == 0 { usize::MAX } else { limit as usize };
+        let lines = ReceiverStream::new(self.0.clone().export(Export { tenant, since, queries, limit }).await?);
         Ok(Response::new(lines.map(|line| Ok(v1::ExportResponse { line: line? })).boxed()))
     }
 }
 
 fn tenant(tenants: &Tenants, name: &str) -> Refusable<v1::Tenant> {
     let tenant = tenants.get(name)?;
-    let (own, spend) = (tenant.settings.clone(), tenant.account.spend(Month::now().0));
-    let keys = tenants.keys.values().filter(|key| key.tenant == name && !key.revoked);
+    let own = tenant.settings.clone();
+    let spend = tenant.account.spend(Month::now().0);
+    let keys = tenants.keys.values().filter(|key| *key.tenant == *name && !key.revoked);
     let mut key_ids: Vec<_> = keys.map(|key| key.id.clone()).collect();
     key_ids.sort();
     let settings = v1::TenantSettings {
@@ -96,6 +103,7 @@ fn tenant(tenants: &Tenants, name: &str) -> Refusable<v1::Tenant> {
         pacing: Some(own.pacing),
         keep_queries_days: Some(own.keep_queries_days),
         exploration: Some(own.exploration),
+        keep_max_mib: Some(own.keep_max_mib),
     };
     Ok(v1::Tenant {
         name: name.into(),
@@ -129,5 +137,6 @@ fn apply(wire: v1::TenantSettings, settings: &mut TenantSettings) -> Refusable<(
     set(&mut settings.pacing, wire.pacing);
     set(&mut settings.keep_queries_days, wire.keep_queries_days);
     set(&mut settings.exploration, wire.exploration);
+    set(&mut settings.keep_max_mib, wire.keep_max_mib);
     Ok(())
 }

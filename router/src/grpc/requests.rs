@@ -1,30 +1,36 @@
 //! From wire messages to requests.
 
-use super::header;
 use crate::{
     control::Grade,
     refusal::{Cause, Result, require},
-    service::Request,
+    service::{Options, Request},
 };
-use atlas_router_core::{Content, Message, Pair, Parameters, Prompt, Usage};
+use atlas_router_core::{Message, Pair, Parameters, Part, Prompt, Role, Usage};
 use atlas_router_policy::Mode;
-use atlas_router_proto::v1::{self, content_part::Part};
-use serde_json::json;
+use atlas_router_proto::v1::{self, content_part};
 use std::time::Duration;
 use tonic::metadata::MetadataMap;
 
+/// A caller's deadline is met this share of it early, and this long at most, so that the answer or the bill arrives.
+const DEADLINE_MARGIN_DIVISOR: u32 = 10;
+const MAX_DEADLINE_MARGIN: Duration = Duration::from_millis(100);
+
+pub(super) fn header<'a>(metadata: &'a MetadataMap, name: &str) -> Option<&'a str> {
+    metadata.get(name)?.to_str().ok()
+}
+
 pub(super) fn route(wire: v1::RouteRequest, metadata: &MetadataMap) -> Result<Request> {
-    let v1::RouteRequest { max_output_tokens, temperature, stop, max_cost_usd, .. } = wire;
+    let v1::RouteRequest { alpha, max_output_tokens, temperature, stop, max_cost_usd, .. } = wire;
     let traceparent = header(metadata, "traceparent").map(str::to_owned);
     let parameters = Parameters { max_output_tokens, temperature, stop, traceparent, ..Parameters::default() };
     let prompt = Prompt { messages: conversation(wire.query, wire.messages)?, parameters };
-    Ok(Request { max_cost_usd, timeout: timeout(metadata), ..Request::new(prompt, wire.alpha, mode(wire.mode)?)? })
+    Request::new(prompt, Options { alpha, mode: mode(wire.mode)?, max_cost_usd, timeout: timeout(metadata) })
 }
 
-pub(super) fn decide(wire: v1::DecideRequest, metadata: &MetadataMap) -> Result<Request> {
-    let parameters = Parameters { max_output_tokens: wire.max_output_tokens, ..Parameters::default() };
-    let prompt = Prompt { messages: conversation(wire.query, wire.messages)?, parameters };
-    Ok(Request { timeout: timeout(metadata), ..Request::new(prompt, wire.alpha, mode(wire.mode)?)? })
+/// Decide takes some of the fields of Route.
+pub(super) fn as_route(wire: v1::DecideRequest) -> v1::RouteRequest {
+    let v1::DecideRequest { query, messages, alpha, tenant, mode, max_output_tokens } = wire;
+    v1::RouteRequest { query, messages, alpha, tenant, mode, max_output_tokens, ..Default::default() }
 }
 
 pub(super) fn grade(wire: &v1::FeedbackRequest) -> Result<Grade> {
@@ -65,39 +71,36 @@ pub fn mode_to_wire(mode: Option<Mode>) -> i32 {
 fn conversation(query: String, messages: Vec<v1::Message>) -> Result<Vec<Message>> {
     require(query.is_empty() || messages.is_empty(), "give `query` or `messages`, not both")?;
     if messages.is_empty() {
-        Ok(vec![Message::new("user", query)])
+        Ok(vec![Message::new(Role::User, query)])
     } else {
         messages.into_iter().map(message).collect()
     }
 }
 
-fn message(v1::Message { role, mut content }: v1::Message) -> Result<Message> {
-    require(role != "tool", "`role` must be system, developer, user or assistant")?;
-    if let [v1::ContentPart { part: Some(Part::Text(text)) }] = content.as_mut_slice() {
-        return Ok(Message::new(&role, std::mem::take(text)));
-    }
+fn message(v1::Message { role, content }: v1::Message) -> Result<Message> {
+    let role = Role::named(&role);
+    require(role != Role::Tool, "`role` must be system, developer, user or assistant")?;
     require(!content.is_empty(), "each of `messages` needs `content`")?;
     let parts = content.into_iter().map(|piece| match piece.part {
-        Some(Part::Text(text)) => Ok(json!({"type": "text", "text": text})),
-        Some(Part::ImageUrl(url)) => Ok(json!({"type": "image_url", "image_url": {"url": url}})),
+        Some(content_part::Part::Text(text)) => Ok(Part::Text(text.into())),
+        Some(content_part::Part::ImageUrl(url)) => Ok(Part::Image(url.into())),
         None => Err(Cause::Invalid.because("each part of `content` needs `text` or `image_url`")),
     });
-    Ok(Message { role, content: Some(Content::Parts(parts.collect::<Result<_>>()?)), extra: Default::default() })
+    Ok(Message::with_parts(role, parts.collect::<Result<_>>()?))
 }
 
-/// A little less than the caller's, so that the best answer so far, or the bill, arrives while it still listens.
 fn timeout(metadata: &MetadataMap) -> Option<Duration> {
     let text = header(metadata, "grpc-timeout")?;
     let (count, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;
     let count = u64::from(count.parse::<u32>().ok()?);
     let whole = match unit {
-        "H" => Duration::from_secs(count * 3600),
-        "M" => Duration::from_secs(count * 60),
+        "H" => Duration::from_hours(count),
+        "M" => Duration::from_mins(count),
         "S" => Duration::from_secs(count),
         "m" => Duration::from_millis(count),
         "u" => Duration::from_micros(count),
         "n" => Duration::from_nanos(count),
         _ => return None,
     };
-    Some(whole - (whole / 10).min(Duration::from_millis(100)))
+    Some(whole - (whole / DEADLINE_MARGIN_DIVISOR).min(MAX_DEADLINE_MARGIN))
 }

@@ -18,7 +18,7 @@ pub(super) fn routed(Routed { routing, reply, confidence, cost_usd, steps }: Rou
         cost_usd,
         steps: steps.into_iter().map(step).collect(),
         confidence,
-        finish_reason: reply.finish_reason,
+        finish_reason: reply.finish_reason.label().into(),
     }
 }
 

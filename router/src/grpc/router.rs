@@ -1,42 +1,64 @@
 //! The `Router` service.
 
-use super::{header, requests, responses};
+use super::{door::Ticket, requests, responses};
 use crate::{
     control::Control,
-    refusal::Result as Refusable,
-    service::{self, Service, metrics, tenant_of_id},
-    tenant::Tenant,
+    refusal::{Cause, Result as Refusable},
+    service::{self, Admission, Rpc, Service, tenant_of_id},
+    tenant::Principal,
 };
 use atlas_router_proto::v1::{self, router_server::Router};
 use futures::stream::BoxStream;
 use std::sync::Arc;
 use tokio_stream::{StreamExt, wrappers::ReceiverStream};
-use tonic::{Request, Response, Status, metadata::MetadataMap};
+use tonic::{Extensions, Request, Response, Status};
 
 pub struct RouterService {
-    pub service: Arc<Service>,
+    service: Arc<Service>,
     /// `None` for a single request in process.
-    pub control: Option<Arc<Control>>,
+    control: Option<Arc<Control>>,
 }
 
 impl RouterService {
-    fn tenant(&self, metadata: &MetadataMap, named: &str) -> Refusable<Arc<Tenant>> {
-        self.service.tenant(header(metadata, "authorization"), named)
+    pub(super) fn behind_door(control: Arc<Control>) -> Self {
+        Self { service: control.service.clone(), control: Some(control) }
     }
 
-    fn to_route(&self, request: Request<v1::RouteRequest>) -> Refusable<(Arc<Tenant>, service::Request)> {
-        let (metadata, _, wire) = request.into_parts();
-        let tenant = self.tenant(&metadata, &wire.tenant)?;
-        let request = requests::route(wire, &metadata).inspect_err(metrics::counter_of_refusals(Some(&tenant)))?;
-        Ok((tenant, request))
+    /// For a caller in this process, who is trusted.
+    pub fn in_process(service: Arc<Service>) -> Self {
+        Self { service, control: None }
+    }
+
+    /// Completes what the door began, now that the message has said which tenant it is `named` for.
+    fn admit(&self, extensions: &mut Extensions, named: &str, rpc: Rpc) -> Refusable<Admission> {
+        let bytes = match extensions.remove::<Arc<Ticket>>().and_then(Arc::into_inner) {
+            Some(Ticket::Admitted(admission)) => {
+                self.service.tenant(&Principal::Tenant(admission.tenant.name.clone()), named)?;
+                return Ok(admission);
+            }
+            Some(Ticket::Trusted(memory)) => memory.bytes(),
+            None if self.control.is_none() => 0,
+            None => return Err(Cause::Internal.because("the call has not been admitted")),
+        };
+        let mut admission = self.service.admit(&self.service.tenant(&Principal::Trusted, named)?, rpc)?;
+        admission.memory.hold(bytes).map_err(|refusal| admission.counted(refusal))?;
+        Ok(admission)
+    }
+
+    async fn read(&self, request: Request<v1::RouteRequest>, rpc: Rpc) -> Refusable<(Admission, service::Request)> {
+        let (metadata, mut extensions, wire) = request.into_parts();
+        let admission = self.admit(&mut extensions, &wire.tenant, rpc)?;
+        let request = self.service.in_proportion(&admission, move || requests::route(wire, &metadata)).await;
+        let request = request.map_err(|refusal| admission.counted(refusal))?;
+        Ok((admission, request))
     }
 }
 
 #[tonic::async_trait]
 impl Router for RouterService {
     async fn route(&self, request: Request<v1::RouteRequest>) -> Result<Response<v1::RouteResponse>, Status> {
-        let (tenant, request) = self.to_route(request)?;
-        Ok(responses::routed(self.service.route(&tenant, request).await?).into())
+        let (admission, request) = self.read(request, Rpc::Route).await?;
+        Ok(responses::routed(self.service.route(admission, request).await?).into())
     }
 
     type RouteStreamStream = BoxStream<'static, Result<v1::RouteEvent, Status>>;
@@ -45,25 +67,22 @@ impl Router for RouterService {
         &self,
         request: Request<v1::RouteRequest>,
     ) -> Result<Response<Self::RouteStreamStream>, Status> {
-        let (tenant, request) = self.to_route(request)?;
-        let events = ReceiverStream::new(self.service.clone().stream(tenant, request));
-        Ok(Response::new(Box::pin(
-            events.filter_map(|event| event.map(responses::event).map_err(Status::from).transpose()),
-        )))
+        let (admission, request) = self.read(request, Rpc::Route).await?;
+        let events = ReceiverStream::new(self.service.clone().stream(admission, request));
+        let events = events.filter_map(|event| event.map(responses::event).map_err(Status::from).transpose());
+        Ok(Response::new(Box::pin(events)))
     }
 
     async fn decide(&self, request: Request<v1::DecideRequest>) -> Result<Response<v1::DecideResponse>, Status> {
-        let (metadata, _, wire) = request.into_parts();
-        let tenant = self.tenant(&metadata, &wire.tenant)?;
-        let request = requests::decide(wire, &metadata).inspect_err(metrics::counter_of_refusals(Some(&tenant)))?;
-        Ok(responses::decided(self.service.decide(&tenant, request).await?).into())
+        let (admission, request) = self.read(request.map(requests::as_route), Rpc::Decide).await?;
+        Ok(responses::decided(self.service.decide(admission, request).await?).into())
     }
 
     async fn feedback(&self, request: Request<v1::FeedbackRequest>) -> Result<Response<v1::FeedbackResponse>, Status> {
-        let (metadata, _, wire) = request.into_parts();
-        let tenant = self.tenant(&metadata, tenant_of_id(&wire.id)?)?;
+        let (_, mut extensions, wire) = request.into_parts();
+        let admission = self.admit(&mut extensions, tenant_of_id(&wire.id)?, Rpc::Feedback)?;
         let control = self.control.as_ref().ok_or_else(|| Status::failed_precondition("there is no database"))?;
-        control.grade(&tenant, &wire.id, requests::grade(&wire)?).await?;
+        control.grade(&admission.tenant, &wire.id, requests::grade(&wire)?).await?;
         Ok(v1::FeedbackResponse {}.into())
     }
 }

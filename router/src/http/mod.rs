@@ -4,8 +4,9 @@ mod request;
 mod response;
 
 use crate::{
+    metrics,
     refusal::{Cause, Result},
-    service::{Service, metrics},
+    service::Service,
 };
 use axum::{
     Json, Router,
@@ -15,10 +16,9 @@ use axum::{
     response::Response,
     routing::{get, post},
 };
+use request::MODEL;
 use serde_json::{Value, json};
 use std::sync::Arc;
-
-const MODEL: &str = "auto";
 
 pub fn app(service: Arc<Service>) -> Router {
     let unknown = async |method: Method, uri: Uri| {
@@ -55,10 +55,9 @@ async fn model(
 }
 
 async fn complete(State(service): State<Arc<Service>>, headers: HeaderMap, body: Body) -> Result<Response> {
-    let tenant = request::tenant(&service, &headers)?;
-    let chat = request::read(&headers, body).await.inspect_err(metrics::counter_of_refusals(Some(&tenant)))?;
-    match chat.stream {
-        true => response::streamed(service.stream(tenant, chat.request), chat.include_usage).await,
-        false => Ok(response::whole(&service.route(&tenant, chat.request).await?)),
+    let (admission, chat) = request::read(&service, headers, body).await?;
+    if chat.stream {
+        return response::streamed(service.stream(admission, chat.request), chat.include_usage).await;
     }
+    Ok(response::whole(&service.route(admission, chat.request).await?))
 }

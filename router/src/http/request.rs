@@ -1,20 +1,24 @@
 //! From an OpenAI client's request to ours.
 
-use super::MODEL;
 use crate::{
     refusal::{Cause, Result, require},
-    service::{MAX_REQUEST_BYTES, Request, Service},
+    service::{Admission, MAX_REQUEST_BYTES, Options, Request, Rpc, Service},
     tenant::Tenant,
+    upload::Upload,
 };
-use atlas_router_core::{Message, Parameters, Prompt};
+use atlas_router_dialect::chat::{self, CallerRequest};
 use atlas_router_policy::Mode;
 use axum::{
     body::{Body, HttpBody},
-    http::HeaderMap,
+    http::{HeaderMap, header::EXPECT},
 };
-use serde::Deserialize;
-use serde_json::{Map, Value};
+use bytes::Bytes;
 use std::sync::Arc;
+
+/// The one model that callers ask for.
+pub(super) const MODEL: &str = "auto";
+/// A message counts as this much more than its bytes, for what it takes in memory.
+const MESSAGE_OVERHEAD_BYTES: usize = 32;
 
 pub(super) struct Chat {
     pub request: Request,
@@ -22,77 +26,67 @@ pub(super) struct Chat {
     pub include_usage: bool,
 }
 
-#[derive(Deserialize)]
-#[serde(expecting = "an object")]
-struct Wire {
-    model: String,
-    messages: Vec<Message>,
-    max_tokens: Option<u32>,
-    max_completion_tokens: Option<u32>,
-    temperature: Option<f64>,
-    stop: Option<Stop>,
-    stream: Option<bool>,
-    #[serde(default)]
-    stream_options: Value,
-    n: Option<u32>,
-    #[serde(flatten)]
-    extra: Map<String, Value>,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "`stop` must be a string or a list of strings")]
-enum Stop {
-    One(String),
-    Several(Vec<String>),
-}
-
 pub(super) fn tenant(service: &Service, headers: &HeaderMap) -> Result<Arc<Tenant>> {
-    service.tenant(text(headers, "authorization")?, text(headers, "x-atlas-tenant")?.unwrap_or_default())
+    let principal = service.identify(text(headers, "authorization")?)?;
+    service.tenant(&principal, text(headers, "x-atlas-tenant")?.unwrap_or_default())
 }
 
 pub(super) fn check_model(name: &str) -> Result<()> {
-    let unknown =
-        || Cause::NotFound.because(format!("the router chooses the model: ask for `{MODEL}`, not `{name:.80}`"));
-    (name == MODEL).then_some(()).ok_or_else(unknown)
+    if name == MODEL {
+        return Ok(());
+    }
+    Err(Cause::NotFound.because(format!("the router chooses the model: ask for `{MODEL}`, not `{name:.80}`")))
 }
 
-pub(super) async fn read(headers: &HeaderMap, body: Body) -> Result<Chat> {
-    // A web page may post other types to a loopback address without asking.
+pub(super) async fn read(service: &Service, headers: HeaderMap, body: Body) -> Result<(Admission, Chat)> {
+    let declared = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
+    let mut upload = Upload::new(body);
+    let received = receive(service, &headers, &mut upload, declared).await;
+    // A client that has asked first has sent nothing yet.
+    if received.is_err() && !headers.contains_key(EXPECT) {
+        upload.discard();
+    }
+    let (mut admission, body) = received?;
+    let parsed = service.in_proportion(&admission, move || parse(&headers, body)).await;
+    let chat = parsed.map_err(|refusal| admission.counted(refusal))?;
+    let bytes = admission.memory.bytes() + MESSAGE_OVERHEAD_BYTES * chat.request.prompt.messages.len();
+    admission.memory.hold(bytes).map_err(|refusal| admission.counted(refusal))?;
+    Ok((admission, chat))
+}
+
+async fn receive(
+    service: &Service,
+    headers: &HeaderMap,
+    upload: &mut Upload,
+    declared: usize,
+) -> Result<(Admission, Bytes)> {
+    let mut admission = service.admit(&tenant(service, headers)?, Rpc::Route)?;
+    check_content_type(headers).map_err(|refusal| admission.counted(refusal))?;
+    let body = upload.read(declared, MAX_REQUEST_BYTES, &mut admission.memory).await;
+    let body = body.map_err(|refusal| admission.counted(refusal))?;
+    Ok((admission, body))
+}
+
+/// A web page may post other types to a loopback address without asking.
+fn check_content_type(headers: &HeaderMap) -> Result<()> {
     let is_json =
         text(headers, "content-type")?.is_some_and(|kind| kind.to_lowercase().starts_with("application/json"));
-    require(is_json, "`content-type` must be application/json")?;
-    let too_large = "the request is over the limit of 32 MiB";
-    require(body.size_hint().lower() <= MAX_REQUEST_BYTES as u64, too_large)?;
-    let bytes = axum::body::to_bytes(body, MAX_REQUEST_BYTES).await;
-    let bytes = bytes.map_err(|_| Cause::Invalid.because(format!("{too_large}, or broke off")))?;
-    let wire = axum::Json::<Wire>::from_bytes(&bytes).map_err(|error| Cause::Invalid.because(error.body_text()))?.0;
-    check_model(&wire.model)?;
-    require(wire.n.unwrap_or(1) == 1, "`n` must be 1")?;
-    // Their results would be lost on the way back.
-    for name in ["logprobs", "functions", "audio"] {
-        let is_set = wire.extra.get(name).is_some_and(|value| !matches!(value, Value::Null | Value::Bool(false)));
-        require(!is_set, &format!("`{name}` is not supported"))?;
-    }
-    let parameters = Parameters {
-        max_output_tokens: wire.max_completion_tokens.or(wire.max_tokens),
-        temperature: wire.temperature,
-        stop: match wire.stop {
-            Some(Stop::One(stop)) => vec![stop],
-            Some(Stop::Several(stops)) => stops,
-            None => Vec::new(),
-        },
-        extra: wire.extra,
-        traceparent: text(headers, "traceparent")?.map(str::to_owned),
-    };
+    require(is_json, "`content-type` must be application/json")
+}
+
+fn parse(headers: &HeaderMap, body: Bytes) -> Result<Chat> {
+    let read = chat::read_request(body).map_err(|cause| Cause::Invalid.because(cause))?;
+    let CallerRequest { model, mut prompt, stream, include_usage } = read;
+    check_model(&model)?;
+    prompt.parameters.traceparent = text(headers, "traceparent")?.map(str::to_owned);
     let number = |text: &str| text.parse().ok();
-    let mode = parsed(headers, "x-atlas-mode", "auto, fast or policy", Mode::named)?;
-    let alpha = parsed(headers, "x-atlas-alpha", "a number", number)?;
-    let max_cost_usd = parsed(headers, "x-atlas-max-cost-usd", "a number", number)?;
-    Ok(Chat {
-        request: Request { max_cost_usd, ..Request::new(Prompt { messages: wire.messages, parameters }, alpha, mode)? },
-        stream: wire.stream.unwrap_or(false),
-        include_usage: wire.stream_options["include_usage"] == true,
-    })
+    let options = Options {
+        mode: parsed(headers, "x-atlas-mode", "auto, fast or policy", Mode::named)?,
+        alpha: parsed(headers, "x-atlas-alpha", "a number", number)?,
+        max_cost_usd: parsed(headers, "x-atlas-max-cost-usd", "a number", number)?,
+        timeout: None,
+    };
+    Ok(Chat { request: Request::new(prompt, options)?, stream, include_usage })
 }
 
 fn text<'a>(headers: &'a HeaderMap, name: &str) -> Result<Option<&'a str>> {

@@ -1,89 +1,109 @@
 //! Requests of tenants that keep their queries, on their way to the database.
 
-use super::Routing;
-use crate::tenant::Tenant;
-use atlas_router_core::{Content, Message, Prompt, Usage, answer::Answer};
+use super::{admission::Admission, response::Routing};
+use crate::{metrics, store::KeptQuery};
+use atlas_router_core::{Json, Message, Part, Prompt, Role, Usage, answer::Answer};
+use atlas_router_dialect::chat;
+use atlas_router_pool::limits::{Limiter, Permit};
 use atlas_router_profiler::log::{Outcome, Record};
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use std::collections::VecDeque;
+use std::{collections::VecDeque, sync::Arc};
 
-/// While the database is down, requests past this are not kept.
+/// While the database is down or behind, requests past this are not kept.
 const MAX_WAITING_BYTES: usize = 64 << 20;
-const BATCH: usize = 500;
+/// One transaction's worth. Other statements may have to wait for it.
+const BATCH_QUERIES: usize = 500;
+const BATCH_BYTES: usize = 4 << 20;
 
-#[derive(Clone)]
-pub struct KeptQuery {
-    pub id: String,
-    pub tenant: String,
-    /// Seconds since 1970.
-    pub time: i64,
-    pub novelty: f64,
-    /// A line of an outcome log, whose one outcome has no grade yet.
-    pub record: String,
+/// What came of the pair that a request went to.
+pub(super) struct Sampled {
+    pub usage: Usage,
+    pub answer: Answer,
+    /// The chance that this pair was chosen; `None` if other calls' results led to it.
+    pub probability: Option<f64>,
 }
 
-impl KeptQuery {
-    /// `probability` is `None` if other calls' results led to this pair.
-    pub(super) fn new(
-        tenant: &Tenant,
-        routing: &Routing,
-        prompt: &Prompt,
-        usage: Usage,
-        probability: Option<f64>,
-        answer: Answer,
-    ) -> Self {
-        let outcome = Outcome::new(routing.pair(), 0.0, usage).with_answer(answer);
-        let outcome = Outcome { correct: None, probability, selected: probability.is_none(), ..outcome };
-        let query = match prompt.messages.as_slice() {
-            [Message { role, content: Some(Content::Text(text)), .. }] if role == "user" => Some(text.clone()),
-            _ => None,
-        };
-        let now = Timestamp::now();
-        let record = Record {
-            id: Some(routing.id.clone()),
-            tenant: Some(tenant.name.to_string()),
-            time: Some(format!("{now:.0}").into()),
-            messages: query.is_none().then(|| prompt.messages.clone()),
-            query,
-            outcomes: vec![outcome],
-            ..Record::default()
-        };
-        Self {
-            id: routing.id.clone(),
-            tenant: tenant.name.to_string(),
-            time: now.as_second(),
-            novelty: routing.novelty.quantile,
-            record: serde_json::json!(record).to_string(),
-        }
+pub struct Outbox {
+    waiting: Mutex<VecDeque<(Arc<KeptQuery>, Permit)>>,
+    bytes: Limiter,
+}
+
+impl Default for Outbox {
+    fn default() -> Self {
+        Self { waiting: Mutex::default(), bytes: Limiter::new(MAX_WAITING_BYTES) }
     }
 }
 
-/// The waiting requests and their size.
-#[derive(Default)]
-pub struct Outbox(Mutex<(VecDeque<KeptQuery>, usize)>);
-
 impl Outbox {
-    pub(super) fn push(&self, kept: KeptQuery) {
-        let (waiting, bytes) = &mut *self.0.lock();
-        if *bytes >= MAX_WAITING_BYTES {
-            return super::metrics::query_not_kept();
+    /// Counts a query for which the tenant's storage, or its share of the outbox, has no room.
+    pub(super) fn add(&self, admission: &Admission, routing: &Routing, prompt: &Prompt, sampled: Sampled) {
+        if self.try_add(admission, routing, prompt, sampled).is_none() {
+            metrics::query_not_kept();
         }
-        *bytes += kept.record.len();
-        waiting.push_back(kept);
+    }
+
+    fn try_add(&self, admission: &Admission, routing: &Routing, prompt: &Prompt, sampled: Sampled) -> Option<()> {
+        let tenant = admission.tenant.as_ref();
+        // The request's size stands in for the record's, so that no record is made in vain.
+        let request_bytes = admission.memory.bytes();
+        tenant.has_room_for_query(request_bytes).then_some(())?;
+        let mut permit = self.bytes.try_acquire(tenant, request_bytes)?;
+        let query = kept_query(&tenant.name, routing, prompt, sampled);
+        permit.try_grow_to(query.stored_bytes()).then_some(())?;
+        tenant.account.queries_stored.add(query.stored_bytes());
+        self.waiting.lock().push_back((Arc::new(query), permit));
+        Some(())
     }
 
     pub fn waiting(&self) -> usize {
-        self.0.lock().0.len()
+        self.waiting.lock().len()
     }
 
     /// They stay until `remove_oldest`, so a failed write loses none.
-    pub fn oldest(&self) -> Vec<KeptQuery> {
-        self.0.lock().0.iter().take(BATCH).cloned().collect()
+    pub fn oldest(&self) -> Vec<Arc<KeptQuery>> {
+        let mut batch = Vec::new();
+        let mut bytes = 0;
+        for (query, _) in self.waiting.lock().iter().take(BATCH_QUERIES) {
+            if bytes >= BATCH_BYTES {
+                break;
+            }
+            bytes += query.stored_bytes();
+            batch.push(query.clone());
+        }
+        batch
     }
 
     pub fn remove_oldest(&self, count: usize) {
-        let (waiting, bytes) = &mut *self.0.lock();
-        *bytes -= waiting.drain(..count).map(|kept| kept.record.len()).sum::<usize>();
+        self.waiting.lock().drain(..count);
+    }
+}
+
+fn kept_query(tenant: &str, routing: &Routing, prompt: &Prompt, sampled: Sampled) -> KeptQuery {
+    let Sampled { usage, answer, probability } = sampled;
+    let outcome = Outcome::new(routing.pair(), 0.0, usage).with_answer(answer);
+    let query = match prompt.messages.as_slice() {
+        [Message { role: Role::User, parts, .. }] => match parts.as_slice() {
+            [Part::Text(text)] => Some(text.to_str().into_owned()),
+            _ => None,
+        },
+        _ => None,
+    };
+    let now = Timestamp::now();
+    let record = Record {
+        id: Some(routing.id.clone()),
+        tenant: Some(tenant.into()),
+        time: Some(format!("{now:.0}").into()),
+        messages: query.is_none().then(|| chat::write_messages(&prompt.messages)),
+        query,
+        outcomes: vec![Outcome { correct: None, probability, selected: probability.is_none(), ..outcome }],
+        ..Record::default()
+    };
+    KeptQuery {
+        id: routing.id.clone(),
+        tenant: tenant.into(),
+        time: now.as_second(),
+        novelty: routing.novelty.quantile,
+        record: Json::of(&record),
     }
 }

@@ -1,68 +1,97 @@
 //! Route from start to finish, whole or as a stream.
 
-use super::{Event, KeptQuery, Request, Routed, Routing, Service, choose, live::Live, metrics};
-use crate::{
-    refusal::{Cause, Result},
-    tenant::Tenant,
+use super::{
+    admission::Admission,
+    calls::LiveCalls,
+    decide::{choose, deadline},
+    kept::Sampled,
+    ledger::Ledger,
+    replica::Service,
+    request::Request,
+    response::{Event, Events, Routed, Routing},
+    verdict::why_no_answer,
 };
-use atlas_router_core::answer::Answer;
-use atlas_router_policy::Path;
-use std::sync::Arc;
+use crate::refusal::{Refusal, Result};
+use atlas_router_core::{Usage, answer::Answer};
+use atlas_router_policy::{Decision, Path, Query, episode::Exchange};
+use std::{sync::Arc, time::Duration};
 use tokio::sync::mpsc;
 
 /// Past this many unread events, the upstream is made to wait.
 const STREAM_BUFFER: usize = 16;
-
-pub(super) type Events = mpsc::Sender<Result<Event>>;
+/// How long the end of a stream is kept for a reader that has stalled.
+const LAST_EVENT_PATIENCE: Duration = Duration::from_secs(60);
 
 impl Service {
-    pub async fn route(&self, tenant: &Tenant, request: Request) -> Result<Routed> {
-        self.run(tenant, &request, None).await
+    pub async fn route(&self, admission: Admission, request: Request) -> Result<Routed> {
+        self.run(&admission, &request, None).await
     }
 
     /// Ends with `Event::Done` or an error. Dropping the receiver cancels the request.
-    pub fn stream(self: Arc<Self>, tenant: Arc<Tenant>, request: Request) -> mpsc::Receiver<Result<Event>> {
+    pub fn stream(self: Arc<Self>, admission: Admission, request: Request) -> mpsc::Receiver<Result<Event>> {
         let (events, receiver) = mpsc::channel(STREAM_BUFFER);
         // A task of its own keeps the deadline running while the reader stalls.
         tokio::spawn(async move {
-            tokio::select! {
-                () = events.closed() => {}
-                end = self.run(&tenant, &request, Some(&events)) => {
-                    drop(request);
-                    events.send(end.map(|routed| Event::Done(Box::new(routed)))).await.ok();
-                }
-            }
+            let end = tokio::select! {
+                () = events.closed() => return,
+                end = self.run(&admission, &request, Some(&events)) => end,
+            };
+            drop((admission, request));
+            events.send_timeout(end.map(|routed| Event::Done(Box::new(routed))), LAST_EVENT_PATIENCE).await.ok();
         });
         receiver
     }
 
-    async fn run(&self, tenant: &Tenant, request: &Request, events: Option<&Events>) -> Result<Routed> {
-        let counted = metrics::counter_of_refusals(Some(tenant));
-        let sharing = self.tenants.load().by_name.len() > 1;
-        let admitted = async {
-            let deployment = self.admit(tenant, request)?;
-            tenant.check_budget()?;
-            let full = || Cause::Overloaded.because("the limit on requests in flight is reached");
-            let slot = self.slots.take(&tenant.name, sharing).ok_or_else(full)?;
-            Ok((slot, self.classify(&deployment, request).await?, deployment))
-        };
-        let (_slot, classification, deployment) = admitted.await.inspect_err(counted)?;
-        let query = request.query(tenant, &classification, true);
-        let (decision, probability) = choose(&deployment, tenant, &query).inspect_err(counted)?;
-        self.retries.count_request();
+    async fn run(&self, admission: &Admission, request: &Request, events: Option<&Events>) -> Result<Routed> {
+        let tenant = &admission.tenant;
+        let counted = |refusal| admission.counted(refusal);
+        let deployment = self.current().map_err(counted)?;
+        let classification = self.classify(admission, request, &deployment).await.map_err(counted)?;
+        let query = request.query(tenant, &classification);
+        let (decision, probability) = choose(&deployment, tenant, &query).map_err(counted)?;
+        let routing = Routing::new(tenant, deployment, &query, &decision);
 
-        let routing = Routing::new(tenant, deployment.clone(), &query, &decision);
-        let mut live = Live::new(self, tenant, request, routing, &decision.ranked, events, sharing);
-        let chosen = deployment.engine.answer(&query, &decision, &mut live).await?;
-        let routed = live.finish(chosen).await?;
-        if tenant.settings.keep_queries_days > 0 {
-            let (routing, pair) = (&routed.routing, Some(routed.routing.pair()));
-            let step = routed.steps.iter().rfind(|step| step.thought.is_none() && step.pair.as_ref() == pair);
-            let fair = routing.path != Path::Policy && routing.pair == decision.ranked[0].pair;
-            let (usage, answer) = (step.map(|step| step.usage), Answer::in_reply(&routed.reply.text));
-            let chance = fair.then_some(probability);
-            self.kept.push(KeptQuery::new(tenant, routing, &request.prompt, usage.unwrap_or_default(), chance, answer));
+        let ledger = Ledger::open(admission, routing, &decision.ranked).map_err(counted)?;
+        let calls = LiveCalls::new(&ledger, &request.prompt, events, deadline(admission, request), &self.halted);
+        let answered = answer(&query, &decision, &ledger, &calls).await;
+        let (routed, usage) = match answered {
+            Ok(answered) => answered,
+            Err(refusal) => {
+                ledger.close(Err(refusal.cause));
+                return Err(Refusal { cost_usd: ledger.spent_usd(), ..refusal });
+            }
+        };
+        ledger.close(Ok(routed.routing.pair));
+        if tenant.keeps_queries() {
+            let is_fair = decision.path != Path::Policy && routed.routing.pair == decision.ranked[0].pair;
+            let answer = Answer::in_reply(&routed.reply.text);
+            let sampled = Sampled { usage, answer, probability: is_fair.then_some(probability) };
+            self.kept.add(admission, &routed.routing, &request.prompt, sampled);
         }
         Ok(routed)
     }
+}
+
+/// Runs the episode. Also gives the usage of the call that answered.
+async fn answer(
+    query: &Query<'_>,
+    decision: &Decision,
+    ledger: &Ledger<'_>,
+    calls: &LiveCalls<'_>,
+) -> Result<(Routed, Usage)> {
+    let deployment = &ledger.routing.deployment;
+    let (mut transcript, chosen) = deployment.engine.answer(query, decision, calls).await?;
+    let Some(chosen) = chosen else {
+        return Err(why_no_answer(&transcript, calls.halt_reason(), deployment, &decision.ranked));
+    };
+    let Exchange { call, result } = transcript.exchanges.swap_remove(chosen.exchange);
+    let reply = result.reply.unwrap_or_default();
+    let routing = ledger.routing.answered_by(call.route.estimate.pair, query.prompt);
+    if !result.streamed && !reply.text.is_empty() {
+        calls.emit(|| Event::Answering(routing.clone())).await?;
+        calls.emit(|| Event::Text(reply.text.clone())).await?;
+    }
+    let routed =
+        Routed { routing, reply, confidence: chosen.confidence, cost_usd: ledger.spent_usd(), steps: ledger.steps() };
+    Ok((routed, result.usage))
 }

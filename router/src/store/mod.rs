@@ -4,6 +4,8 @@ mod profiles;
 mod tenants;
 mod traffic;
 
+pub use traffic::{KeptQuery, stored_bytes};
+
 use anyhow::{Context, bail};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use sqlx::{
@@ -16,7 +18,13 @@ use std::{path::PathBuf, time::Duration};
 /// A released migration is never edited, since its checksum is in users' databases.
 const MIGRATIONS: [&str; 1] = [include_str!("../../migrations/1.sql")];
 
+/// SQLite has no lock for migrations, so of two processes that create one file at once, one fails at first.
 const SQLITE_RETRIES: usize = 3;
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
+/// Enough for the control loop, some grades and an export at once, and few enough for many replicas.
+const POSTGRES_CONNECTIONS: u32 = 8;
+/// After this, the database counts as down.
+const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub type Result<T> = sqlx::Result<T>;
 
@@ -37,26 +45,27 @@ impl Store {
             None => (url.unwrap_or_default().to_owned(), "the PostgreSQL database".into()),
             Some(file) => {
                 let name = file.display().to_string();
-                file.parent().map(std::fs::create_dir_all).transpose().with_context(|| name.clone())?;
+                if let Some(folder) = file.parent() {
+                    std::fs::create_dir_all(folder).with_context(|| name.clone())?;
+                }
                 (format!("sqlite:{}?mode=rwc", utf8_percent_encode(&name, NON_ALPHANUMERIC)), name)
             }
         };
-        // SQLite has no lock for migrations, so of two processes that create one file at once, one fails at first.
         let mut retries = if file.is_some() { SQLITE_RETRIES } else { 0 };
         loop {
             match Self::connect(&url, file.is_some()).await {
                 Err(_) if retries > 0 => retries -= 1,
                 opened => return opened.with_context(|| format!("{name} cannot be opened")),
             }
-            tokio::time::sleep(Duration::from_millis(200)).await;
+            tokio::time::sleep(RETRY_PAUSE).await;
         }
     }
 
     async fn connect(url: &str, is_sqlite: bool) -> anyhow::Result<Self> {
         sqlx::any::install_default_drivers();
         // SQLite has one writer, and waiting for a connection is fairer than its retries are.
-        let options = AnyPoolOptions::new().max_connections(if is_sqlite { 1 } else { 8 });
-        let pool = options.acquire_timeout(Duration::from_secs(5)).connect(url).await?;
+        let options = AnyPoolOptions::new().max_connections(if is_sqlite { 1 } else { POSTGRES_CONNECTIONS });
+        let pool = options.acquire_timeout(ACQUIRE_TIMEOUT).connect(url).await?;
         if is_sqlite {
             sqlx::query("PRAGMA journal_mode = WAL").execute(&pool).await?;
         }

@@ -5,6 +5,8 @@ use crate::tenant::{Key, Month, Spend, TenantSettings};
 use sqlx::{query, query_as};
 use std::collections::{BTreeMap, HashMap};
 
+const SECONDS_PER_DAY: i64 = 86_400;
+
 /// Settings with the text that they were read from.
 pub struct StoredSettings {
     pub settings: TenantSettings,
@@ -27,8 +29,10 @@ impl Store {
             "INSERT INTO tenants VALUES ($1, $2, $3) ON CONFLICT (name) \
              DO UPDATE SET settings = $2, keep_seconds = $3 WHERE tenants.settings = $4",
         );
-        let write =
-            write.bind(name).bind(serde_json::json!(new).to_string()).bind(i64::from(new.keep_queries_days) * 86_400);
+        let write = write
+            .bind(name)
+            .bind(serde_json::json!(new).to_string())
+            .bind(i64::from(new.keep_queries_days) * SECONDS_PER_DAY);
         Ok(write.bind(old.map_or("", |old| &old.text)).execute(&self.0).await?.rows_affected() == 1)
     }
 
@@ -51,7 +55,7 @@ impl Store {
             query_as("SELECT hash, id, tenant, revoked FROM api_keys").fetch_all(&self.0).await?;
         Ok(rows
             .into_iter()
-            .map(|(hash, id, tenant, revoked)| (hash, Key { id, tenant, revoked: revoked != 0 }))
+            .map(|(hash, id, tenant, revoked)| (hash, Key { id, tenant: tenant.into(), revoked: revoked != 0 }))
             .collect())
     }
 

@@ -1,6 +1,6 @@
 //! Who a caller is, and whom it may act as.
 
-use super::{DEFAULT, Tenant, Tenants};
+use super::snapshot::{DEFAULT, Tenant, Tenants};
 use crate::refusal::{Cause, Result};
 use sha2::{Digest, Sha256};
 use std::sync::Arc;
@@ -10,19 +10,19 @@ pub fn hash_key(key: &str) -> String {
     hex::encode(Sha256::digest(key))
 }
 
-pub enum Principal<'a> {
+pub enum Principal {
     /// May act as any tenant.
     Trusted,
-    Tenant(&'a str),
+    Tenant(Arc<str>),
 }
 
-impl Principal<'_> {
+impl Principal {
     /// `named` is empty if the request names no tenant.
     pub fn acting_as(&self, named: &str, tenants: &Tenants) -> Result<Arc<Tenant>> {
-        let name = match *self {
+        let name = match self {
             Self::Trusted if named.is_empty() => DEFAULT,
             Self::Trusted => named,
-            Self::Tenant(own) if named.is_empty() || named == own => own,
+            Self::Tenant(own) if named.is_empty() || named == &**own => own,
             Self::Tenant(_) => return Err(Cause::Forbidden.because("this key belongs to another tenant")),
         };
         tenants.get(name).cloned()
@@ -39,11 +39,11 @@ pub struct Access {
 }
 
 impl Access {
-    pub fn caller<'a>(&self, authorization: Option<&str>, tenants: &'a Tenants) -> Result<Principal<'a>> {
+    pub fn principal(&self, authorization: Option<&str>, tenants: &Tenants) -> Result<Principal> {
         let hash = bearer(authorization).map(hash_key);
         match hash.as_ref().and_then(|hash| tenants.keys.get(hash)) {
             Some(key) if key.revoked => Err(Cause::Unauthenticated.because("this key was revoked")),
-            Some(key) => Ok(Principal::Tenant(&key.tenant)),
+            Some(key) => Ok(Principal::Tenant(key.tenant.clone())),
             None if self.is_open(tenants) || (hash.is_some() && hash == self.admin_key_hash) => Ok(Principal::Trusted),
             None if hash.is_some() => Err(Cause::Unauthenticated.because("this key is not known")),
             None => Err(Cause::Unauthenticated.because("a key is needed, as `authorization: Bearer KEY`")),

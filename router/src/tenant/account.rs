@@ -1,12 +1,15 @@
 //! A tenant's running totals on one replica.
 
+use super::rate::{RateLimiter, RetryBudget};
 use jiff::{Timestamp, tz::Offset};
 use parking_lot::Mutex;
 use std::{
     collections::BTreeMap,
     ops::Add,
-    time::{Duration, Instant},
+    sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
 };
+
+const SECONDS_PER_DAY: f64 = 86_400.0;
 
 /// A calendar month in UTC, such as 202612.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -16,7 +19,7 @@ impl Month {
     /// With the share of it that has passed.
     pub fn now() -> (Self, f64) {
         let now = Offset::UTC.to_datetime(Timestamp::now());
-        let days = now.duration_since(now.first_of_month().start_of_day()).as_secs_f64() / 86_400.0;
+        let days = now.duration_since(now.first_of_month().start_of_day()).as_secs_f64() / SECONDS_PER_DAY;
         (Self(i64::from(now.year()) * 100 + i64::from(now.month())), days / f64::from(now.days_in_month()))
     }
 }
@@ -52,48 +55,88 @@ struct Books {
 }
 
 #[derive(Default)]
+struct Money {
+    months: BTreeMap<Month, Books>,
+    /// What the requests in flight are expected to cost.
+    reserved_usd: f64,
+}
+
+impl Money {
+    fn spend(&self, month: Month) -> Spend {
+        self.months.get(&month).map(|books| books.own + books.others).unwrap_or_default()
+    }
+}
+
+#[derive(Default)]
 pub struct Account {
-    months: Mutex<BTreeMap<Month, Books>>,
-    /// When requests were last counted, and how many of them the rate had not yet made up for.
-    backlog: Mutex<Option<(Instant, f64)>>,
+    money: Mutex<Money>,
+    pub requests: RateLimiter,
+    pub grades: RateLimiter,
+    pub retries: RetryBudget,
+    pub queries_stored: Storage,
+    pub grades_stored: Storage,
 }
 
 impl Account {
     pub fn spend(&self, month: Month) -> Spend {
-        self.months.lock().get(&month).map(|books| books.own + books.others).unwrap_or_default()
+        self.money.lock().spend(month)
     }
 
-    pub fn charge(&self, spend: Spend) {
-        self.update(Month::now().0, |books| books.own = books.own + spend);
+    /// Sets `usd` aside, unless `budget` is already spent or set aside.
+    pub fn try_reserve(&self, usd: f64, budget: f64) -> bool {
+        let mut money = self.money.lock();
+        if money.spend(Month::now().0).usd + money.reserved_usd >= budget {
+            return false;
+        }
+        money.reserved_usd += usd;
+        true
+    }
+
+    /// Adds a bill, and releases what was set aside for it.
+    pub fn charge(&self, spend: Spend, reserved_usd: f64) {
+        let mut money = self.money.lock();
+        money.reserved_usd = (money.reserved_usd - reserved_usd).max(0.0);
+        let books = money.months.entry(Month::now().0).or_default();
+        books.own = books.own + spend;
     }
 
     pub fn unstored(&self) -> Vec<(Month, Spend)> {
-        let months = self.months.lock();
+        let months = &self.money.lock().months;
         months.iter().filter(|(_, books)| books.own != books.stored).map(|(month, books)| (*month, books.own)).collect()
     }
 
     pub fn mark_stored(&self, month: Month, own: Spend) {
-        self.update(month, |books| books.stored = own);
+        self.money.lock().months.entry(month).or_default().stored = own;
     }
 
     pub fn set_others(&self, month: Month, others: Spend) {
-        self.update(month, |books| books.others = others);
+        self.money.lock().months.entry(month).or_default().others = others;
+    }
+}
+
+/// Bytes in the database: as last measured there, and what this replica has added since.
+#[derive(Default)]
+pub struct Storage {
+    bytes: AtomicUsize,
+    has_overflowed: AtomicBool,
+}
+
+impl Storage {
+    pub fn bytes(&self) -> usize {
+        self.bytes.load(Relaxed)
     }
 
-    fn update(&self, month: Month, change: impl FnOnce(&mut Books)) {
-        change(self.months.lock().entry(month).or_default());
+    pub fn add(&self, bytes: usize) {
+        self.bytes.fetch_add(bytes, Relaxed);
     }
 
-    /// Admits bursts of one second's worth. The error is the time to wait, if waiting will help.
-    pub(super) fn take_turn(&self, rate: f64) -> Result<(), Option<Duration>> {
-        let mut backlog = self.backlog.lock();
-        let now = Instant::now();
-        let waiting = backlog.map_or(0.0, |(then, count)| (count - rate * (now - then).as_secs_f64()).max(0.0));
-        let excess = waiting + 1.0 - rate.max(1.0);
-        if excess > 0.0 || rate == 0.0 {
-            return Err(Duration::try_from_secs_f64(excess / rate).ok());
-        }
-        *backlog = Some((now, waiting + 1.0));
-        Ok(())
+    pub fn set_measured(&self, bytes: usize) {
+        self.bytes.store(bytes, Relaxed);
+        self.has_overflowed.store(false, Relaxed);
+    }
+
+    /// True once for each measurement.
+    pub fn is_first_overflow(&self) -> bool {
+        !self.has_overflowed.swap(true, Relaxed)
     }
 }

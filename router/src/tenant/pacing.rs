@@ -2,7 +2,7 @@
 //!
 //! Alpha is a function of recorded spend and the date alone, so replicas agree and a restart forgets nothing.
 
-use super::Spend;
+use super::account::Spend;
 
 /// This share of the budget ahead of schedule takes alpha to 1, and as far behind takes it to 0.
 const BAND: f64 = 0.02;

@@ -5,6 +5,11 @@ use atlas_router_core::{Alpha, Pair};
 use atlas_router_policy::Mode;
 use serde::{Deserialize, Serialize};
 
+/// Some hundred thousand short queries: more than `profile` samples.
+const DEFAULT_KEEP_MAX_MIB: u32 = 256;
+/// A name is part of every id, and a label of every metric.
+pub(super) const MAX_NAME_BYTES: usize = 64;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TenantSettings {
@@ -20,6 +25,8 @@ pub struct TenantSettings {
     pub pacing: bool,
     pub keep_queries_days: u32,
     pub exploration: f64,
+    /// The most that its kept queries may take in the database.
+    pub keep_max_mib: u32,
 }
 
 impl Default for TenantSettings {
@@ -36,6 +43,7 @@ impl Default for TenantSettings {
             pacing: false,
             keep_queries_days: 0,
             exploration: 0.0,
+            keep_max_mib: DEFAULT_KEEP_MAX_MIB,
         }
     }
 }
@@ -44,6 +52,15 @@ impl TenantSettings {
     pub fn allows(&self, pair: &Pair) -> bool {
         let lists = |names: &[String], name: &str| names.iter().any(|listed| listed == "*" || listed == name);
         lists(&self.models, &pair.model) && pair.tool.as_ref().is_none_or(|tool| lists(&self.tools, tool))
+    }
+
+    /// The budget, if requests are refused once it is spent.
+    pub fn hard_budget(&self) -> Option<f64> {
+        self.monthly_budget_usd.filter(|_| !self.pacing)
+    }
+
+    pub fn keep_max_bytes(&self) -> usize {
+        (self.keep_max_mib as usize) << 20
     }
 
     pub fn check(&self) -> Result<()> {
@@ -57,6 +74,7 @@ impl TenantSettings {
             require(value.is_none_or(|value| value >= 0.0), &format!("`{field}` must be 0 or more"))?;
         }
         require(min_alpha <= max_alpha, "`min_alpha` must not be above `max_alpha`")?;
+        require(self.keep_max_mib > 0, "`keep_max_mib` must be 1 or more")?;
         require(!self.models.is_empty(), "`models` must name a model, or be `*`")?;
         require(!self.pacing || self.monthly_budget_usd.is_some(), "`pacing` needs a monthly budget")
     }
@@ -64,5 +82,8 @@ impl TenantSettings {
 
 pub fn check_name(name: &str) -> Result<()> {
     let legal = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
-    require(legal && (1..=64).contains(&name.len()), "a tenant's `name` is 1 to 64 letters, digits, `-`, `_` and `.`")
+    require(
+        legal && (1..=MAX_NAME_BYTES).contains(&name.len()),
+        "a tenant's `name` is 1 to 64 letters, digits, `-`, `_` and `.`",
+    )
 }

@@ -1,0 +1,133 @@
+//! A conversation, whichever dialect brought it or will carry it.
+
+use crate::{Json, Text, estimate_tokens};
+use std::borrow::Cow;
+
+/// About what hosted models charge for a picture of ordinary size. It stands in for other attachments too.
+const ATTACHMENT_TOKENS: u64 = 800;
+
+/// A way of writing conversations on the wire.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dialect {
+    /// OpenAI's Chat Completions.
+    Chat,
+}
+
+/// JSON that has a meaning in one dialect, and is passed on only to that dialect.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Raw {
+    pub dialect: Dialect,
+    pub json: Json,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    System,
+    Developer,
+    User,
+    Assistant,
+    /// The result of a tool call.
+    Tool,
+    /// Logs may hold other roles. Requests may not.
+    Other,
+}
+
+impl Role {
+    const KNOWN: [Self; 5] = [Self::System, Self::Developer, Self::User, Self::Assistant, Self::Tool];
+
+    pub fn named(name: &str) -> Self {
+        Self::KNOWN.into_iter().find(|role| role.label() == name).unwrap_or(Self::Other)
+    }
+
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::System => "system",
+            Self::Developer => "developer",
+            Self::User => "user",
+            Self::Assistant => "assistant",
+            Self::Tool => "tool",
+            Self::Other => "other",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Part {
+    Text(Text),
+    /// An `https:` or `data:` URL.
+    Image(Text),
+    /// Such as a file or a recording.
+    Unknown(Raw),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ToolCall {
+    pub id: Text,
+    pub name: Text,
+    /// Meant to be a JSON object, though models make mistakes.
+    pub arguments: Text,
+    /// The whole call as it was written, with any fields that the router does not know.
+    pub original: Raw,
+}
+
+/// One turn. A turn that was read from the wire is never edited, since `original` would no longer match it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Message {
+    pub role: Role,
+    pub parts: Vec<Part>,
+    pub tool_calls: Vec<ToolCall>,
+    /// The call that a tool's turn answers.
+    pub tool_call_id: Option<Text>,
+    /// The whole turn as it was written. Its own dialect gets this, and so loses nothing that the router does not know.
+    pub original: Option<Raw>,
+}
+
+impl Message {
+    pub fn new(role: Role, text: impl Into<Text>) -> Self {
+        Self::with_parts(role, vec![Part::Text(text.into())])
+    }
+
+    pub fn with_parts(role: Role, parts: Vec<Part>) -> Self {
+        Self { role, parts, tool_calls: Vec::new(), tool_call_id: None, original: None }
+    }
+
+    pub fn is_instruction(&self) -> bool {
+        matches!(self.role, Role::System | Role::Developer)
+    }
+
+    /// The text parts as one string. Parts that would run together get a line break between them.
+    pub fn text(&self) -> Cow<'_, str> {
+        if let [Part::Text(only)] = self.parts.as_slice() {
+            return only.to_str();
+        }
+        let mut joined = String::new();
+        for part in &self.parts {
+            let Part::Text(text) = part else { continue };
+            let text = text.to_str();
+            if joined.ends_with(|c: char| !c.is_whitespace()) && text.starts_with(|c: char| !c.is_whitespace()) {
+                joined.push('\n');
+            }
+            joined.push_str(&text);
+        }
+        Cow::Owned(joined)
+    }
+
+    pub fn has_image(&self) -> bool {
+        self.parts.iter().any(|part| matches!(part, Part::Image(_)))
+    }
+
+    /// How many parts are not text.
+    pub fn attachments(&self) -> usize {
+        self.parts.iter().filter(|part| !matches!(part, Part::Text(_))).count()
+    }
+
+    pub fn estimated_tokens(&self) -> u64 {
+        let calls = estimate_list_tokens(self.tool_calls.iter().map(|call| call.original.json.clone()));
+        estimate_tokens(&self.text()) + self.attachments() as u64 * ATTACHMENT_TOKENS + calls
+    }
+}
+
+/// Of tool calls or schemas, which a model reads as compact JSON.
+pub(crate) fn estimate_list_tokens(items: impl ExactSizeIterator<Item = Json>) -> u64 {
+    if items.len() == 0 { 0 } else { estimate_tokens(Json::list(items).compact().as_str()) }
+}

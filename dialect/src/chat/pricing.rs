@@ -1,0 +1,71 @@
+//! Which of a caller's parameters stay away from the upstream, because they could pick another model or price.
+
+use super::request::KNOWN_PARAMETERS;
+use atlas_router_core::{Parameters, Text, ToolDefinition};
+
+/// No parameter with a meaning has a longer name.
+const MAX_NAME_BYTES: usize = 128;
+
+/// From the request formats of OpenAI, Azure, OpenRouter, LiteLLM, xAI, Anthropic, vLLM and llama.cpp.
+#[rustfmt::skip]
+const PRICED_PARAMETERS: &[&str] = &[
+    // Another model, or another provider of it.
+    "models", "model_id", "model_name", "model_list", "model_group", "engine", "deployment_id", "route", "provider",
+    "preset", "fallbacks", "context_window_fallbacks", "content_policy_fallbacks", "lora", "lora_path",
+    // Another account or server, behind a gateway.
+    "api_base", "base_url", "api_key", "api_version", "custom_llm_provider", "user_config", "litellm_params",
+    "router_settings_override", "extra_body", "extra_headers", "extra_query", "headers",
+    // Another price for a token.
+    "service_tier", "priority", "speed", "inference_geo", "modalities",
+    // Several replies for one.
+    "best_of", "n_cmpl", "candidate_count", "num_return_sequences", "use_beam_search",
+    // Work that is charged beside the tokens.
+    "plugins", "web_search_options", "search_parameters", "enable_search", "data_sources", "mcp_servers",
+];
+
+/// Some servers match names in any letter case, Unicode's included, and some ignore `_` and `-` too.
+fn folded(name: &str) -> String {
+    name.to_uppercase().to_lowercase().chars().filter(|c| c.is_alphanumeric()).collect()
+}
+
+/// Which of `names`, all in lower case, a server might take `name` for.
+fn find_alike(names: &[&'static str], name: &str) -> Option<&'static str> {
+    if name.len() > MAX_NAME_BYTES {
+        return None;
+    }
+    let name = folded(name);
+    names.iter().copied().find(|listed| listed.chars().filter(|c| *c != '_').eq(name.chars()))
+}
+
+fn is_allowed(name: &str, allow_params: &[String]) -> bool {
+    name.len() <= MAX_NAME_BYTES && allow_params.iter().any(|allowed| folded(allowed) == folded(name))
+}
+
+/// The usual spelling of an unknown parameter that must not be sent. That includes another spelling of a known one.
+pub(super) fn withheld_as(name: &str, allow_params: &[String]) -> Option<&'static str> {
+    let priced = || find_alike(PRICED_PARAMETERS, name).filter(|_| !is_allowed(name, allow_params));
+    find_alike(&KNOWN_PARAMETERS, name).or_else(priced)
+}
+
+pub(super) fn is_withheld_tool(tool: &ToolDefinition, allow_params: &[String]) -> bool {
+    let is_allowed = |kind: &Text| is_allowed(&kind.to_str(), allow_params);
+    matches!(tool, ToolDefinition::Hosted { kind, .. } if !is_allowed(kind))
+}
+
+/// What a model with these `allow_params` is not sent. The names are the router's own, and never the caller's text.
+pub fn withheld_parameters(parameters: &Parameters, allow_params: &[String]) -> Vec<&'static str> {
+    let mut names: Vec<_> = parameters.unknown.iter().filter_map(|(name, _)| withheld_as(name, allow_params)).collect();
+    if parameters.tools.iter().any(|tool| is_withheld_tool(tool, allow_params)) {
+        names.push("tools");
+    }
+    names.sort_unstable();
+    names.dedup();
+    names
+}
+
+pub fn check_allowed_params(allow_params: &[String]) -> Result<(), String> {
+    match allow_params.iter().find_map(|name| find_alike(&KNOWN_PARAMETERS, name)) {
+        Some(name) => Err(format!("allow_params cannot have `{name}`, which the router itself sets")),
+        None => Ok(()),
+    }
+}

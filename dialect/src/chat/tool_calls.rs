@@ -1,0 +1,88 @@
+//! Tool calls, whole and in the fragments that a stream sends.
+
+use super::{raw, string};
+use crate::writer::Writer;
+use atlas_router_core::{Json, Text, ToolCall};
+
+/// Far more than a model writes in one reply.
+const MAX_TOOL_CALLS: usize = 1024;
+
+pub(super) fn read_tool_call(call: Json) -> ToolCall {
+    let text = |value: Option<Json>| value.and_then(|value| value.text()).unwrap_or_default();
+    let [id, function] = call.pick(["id", "function"]);
+    let [name, arguments] = function.map(|function| function.pick(["name", "arguments"])).unwrap_or_default();
+    // Some servers give the arguments as an object, and not as a string that holds one.
+    let arguments = arguments.map(|arguments| arguments.text().unwrap_or_else(|| arguments.as_str().into()));
+    ToolCall { id: text(id), name: text(name), arguments: arguments.unwrap_or_default(), original: raw(call) }
+}
+
+/// Joins fragments into calls. A fragment without an index is a whole call.
+#[derive(Default)]
+pub(super) struct Assembler {
+    started: Vec<Started>,
+}
+
+struct Started {
+    index: Option<u64>,
+    id: String,
+    /// Has every field but the rest of the arguments.
+    first_fragment: Json,
+    /// Once a second fragment has come.
+    arguments: Option<String>,
+}
+
+impl Assembler {
+    /// Returns what the fragment adds to the call's name and arguments.
+    pub fn add(&mut self, fragment: Json) -> Result<String, String> {
+        let [index, id] = fragment.pick(["index", "id"]);
+        let index = index.and_then(|index| index.scalar());
+        let id = string(id);
+        let ToolCall { name, arguments, .. } = read_tool_call(fragment.clone());
+        let latest = self.started.iter_mut().rfind(|call| index.is_some() && call.index == index);
+        // Some servers give every call the index 0, and tell them apart by id alone.
+        match latest.filter(|call| id.is_empty() || call.id == id) {
+            Some(call) => call.continue_with(&arguments),
+            None => self.started.push(Started { index, id, first_fragment: fragment, arguments: None }),
+        }
+        if self.started.len() > MAX_TOOL_CALLS {
+            return Err(format!("the reply is over the limit of {MAX_TOOL_CALLS} tool calls"));
+        }
+        Ok(format!("{name}{arguments}"))
+    }
+
+    /// Takes the calls out.
+    pub fn finish(&mut self) -> Vec<ToolCall> {
+        self.started.drain(..).map(|call| read_tool_call(call.whole())).collect()
+    }
+}
+
+impl Started {
+    fn continue_with(&mut self, more: &Text) {
+        let first = || read_tool_call(self.first_fragment.clone()).arguments.to_string();
+        self.arguments.get_or_insert_with(first).push_str(&more.to_str());
+    }
+
+    /// The first fragment, without its index and with all the arguments.
+    fn whole(self) -> Json {
+        let mut writer = Writer::default();
+        writer.object(|writer| {
+            for (name, value) in self.first_fragment.fields() {
+                match (&*name.to_str(), &self.arguments) {
+                    ("index", _) => {}
+                    ("function", Some(arguments)) => write_function(writer.field("function"), &value, arguments),
+                    (name, _) => writer.field(name).json(&value),
+                }
+            }
+        });
+        writer.into_json()
+    }
+}
+
+fn write_function(writer: &mut Writer, function: &Json, arguments: &str) {
+    writer.object(|writer| {
+        for (name, value) in function.fields().filter(|(name, _)| name.to_str() != "arguments") {
+            writer.field(&name.to_str()).json(&value);
+        }
+        writer.field("arguments").value(arguments);
+    });
+}

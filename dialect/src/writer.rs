@@ -1,0 +1,75 @@
+//! Writes a JSON document as a list of byte slices, so that large values are forwarded without a copy.
+
+use atlas_router_core::{Json, Text};
+use bytes::Bytes;
+use serde::Serialize;
+
+/// Below this, a copy costs less than another slice to send.
+const SHARED_FROM_BYTES: usize = 16 << 10;
+
+#[derive(Default)]
+pub(crate) struct Writer {
+    slices: Vec<Bytes>,
+    buffer: Vec<u8>,
+}
+
+impl Writer {
+    pub fn object(&mut self, write_fields: impl FnOnce(&mut Self)) {
+        self.buffer.push(b'{');
+        write_fields(self);
+        self.buffer.push(b'}');
+    }
+
+    /// Starts a field, whose value must be written next.
+    pub fn field(&mut self, name: &str) -> &mut Self {
+        if self.buffer.last() != Some(&b'{') {
+            self.buffer.push(b',');
+        }
+        self.value(name);
+        self.buffer.push(b':');
+        self
+    }
+
+    pub fn list<T>(&mut self, items: impl IntoIterator<Item = T>, mut write_item: impl FnMut(&mut Self, T)) {
+        self.buffer.push(b'[');
+        for (at, item) in items.into_iter().enumerate() {
+            if at > 0 {
+                self.buffer.push(b',');
+            }
+            write_item(self, item);
+        }
+        self.buffer.push(b']');
+    }
+
+    pub fn value(&mut self, value: &(impl Serialize + ?Sized)) {
+        // Neither a vector nor the router's own values can fail to be written.
+        serde_json::to_writer(&mut self.buffer, value).ok();
+    }
+
+    pub fn text(&mut self, text: &Text) {
+        match text {
+            Text::Plain(plain) => self.value(&**plain),
+            Text::Quoted(json) => self.json(json),
+        }
+    }
+
+    pub fn json(&mut self, json: &Json) {
+        if json.as_str().len() < SHARED_FROM_BYTES {
+            return self.buffer.extend_from_slice(json.as_str().as_bytes());
+        }
+        self.slices.push(std::mem::take(&mut self.buffer).into());
+        self.slices.push(json.to_bytes());
+    }
+
+    #[expect(clippy::expect_used, reason = "a writer takes only whole values, and closes what it opens")]
+    pub fn into_json(self) -> Json {
+        let mut slices = self.finish();
+        let whole = if slices.len() == 1 { slices.remove(0) } else { slices.concat().into() };
+        Json::parse(whole).expect("valid JSON")
+    }
+
+    pub fn finish(mut self) -> Vec<Bytes> {
+        self.slices.push(self.buffer.into());
+        self.slices
+    }
+}

@@ -1,0 +1,66 @@
+//! Keeps a collection within `--max-cost`, although a call's cost is known only afterwards.
+
+use atlas_router_core::{Pair, Prompt};
+use atlas_router_pool::Pool;
+use std::collections::HashMap;
+
+/// A reply of a few paragraphs.
+const ASSUMED_OUTPUT_TOKENS: u32 = 300;
+
+/// Dollars for one call, before anything is known of the reply.
+pub(super) fn estimate(pool: &Pool, model: &str, prompt: &Prompt) -> f64 {
+    let Some(model) = pool.spec().models.get(model) else { return 0.0 };
+    let output_tokens = prompt.parameters.max_output_tokens.unwrap_or(ASSUMED_OUTPUT_TOKENS);
+    model.prices.cost_of(prompt.estimated_tokens() as f64, 0.0, output_tokens.into())
+}
+
+pub(super) struct Budget {
+    max_cost: Option<f64>,
+    pub spent: f64,
+    /// The next call might pass the limit, with none running that could leave more room.
+    pub is_used_up: bool,
+    pairs: HashMap<Pair, Reservations>,
+}
+
+#[derive(Default)]
+struct Reservations {
+    running: u32,
+    /// Dollars set aside for the calls that are running.
+    reserved: f64,
+    dearest: Option<f64>,
+}
+
+impl Budget {
+    pub fn new(max_cost: Option<f64>) -> Self {
+        Self { max_cost, spent: 0.0, is_used_up: false, pairs: HashMap::new() }
+    }
+
+    /// Sets aside the estimate or the pair's dearest call so far, if there is room now. `elsewhere` has been spent too.
+    pub fn try_reserve(&mut self, pair: &Pair, estimate: f64, elsewhere: f64) -> Option<f64> {
+        let running = || self.pairs.values().filter(|pair| pair.running > 0);
+        let committed = self.spent + elsewhere + running().map(|pair| pair.reserved).sum::<f64>();
+        // Under a limit a pair's first call goes alone, to learn what it costs.
+        let is_learning = running().any(|pair| pair.dearest.is_none());
+        let is_idle = running().next().is_none();
+        let own = self.pairs.entry(pair.clone()).or_default();
+        let wanted = estimate.max(own.dearest.unwrap_or(0.0));
+        if self.max_cost.is_some_and(|most| is_learning || committed + wanted > most) {
+            self.is_used_up = is_idle;
+            return None;
+        }
+        own.running += 1;
+        own.reserved += wanted;
+        Some(wanted)
+    }
+
+    /// `is_typical` is false for a call that failed, whose cost says little about the next.
+    pub fn settle(&mut self, pair: &Pair, reserved: f64, cost: f64, is_typical: bool) {
+        self.spent += cost;
+        let own = self.pairs.entry(pair.clone()).or_default();
+        own.running -= 1;
+        own.reserved -= reserved;
+        if is_typical {
+            own.dearest = Some(cost.max(own.dearest.unwrap_or(0.0)));
+        }
+    }
+}

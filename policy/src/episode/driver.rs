@@ -1,0 +1,166 @@
+//! The one loop that runs an episode, between a strategy and whatever makes the calls.
+
+use super::{
+    machine::{Chosen, Episode, Step},
+    transcript::{Call, CallResult, Exchange, Thought, Transcript},
+};
+use crate::Result;
+use futures::future::join_all;
+
+/// Where results come from: live calls, or a log.
+#[async_trait::async_trait]
+pub trait Environment: Sync {
+    /// Runs a pair, and bills it. Several calls may be under way at once.
+    async fn call(&self, call: &Call) -> CallResult;
+
+    /// Shows a thought to whoever is watching.
+    async fn show(&self, _transcript: &Transcript<'_>, _thought: &Thought) {}
+
+    /// Whether it can make no more calls.
+    fn is_halted(&self) -> bool;
+}
+
+/// Chooses the steps of one episode.
+#[async_trait::async_trait]
+pub trait Strategy: Send {
+    /// A strategy that needs a model in order to think calls it through `environment`, which bills that too.
+    async fn think(&mut self, episode: &Episode<'_>, environment: &dyn Environment) -> Result<Thought>;
+}
+
+/// Runs an episode to its end. The result is `None` if no pair replied.
+pub async fn run(
+    episode: &mut Episode<'_>,
+    mut strategy: Option<&mut dyn Strategy>,
+    environment: &dyn Environment,
+) -> Result<Option<Chosen>> {
+    episode.has_strategy = strategy.is_some();
+    loop {
+        episode.is_halted = environment.is_halted();
+        match (episode.next(), &mut strategy) {
+            (Step::Think, Some(strategy)) => {
+                let thought = strategy.think(episode, environment).await?;
+                environment.show(&episode.transcript, &thought).await;
+                episode.record_thought(thought);
+            }
+            (Step::Call(calls), _) => {
+                let results = join_all(calls.iter().map(|call| environment.call(call))).await;
+                for (call, result) in calls.into_iter().zip(results) {
+                    episode.record_exchange(Exchange { call, result });
+                }
+            }
+            (Step::Finish(chosen), _) => return Ok(chosen),
+            (Step::Think, None) => return Ok(None),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        decision::Estimate,
+        episode::{Action, Route},
+        small::state::tests::offer,
+    };
+    use atlas_router_core::{FailureKind, Prompt, Reply};
+    use futures::FutureExt;
+    use std::{
+        sync::atomic::{AtomicUsize, Ordering::Relaxed},
+        task::Poll,
+    };
+
+    /// Each pair costs a dollar, and replies with its text and then its input. An empty text is a broken call.
+    struct Scripted {
+        replies: &'static [&'static str],
+        running: AtomicUsize,
+        most_at_once: AtomicUsize,
+    }
+
+    #[async_trait::async_trait]
+    impl Environment for Scripted {
+        async fn call(&self, call: &Call) -> CallResult {
+            self.most_at_once.fetch_max(self.running.fetch_add(1, Relaxed) + 1, Relaxed);
+            let mut has_waited = false;
+            std::future::poll_fn(|context| {
+                context.waker().wake_by_ref();
+                if std::mem::replace(&mut has_waited, true) { Poll::Ready(()) } else { Poll::Pending }
+            })
+            .await;
+            self.running.fetch_sub(1, Relaxed);
+            let failed = CallResult { cost_usd: 1.0, ..CallResult::failed(FailureKind::Broken.because("broken")) };
+            match self.replies[call.route.estimate.pair] {
+                "" => failed,
+                text => {
+                    let text = format!("{text}{}", call.route.input.as_deref().unwrap_or_default());
+                    CallResult { reply: Ok(Reply::from_text(text)), ..failed }
+                }
+            }
+        }
+
+        fn is_halted(&self) -> bool {
+            false
+        }
+    }
+
+    /// Pays half a dollar a thought, puts the query in capitals to these pairs at once, and takes the longest reply.
+    struct AllAtOnce(&'static [usize]);
+
+    #[async_trait::async_trait]
+    impl Strategy for AllAtOnce {
+        async fn think(&mut self, episode: &Episode<'_>, _: &dyn Environment) -> Result<Thought> {
+            let Transcript { prompt, exchanges, .. } = &episode.transcript;
+            let input = Some(prompt.last_user_text().to_uppercase());
+            let routes = self.0.iter().map(|pair| Route { estimate: episode.ranked[*pair], input: input.clone() });
+            let action = if exchanges.is_empty() { Action::Route(routes.collect()) } else { Action::Answer };
+            let length = |at: &usize| exchanges[*at].result.reply.as_ref().map_or(0, |reply| reply.text.len());
+            Ok(Thought { beliefs: Vec::new(), best: (0..exchanges.len()).max_by_key(length), action, cost_usd: 0.5 })
+        }
+    }
+
+    /// The pairs called, how many ran at once, and the answer.
+    fn play(
+        replies: &'static [&'static str],
+        mut strategy: Option<AllAtOnce>,
+        max_cost_usd: Option<f64>,
+    ) -> (Vec<usize>, usize, Option<String>) {
+        let offers: Vec<_> = (0..replies.len()).map(|pair| offer(pair, 1.0, replies[pair] == "writes")).collect();
+        let estimate = |pair| Estimate { pair, accuracy: 0.5, cost: 1.0, utility: 0.0 };
+        let ranked: Vec<_> = (0..replies.len()).map(estimate).collect();
+        let prompt = Prompt::from_query(" q");
+        let mut episode = Episode { max_cost_usd, ..Episode::new(&prompt, &offers, &ranked) };
+        let environment = Scripted { replies, running: 0.into(), most_at_once: 0.into() };
+        let played = run(&mut episode, strategy.as_mut().map(|strategy| strategy as _), &environment);
+        let chosen = futures::executor::block_on(played.boxed()).unwrap();
+        let exchanges = episode.transcript.exchanges;
+        let answer = chosen.map(|chosen| exchanges[chosen.exchange].result.reply.clone().unwrap().text);
+        (exchanges.iter().map(Exchange::pair).collect(), environment.most_at_once.into_inner(), answer)
+    }
+
+    #[test]
+    fn without_a_strategy_the_ranked_pairs_take_turns_until_four_have_failed() {
+        assert_eq!(play(&["", "b", "c"], None, None), (vec![0, 1], 1, Some("b".into())));
+        assert_eq!(play(&["", "", ""], None, None), (vec![0, 1, 2, 0], 1, None));
+    }
+
+    #[test]
+    fn a_strategy_sees_the_query_and_the_replies_and_its_calls_run_at_once() {
+        let played = play(&["a", "bb", "c"], Some(AllAtOnce(&[0, 1, 2])), None);
+        assert_eq!(played, (vec![0, 1, 2], 3, Some("bb Q".into())));
+    }
+
+    #[test]
+    fn thoughts_and_calls_in_flight_count_toward_the_most_that_may_be_spent() {
+        assert_eq!(play(&["a", "b", "c"], Some(AllAtOnce(&[0, 1, 2])), Some(3.0)).0, [0, 1]);
+    }
+
+    #[test]
+    fn a_strategy_runs_one_pair_at_most_whose_tool_may_write() {
+        assert_eq!(play(&["writes", "writes", "c"], Some(AllAtOnce(&[0, 1, 2])), None).0, [0, 2]);
+    }
+
+    #[test]
+    fn a_declined_answer_is_given_only_if_no_other_pair_replies() {
+        assert_eq!(play(&["I don't know", "b"], Some(AllAtOnce(&[0])), None).2.unwrap(), "b");
+        assert_eq!(play(&["I don't know", ""], Some(AllAtOnce(&[0])), None).2.unwrap(), "I don't know Q");
+    }
+}

@@ -1,0 +1,143 @@
+//! The episode's state machine: given the transcript so far, what happens next. It does no I/O.
+//!
+//! With a strategy, thoughts and calls alternate until it says to answer. Without one, or if it ends with nothing but
+//! failures and refusals, the ranked pairs are called in turn until one replies.
+
+use super::{
+    failover::{self, Chance},
+    transcript::{Action, Call, Exchange, Route, Thought, Transcript},
+};
+use crate::decision::Estimate;
+use atlas_router_core::{Offer, Prompt, answer::Answer};
+
+pub enum Step {
+    Think,
+    /// Make these calls, all at once.
+    Call(Vec<Call>),
+    /// With `None` if no pair replied.
+    Finish(Option<Chosen>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Chosen {
+    /// The exchange whose reply is the answer.
+    pub exchange: usize,
+    pub confidence: f64,
+}
+
+pub struct Episode<'a> {
+    pub transcript: Transcript<'a>,
+    pub offers: &'a [Offer],
+    /// The pairs that may serve, best first.
+    pub ranked: &'a [Estimate],
+    /// No call starts whose expected cost would take the episode past this.
+    pub max_cost_usd: Option<f64>,
+    pub has_strategy: bool,
+    /// Whoever makes the calls can make no more, as at a deadline.
+    pub is_halted: bool,
+}
+
+impl<'a> Episode<'a> {
+    pub fn new(prompt: &'a Prompt, offers: &'a [Offer], ranked: &'a [Estimate]) -> Self {
+        let transcript = Transcript { prompt, exchanges: Vec::new(), thought: None, thinking_usd: 0.0 };
+        Self { transcript, offers, ranked, max_cost_usd: None, has_strategy: false, is_halted: false }
+    }
+
+    pub fn next(&self) -> Step {
+        if let Some(chosen) = self.final_reply() {
+            return Step::Finish(Some(chosen));
+        }
+        if self.has_strategy {
+            let Some(thought) = &self.transcript.thought else { return Step::Think };
+            let calls = self.calls_for(&thought.action);
+            if !calls.is_empty() {
+                return Step::Call(calls);
+            }
+            if let Some(chosen) = self.choose(thought, |exchange| exchange.result.answer() != Answer::Missing) {
+                return Step::Finish(Some(chosen));
+            }
+        }
+        if let Some(estimate) = self.next_ranked() {
+            return Step::Call(vec![self.call(Route { estimate, input: None }, true)]);
+        }
+        // A reply that declines is better than an error.
+        let thought = self.transcript.thought.as_ref();
+        Step::Finish(thought.and_then(|thought| self.choose(thought, |exchange| exchange.result.reply.is_ok())))
+    }
+
+    pub fn record_thought(&mut self, thought: Thought) {
+        self.transcript.thinking_usd += thought.cost_usd;
+        self.transcript.thought = Some(thought);
+    }
+
+    pub fn record_exchange(&mut self, exchange: Exchange) {
+        if !exchange.call.is_final {
+            self.transcript.thought = None;
+        }
+        self.transcript.exchanges.push(exchange);
+    }
+
+    /// Whether a strategy may ask this pair now.
+    pub fn may_route(&self, estimate: &Estimate) -> bool {
+        self.may_route_beside(estimate, &[])
+    }
+
+    fn may_route_beside(&self, estimate: &Estimate, others: &[Call]) -> bool {
+        let earlier = self.transcript.exchanges.iter().map(|exchange| &exchange.call);
+        let may_write = |estimate: &Estimate| self.offers[estimate.pair].may_write;
+        let would_write_twice =
+            may_write(estimate) && earlier.chain(others).any(|call| may_write(&call.route.estimate));
+        let committed_usd = others.iter().map(|call| call.route.estimate.cost).sum();
+        let is_on_offer = self.ranked.iter().any(|ranked| ranked.pair == estimate.pair);
+        is_on_offer && !would_write_twice && self.may_call(estimate, committed_usd, Chance::First)
+    }
+
+    fn may_call(&self, estimate: &Estimate, committed_usd: f64, chance: Chance) -> bool {
+        let transcript = &self.transcript;
+        let is_irreversible = transcript.exchanges.iter().any(|done| done.result.wrote || done.result.streamed);
+        let is_affordable = |most: f64| transcript.spent_usd() + committed_usd + estimate.cost <= most;
+        !self.is_halted
+            && !is_irreversible
+            && self.max_cost_usd.is_none_or(is_affordable)
+            && failover::permits(transcript, self.offers, estimate.pair, chance)
+    }
+
+    /// The routes that may be made. If there are none, the episode goes on as if the action were to answer.
+    fn calls_for(&self, action: &Action) -> Vec<Call> {
+        let Action::Route(routes) = action else { return Vec::new() };
+        let mut calls = Vec::new();
+        for route in routes {
+            if self.may_route_beside(&route.estimate, &calls) {
+                calls.push(self.call(route.clone(), false));
+            }
+        }
+        calls
+    }
+
+    fn next_ranked(&self) -> Option<Estimate> {
+        let exchanges = &self.transcript.exchanges;
+        let has_replied = |pair: usize| exchanges.iter().any(|done| done.pair() == pair && done.result.reply.is_ok());
+        let first_with = |chance| {
+            self.ranked.iter().find(|estimate| !has_replied(estimate.pair) && self.may_call(estimate, 0.0, chance))
+        };
+        first_with(Chance::First).or_else(|| first_with(Chance::Second)).copied()
+    }
+
+    fn call(&self, route: Route, is_final: bool) -> Call {
+        Call { route, is_final, is_retry: failover::next_is_retry(&self.transcript) }
+    }
+
+    fn final_reply(&self) -> Option<Chosen> {
+        let exchanges = &self.transcript.exchanges;
+        let last = exchanges.last().filter(|last| last.call.is_final && last.result.reply.is_ok())?;
+        Some(Chosen { exchange: exchanges.len() - 1, confidence: last.call.route.estimate.accuracy })
+    }
+
+    /// The strategy's favourite if it will do, or else the first that will.
+    fn choose(&self, thought: &Thought, will_do: impl Fn(&Exchange) -> bool) -> Option<Chosen> {
+        let exchanges = &self.transcript.exchanges;
+        let favourite = thought.best.filter(|best| exchanges.get(*best).is_some_and(&will_do));
+        let exchange = favourite.or_else(|| exchanges.iter().position(&will_do))?;
+        Some(Chosen { exchange, confidence: thought.beliefs.get(exchange).copied().unwrap_or(0.0).into() })
+    }
+}

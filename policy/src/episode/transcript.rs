@@ -1,0 +1,102 @@
+//! What has been asked, thought and said so far.
+
+use crate::decision::Estimate;
+use atlas_router_core::{Failure, Prompt, Reply, Usage, answer::Answer};
+
+pub struct Transcript<'a> {
+    pub prompt: &'a Prompt,
+    /// In the order in which the calls were asked for.
+    pub exchanges: Vec<Exchange>,
+    /// The strategy's latest thought, until the calls that it asked for have been made.
+    pub thought: Option<Thought>,
+    /// What all its thoughts have cost.
+    pub thinking_usd: f64,
+}
+
+impl Transcript<'_> {
+    pub fn spent_usd(&self) -> f64 {
+        self.exchanges.iter().fold(self.thinking_usd, |sum, exchange| sum + exchange.result.cost_usd)
+    }
+
+    /// Each with its pair's position in the profile.
+    pub fn failures(&self) -> impl DoubleEndedIterator<Item = (usize, &Failure)> {
+        self.exchanges.iter().filter_map(|exchange| Some((exchange.pair(), exchange.result.reply.as_ref().err()?)))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Thought {
+    /// For each exchange, the chance that its reply is right.
+    pub beliefs: Vec<f32>,
+    /// The exchange whose reply to give if the episode ends now.
+    pub best: Option<usize>,
+    pub action: Action,
+    /// Of any calls that the strategy made in order to think.
+    pub cost_usd: f64,
+}
+
+#[derive(Clone, Debug)]
+pub enum Action {
+    /// Ask these pairs, all at once.
+    Route(Vec<Route>),
+    Answer,
+}
+
+#[derive(Clone, Debug)]
+pub struct Route {
+    /// The pair, and what is expected of it.
+    pub estimate: Estimate,
+    /// What to ask, in place of the caller's own messages.
+    pub input: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub route: Route,
+    /// Any reply to it is the answer, so its text may go to the caller as it comes.
+    pub is_final: bool,
+    /// It is load that an upstream's trouble adds.
+    pub is_retry: bool,
+}
+
+#[derive(Debug)]
+pub struct CallResult {
+    pub reply: Result<Reply, Failure>,
+    /// A log may have the answer, and not the reply that it was read from.
+    pub logged_answer: Option<Answer>,
+    pub usage: Usage,
+    pub cost_usd: f64,
+    /// A tool may have changed something, so the work must not be repeated.
+    pub wrote: bool,
+    /// Some of the reply has reached the caller, so no other pair can take over.
+    pub streamed: bool,
+}
+
+impl CallResult {
+    /// Of a call that cost nothing.
+    pub fn failed(failure: Failure) -> Self {
+        let usage = Usage::default();
+        Self { reply: Err(failure), logged_answer: None, usage, cost_usd: 0.0, wrote: false, streamed: false }
+    }
+
+    pub fn answer(&self) -> Answer {
+        match (&self.logged_answer, &self.reply) {
+            (Some(answer), _) => answer.clone(),
+            (None, Ok(reply)) => Answer::in_reply(&reply.text),
+            (None, Err(_)) => Answer::Missing,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Exchange {
+    pub call: Call,
+    pub result: CallResult,
+}
+
+impl Exchange {
+    /// Its position in the profile.
+    pub fn pair(&self) -> usize {
+        self.call.route.estimate.pair
+    }
+}

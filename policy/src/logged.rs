@@ -1,0 +1,60 @@
+//! A log as the source of an episode's results, for `eval` and for training.
+
+use crate::episode::{Call, CallResult, Environment};
+use atlas_router_core::{FailureKind, Offer, Reply};
+use atlas_router_profiler::log::Row;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+pub struct LoggedCalls<'a> {
+    row: &'a Row,
+    offers: &'a [Offer],
+    /// A log holds no outages, so training makes some up.
+    pub(crate) broken_pair: Option<usize>,
+    lacks_outcome: AtomicBool,
+}
+
+impl<'a> LoggedCalls<'a> {
+    pub fn new(row: &'a Row, offers: &'a [Offer]) -> Self {
+        Self { row, offers, broken_pair: None, lacks_outcome: AtomicBool::new(false) }
+    }
+
+    /// Whether a pair was called whose outcome the log does not have. That ends the episode.
+    pub fn lacks_outcome(&self) -> bool {
+        self.lacks_outcome.load(Relaxed)
+    }
+
+    /// A log does not say whether a pair that gave no answer declined or wrote nothing. It counts as declining.
+    pub(crate) fn result(&self, pair: usize) -> CallResult {
+        if self.broken_pair == Some(pair) {
+            return CallResult::failed(FailureKind::Broken.because("an outage"));
+        }
+        let Some(outcome) = self.row.outcome(pair) else {
+            self.lacks_outcome.store(true, Relaxed);
+            return CallResult::failed(FailureKind::NotReady.because("the log has no outcome of this pair"));
+        };
+        CallResult {
+            reply: Ok(Reply::default()),
+            logged_answer: Some(outcome.answer.clone()),
+            usage: outcome.usage,
+            cost_usd: self.offers[pair].prices.cost(outcome.usage),
+            wrote: false,
+            streamed: false,
+        }
+    }
+
+    /// From 0 (wrong, or no reply) to 1.
+    pub fn correctness(&self, pair: usize) -> f64 {
+        self.row.outcome(pair).filter(|_| self.broken_pair != Some(pair)).map_or(0.0, |outcome| outcome.correct)
+    }
+}
+
+#[async_trait::async_trait]
+impl Environment for LoggedCalls<'_> {
+    async fn call(&self, call: &Call) -> CallResult {
+        self.result(call.route.estimate.pair)
+    }
+
+    fn is_halted(&self) -> bool {
+        self.lacks_outcome()
+    }
+}

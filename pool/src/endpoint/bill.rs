@@ -1,0 +1,99 @@
+//! What one call to a model is charged: the upstream's counts where they can be true, and otherwise estimates.
+
+use crate::{Meter, model::Call};
+use atlas_router_core::{Chunk, Prompt, ReportedUsage, Usage, estimate_tokens};
+use std::sync::atomic::Ordering::Relaxed;
+
+/// About what a chat template puts around each message.
+const TOKENS_PER_MESSAGE: u64 = 4;
+/// A token holds at least a byte, and a character of four bytes is estimated as one token.
+const MOST_TOKENS_PER_ESTIMATED: u64 = 4;
+/// Files and pictures that are given by their address may fill a window unseen. No common window is larger.
+const MOST_HIDDEN_INPUT_TOKENS: u64 = 1 << 20;
+/// Twice the longest reasoning that hosted models allow themselves.
+const MOST_HIDDEN_OUTPUT_TOKENS: u64 = 256 << 10;
+/// For templates, control tokens and a server that overruns its limit a little.
+const SLACK_TOKENS: u64 = 1024;
+
+/// Adds itself to the meter when it is dropped, so that a call that is cut off at any point is counted.
+pub(super) struct Bill<'a> {
+    pub meter: &'a mut Meter,
+    model: &'a str,
+    context_window: Option<u64>,
+    call: &'a Call<'a>,
+    /// An estimate of the output so far.
+    pub written_tokens: u64,
+    reported: Option<ReportedUsage>,
+    is_finished: bool,
+}
+
+impl<'a> Bill<'a> {
+    pub fn new(meter: &'a mut Meter, model: &'a str, context_window: Option<u64>, call: &'a Call<'a>) -> Self {
+        Self { meter, model, context_window, call, written_tokens: 0, reported: None, is_finished: false }
+    }
+
+    pub fn add(&mut self, chunk: &Chunk) {
+        for text in [&chunk.text, &chunk.reasoning, &chunk.tool_call_text] {
+            self.written_tokens += estimate_tokens(text);
+        }
+        self.reported = chunk.usage.or(self.reported);
+        self.is_finished |= chunk.finish_reason.is_some();
+        // An error in place of a reply is a refusal, whatever the status.
+        let is_refused = chunk.error.is_some() && self.written_tokens == 0 && self.reported.is_none();
+        self.call.billable.store(!is_refused, Relaxed);
+    }
+
+    fn usage(&self) -> Usage {
+        let reported = self.reported.unwrap_or_default();
+        // No prompt or reply has zero tokens: that is a server's way of not counting.
+        let input = reported.input_tokens.filter(|tokens| *tokens > 0);
+        let output = reported.output_tokens.filter(|tokens| *tokens > 0 || self.written_tokens == 0);
+        let possible_input = input.filter(|tokens| self.is_possible_input(*tokens));
+        let possible_output = output.filter(|tokens| *tokens <= self.most_output_tokens(reported.has_reasoning));
+        if reported.is_malformed || possible_input != input || possible_output != output {
+            tracing::warn!(
+                model = self.model,
+                input_tokens = reported.input_tokens,
+                output_tokens = reported.output_tokens,
+                "the upstream's token counts are malformed or cannot be true, so the call is billed by an estimate"
+            );
+        }
+        // A count that came early in a stream that then broke off is out of date.
+        let current_output = possible_output.filter(|tokens| self.is_finished || *tokens >= self.written_tokens);
+        Usage {
+            input_tokens: possible_input.unwrap_or_else(|| estimate_input(self.call.prompt)),
+            output_tokens: current_output.unwrap_or(self.written_tokens),
+            cached_tokens: possible_input.map_or(0, |input| reported.cached_tokens.min(input)),
+            estimated: reported.is_malformed || possible_input.is_none() || current_output.is_none(),
+        }
+    }
+
+    fn is_possible_input(&self, tokens: u64) -> bool {
+        let hidden = self.context_window.unwrap_or(MOST_HIDDEN_INPUT_TOKENS).saturating_add(SLACK_TOKENS);
+        // The prompt is measured only when it has to be.
+        tokens <= hidden || tokens - hidden <= MOST_TOKENS_PER_ESTIMATED * estimate_input(self.call.prompt)
+    }
+
+    fn most_output_tokens(&self, has_reasoning: bool) -> u64 {
+        // Some servers leave reasoning out of the limit.
+        let limit = self.call.prompt.parameters.max_output_tokens.filter(|_| !has_reasoning);
+        let hidden = limit.map_or(MOST_HIDDEN_OUTPUT_TOKENS, |limit| MOST_HIDDEN_OUTPUT_TOKENS.min(limit.into()));
+        MOST_TOKENS_PER_ESTIMATED * self.written_tokens + hidden + SLACK_TOKENS
+    }
+}
+
+impl Drop for Bill<'_> {
+    fn drop(&mut self) {
+        if self.call.billable.load(Relaxed) {
+            self.meter.usage = self.meter.usage + self.usage();
+        }
+    }
+}
+
+/// Of all that the model may read, which includes a schema for its reply and parameters such as `documents`.
+fn estimate_input(prompt: &Prompt) -> u64 {
+    let unknown = prompt.parameters.unknown.iter().map(|(_, value)| value);
+    let parameters = unknown.chain(&prompt.parameters.response_format);
+    let parameter_tokens: u64 = parameters.map(|value| estimate_tokens(value.json.as_str())).sum();
+    prompt.estimated_tokens() + TOKENS_PER_MESSAGE * prompt.messages.len() as u64 + parameter_tokens
+}

@@ -1,0 +1,122 @@
+//! A pool that is ready to run pairs.
+
+use crate::{
+    Caller, Embedder, Meter, PoolSpec, SoleCaller,
+    endpoint::{Endpoint, TextSink},
+    mcp::Catalog,
+    resources::Resources,
+    sandbox::Sandbox,
+    spec::{Kind, ToolSpec},
+    tool::{Context, Run, Tool},
+};
+use atlas_router_core::{Failure, FailureKind, Pair, Prompt, Reply};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+/// Nothing is loaded, started or asked for a key until it is first needed.
+pub struct Pool {
+    spec: PoolSpec,
+    endpoints: BTreeMap<String, Arc<Endpoint>>,
+    resources: Arc<Resources>,
+    sandbox: Sandbox,
+}
+
+impl Pool {
+    /// Without an `embedder`, MCP tools are searched by their words alone.
+    pub fn new(spec: PoolSpec, embedder: Option<Arc<dyn Embedder>>) -> Self {
+        Self::build(spec, Arc::new(Resources::new(embedder)), &BTreeMap::new())
+    }
+
+    /// A pool for `spec` that shares every limit with this one, and what has not changed: models, their health, servers.
+    pub fn reloaded(&self, mut spec: PoolSpec) -> Self {
+        for (name, tool) in &mut spec.tools {
+            if let Kind::Mcp(new) = &mut tool.0
+                && let Some(ToolSpec(Kind::Mcp(running))) = self.spec.tools.get(name)
+                && new.has_settings_of(running)
+            {
+                *new = running.clone();
+            }
+        }
+        Self::build(spec, self.resources.clone(), &self.endpoints)
+    }
+
+    fn build(spec: PoolSpec, resources: Arc<Resources>, previous: &BTreeMap<String, Arc<Endpoint>>) -> Self {
+        let mut endpoints = BTreeMap::new();
+        for (name, model) in &spec.models {
+            let endpoint = Endpoint::new(name, model, &resources, previous.get(name).map(Arc::as_ref));
+            endpoints.insert(name.clone(), Arc::new(endpoint));
+        }
+        Self { spec, endpoints, sandbox: Sandbox::new(resources.clone()), resources }
+    }
+
+    pub fn spec(&self) -> &PoolSpec {
+        &self.spec
+    }
+
+    /// How long until a model takes calls again, if it is ejected or rate limited.
+    pub fn cooling(&self, model: &str) -> Option<Duration> {
+        self.endpoints.get(model)?.cooling()
+    }
+
+    /// The tools that an MCP tool offers. Other tools have no catalog.
+    pub async fn catalog(&self, tool: &str) -> Option<Result<Arc<Catalog>, Failure>> {
+        let Kind::Mcp(toolbox) = &self.spec.tools.get(tool)?.0 else { return None };
+        Some(toolbox.catalog(&self.resources).await)
+    }
+
+    /// Loads a local model, or reads a remote one's key.
+    pub async fn prepare_model(&self, model: &str) -> Result<(), Failure> {
+        self.endpoint(model)?.load().await.map(drop)
+    }
+
+    /// Finds the sandbox, or starts the servers.
+    pub async fn prepare_tool(&self, tool: &str) -> Result<(), Failure> {
+        self.tool(tool)?.prepare(self.context(&SoleCaller::default())).await
+    }
+
+    /// Runs one pair. Dropping the future cancels whatever is under way, and leaves its usage in `meter`.
+    pub async fn run(
+        &self,
+        pair: &Pair,
+        prompt: &Prompt,
+        caller: &Arc<dyn Caller>,
+        meter: &mut Meter,
+        sink: Option<&dyn TextSink>,
+    ) -> Result<Reply, Failure> {
+        let model = self.endpoint(&pair.model)?.reserve(caller)?;
+        let Some(tool) = &pair.tool else { return model.complete(prompt, 0, meter, sink).await };
+        let run = Run { model: &model, prompt, meter, context: self.context(caller.as_ref()) };
+        let reply = self.tool(tool)?.run(run).await?;
+        // Only at its end is a turn known to be the answer, so text with a tool is sent whole.
+        if let Some(sink) = sink {
+            meter.streamed = true;
+            sink.text(&reply.text).await;
+        }
+        Ok(reply)
+    }
+
+    /// Ends the test calls that are under way, so that a process has its whole bill before it ends.
+    pub async fn cancel_tests(&self) {
+        self.resources.tests.cancel().await;
+    }
+
+    /// Dollars for what a run of `pair` has used.
+    pub fn cost(&self, pair: &Pair, meter: &Meter) -> f64 {
+        let tokens_usd = self.spec.models.get(&pair.model).map_or(0.0, |model| model.prices.cost(meter.usage));
+        let tool = pair.tool.as_ref().and_then(|tool| self.spec.tools.get(tool)?.implementation());
+        tokens_usd + tool.map_or(0.0, |tool| tool.call_price() * f64::from(meter.tool_calls))
+    }
+
+    fn endpoint(&self, model: &str) -> Result<&Arc<Endpoint>, Failure> {
+        self.endpoints.get(model).ok_or_else(|| FailureKind::NotReady.because("the pool has no such model"))
+    }
+
+    fn tool(&self, name: &str) -> Result<&dyn Tool, Failure> {
+        let unbacked =
+            || FailureKind::NotReady.because(format!("the pool gives the tool {name} no builtin, command or url"));
+        self.spec.tools.get(name).and_then(ToolSpec::implementation).ok_or_else(unbacked)
+    }
+
+    fn context<'a>(&'a self, caller: &'a dyn Caller) -> Context<'a> {
+        Context { caller, resources: &self.resources, sandbox: &self.sandbox }
+    }
+}

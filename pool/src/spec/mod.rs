@@ -1,0 +1,139 @@
+//! The pool file.
+
+mod tools;
+
+pub(crate) use tools::Kind;
+pub use tools::ToolSpec;
+
+use crate::{
+    model::{ModelSpec, ModelTable},
+    read_text,
+};
+use atlas_router_core::{Offer, Pair};
+use serde::Deserialize;
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+use tools::ToolTables;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{file}: {cause}")]
+pub struct SpecError {
+    file: PathBuf,
+    cause: String,
+}
+
+#[derive(Clone, Default)]
+pub struct PoolSpec {
+    pub models: BTreeMap<String, ModelSpec>,
+    pub tools: BTreeMap<String, ToolSpec>,
+}
+
+impl PoolSpec {
+    pub fn load(file: &Path) -> Result<Self, SpecError> {
+        let text = read_text(file).map_err(|error| SpecError { file: file.into(), cause: error.to_string() })?;
+        Self::parse(&text, file)
+    }
+
+    /// `file` names the text in errors, and paths in the text are relative to it.
+    pub fn parse(text: &str, file: &Path) -> Result<Self, SpecError> {
+        Self::resolve(text, file.parent().unwrap_or(file)).map_err(|cause| SpecError { file: file.into(), cause })
+    }
+
+    fn resolve(text: &str, folder: &Path) -> Result<Self, String> {
+        let at = |offset: usize| format!("line {}", 1 + text.bytes().take(offset).filter(|b| *b == b'\n').count());
+        // The parser's own rendering quotes the line, which may hold a secret.
+        let file: PoolFile = toml::from_str(text)
+            .map_err(|error| format!("{}: {}", at(error.span().map_or(0, |span| span.start)), error.message()))?;
+        if file.models.is_empty() {
+            return Err("the pool has no models: add a [models.NAME] table".into());
+        }
+        if file.models.keys().chain(file.tools.keys()).any(|name| name.trim().is_empty()) {
+            return Err("a model or tool has an empty name".into());
+        }
+        let mut models = BTreeMap::new();
+        for (name, table) in file.models {
+            let start = table.span().start;
+            let model = table.into_inner().resolve(&name, folder);
+            models.insert(name.clone(), model.map_err(|cause| format!("{}: model {name}: {cause}", at(start)))?);
+        }
+        let mut tools = ToolTables::new(models.keys().cloned().collect());
+        if let Some(path) = file.mcp_servers {
+            tools.read_servers_file(&folder.join(path))?;
+        }
+        for (name, table) in file.tools {
+            let place = format!("{}: tool {name}", at(table.span().start));
+            tools.add(name, table.into_inner(), place)?;
+        }
+        Ok(Self { models, tools: tools.resolve()? })
+    }
+
+    /// Each model alone and with each tool.
+    pub fn pairs(&self) -> Vec<Pair> {
+        let tools = || std::iter::once(None).chain(self.tools.keys().map(|tool| Some(tool.as_str())));
+        self.models.keys().flat_map(|model| tools().map(move |tool| Pair::new(model, tool))).collect()
+    }
+
+    /// The terms of each pair.
+    pub fn offers(&self) -> Vec<Offer> {
+        let offer = |pair: Pair| {
+            let model = &self.models[&pair.model];
+            let tool = pair.tool.as_ref().and_then(|tool| self.tools[tool].implementation());
+            let abilities = tool.map_or(model.abilities, |tool| tool.abilities(model.abilities));
+            let may_write = tool.is_some_and(|tool| tool.may_write());
+            Offer { pair, prices: model.prices, abilities, may_write, withdrawn: false }
+        };
+        self.pairs().into_iter().map(offer).collect()
+    }
+
+    pub fn contains(&self, pair: &Pair) -> bool {
+        self.models.contains_key(&pair.model) && pair.tool.as_ref().is_none_or(|tool| self.tools.contains_key(tool))
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PoolFile {
+    #[serde(default)]
+    models: BTreeMap<String, toml::Spanned<ModelTable>>,
+    #[serde(default)]
+    tools: BTreeMap<String, toml::Spanned<toml::Table>>,
+    mcp_servers: Option<PathBuf>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MODEL: &str = "[models.a]\ninput_price = 1\noutput_price = 2\n";
+
+    #[test]
+    fn a_bad_pool_names_the_file_the_line_and_the_cause() {
+        for (extra, expected) in [
+            ("colour = 1", "pool.toml: line 4: unknown field `colour`"),
+            ("cached_input_price = -1", "line 4: a price is 0 or more"),
+            ("cached_input_price = nan", "line 4: a price is 0 or more"),
+            ("timeout_seconds = 0", "line 4: a timeout is above 0"),
+            ("base_url = 'localhost:8000'", "line 1: model a: base_url must be"),
+            ("base_url = 'http://h'\nlocal = 'x/y'", "not both"),
+            ("base_url = 'http://h'\napi_key_env = 'sk-secret'", "not the key"),
+            ("api_key = 'sk-secret'", "unknown field `api_key`"),
+            ("[tools.t]\nbuiltin = 'ruby'", "line 4: tool t: builtin is calculator or python, not ruby"),
+            ("[tools.t]\nbuiltin = 'python'\ncommand = 'x'", "line 4: tool t: give only one of"),
+            ("[tools.t]\nbuiltin = 'python'\ncolour = 1", "line 4: tool t: unknown field `colour`"),
+            ("allow_params = ['Model']", "allow_params cannot have `model`"),
+            ("[tools.t]\nservers = ['nowhere']", "no server is named nowhere"),
+            ("[tools.t]\ncommand = 'x'\nprograms = ['b']", "no model is named b"),
+        ] {
+            let error = PoolSpec::parse(&format!("{MODEL}{extra}"), Path::new("pool.toml")).err().unwrap().to_string();
+            assert!(error.contains(expected) && !error.contains("sk-secret"), "{extra}: {error}");
+        }
+    }
+
+    #[test]
+    fn every_model_pairs_with_every_tool_and_with_none() {
+        let spec = PoolSpec::parse(&format!("{MODEL}[tools.code]"), Path::new("pool.toml")).unwrap();
+        assert_eq!(spec.pairs(), [Pair::new("a", None), Pair::new("a", Some("code"))]);
+    }
+}

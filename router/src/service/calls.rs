@@ -1,0 +1,191 @@
+//! An episode's calls, made live to the pool. Each has its own meter, and ends as a step in the request's ledger.
+
+use super::{
+    ledger::Ledger,
+    response::{Event, Events, Routing, Step},
+};
+use crate::refusal::{Cause, Refusal, Result};
+use atlas_router_core::{Failure, FailureKind, Prompt, Reply};
+use atlas_router_policy::episode::{Action, Call, CallResult, Environment, Thought, Transcript};
+use atlas_router_pool::{Caller, Meter, TextSink};
+use parking_lot::Mutex;
+use std::sync::{Arc, OnceLock};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+pub(super) struct LiveCalls<'a> {
+    ledger: &'a Ledger<'a>,
+    prompt: &'a Prompt,
+    events: Option<&'a Events>,
+    deadline: Instant,
+    replica_halted: &'a CancellationToken,
+    /// Why no more calls may be made.
+    halt: OnceLock<Refusal>,
+    /// A thought has taken the time since then.
+    last_step_ended: Mutex<Instant>,
+}
+
+impl<'a> LiveCalls<'a> {
+    pub fn new(
+        ledger: &'a Ledger<'a>,
+        prompt: &'a Prompt,
+        events: Option<&'a Events>,
+        deadline: Instant,
+        replica_halted: &'a CancellationToken,
+    ) -> Self {
+        let last_step_ended = Mutex::new(Instant::now());
+        Self { ledger, prompt, events, deadline, replica_halted, halt: OnceLock::new(), last_step_ended }
+    }
+
+    pub fn halt_reason(&self) -> Option<Refusal> {
+        self.halt.get().cloned()
+    }
+
+    /// Sends an event, if the request is a stream.
+    pub async fn emit(&self, event: impl FnOnce() -> Event) -> Result<()> {
+        let Some(events) = self.events else { return Ok(()) };
+        self.in_time(events.send(Ok(event()))).await.map(drop)
+    }
+
+    /// Gives up on `work`, and on the episode, at the deadline or when the replica stops.
+    async fn in_time<T>(&self, work: impl Future<Output = T>) -> Result<T> {
+        let refusal = tokio::select! {
+            biased;
+            done = work => return Ok(done),
+            () = tokio::time::sleep_until(self.deadline) => Cause::Expired.because("the deadline passed"),
+            () = self.replica_halted.cancelled() => Cause::Unavailable.because("this replica is shutting down"),
+        };
+        self.halt.set(refusal.clone()).ok();
+        Err(refusal)
+    }
+
+    async fn attempt(&self, call: &Call, meter: &mut Meter) -> std::result::Result<Reply, Failure> {
+        let tenant = self.ledger.tenant();
+        if call.is_retry && !tenant.account.retries.try_withdraw() {
+            self.halt.set(Cause::Unavailable.because("the retry budget is spent")).ok();
+            return Err(FailureKind::Busy.because("not called, since the retry budget is spent"));
+        }
+        let rewritten = call
+            .route
+            .input
+            .as_deref()
+            .map(|input| Prompt { parameters: self.prompt.parameters.clone(), ..Prompt::from_query(input) });
+        let routing = &self.ledger.routing;
+        let pair = call.route.estimate.pair;
+        let relay = self
+            .events
+            .filter(|_| call.is_final)
+            .map(|events| Relay { events, announcement: Mutex::new(Some(routing.answered_by(pair, self.prompt))) });
+        let sink = relay.as_ref().map(|relay| relay as &dyn TextSink);
+        let caller: Arc<dyn Caller> = tenant.clone();
+        let prompt = rewritten.as_ref().unwrap_or(self.prompt);
+        let run = routing.deployment.pool.run(routing.deployment.pair(pair), prompt, &caller, meter, sink);
+        self.in_time(run).await.unwrap_or_else(|_| Err(FailureKind::Timeout.because("ended before it answered")))
+    }
+
+    async fn announce(&self, step: Step) {
+        // A reader that has stalled has halted the episode by now, which is all that there is to do about it.
+        self.emit(|| Event::Step(step)).await.ok();
+        *self.last_step_ended.lock() = Instant::now();
+    }
+}
+
+#[async_trait::async_trait]
+impl Environment for LiveCalls<'_> {
+    async fn call(&self, call: &Call) -> CallResult {
+        let mut entry =
+            Entry { ledger: self.ledger, call, started: Instant::now(), meter: Meter::default(), failure: None };
+        let reply = self.attempt(call, &mut entry.meter).await;
+        entry.failure = reply.as_ref().err().cloned();
+        let step = entry.step();
+        let Meter { usage, wrote, streamed, .. } = entry.meter;
+        drop(entry);
+        let cost_usd = step.cost_usd;
+        self.announce(step).await;
+        CallResult { reply, logged_answer: None, usage, cost_usd, wrote, streamed }
+    }
+
+    async fn show(&self, transcript: &Transcript<'_>, thought: &Thought) {
+        let name = |pair: usize| self.ledger.routing.deployment.pair(pair);
+        let mut notes = Vec::new();
+        for (exchange, belief) in transcript.exchanges.iter().zip(&thought.beliefs) {
+            notes.push(format!("{} {:.0}%", name(exchange.pair()), 100.0 * belief));
+        }
+        match &thought.action {
+            Action::Route(routes) => {
+                notes.extend(routes.iter().map(|route| format!("ask {}", name(route.estimate.pair))))
+            }
+            Action::Answer => notes.push("answer".into()),
+        }
+        let leader = thought.best.and_then(|best| transcript.exchanges.get(best));
+        let step = Step {
+            thought: Some(notes.join(", ")),
+            pair: leader.map(|exchange| name(exchange.pair()).clone()),
+            belief: thought.best.and_then(|best| thought.beliefs.get(best)).map_or(0.0, |belief| (*belief).into()),
+            latency: self.last_step_ended.lock().elapsed(),
+            ..Step::default()
+        };
+        self.ledger.add(step.clone());
+        self.announce(step).await;
+    }
+
+    fn is_halted(&self) -> bool {
+        // A call that starts after the deadline would be paid for, and never read.
+        if Instant::now() >= self.deadline {
+            self.halt.set(Cause::Expired.because("the deadline passed")).ok();
+        }
+        self.halt.get().is_some()
+    }
+}
+
+/// One call, which enters itself in the ledger when it is dropped, whether it has ended or was cancelled.
+struct Entry<'a> {
+    ledger: &'a Ledger<'a>,
+    call: &'a Call,
+    started: Instant,
+    meter: Meter,
+    failure: Option<Failure>,
+}
+
+impl Entry<'_> {
+    fn step(&self) -> Step {
+        let deployment = &self.ledger.routing.deployment;
+        let estimate = self.call.route.estimate;
+        let pair = deployment.pair(estimate.pair);
+        Step {
+            thought: None,
+            pair: Some(pair.clone()),
+            usage: self.meter.usage,
+            cost_usd: deployment.pool.cost(pair, &self.meter),
+            latency: self.started.elapsed(),
+            failure: self.failure.clone(),
+            belief: estimate.accuracy,
+            tool_calls: self.meter.tool_calls,
+        }
+    }
+}
+
+impl Drop for Entry<'_> {
+    fn drop(&mut self) {
+        self.ledger.add(self.step());
+    }
+}
+
+/// Passes an upstream's text on to the caller as it comes.
+struct Relay<'a> {
+    events: &'a Events,
+    /// Until it has been sent, ahead of the first text.
+    announcement: Mutex<Option<Routing>>,
+}
+
+#[async_trait::async_trait]
+impl TextSink for Relay<'_> {
+    async fn text(&self, text: &str) {
+        let announcement = self.announcement.lock().take();
+        // A send fails only once the reader has gone, which cancels the request.
+        if let Some(routing) = announcement {
+            self.events.send(Ok(Event::Answering(routing))).await.ok();
+        }
+        self.events.send(Ok(Event::Text(text.to_owned()))).await.ok();
+    }
+}

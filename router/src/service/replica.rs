@@ -1,0 +1,131 @@
+//! What one replica holds between requests: its deployment, its tenants and its limits.
+
+use super::{
+    admission::{Admission, Door, Limits, Memory, Rpc},
+    deployment::Deployment,
+    kept::Outbox,
+};
+use crate::{
+    metrics,
+    refusal::{Cause, Result},
+    tenant::{Access, Principal, Tenant, Tenants},
+};
+use arc_swap::{ArcSwap, ArcSwapOption};
+use atlas_router_pool::limits::{Limiter, cores};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+/// About half a second of a transformer's work.
+const ENCODER_PLACES_PER_CORE: usize = 64;
+/// Between two looks at whether the last request has ended.
+const DRAIN_PAUSE: Duration = Duration::from_millis(20);
+/// For halted requests to settle their bills, which takes them no time to speak of.
+const HALT_PATIENCE: Duration = Duration::from_secs(1);
+
+pub struct Service {
+    deployment: ArcSwapOption<Deployment>,
+    pub tenants: ArcSwap<Tenants>,
+    pub access: Access,
+    pub kept: Outbox,
+    pub(super) door: Door,
+    /// For queries that wait for a slow encoder.
+    pub(super) encoder_places: Limiter,
+    ready: watch::Sender<bool>,
+    is_draining: AtomicBool,
+    /// Ends the requests in flight.
+    pub(super) halted: CancellationToken,
+}
+
+impl Service {
+    pub fn new(access: Access, limits: Limits) -> Self {
+        Self {
+            deployment: ArcSwapOption::empty(),
+            tenants: ArcSwap::from_pointee(Tenants::new(Default::default(), Default::default(), None)),
+            access,
+            kept: Outbox::default(),
+            door: Door::new(limits),
+            encoder_places: Limiter::new(cores() * ENCODER_PLACES_PER_CORE),
+            ready: watch::Sender::new(false),
+            is_draining: AtomicBool::new(false),
+            halted: CancellationToken::new(),
+        }
+    }
+
+    /// Who a caller with this `authorization` header is.
+    pub fn identify(&self, authorization: Option<&str>) -> Result<Principal> {
+        let principal = self.access.principal(authorization, &self.tenants.load());
+        principal.inspect_err(|refusal| metrics::refused(None, refusal.cause))
+    }
+
+    /// The tenant that a caller acts as. `named` is empty if the request names none.
+    pub fn tenant(&self, principal: &Principal, named: &str) -> Result<Arc<Tenant>> {
+        let tenant = principal.acting_as(named, &self.tenants.load());
+        tenant.inspect_err(|refusal| metrics::refused(None, refusal.cause))
+    }
+
+    pub fn admit(&self, tenant: &Arc<Tenant>, rpc: Rpc) -> Result<Admission> {
+        let admission = if self.is_draining.load(Relaxed) && rpc != Rpc::Feedback {
+            Err(Cause::Unavailable.because("this replica is shutting down"))
+        } else {
+            self.door.admit(tenant, rpc)
+        };
+        admission.inspect_err(|refusal| metrics::refused(Some(&tenant.name), refusal.cause))
+    }
+
+    pub fn memory_for_unnamed(&self, bytes: usize) -> Result<Memory> {
+        self.door.memory_for_unnamed(bytes)
+    }
+
+    /// Does work whose time grows with the request's size, off the async threads if the request is large.
+    pub async fn in_proportion<T: Send + 'static>(
+        &self,
+        admission: &Admission,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        if !admission.memory.is_large() {
+            return work();
+        }
+        self.door.blocking.run(admission.tenant.as_ref(), work).await.map_err(|error| Cause::Internal.because(error))?
+    }
+
+    /// Refuses new requests, gives those in flight `grace` to finish, and then ends them.
+    pub async fn drain(&self, grace: Duration) {
+        self.is_draining.store(true, Relaxed);
+        self.ready.send_replace(false);
+        let finished = async || {
+            while !self.door.is_idle() {
+                tokio::time::sleep(DRAIN_PAUSE).await;
+            }
+        };
+        if tokio::time::timeout(grace, finished()).await.is_err() {
+            tracing::warn!("the grace period is over: ending the requests in flight");
+            self.halted.cancel();
+            // A request that is still uploading has spent nothing, and goes with its connection.
+            tokio::time::timeout(HALT_PATIENCE, finished()).await.ok();
+        }
+    }
+
+    pub fn current(&self) -> Result<Arc<Deployment>> {
+        self.deployment.load_full().ok_or_else(|| Cause::Unavailable.because("there is no profile yet: `publish` one"))
+    }
+
+    /// Requests in flight finish on the deployment that they began with.
+    pub fn deploy(&self, deployment: Deployment) {
+        if self.deployment.load().is_some() {
+            tracing::info!("now serving the profile {}", deployment.version);
+        }
+        self.deployment.store(Some(Arc::new(deployment)));
+        self.ready.send_modify(|ready| *ready = !self.is_draining.load(Relaxed));
+    }
+
+    pub fn readiness(&self) -> watch::Receiver<bool> {
+        self.ready.subscribe()
+    }
+}

@@ -1,0 +1,49 @@
+//! What a request's failures amount to, when nothing has answered it.
+
+use super::deployment::Deployment;
+use crate::refusal::{Cause, Refusal};
+use FailureKind::{Busy, Exhausted, NotReady, Rejected, TooLong};
+use atlas_router_core::FailureKind;
+use atlas_router_policy::{Estimate, episode::Transcript};
+
+/// More would not fit a gRPC trailer.
+const REASONS_SHOWN: usize = 8;
+
+/// `halt` is why the calls were stopped from outside, if they were.
+pub(super) fn why_no_answer(
+    transcript: &Transcript,
+    halt: Option<Refusal>,
+    deployment: &Deployment,
+    ranked: &[Estimate],
+) -> Refusal {
+    if transcript.exchanges.is_empty() {
+        let too_dear = || Cause::Invalid.because("`max_cost_usd` is below the expected cost of the cheapest pair");
+        return halt.unwrap_or_else(too_dear);
+    }
+    let Refusal { cause, message, .. } = halt.unwrap_or_else(|| sum_up(transcript));
+    let failures = transcript.failures().take(REASONS_SHOWN);
+    let reasons: Vec<_> = failures.map(|(pair, failure)| format!("{}: {failure}", deployment.pair(pair))).collect();
+    // A model that is not cooling counts as no wait at all.
+    let wait = ranked.iter().map(|estimate| deployment.cooling(estimate.pair)).min().flatten();
+    cause.because(format!("{message} ({})", reasons.join("; "))).retry_after(wait)
+}
+
+fn sum_up(transcript: &Transcript) -> Refusal {
+    let results = || transcript.exchanges.iter().map(|exchange| &exchange.result);
+    let kinds = || transcript.failures().map(|(_, failure)| failure.kind);
+    let upstream_kinds = || kinds().filter(|kind| kind.reached_upstream());
+    let reached_any = upstream_kinds().next().is_some();
+    if results().any(|result| result.wrote) {
+        Cause::Aborted.because("a tool may have changed something, so no other pair was tried")
+    } else if results().any(|result| result.streamed) {
+        Cause::Unavailable.because("the answer broke off")
+    } else if reached_any && upstream_kinds().all(|kind| matches!(kind, Rejected | TooLong)) {
+        Cause::Invalid.because("no model would take the request")
+    } else if kinds().all(|kind| kind == NotReady) {
+        Cause::NotReady.because("no pair can be run")
+    } else if !reached_any && kinds().any(|kind| matches!(kind, Busy | Exhausted)) {
+        Cause::Overloaded.because("every model is busy")
+    } else {
+        Cause::Unavailable.because("no pair answered")
+    }
+}
