@@ -1,9 +1,6 @@
 //! Answers and bills while an upstream fails, and the answered rate past capacity.
 
-use crate::{
-    harness::*,
-    meter::{drive, megabytes},
-};
+use crate::{harness::*, meter::drive};
 use futures::StreamExt;
 use std::{
     cell::Cell,
@@ -13,6 +10,8 @@ use std::{
 use tokio::time::Instant;
 
 const REQUESTS: usize = 100_000;
+/// How far an estimate of a one-line prompt may be from the upstream's own count. Reported counts must agree exactly.
+const ESTIMATE_TOLERANCE: f64 = 0.15;
 const FAULTS: [&str; 11] =
     ["500", "404", "401", "400", "429", "quota", "too-long", "reset", "silence", "empty", "no-usage"];
 /// In order of preference, with their prices. The first is the one that fails.
@@ -64,16 +63,14 @@ async fn with_fault(name: &str, fault: impl Fn(usize) -> &'static str + Send + S
     server.process.signal("TERM");
     assert!(server.process.ended().await);
     let v1::Tenant { spent_usd, estimated_usd, .. } = site.serve().await.tenant("default").await;
-    let bill: f64 = MODELS
-        .iter()
-        .map(|(name, price)| (upstream.billed(name).0 + upstream.billed(name).1) as f64 * price / 1e6)
-        .sum();
+    let bill: f64 = MODELS.iter().map(|(name, price)| upstream.bill(name) as f64 * price / 1e6).sum();
     let (answered, reported, calls) = (answered.get(), reported.get(), upstream.calls("first"));
     println!(
         "{name:<10} {answered:>8} {calls:>14} {reported:>11.6} {spent_usd:>11.6} {estimated_usd:>12.6} {bill:>18.6}"
     );
-    assert_near(reported, spent_usd);
-    assert!((spent_usd - estimated_usd - bill).abs() < 1e-6);
+    // Test calls are recorded, and are part of no response.
+    assert!(reported <= spent_usd + 1e-6);
+    assert!((spent_usd / bill - 1.0).abs() < ESTIMATE_TOLERANCE * estimated_usd / spent_usd + 1e-6);
 }
 
 /// 64 requests in flight at 100 ms each make 640 a second.
@@ -86,7 +83,7 @@ async fn past_capacity() {
             .then(|at| tokio::time::sleep_until(started + Duration::from_secs(1) * at / rate));
         let calls = arrivals.map(|()| server.route(query(CAPITAL))).buffer_unordered(10_000);
         let answered = calls.filter(|response| std::future::ready(response.is_ok())).count().await;
-        let (seconds, memory) = (started.elapsed().as_secs_f64(), megabytes(&server.process, "VmRSS").unwrap());
+        let (seconds, memory) = (started.elapsed().as_secs_f64(), server.process.megabytes("VmRSS").unwrap());
         println!(
             "Offered {:.0} a second: {:.0} answered a second, {memory:.1} MB",
             f64::from(10 * rate) / seconds,

@@ -1,9 +1,10 @@
-//! `DATA=FOLDER cargo bench --bench measure -- [speed] [load] [scale] [tools]`, on Linux. See docs/measurements.md.
+//! `DATA=FOLDER cargo bench --bench measure -- [speed] [load] [hostile] [scale] [tools]`, on Linux. See docs/measurements.md.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 #[path = "../tests/harness/mod.rs"]
 #[allow(unused_imports)]
 mod harness;
+mod hostile;
 mod load;
 mod meter;
 mod scale;
@@ -19,6 +20,9 @@ async fn main() {
     }
     if wanted("load") {
         load::run().await;
+    }
+    if wanted("load") || wanted("hostile") {
+        hostile::run().await;
     }
     if wanted("scale") {
         scale::run().await;

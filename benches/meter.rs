@@ -47,11 +47,3 @@ pub fn cpu(process: &Process) -> f64 {
         .map(|ticks| ticks.parse::<f64>().unwrap())
         .sum()
 }
-
-/// `field` is VmRSS for now, or VmHWM for the peak.
-pub fn megabytes(process: &Process, field: &str) -> Option<f64> {
-    let status = fs::read_to_string(format!("/proc/{}/status", process.0.id())).ok()?;
-    let kibibytes: f64 =
-        status.lines().find(|line| line.starts_with(field))?.split_whitespace().nth(1)?.parse().ok()?;
-    Some(kibibytes * 1024.0 / 1e6)
-}

@@ -1,6 +1,6 @@
 //! `profile` on large generated logs.
 
-use crate::{harness::*, meter::megabytes, queries};
+use crate::{harness::*, queries};
 use rand::{Rng, SeedableRng};
 use std::{
     fs::File,
@@ -31,7 +31,7 @@ pub async fn run() {
             Instant::now(),
         );
         let (mut process, mut peak) = (Process::spawn(command.stdout(Stdio::null())), 0.0);
-        while let Some(so_far) = megabytes(&process, "VmHWM") {
+        while let Some(so_far) = process.megabytes("VmHWM") {
             peak = so_far;
             tokio::time::sleep(Duration::from_millis(20)).await;
         }

@@ -3,7 +3,7 @@
 use crate::{
     data,
     harness::*,
-    meter::{Latencies, cpu, drive, megabytes},
+    meter::{Latencies, cpu, drive},
     queries,
 };
 use atlas_router_core::{Alpha, Prompt};
@@ -40,7 +40,7 @@ pub async fn run() {
         ticks[kind] += cpu(&server.process) - before;
     }
     println!("Server CPU over a health check's: Decide {:.2}, Route {:.2}", ticks[1] / ticks[0], ticks[2] / ticks[0]);
-    println!("Resident memory: {:.0} MB", megabytes(&server.process, "VmRSS").unwrap());
+    println!("Resident memory: {:.0} MB", server.process.megabytes("VmRSS").unwrap());
 
     report("Decide, static", 20_000, async |at| drop(server.decide(request(at)).await.unwrap())).await;
     let slow = site.serve_with("--profile transformer.profile").await;

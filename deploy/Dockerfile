@@ -5,7 +5,7 @@ RUN cargo install --locked --path /source/router --root /built && strip /built/b
 
 FROM debian:bookworm-slim
 # Python runs the `python` tool.
-RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates python3 \
+RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates python3 tzdata \
     && rm -r /var/lib/apt/lists && useradd --uid 10001 --create-home atlas
 COPY --from=build /built/bin/atlas-router /usr/local/bin/
 USER 10001

@@ -3,10 +3,6 @@
 use crate::harness::*;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 
-fn bearing<T>(message: T, key: &str) -> tonic::Request<T> {
-    with_header(message, "authorization", &format!("Bearer {key}"))
-}
-
 #[tokio::test]
 async fn a_key_decides_the_tenant_and_nothing_more() {
     let mut site = Site::new(&Upstream::start().await, "", "").await;
@@ -46,6 +42,7 @@ async fn a_key_decides_the_tenant_and_nothing_more() {
     assert_eq!([over_http(key).await, over_http("guess").await], [200, 401]);
 
     let stored = String::from_utf8_lossy(&[site.bytes("state.db"), site.bytes("state.db-wal")].concat()).into_owned();
+    eventually("it is logged", async || server.log().contains("acme")).await;
     for text in [server.log(), server.metrics().await, stored] {
         assert_has(&text, "acme");
         assert!([key, "root-secret", CAPITAL, PRODUCT].iter().all(|secret| !text.contains(secret)));

@@ -24,12 +24,16 @@ async fn every_metric_and_flag_that_is_named_exists() {
     assert_has(&metrics, r#"pair="small",cause="billing"} 1"#);
     let named =
         ["deploy/monitoring/alerts.yaml", "deploy/monitoring/dashboard.json", "docs/operations.md"].map(read).concat();
-    words(&named, "atlas_").for_each(|metric| assert!(words(&metrics, metric).any(|word| word == metric), "{metric}"));
+    for metric in words(&named, "atlas_") {
+        assert!(words(&metrics, metric).any(|word| word == metric), "{metric}");
+    }
 
     let help = site.run("serve --help").await;
     let started = ["deploy/Dockerfile", "deploy/compose.yaml", "deploy/chart/templates/server.yaml"].map(read).concat();
     for line in started.lines().filter(|line| line.contains("serve") || line.trim().starts_with("- --")) {
-        words(line, "--").for_each(|flag| assert!(words(&help, "--").any(|word| word == flag), "{flag}"));
+        for flag in words(line, "--") {
+            assert!(words(&help, "--").any(|word| word == flag), "{flag}");
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use std::sync::{
 use tonic_types::StatusExt;
 
 fn fault(name: &str) -> String {
-    format!("upstream_name = '{name}'\ntimeout_seconds = {}", if name == "silence" { 0.2 } else { 60.0 })
+    format!("upstream_name = '{name}'\ntimeout_seconds = {}", if name == "silence" { 1.0 } else { 60.0 })
 }
 
 #[tokio::test]
@@ -17,18 +17,24 @@ async fn another_pair_answers_and_every_attempt_is_shown_and_billed() {
     let site = Site::new(&upstream, "", "").await;
     for name in ["500", "404", "401", "reset", "silence", "empty", "too-long", "400"] {
         site.write_pool(&upstream, &fault(name), "");
-        let server = site.serve().await;
-        for response in [server.route(query(CAPITAL)).await.unwrap(), server.stream(query(CAPITAL)).await.1.unwrap()] {
+        // A server for each, since some of these faults eject the model at once.
+        let whole = site.serve().await.route(query(CAPITAL)).await;
+        let (_, streamed) = site.serve().await.stream(query(CAPITAL)).await;
+        for response in [whole.unwrap(), streamed.unwrap()] {
             assert_eq!(response.answer, "Hello from large.", "{name}");
-            assert_near(response.cost_usd, response.steps.iter().map(|step| step.cost_usd).sum());
-            if name == "empty" {
-                assert_near(response.cost_usd, 0.00121);
-            }
-            if let [failed, _] = &response.steps[..] {
-                assert!(model(&failed.pair) == "small" && !failed.error.is_empty(), "{name}");
-            }
+            let [failed, answered] = &response.steps[..] else { panic!("{name}: {:?}", response.steps) };
+            assert!(model(&failed.pair) == "small" && !failed.error.is_empty(), "{name}");
+            // The query is estimated at 14 tokens, and an empty reply reports 110.
+            let tokens = match name {
+                "reset" | "silence" => 14.0,
+                "empty" => 110.0,
+                _ => 0.0,
+            };
+            assert_near(failed.cost_usd, tokens / 1e6);
+            assert_near(answered.cost_usd, 0.0011);
+            assert_near(response.cost_usd, failed.cost_usd + answered.cost_usd);
         }
-        assert!(upstream.calls(name) > 0, "{name}");
+        assert_eq!(upstream.calls(name), 2, "{name}");
     }
 }
 
@@ -41,6 +47,7 @@ async fn a_model_that_asks_for_time_or_money_is_left_alone() {
             let response = server.route(query(CAPITAL)).await.unwrap();
             assert_eq!((model(&response.pair), response.steps.len()), ("large", steps));
         }
+        eventually("it is logged", async || server.log().contains("no calls go to this model")).await;
         assert_eq!((upstream.calls(name), server.log().contains("billing")), (1, name == "quota"));
         assert_eq!(model(&server.decide(query(CAPITAL)).await.unwrap().pair), "large");
     }

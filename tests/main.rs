@@ -2,14 +2,17 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod access;
+mod billing;
 mod collect;
 mod deploy;
 mod evaluation;
 mod failures;
 mod harness;
+mod isolation;
 mod load;
 mod logs;
 mod mcp;
+mod memory;
 mod openai;
 mod policy;
 mod profiles;
@@ -19,4 +22,5 @@ mod reprofiling;
 mod requests;
 mod state;
 mod streaming;
+mod surface;
 mod tenants;

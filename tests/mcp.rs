@@ -71,7 +71,7 @@ async fn bad_arguments_hangs_large_results_and_the_budget_are_told_to_the_model(
         .await;
     let calls = json!([["a__search", "{not json"], ["a__search", {"text": 5}], ["a__hang", {}], ["a__orders", {}], ["a__search", {}]]);
     let told = ["not JSON", "bad arguments", "cancelled", "Cut at 300", "all 4 tool calls are used"];
-    server.results(calls).await.iter().zip(told).for_each(|(result, part)| assert_has(result, part));
+    assert_each_has(&server.results(calls).await, &told);
     eventually("the server hears of it", async || site.read("a.calls").contains("cancelled")).await;
     assert_eq!(site.read("a.calls").replace("cancelled\n", ""), "hang\norders\n");
 }

@@ -29,8 +29,10 @@ def listing(cursor: str | None) -> dict:
     return {"tools": tools} | ({"nextCursor": str(page + 1)} if page + 1 < len(PAGES) else {})
 
 
-def call(name: str) -> dict | None:
+def call(name: str, arguments: dict) -> dict | None:
     note(name)
+    if arguments.get("text") == "dense":
+        return {"content": [], "structuredContent": {"rows": [{"a": 0}] * 800_000}}
     if name == "die":
         os._exit(1)
     if name == "forget":
@@ -49,7 +51,7 @@ def answer(message: dict) -> dict | None:
         case "tools/list":
             result = listing(params.get("cursor"))
         case "tools/call":
-            result = call(params["name"])
+            result = call(params["name"], params.get("arguments", {}))
         case "notifications/cancelled":
             return note("cancelled")
         case _:

@@ -91,7 +91,7 @@ async fn a_task_runs_across_real_mcp_servers_on_both_transports() {
         ["files__write_file", {"path": site.path("zone.txt"), "content": ""}],
     ]);
     let expected = ["Asia/Tokyo", "12:00:00+09:00", "Echo: over HTTP", "Echo: over stdio", "no tool is named"];
-    server.results(calls).await.iter().zip(expected).for_each(|(result, part)| assert_has(result, part));
+    assert_each_has(&server.results(calls).await, &expected);
     let found = site.json("tools search 'What does the clock say in Lima?' --pool pool.toml").await;
     assert_eq!(found[0]["server"], "time");
 }

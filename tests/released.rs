@@ -2,6 +2,24 @@
 
 use crate::harness::*;
 
+/// Its queries have fields in an odd order, spaces and escapes, none of which may change a call's key.
+#[tokio::test]
+async fn a_released_journal_and_log_spare_their_calls() {
+    let upstream = Upstream::start().await;
+    let site = Site::empty();
+    site.write_pool(&upstream, "vision = true", "vision = true");
+    let copy =
+        |fixture: &str, name| std::fs::copy(repository(&format!("tests/fixtures/{fixture}")), site.path(name)).unwrap();
+    copy("journal-c4414d4/queries.jsonl", "queries.jsonl");
+    for (fixture, name) in
+        [("journal-c4414d4/journal.jsonl", "out.jsonl.partial"), ("journal-c4414d4/log.jsonl", "out.jsonl")]
+    {
+        copy(fixture, name);
+        let summary = site.json("collect --pool pool.toml --queries queries.jsonl --out out.jsonl --judge large").await;
+        assert_eq!((&summary["outcomes"], upstream.requests().len()), (&json!(6), 0), "{fixture}");
+    }
+}
+
 #[tokio::test]
 async fn the_first_profile_format_and_database_still_open() {
     let upstream = Upstream::start().await;

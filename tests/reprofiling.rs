@@ -64,7 +64,7 @@ async fn a_changed_cost_scale_or_a_profile_that_cannot_be_served_is_not_publishe
     assert_has(&site.fails(&server.at("publish --profile rescaled.profile")).await, "cost scale");
     site.write("pool.toml", pool.replace("large", "renamed"));
     assert_has(&site.fails(&server.at("publish --profile main.profile")).await, "pool lacks large");
-    assert_has(&server.log(), "will not be chosen: large");
+    eventually("it is logged", async || server.log().contains("will not be chosen: large")).await;
     site.write("pool.toml", "broken");
     assert_has(&site.fails(&server.at("publish --profile main.profile")).await, "pool.toml");
     let cut = v1::PublishProfileRequest { profile: site.bytes("main.profile")[..500].into(), force: true };

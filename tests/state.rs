@@ -25,7 +25,9 @@ on_each_database!(
     replicas_agree_on_alpha_and_spend,
     acknowledged_writes_survive_a_kill,
     a_publish_and_a_rollback_under_load_fail_no_request,
-    only_what_a_tenant_agreed_to_keep_is_exported
+    only_what_a_tenant_agreed_to_keep_is_exported,
+    a_corrected_spend_holds_on_every_replica,
+    a_tenant_keeps_no_more_than_it_has_room_for
 );
 
 async fn site(state: &str) -> Site {
@@ -120,6 +122,36 @@ async fn only_what_a_tenant_agreed_to_keep_is_exported(site: &Site) {
     site.run(&server.at("tenant set acme --keep-queries 0")).await;
     assert_has(&site.fails(&server.at("export --out graded.jsonl --queries")).await, "nothing to export");
     assert_eq!(site.records("graded.jsonl").len(), 3);
+}
+
+async fn a_corrected_spend_holds_on_every_replica(site: &Site) {
+    let (a, b) = (site.serve().await, site.serve().await);
+    site.run(&a.at("tenant set acme --budget 0.001")).await;
+    a.route(query_of("acme", PRODUCT)).await.unwrap();
+    assert_refused(a.route(query_of("acme", CAPITAL)).await, Code::ResourceExhausted, "budget");
+    eventually("spend spreads", async || b.tenant("acme").await.spent_usd > 0.0).await;
+    assert_near(site.json(&b.at("tenant correct acme --spent 0.0002")).await["spent_usd"].as_f64().unwrap(), 0.0002);
+    eventually("the correction spreads", async || a.route(query_of("acme", CAPITAL)).await.is_ok()).await;
+    assert_near(a.tenant("acme").await.spent_usd, 0.00031);
+    assert_has(&site.fails(&a.at("tenant correct acme --spent -1")).await, "0 or more");
+    assert_has(&site.fails(&a.at("tenant correct nobody --spent 1")).await, "no tenant");
+}
+
+async fn a_tenant_keeps_no_more_than_it_has_room_for(site: &Site) {
+    let large = |n: usize| query_of("acme", &format!("{n}{}", " word".repeat(60_000)));
+    let server = site.serve().await;
+    site.run(&server.at("tenant set acme --keep-queries 1 --keep-max-mib 1")).await;
+    for n in 0..5 {
+        server.decide(large(n)).await.unwrap();
+    }
+    assert_eq!(site.json(&server.at("export --queries --out queries.jsonl")).await["lines"], 3);
+    assert_has(&server.metrics().await, "atlas_queries_not_kept_total 2");
+
+    let restarted = site.serve().await;
+    restarted.decide(large(5)).await.unwrap();
+    site.run(&restarted.at("tenant set acme --keep-max-mib 2")).await;
+    restarted.decide(large(6)).await.unwrap();
+    assert_eq!(site.json(&restarted.at("export --queries --out queries.jsonl")).await["lines"], 4);
 }
 
 #[tokio::test]

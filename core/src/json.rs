@@ -39,8 +39,15 @@ impl Json {
     }
 
     pub fn object<'a>(fields: impl IntoIterator<Item = (&'a str, Self)>) -> Self {
-        let fields: Vec<_> = fields.into_iter().map(|(name, value)| format!("{}:{value}", Self::of(name))).collect();
-        Self(format!("{{{}}}", fields.join(",")).into())
+        let mut text = String::from("{");
+        for (name, value) in fields {
+            if text.len() > 1 {
+                text.push(',');
+            }
+            text.extend([Self::of(name).as_str(), ":", value.as_str()]);
+        }
+        text.push('}');
+        Self(text.into())
     }
 
     pub fn list(items: impl IntoIterator<Item = Self>) -> Self {

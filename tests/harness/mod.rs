@@ -2,6 +2,7 @@
 #![allow(dead_code, reason = "the benchmarks share this module, and use only part of it")]
 
 mod postgres;
+mod process;
 mod puppet;
 mod server;
 mod site;
@@ -9,9 +10,10 @@ mod site;
 pub use atlas_router_fakes::*;
 pub use atlas_router_proto::v1;
 pub use postgres::Postgres;
+pub use process::Process;
 pub use puppet::puppet;
 pub use serde_json::{Value, json};
-pub use server::{Process, Server};
+pub use server::Server;
 pub use site::{CAPITAL, PRODUCT, Site, lines, outcome, two_kinds};
 pub use tonic::{Code, Status};
 
@@ -37,9 +39,21 @@ pub fn with_header<T>(message: T, name: &'static str, value: &str) -> tonic::Req
     request
 }
 
+pub fn bearing<T>(message: T, key: &str) -> tonic::Request<T> {
+    with_header(message, "authorization", &format!("Bearer {key}"))
+}
+
 #[track_caller]
 pub fn assert_has(text: &str, part: &str) {
     assert!(text.contains(part), "{part:?} is not in: {text}");
+}
+
+#[track_caller]
+pub fn assert_each_has(texts: &[String], parts: &[&str]) {
+    assert_eq!(texts.len(), parts.len(), "{texts:?}");
+    for (text, part) in texts.iter().zip(parts) {
+        assert_has(text, part);
+    }
 }
 
 #[track_caller]

@@ -35,8 +35,19 @@ impl Site {
             "pool.toml",
             format!("mcp_servers = 'servers.json'\n{}[tools.kit]\nservers = {names}\n{kit}", self.read("pool.toml")),
         );
+        self.serve_tool("kit").await
+    }
+
+    pub async fn serve_python(&self, upstream: &Upstream) -> Server {
+        self.write_pool(upstream, "", "[tools.python]\nbuiltin = 'python'");
+        self.serve_tool("python").await
+    }
+
+    async fn serve_tool(&self, tool: &str) -> Server {
         let mut outcomes = [outcome("small", true), outcome("large", true)];
-        outcomes.iter_mut().for_each(|outcome| outcome["tool"] = "kit".into());
+        for outcome in &mut outcomes {
+            outcome["tool"] = tool.into();
+        }
         self.write("log.jsonl", lines([json!({"query": "Hello", "outcomes": outcomes})]));
         self.profile("--outcomes log.jsonl --out main.profile").await;
         self.serve().await

@@ -1,38 +1,13 @@
 //! A running `serve`.
 
-use super::{Site, Status, Upstream, Value, v1};
+use super::{Process, Site, Status, Upstream, Value, v1};
 use std::{
     fs::{self, File},
     io::{BufRead, BufReader},
-    process::{Child, Command, Stdio},
+    process::{Command, Stdio},
 };
 use tonic::transport::Channel;
 use v1::{admin_client::AdminClient, router_client::RouterClient};
-
-/// Is killed when dropped.
-pub struct Process(pub Child);
-
-impl Process {
-    pub fn spawn(command: &mut Command) -> Self {
-        Self(command.spawn().unwrap())
-    }
-
-    pub fn signal(&self, name: &str) {
-        assert!(Command::new("sh").arg("-c").arg(format!("kill -{name} {}", self.0.id())).status().unwrap().success());
-    }
-
-    /// Whether it ended well.
-    pub async fn ended(&mut self) -> bool {
-        super::eventually("the process ends", async || self.0.try_wait().unwrap().is_some()).await;
-        self.0.wait().unwrap().success()
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        self.0.kill().and_then(|()| self.0.wait()).ok();
-    }
-}
 
 pub struct Server {
     pub process: Process,
@@ -40,7 +15,13 @@ pub struct Server {
     /// Empty without `--http`.
     pub http: String,
     pub channel: Channel,
+    /// What it printed when it started.
+    pub announcement: Value,
     log: tempfile::NamedTempFile,
+}
+
+fn connect(address: &str) -> Channel {
+    Channel::from_shared(format!("http://{address}")).unwrap().connect_lazy()
 }
 
 impl Site {
@@ -49,21 +30,34 @@ impl Site {
     }
 
     pub async fn serve_with(&self, words: &str) -> Server {
-        let log = tempfile::NamedTempFile::new().unwrap();
-        let mut command = self.command(&format!("serve --json --listen 127.0.0.1:0 {words}")).into_std();
-        let mut process = Process::spawn(command.stdout(Stdio::piped()).stderr(File::create(&log).unwrap()));
-        let lines = BufReader::new(process.0.stdout.take().unwrap()).lines().map_while(Result::ok);
-        let read = move || lines.take_while(|line| line != "}").collect::<String>() + "}";
-        let announced: Value = serde_json::from_str(&tokio::task::spawn_blocking(read).await.unwrap())
-            .unwrap_or_else(|_| panic!("serve did not start: {}", fs::read_to_string(&log).unwrap()));
-        let address = announced["grpc"].as_str().unwrap().to_owned();
-        let http = announced["http"].as_str().map(|http| format!("http://{http}")).unwrap_or_default();
-        let channel = Channel::from_shared(format!("http://{address}")).unwrap().connect_lazy();
-        Server { process, address, http, channel, log }
+        Server::spawn(self.serve_command(words), None).await
+    }
+
+    pub fn serve_command(&self, words: &str) -> Command {
+        self.command(&format!("serve --json --listen 127.0.0.1:0 {words}")).into_std()
     }
 }
 
 impl Server {
+    /// Without `stderr`, that goes to the log.
+    pub async fn spawn(mut command: Command, stderr: Option<Stdio>) -> Self {
+        let log = tempfile::NamedTempFile::new().unwrap();
+        command.stdout(Stdio::piped()).stderr(stderr.unwrap_or_else(|| File::create(&log).unwrap().into()));
+        let mut process = Process::spawn(&mut command);
+        let lines = BufReader::new(process.0.stdout.take().unwrap()).lines().map_while(Result::ok);
+        let read = move || lines.take_while(|line| line != "}").collect::<String>() + "}";
+        let announcement: Value = serde_json::from_str(&tokio::task::spawn_blocking(read).await.unwrap())
+            .unwrap_or_else(|_| panic!("serve did not start: {}", fs::read_to_string(&log).unwrap()));
+        let address = announcement["grpc"].as_str().unwrap().to_owned();
+        let http = announcement["http"].as_str().map(|http| format!("http://{http}")).unwrap_or_default();
+        Self { process, channel: connect(&address), address, http, announcement, log }
+    }
+
+    /// A connection of its own.
+    pub fn connect(&self) -> Channel {
+        connect(&self.address)
+    }
+
     /// A server whose two models get these lines in their tables.
     pub async fn start(upstream: &Upstream, small: &str, large: &str) -> (Site, Self) {
         let site = Site::new(upstream, small, large).await;

@@ -114,6 +114,14 @@ impl Site {
         error
     }
 
+    /// Nothing is written to the site's database until the result is dropped.
+    pub async fn lock_database(&self) -> sqlx::SqliteConnection {
+        use sqlx::Connection;
+        let mut connection = sqlx::SqliteConnection::connect(self.path("state.db").to_str().unwrap()).await.unwrap();
+        sqlx::query("BEGIN IMMEDIATE").execute(&mut connection).await.unwrap();
+        connection
+    }
+
     pub async fn profile(&self, words: &str) -> Value {
         self.json(&format!("profile --pool pool.toml --encoder static:encoder {words}")).await
     }

@@ -25,6 +25,8 @@ fn read_message(message: Json, allowance: &mut Allowance) -> Result<Message, Str
     };
     let mut tool_calls = Vec::new();
     for call in calls.iter().flat_map(Json::items) {
+        // A call takes twice the memory of a part.
+        allowance.take_piece()?;
         allowance.take_piece()?;
         tool_calls.push(read_tool_call(call));
     }

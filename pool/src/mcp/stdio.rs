@@ -1,7 +1,7 @@
 //! A server as a child process.
 
 use super::dense::{MAX_MESSAGE_BYTES, made_safe};
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use futures::{StreamExt, stream};
 use rmcp::{RoleClient, transport::async_rw::AsyncRwTransport};
 use std::{collections::BTreeMap, io, process::Stdio, time::Duration};
@@ -61,12 +61,13 @@ impl Lines {
         }
         let was_inside_a_line = self.is_inside_a_line;
         self.is_inside_a_line = piece.len() == most && !piece.ends_with(b"\n");
-        let piece = Bytes::from(piece);
+        let mut piece = Bytes::from(piece);
         if was_inside_a_line || self.is_inside_a_line {
             return Ok(Some((piece, self)));
         }
-        let message = made_safe(piece.slice_ref(piece.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&piece)));
-        let line = message.map(|message| format!("{message}\n")).unwrap_or_default();
+        let mark_bytes = if piece.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
+        piece.advance(mark_bytes);
+        let line = made_safe(piece).map(|message| format!("{message}\n")).unwrap_or_default();
         Ok(Some((line.into(), self)))
     }
 }

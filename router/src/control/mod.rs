@@ -55,13 +55,15 @@ impl Control {
             serving: Mutex::default(),
         };
         control.sync().await?;
+        // A new replica must know what is stored before it keeps more.
+        control.expire().await?;
         Ok(control)
     }
 
     /// Runs forever.
     pub async fn keep_in_step(&self) {
         let mut was_up = true;
-        for round in 0.. {
+        for round in 1.. {
             let mut done = self.sync().await;
             if done.is_ok() {
                 done = in_time(self.write_kept()).await;

@@ -1,10 +1,13 @@
 //! What the tests of several crates share: an upstream that injects faults, and an encoder that needs no download.
 
+mod act;
+mod bill;
 mod encoder;
 mod upstream;
 
+pub use act::Act;
 pub use encoder::write_encoder;
-pub use upstream::{Act, Upstream, last_text};
+pub use upstream::{Upstream, last_text};
 
 /// Property tests draw the same cases on every run.
 pub fn seeded() -> proptest::test_runner::Config {

@@ -1,8 +1,12 @@
 //! An OpenAI-compatible server on loopback that does what a script says.
 
+use crate::{
+    Act,
+    bill::{charge, count_tokens, prompt_tokens},
+};
 use axum::{
     Json, Router,
-    body::Body,
+    body::{Body, Bytes},
     extract::{DefaultBodyLimit, State},
     http::{HeaderMap, StatusCode},
     response::{IntoResponse, Response},
@@ -10,7 +14,7 @@ use axum::{
     serve::ListenerExt,
 };
 use futures::{StreamExt, stream};
-use serde_json::{Value, json};
+use serde_json::{Value, json, value::RawValue};
 use std::{
     collections::BTreeMap,
     io,
@@ -21,75 +25,10 @@ use std::{
     time::Duration,
 };
 
+/// A benchmark makes too many to keep.
 const REQUESTS_KEPT: usize = 1000;
-
-/// What the upstream does with one request.
-#[derive(Clone)]
-pub enum Act {
-    /// Answers, billing 100 prompt and 10 completion tokens.
-    Say(String),
-    /// Answers with this message and this usage, which may be null.
-    Send {
-        message: Value,
-        usage: Value,
-    },
-    Refuse {
-        status: u16,
-        error: Value,
-        retry_after: Option<u32>,
-    },
-    /// Sends this much of a reply, then resets the connection.
-    Break(String),
-    /// Streams this much of a reply, then closes in good order without a finish reason.
-    Trail(String),
-    After(Duration, Box<Act>),
-    Silence,
-}
-
-impl Act {
-    pub fn say(text: impl Into<String>) -> Self {
-        Self::Say(text.into())
-    }
-
-    pub fn billed(text: &str, prompt_tokens: u64, completion_tokens: u64) -> Self {
-        let usage = json!({"prompt_tokens": prompt_tokens, "completion_tokens": completion_tokens});
-        Self::Send { message: json!({"content": text}), usage }
-    }
-
-    pub fn call(name: &str, arguments: impl ToString) -> Self {
-        let call =
-            json!({"id": "call_1", "type": "function", "function": {"name": name, "arguments": arguments.to_string()}});
-        Self::Send {
-            message: json!({"tool_calls": [call]}),
-            usage: json!({"prompt_tokens": 100, "completion_tokens": 10}),
-        }
-    }
-
-    /// The fault that `name` stands for, or else a plain answer.
-    pub fn named(name: &str) -> Self {
-        let refuse = |status, code: &str, retry_after| Self::Refuse {
-            status,
-            error: json!({"message": format!("the upstream says {code}"), "code": code}),
-            retry_after,
-        };
-        match name {
-            "500" => refuse(500, "server_error", None),
-            "404" => refuse(404, "model_not_found", None),
-            "401" => refuse(401, "invalid_api_key", None),
-            "400" => refuse(400, "invalid_value", None),
-            "429" => refuse(429, "rate_limit_exceeded", Some(30)),
-            "quota" => refuse(429, "insufficient_quota", None),
-            "too-long" => refuse(400, "context_length_exceeded", None),
-            "reset" => Self::Break(String::new()),
-            "cut" => Self::Break("The first half".into()),
-            "trail" => Self::Trail("The first half".into()),
-            "silence" => Self::Silence,
-            "empty" => Self::say(""),
-            "no-usage" => Self::Send { message: json!({"content": "An answer without usage."}), usage: Value::Null },
-            _ => Self::say(format!("Hello from {name}.")),
-        }
-    }
-}
+/// A larger parameter is made to exhaust memory, and must not exhaust that of the tests.
+const MAX_PARAMETER_BYTES: usize = 1 << 20;
 
 /// The text of a request's last message.
 pub fn last_text(request: &Value) -> &str {
@@ -107,12 +46,13 @@ struct Shared {
     requests: Mutex<Vec<(HeaderMap, Value)>>,
     ledger: Mutex<BTreeMap<String, Ledger>>,
     open: AtomicUsize,
+    cut_off: AtomicUsize,
 }
 
 #[derive(Clone, Copy, Default)]
 struct Ledger {
     calls: u64,
-    tokens: (u64, u64),
+    tokens: u64,
 }
 
 impl Upstream {
@@ -122,8 +62,13 @@ impl Upstream {
     }
 
     pub async fn scripted(script: impl Fn(&Value) -> Act + Send + Sync + 'static) -> Self {
-        let (requests, ledger, open) = Default::default();
-        let shared = Arc::new(Shared { script: Box::new(script), requests, ledger, open });
+        let shared = Arc::new(Shared {
+            script: Box::new(script),
+            requests: Mutex::default(),
+            ledger: Mutex::default(),
+            open: AtomicUsize::new(0),
+            cut_off: AtomicUsize::new(0),
+        });
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let base_url = format!("http://{}/v1", listener.local_addr().unwrap());
         let app = Router::new().route("/v1/chat/completions", post(complete)).layer(DefaultBodyLimit::disable());
@@ -145,8 +90,8 @@ impl Upstream {
         self.ledger(model).calls
     }
 
-    /// The prompt and completion tokens that it has reported for a model.
-    pub fn billed(&self, model: &str) -> (u64, u64) {
+    /// The tokens that it has charged for a model.
+    pub fn bill(&self, model: &str) -> u64 {
         self.ledger(model).tokens
     }
 
@@ -155,28 +100,61 @@ impl Upstream {
         self.shared.open.load(SeqCst)
     }
 
+    /// How many callers left before their response began.
+    pub fn cut_off(&self) -> usize {
+        self.shared.cut_off.load(SeqCst)
+    }
+
     fn ledger(&self, model: &str) -> Ledger {
         self.shared.ledger.lock().unwrap().get(model).copied().unwrap_or_default()
     }
 }
 
-struct Open<'a>(&'a AtomicUsize);
+/// A request that waits for the start of its response.
+struct Open<'a> {
+    shared: &'a Shared,
+    is_answered: bool,
+}
 
 impl Drop for Open<'_> {
     fn drop(&mut self) {
-        self.0.fetch_sub(1, SeqCst);
+        self.shared.open.fetch_sub(1, SeqCst);
+        self.shared.cut_off.fetch_add(usize::from(!self.is_answered), SeqCst);
     }
 }
 
-async fn complete(State(shared): State<Arc<Shared>>, headers: HeaderMap, Json(request): Json<Value>) -> Response {
-    shared.open.fetch_add(1, SeqCst);
-    let _open = Open(&shared.open);
-    let (model, streamed) = (request["model"].as_str().unwrap().to_owned(), request["stream"] == true);
-    let mut act = (shared.script)(&request);
-    shared.ledger.lock().unwrap().entry(model.clone()).or_default().calls += 1;
-    if let Some(mut requests) = shared.requests.lock().ok().filter(|kept| kept.len() < REQUESTS_KEPT) {
-        requests.push((headers, request));
+fn parse(body: &[u8]) -> Value {
+    if body.len() <= MAX_PARAMETER_BYTES {
+        return serde_json::from_slice(body).unwrap();
     }
+    let fields: BTreeMap<String, &RawValue> = serde_json::from_slice(body).unwrap();
+    let read =
+        fields.into_iter().filter(|(name, value)| name == "messages" || value.get().len() <= MAX_PARAMETER_BYTES);
+    read.map(|(name, value)| (name, serde_json::from_str::<Value>(value.get()).unwrap())).collect()
+}
+
+async fn complete(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: Bytes) -> Response {
+    shared.open.fetch_add(1, SeqCst);
+    let mut open = Open { shared: &shared, is_answered: false };
+    let request = parse(&body);
+    let act = (shared.script)(&request);
+    {
+        let mut requests = shared.requests.lock().unwrap();
+        if requests.len() < REQUESTS_KEPT {
+            requests.push((headers, request.clone()));
+        }
+        let mut ledgers = shared.ledger.lock().unwrap();
+        let ledger = ledgers.entry(request["model"].as_str().unwrap().into()).or_default();
+        ledger.calls += 1;
+        ledger.tokens += charge(&act, &request);
+    }
+    let response = respond(act, &request).await;
+    open.is_answered = true;
+    response
+}
+
+async fn respond(mut act: Act, request: &Value) -> Response {
+    let is_stream = request["stream"] == true;
     loop {
         act = match act {
             Act::Silence => std::future::pending().await,
@@ -184,35 +162,33 @@ async fn complete(State(shared): State<Arc<Shared>>, headers: HeaderMap, Json(re
                 tokio::time::sleep(delay).await;
                 *then
             }
-            Act::Say(text) => Act::billed(&text, 100, 10),
+            Act::Say(text) => Act::plainly_billed(&text),
+            Act::Metered(text) => Act::billed(&text, prompt_tokens(request), count_tokens(&text)),
             Act::Refuse { status, error, retry_after } => {
                 let wait = retry_after.map(|seconds| [("retry-after", seconds.to_string())]);
                 return (StatusCode::from_u16(status).unwrap(), wait, Json(json!({"error": error}))).into_response();
             }
-            Act::Break(text) if streamed => return events(deltas(&json!({"content": text})), true),
+            Act::Raw { status, body } => return (StatusCode::from_u16(status).unwrap(), body).into_response(),
+            Act::RefuseInStream(error) => return events(vec![json!({"error": error}).to_string()], false),
+            Act::Break(text) if is_stream => return events(deltas(&json!({"content": text})), true),
             Act::Break(_) => return body("application/json", vec![r#"{"choices":["#.into()], true),
             Act::Trail(text) => return events(deltas(&json!({"content": text})), false),
-            Act::Send { message, usage } => {
-                let count = |field: &str| usage[field].as_u64().unwrap_or(0);
-                let mut ledger = shared.ledger.lock().unwrap();
-                let tokens = &mut ledger.entry(model).or_default().tokens;
-                *tokens = (tokens.0 + count("prompt_tokens"), tokens.1 + count("completion_tokens"));
-                let finish = if message["tool_calls"].is_array() { "tool_calls" } else { "stop" };
-                if !streamed {
-                    return Json(json!({"choices": [{"message": message, "finish_reason": finish}], "usage": usage}))
-                        .into_response();
-                }
-                let end = [
-                    json!({"choices": [{"delta": {}, "finish_reason": finish}]}),
-                    json!({"choices": [], "usage": usage}),
-                ];
-                return events(
-                    [deltas(&message), end.map(|event| event.to_string()).into(), vec!["[DONE]".into()]].concat(),
-                    false,
-                );
-            }
+            Act::Send { message, usage } => return reply(&message, &usage, is_stream),
         }
     }
+}
+
+fn reply(message: &Value, usage: &Value, is_stream: bool) -> Response {
+    let finish = if message["tool_calls"].is_array() { "tool_calls" } else { "stop" };
+    if !is_stream {
+        return Json(json!({"choices": [{"message": message, "finish_reason": finish}], "usage": usage}))
+            .into_response();
+    }
+    let mut data = deltas(message);
+    data.push(json!({"choices": [{"delta": {}, "finish_reason": finish}]}).to_string());
+    data.push(json!({"choices": [], "usage": usage}).to_string());
+    data.push("[DONE]".into());
+    events(data, false)
 }
 
 /// A message as a stream sends it: text a word at a time, and each call's arguments a character at a time.
