@@ -60,7 +60,7 @@ mod tests {
     use crate::{
         decision::Estimate,
         episode::{Action, Route},
-        small::state::tests::offer,
+        small::fixtures::offer,
     };
     use atlas_router_core::{FailureKind, Prompt, Reply};
     use futures::FutureExt;

@@ -3,51 +3,94 @@
 //! A query has a hidden ease. Given the ease, pairs are right independently, right answers agree, and wrong ones
 //! coincide as often as the profile says.
 
-use super::state::{MAX_CANDIDATES, MAX_ROUTES, State};
+use super::{
+    candidate::{CandidateSet, MAX_CANDIDATES},
+    math::{logit, sigmoid},
+    moves::Move,
+    state::{MAX_ROUTES, State},
+};
 use atlas_router_core::answer::Answer;
+use atlas_router_profiler::statistics::PairStats;
 use std::array::from_fn;
 
 /// Four equally likely levels of ease, with a variance of 1.
 const EASE: [f32; 4] = [-1.37, -0.35, 0.35, 1.37];
-/// Looking ahead, only the first candidates are tried, and rarer kinds of reply than this are passed over.
-const FOLLOWERS: usize = 6;
-const RARE: f32 = 0.03;
+/// Keeps a pair's accuracy when it answers finite, even if it never does.
+const LEAST_ANSWER_RATE: f32 = 0.01;
+/// No pair is taken to be always wrong, so that no reply is impossible.
+const LEAST_ACCURACY: f32 = 0.005;
+/// Nor is any taken to be always right.
+const MOST_ACCURACY: f32 = 0.995;
+/// The slope of a pair's log-odds against ease has no bound as its correlation nears 1.
+const MOST_CORRELATION: f32 = 0.8;
+/// That slope at a correlation of one half.
+const SLOPE_SCALE: f32 = 2.3;
+/// A slope draws the mean chance toward one half. The first guess of an offset makes up for that by this weight.
+const FLATTENING: f32 = 0.25;
+/// How many times that guess is corrected toward the pair's accuracy.
+const OFFSET_CORRECTIONS: usize = 3;
+/// However often wrong answers coincide, a wrong pair keeps about this chance of giving a new one.
+const LEAST_NEW_ANSWER_CHANCE: f32 = 0.02;
+/// A belief of zero could not be raised by any later reply.
+const LEAST_BELIEF: f32 = 1e-4;
+/// Beliefs may add up to 1 or more, yet every answer so far may be wrong.
+const LEAST_NONE_RIGHT: f32 = 0.002;
+/// Guards a division by a weight that has underflowed.
+const LEAST_WEIGHT: f32 = 1e-20;
+
+/// How many routes the look ahead goes.
 pub(crate) const DEPTH: usize = 3;
+/// To bound its time, the look ahead follows a route with only this many candidates, the most promising.
+const FOLLOWERS: usize = 6;
+/// To bound its time too, the look ahead stops after a kind of reply that is rarer than this.
+const RARE: f32 = 0.03;
 
+/// A number for each level of ease.
 type ByEase = [f32; EASE.len()];
-
-pub(crate) fn sigmoid(value: f32) -> f32 {
-    1.0 / (1.0 + (-value).exp())
-}
-
-pub(crate) fn logit(chance: f32) -> f32 {
-    let chance = chance.clamp(0.002, 0.998);
-    (chance / (1.0 - chance)).ln()
-}
+/// The expected reward of a move with at most 1, 2 and 3 more routes.
+pub(crate) type ValueByDepth = [f32; DEPTH];
 
 /// What is known after some replies. The weights are not normalised, so an expectation over replies is a sum.
 #[derive(Clone, Copy)]
-struct Knowledge {
-    /// That none of the answers is right, and then that each is.
-    weights: [ByEase; MAX_ROUTES + 1],
+struct Posterior {
+    /// How many distinct answers have been given. They are numbered in order of first appearance.
+    answers: usize,
+    /// The weight of none of them being right.
+    none_right: ByEase,
+    /// For each answer, the weight of its being right.
+    answer_right: [ByEase; MAX_ROUTES],
     /// For each answer, the chance that each candidate gives it too, if both are wrong.
     echo: [[f32; MAX_CANDIDATES]; MAX_ROUTES],
-    answers: usize,
     /// The chance that the best open-ended reply is right.
-    open: f32,
+    open_right: f32,
 }
 
-impl Knowledge {
-    fn weight(&self, of: usize) -> f32 {
-        self.weights[of].iter().sum()
+impl Posterior {
+    fn before_any_reply() -> Self {
+        Self {
+            answers: 0,
+            none_right: [1.0 / EASE.len() as f32; EASE.len()],
+            answer_right: Default::default(),
+            echo: Default::default(),
+            open_right: 0.0,
+        }
     }
 
-    fn total(&self) -> f32 {
-        (0..=self.answers).map(|of| self.weight(of)).sum()
+    fn total_weight(&self) -> f32 {
+        let mut total = sum(&self.none_right);
+        for weights in &self.answer_right[..self.answers] {
+            total += sum(weights);
+        }
+        total
     }
 
-    fn best(&self) -> f32 {
-        (1..=self.answers).map(|of| self.weight(of)).fold(self.open * self.total(), f32::max)
+    /// The weight of the likeliest reply's being right.
+    fn best_weight(&self) -> f32 {
+        let mut best = self.open_right * self.total_weight();
+        for weights in &self.answer_right[..self.answers] {
+            best = best.max(sum(weights));
+        }
+        best
     }
 }
 
@@ -55,125 +98,193 @@ pub(crate) struct AgreementModel<'a> {
     state: &'a State,
     /// For each candidate, the chance that it is right if it answers.
     right: Vec<ByEase>,
-    knowledge: Knowledge,
-    /// For each observation, which of the distinct answers it gave.
-    answers: Vec<Option<usize>>,
+    posterior: Posterior,
+    /// For each call, the number of the answer that it gave, if that was a value.
+    answer_numbers: Vec<Option<usize>>,
 }
 
 impl<'a> AgreementModel<'a> {
     pub fn new(state: &'a State) -> Self {
-        let right = state.candidates.iter().map(|candidate| {
-            let accuracy = (candidate.cell.accuracy / (1.0 - candidate.cell.silent).max(0.01)).clamp(0.005, 0.995);
-            let correlation = candidate.cell.correlation.clamp(0.0, 0.8);
-            let slope = 2.3 * (correlation / (1.0 - correlation)).sqrt();
-            let at = |offset: f32| EASE.map(|ease| sigmoid(offset + slope * ease));
-            let correct = |offset, _| offset + logit(accuracy) - logit(at(offset).iter().sum::<f32>() / 4.0);
-            at((0..3).fold(logit(accuracy) * (1.0 + slope * slope / 4.0).sqrt(), correct))
-        });
-        let mut knowledge = Knowledge { weights: Default::default(), echo: Default::default(), answers: 0, open: 0.0 };
-        knowledge.weights[0] = [0.25; 4];
-        let answers = vec![None; state.observations.len()];
-        let mut agreement = Self { state, right: right.collect(), knowledge, answers };
-        for (at, candidate, answer) in state.replies().filter(|(_, _, answer)| matches!(answer, Answer::Value(_))) {
-            let earlier = state.replies().find(|(_, _, other)| other.agrees_with(answer));
-            let number = earlier.and_then(|(at, ..)| agreement.answers[at]).unwrap_or(agreement.knowledge.answers);
-            agreement.knowledge = agreement.after(&agreement.knowledge, candidate, number);
-            agreement.answers[at] = Some(number);
+        let mut model = Self {
+            state,
+            right: state.candidates.iter().map(|candidate| accuracy_by_ease(&candidate.stats)).collect(),
+            posterior: Posterior::before_any_reply(),
+            answer_numbers: vec![None; state.calls.len()],
+        };
+        for reply in state.replies() {
+            if !matches!(reply.answer, Answer::Value(_)) {
+                continue;
+            }
+            let first_alike = state.replies().find(|other| other.answer.agrees_with(reply.answer));
+            let known_number = first_alike.and_then(|first| model.answer_numbers[first.call]);
+            let number = known_number.unwrap_or(model.posterior.answers);
+            model.posterior = model.after_answer(&model.posterior, reply.candidate, number);
+            model.answer_numbers[reply.call] = Some(number);
         }
-        agreement
+        model
     }
 
-    /// The chance that an observation's reply is right.
-    pub fn chance(&self, observation: usize) -> f32 {
-        match self.answers[observation] {
-            Some(answer) => self.knowledge.weight(answer + 1) / self.knowledge.total(),
-            None => self.alone(self.state.observations[observation].0),
+    /// The chance that a call's reply is right.
+    pub fn chance(&self, call: usize) -> f32 {
+        match self.answer_numbers[call] {
+            Some(answer) => sum(&self.posterior.answer_right[answer]) / self.posterior.total_weight(),
+            None => self.accuracy(self.state.calls[call].candidate),
         }
     }
 
-    /// Takes better estimates of `chance` as the start of every plan.
+    /// Takes better estimates of `chance`, one for each call, as the start of the look ahead.
     pub fn adopt(&mut self, beliefs: &[f32]) {
-        let mut chances = [0.0; MAX_ROUTES + 1];
-        for (answer, belief) in self.answers.iter().zip(beliefs) {
+        let posterior = &mut self.posterior;
+        let mut chances = [0.0; MAX_ROUTES];
+        for (answer, belief) in self.answer_numbers.iter().zip(beliefs) {
             match answer {
-                Some(answer) => chances[answer + 1] = belief.max(1e-4),
-                None => self.knowledge.open = self.knowledge.open.max(*belief),
+                Some(answer) => chances[*answer] = belief.max(LEAST_BELIEF),
+                None => posterior.open_right = posterior.open_right.max(*belief),
             }
         }
-        chances[0] = (1.0 - chances.iter().sum::<f32>()).max(0.002);
-        for of in 0..=self.knowledge.answers {
-            let scale = chances[of] / chances.iter().sum::<f32>() / self.knowledge.weight(of).max(1e-20);
-            self.knowledge.weights[of].iter_mut().for_each(|weight| *weight *= scale);
+        let none_right = (1.0 - chances.iter().sum::<f32>()).max(LEAST_NONE_RIGHT);
+        let mut total = none_right;
+        for chance in chances {
+            total += chance;
+        }
+        rescale(&mut posterior.none_right, none_right / total);
+        for (weights, chance) in posterior.answer_right[..posterior.answers].iter_mut().zip(chances) {
+            rescale(weights, chance / total);
         }
     }
 
-    /// The expected reward from here of each move, with at most 1, 2 and 3 more routes.
-    pub fn values(&self, moves: &[Option<usize>]) -> Vec<[f32; DEPTH]> {
-        let available = moves.iter().flatten().take(FOLLOWERS).fold(0, |set, candidate| set | 1 << candidate);
-        let left = MAX_ROUTES - self.state.observations.len();
-        let value = |candidate: &Option<usize>, depth: usize| match candidate {
-            Some(candidate) => self.route(&self.knowledge, *candidate, available, depth.min(left)),
-            None => self.state.worth * self.knowledge.best(),
+    /// Looks ahead from each move.
+    pub fn values(&self, moves: &[Move]) -> Vec<ValueByDepth> {
+        let mut followers = CandidateSet::default();
+        for candidate in moves.iter().filter_map(Move::candidate).take(FOLLOWERS) {
+            followers = followers.with(candidate);
+        }
+        let routes_left = MAX_ROUTES - self.state.calls.len();
+        let value = |next: Move, depth: usize| match next {
+            Move::Route(candidate) => self.route_value(&self.posterior, candidate, followers, depth.min(routes_left)),
+            Move::Answer => self.answer_value(&self.posterior),
         };
-        moves.iter().map(|candidate| from_fn(|depth| value(candidate, depth + 1))).collect()
+        moves.iter().map(|next| from_fn(|at| value(*next, at + 1))).collect()
     }
 
-    fn alone(&self, candidate: usize) -> f32 {
-        self.right[candidate].iter().sum::<f32>() / 4.0
+    /// The chance that a candidate is right if it answers, before anything is known of the query's ease.
+    fn accuracy(&self, candidate: usize) -> f32 {
+        mean(&self.right[candidate])
     }
 
-    /// The value of the best plan of at most `depth` routes among the set `available`.
-    fn plan(&self, knowledge: &Knowledge, available: u8, depth: usize) -> f32 {
-        let mut best = self.state.worth * knowledge.best();
-        if depth > 0 {
-            let total = knowledge.total();
-            for (at, candidate) in self.state.candidates.iter().enumerate() {
-                if available & 1 << at != 0 && (self.state.worth - candidate.price) * total > best {
-                    best = best.max(self.route(knowledge, at, available, depth));
-                }
+    fn answer_value(&self, posterior: &Posterior) -> f32 {
+        self.state.worth * posterior.best_weight()
+    }
+
+    /// The value of the best way to go on, with at most `depth` routes among the `followers`.
+    fn best_value(&self, posterior: &Posterior, followers: CandidateSet, depth: usize) -> f32 {
+        let mut best = self.answer_value(posterior);
+        if depth == 0 {
+            return best;
+        }
+        let total = posterior.total_weight();
+        for (at, candidate) in self.state.candidates.iter().enumerate() {
+            // A route can do no better than to make the answer certain.
+            let upper_bound = (self.state.worth - candidate.price) * total;
+            if followers.contains(at) && upper_bound > best {
+                best = best.max(self.route_value(posterior, at, followers, depth));
             }
         }
         best
     }
 
-    fn route(&self, knowledge: &Knowledge, candidate: usize, available: u8, depth: usize) -> f32 {
-        let cell = &self.state.candidates[candidate].cell;
-        let then = |chance: f32, knowledge: &Knowledge| {
-            chance * self.plan(knowledge, available & !(1 << candidate), if chance < RARE { 0 } else { depth - 1 })
+    /// The value of asking a candidate and going on in the best way, over all that it might reply.
+    fn route_value(&self, posterior: &Posterior, candidate: usize, followers: CandidateSet, depth: usize) -> f32 {
+        let asked = &self.state.candidates[candidate];
+        let followers = followers.without(candidate);
+        let branch = |chance: f32, after: &Posterior| {
+            let depth_left = if chance < RARE { 0 } else { depth - 1 };
+            chance * self.best_value(after, followers, depth_left)
         };
-        let valued = (1.0 - cell.silent - cell.open).max(0.0);
-        let answers = (0..=knowledge.answers).map(|answer| then(valued, &self.after(knowledge, candidate, answer)));
-        answers.sum::<f32>()
-            + then(cell.silent, knowledge)
-            + then(cell.open, &Knowledge { open: knowledge.open.max(self.alone(candidate)), ..*knowledge })
-            - self.state.candidates[candidate].price * knowledge.total()
+
+        let chance_of_value = (1.0 - asked.stats.silent - asked.stats.open).max(0.0);
+        let mut value = 0.0;
+        // Each answer so far, and then a new one.
+        for answer in 0..=posterior.answers {
+            value += branch(chance_of_value, &self.after_answer(posterior, candidate, answer));
+        }
+        value += branch(asked.stats.silent, posterior);
+        let open_right = posterior.open_right.max(self.accuracy(candidate));
+        value += branch(asked.stats.open, &Posterior { open_right, ..*posterior });
+        value - asked.price * posterior.total_weight()
     }
 
-    /// After a candidate gives the answer of this number, which is a new one if it is `before.answers`.
-    fn after(&self, before: &Knowledge, candidate: usize, answer: usize) -> Knowledge {
-        let (right, mut after) = (self.right[candidate], *before);
-        let echo = |answer: usize| before.echo[answer][candidate];
+    /// Bayes' rule, after a candidate gives the answer of this number. It is a new one if it is `before.answers`.
+    fn after_answer(&self, before: &Posterior, candidate: usize, answer: usize) -> Posterior {
+        let is_new = answer == before.answers;
+        let right = self.right[candidate];
+        let echo = |earlier: usize| before.echo[earlier][candidate];
         let any_echo: f32 = (0..before.answers).map(echo).sum();
-        for (of, weights) in after.weights[..=before.answers].iter_mut().enumerate() {
-            let wrong_echo = any_echo - of.checked_sub(1).map_or(0.0, echo);
-            let share = if answer < before.answers { echo(answer) } else { (1.0 - wrong_echo).max(0.02) };
-            let share = share / (wrong_echo + 0.02).max(1.0);
-            let likelihood = if of == answer + 1 { right } else { right.map(|right| (1.0 - right) * share) };
-            *weights = from_fn(|ease| weights[ease] * likelihood[ease]);
+        // The chance of being wrong in just this way, given the chance of repeating any of the wrong answers.
+        let wrong = |wrong_echo: f32| {
+            let share = if is_new { (1.0 - wrong_echo).max(LEAST_NEW_ANSWER_CHANCE) } else { echo(answer) };
+            let all_shares = (wrong_echo + LEAST_NEW_ANSWER_CHANCE).max(1.0);
+            let share = share / all_shares;
+            right.map(|right| (1.0 - right) * share)
+        };
+
+        let mut after = *before;
+        after.none_right = product(before.none_right, wrong(any_echo));
+        for earlier in 0..before.answers {
+            let likelihood = if earlier == answer { right } else { wrong(any_echo - echo(earlier)) };
+            after.answer_right[earlier] = product(before.answer_right[earlier], likelihood);
         }
-        if answer == before.answers {
-            after.weights[answer + 1] = from_fn(|ease| before.weights[0][ease] * right[ease]);
+        if is_new {
+            after.answer_right[answer] = product(before.none_right, right);
             after.answers += 1;
         }
-        after.echo[answer] = from_fn(|other| before.echo[answer][other].max(self.state.same_wrong[candidate][other]));
+        let same_wrong = &self.state.same_wrong[candidate];
+        after.echo[answer] = from_fn(|other| before.echo[answer][other].max(same_wrong[other]));
         after
+    }
+}
+
+/// A logistic curve over ease: the steeper the more a pair correlates with others, and with its accuracy as the mean.
+fn accuracy_by_ease(stats: &PairStats) -> ByEase {
+    let answer_rate = (1.0 - stats.silent).max(LEAST_ANSWER_RATE);
+    let accuracy = (stats.accuracy / answer_rate).clamp(LEAST_ACCURACY, MOST_ACCURACY);
+    let correlation = stats.correlation.clamp(0.0, MOST_CORRELATION);
+    let slope = SLOPE_SCALE * (correlation / (1.0 - correlation)).sqrt();
+    let curve = |offset: f32| EASE.map(|ease| sigmoid(offset + slope * ease));
+
+    let wanted = logit(accuracy);
+    let mut offset = wanted * (1.0 + slope * slope * FLATTENING).sqrt();
+    for _ in 0..OFFSET_CORRECTIONS {
+        let reached = logit(mean(&curve(offset)));
+        offset = offset + wanted - reached;
+    }
+    curve(offset)
+}
+
+fn sum(values: &ByEase) -> f32 {
+    values.iter().sum()
+}
+
+fn mean(values: &ByEase) -> f32 {
+    sum(values) / EASE.len() as f32
+}
+
+fn product(a: ByEase, b: ByEase) -> ByEase {
+    from_fn(|ease| a[ease] * b[ease])
+}
+
+/// Makes the weights add up to `total`, in the same proportions.
+fn rescale(weights: &mut ByEase, total: f32) {
+    let scale = total / sum(weights).max(LEAST_WEIGHT);
+    for weight in weights {
+        *weight *= scale;
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::small::state::tests::{reply, state};
+    use crate::small::fixtures::{reply, state};
 
     #[test]
     fn agreement_is_weighed_by_bayes_rule() {
@@ -189,7 +300,7 @@ mod tests {
     #[test]
     fn only_a_deep_look_sees_that_two_cheap_votes_can_spare_a_dear_call() {
         let state = state(&[(0.99, 1.0), (0.7, 0.01), (0.7, 0.01)], 0.2);
-        let values = AgreementModel::new(&state).values(&[Some(0), Some(1), Some(2)]);
+        let values = AgreementModel::new(&state).values(&[0, 1, 2].map(Move::Route));
         assert_eq!(state.candidates[0].pair, 0);
         assert!(values[0][0] > values[1][0] && values[1][2] > values[0][2] + 0.05, "{values:?}");
     }

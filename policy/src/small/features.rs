@@ -1,117 +1,255 @@
 //! What the networks see. A pair appears only through its statistics, so a policy serves pairs that it never met.
 //!
-//! Stored weights depend on these lists: a change to one is a change of the profile's format.
+//! Inputs are scaled and bounded to be of about the same size. Stored weights depend on every number here.
 
 use super::{
-    agreement::{AgreementModel, DEPTH, logit},
-    state::{Candidate, MAX_ROUTES, Observation, State},
+    agreement::{AgreementModel, DEPTH, ValueByDepth},
+    candidate::{Candidate, CandidateSet},
+    math::logit,
+    moves::Move,
+    state::{MAX_ROUTES, ObservedReply, State},
 };
 use atlas_router_core::answer::Answer;
 
-pub(crate) const REPLY: usize = 16;
-pub(crate) const STATE: usize = 12;
-pub(crate) const MOVE: usize = STATE + 16;
+pub(crate) const BELIEF_INPUTS: usize = 16;
+pub(crate) const STATE_INPUTS: usize = 12;
+const MOVE_INPUTS: usize = 16;
+pub(crate) const ACTOR_INPUTS: usize = STATE_INPUTS + MOVE_INPUTS;
 
+/// Log-odds run to several units either way.
+const LOG_ODDS_UNIT: f32 = 2.0;
+/// Counts and sums over the few replies on one side of a vote are given in twos.
+const REPLIES_UNIT: f32 = 2.0;
+/// Differences in accuracy are a small part of 1.
+const ACCURACY_SCALE: f32 = 4.0;
 /// Differences in value that matter are a few hundredths.
 const VALUE_SCALE: f32 = 20.0;
+/// All moves that are this far behind the best, after scaling, look alike.
+const WORST_REGRET: f32 = -4.0;
+/// Values have no lower bound, as prices have no upper one.
+const WORST_VALUE: f32 = -1.0;
+/// The price of a call worth making is a small part of 1.
+const PRICE_SCALE: f32 = 4.0;
+/// After scaling, a price that takes the whole reward.
+const MOST_PRICE: f32 = 4.0;
+/// Keeps the logarithm of a free pair's price finite.
+const PRICE_OFFSET: f32 = 1e-3;
+/// All prices far above the whole reward look alike.
+const MOST_LOG_PRICE: f32 = 1.0;
+/// The logarithm of a price spans several units.
+const LOG_PRICE_UNIT: f32 = 3.0;
+/// Added to both lengths of a ratio, so that a token more or less in a very short reply counts for little.
+const SMOOTHING_TOKENS: f32 = 4.0;
+/// Bounds the logarithm of a ratio of lengths, so that one extreme text cannot swamp the other inputs.
+const MOST_LOG_LENGTH: f32 = 2.0;
 
-fn flag(value: bool) -> f32 {
-    f32::from(u8::from(value))
+/// The belief network's view of one reply.
+pub(crate) struct Evidence {
+    /// The reply's position among the episode's calls.
+    pub call: usize,
+    /// The agreement model's log-odds that it is right. The network's output is added to them.
+    pub log_odds: f32,
+    pub inputs: [f32; BELIEF_INPUTS],
 }
 
-fn share<T>(of: impl Iterator<Item = T>) -> f32 {
-    of.count() as f32 / MAX_ROUTES as f32
+/// For each reply that has an answer.
+pub(crate) fn evidence(state: &State, agreement: &AgreementModel) -> Vec<Evidence> {
+    let mut all = Vec::new();
+    for reply in state.replies() {
+        if *reply.answer != Answer::Missing {
+            let log_odds = logit(agreement.chance(reply.call));
+            let inputs = of_reply(state, reply, log_odds);
+            all.push(Evidence { call: reply.call, log_odds, inputs });
+        }
+    }
+    all
 }
 
-/// The logarithm of an observation's length over what was expected. A long reply often means a hard query.
-fn verbosity(state: &State, observation: usize) -> f32 {
-    let (candidate, Observation::Reply { output_tokens, .. }) = &state.observations[observation] else { return 0.0 };
-    ((*output_tokens as f32 + 4.0) / (state.candidates[*candidate].cell.output + 4.0)).ln().clamp(-2.0, 2.0)
+/// The replies on one side of a vote, summed up.
+#[derive(Default)]
+struct VoteSide {
+    replies: usize,
+    with_tool: usize,
+    models: CandidateSet,
+    best_accuracy: f32,
+    total_verbosity: f32,
 }
 
-fn silent(state: &State) -> impl Iterator<Item = &Candidate> {
-    state.replies().filter(|(_, _, answer)| **answer == Answer::Missing).map(|(_, at, _)| &state.candidates[at])
+impl VoteSide {
+    fn add(&mut self, candidate: &Candidate, output_tokens: u64) {
+        self.replies += 1;
+        if candidate.tool.is_some() {
+            self.with_tool += 1;
+        }
+        self.models = self.models.with(candidate.model);
+        self.best_accuracy = self.best_accuracy.max(candidate.stats.accuracy);
+        self.total_verbosity += verbosity(candidate, output_tokens);
+    }
 }
 
-/// The evidence on one reply's answer. The first is the planner's verdict, which the network only corrects.
-pub(crate) fn of_reply(state: &State, agreement: &AgreementModel, observation: usize, answer: &Answer) -> [f32; REPLY] {
-    let backs = move |(at, _, other): &(usize, usize, &Answer)| *at == observation || other.agrees_with(answer);
-    let voters = state.replies().filter(backs);
-    let rivals = state.replies().filter(|reply| !backs(reply) && *reply.2 != Answer::Missing);
-    let pair = |(_, candidate, _): (usize, usize, &Answer)| &state.candidates[candidate];
-    let accuracy = |reply| pair(reply).cell.accuracy;
-    let votes = voters.clone().count() as f32;
-    let models = voters.clone().fold(0u8, |set, reply| set | 1 << pair(reply).model).count_ones() as f32;
-    let with_tool = voters.clone().filter(|reply| pair(*reply).tool.is_some()).count() as f32;
-    let verdict = logit(agreement.chance(observation));
+fn of_reply(state: &State, reply: ObservedReply, log_odds: f32) -> [f32; BELIEF_INPUTS] {
+    let mut voters = VoteSide::default();
+    let mut rivals = VoteSide::default();
+    for other in state.replies() {
+        let candidate = &state.candidates[other.candidate];
+        if other.call == reply.call || other.answer.agrees_with(reply.answer) {
+            voters.add(candidate, other.output_tokens);
+        } else if *other.answer != Answer::Missing {
+            rivals.add(candidate, other.output_tokens);
+        }
+    }
+    let votes = voters.replies as f32;
+    let shape_lift = reply.answer.shape().map_or(0.0, |shape| state.shape_lift[shape]);
     [
-        verdict,
-        verdict * state.distrust / 2.0,
+        log_odds,
+        log_odds * state.distrust / LOG_ODDS_UNIT,
         state.distrust,
-        voters.clone().map(accuracy).fold(0.0, f32::max),
-        rivals.clone().map(accuracy).fold(0.0, f32::max),
-        votes / 2.0,
-        models / 2.0,
-        with_tool / votes,
-        flag(0.0 < with_tool && with_tool < votes),
-        share(rivals.clone()),
-        share(silent(state)),
-        flag(*answer == Answer::Open),
-        4.0 * answer.shape().map_or(0.0, |shape| state.shape_lift[shape]),
-        voters.map(|(at, ..)| verbosity(state, at)).sum::<f32>() / votes,
-        rivals.map(|(at, ..)| verbosity(state, at)).sum::<f32>() / 2.0,
-        state.length.clamp(-2.0, 2.0),
+        voters.best_accuracy,
+        rivals.best_accuracy,
+        votes / REPLIES_UNIT,
+        voters.models.count() as f32 / REPLIES_UNIT,
+        voters.with_tool as f32 / votes,
+        flag(0 < voters.with_tool && voters.with_tool < voters.replies),
+        share_of_routes(rivals.replies),
+        share_of_routes(silent_replies(state)),
+        flag(*reply.answer == Answer::Open),
+        ACCURACY_SCALE * shape_lift,
+        voters.total_verbosity / votes,
+        rivals.total_verbosity / REPLIES_UNIT,
+        bounded_log_length(state.length),
     ]
 }
 
-/// One row for each move: the state, and then what is particular to the move.
-pub(crate) fn of_moves(
+/// The actor's inputs for each move. `beliefs` has one for each call, and `best_call` gave the best reply.
+pub(super) fn of_moves(
     state: &State,
-    moves: &[Option<usize>],
-    values: &[[f32; DEPTH]],
+    moves: &[Move],
+    values: &[ValueByDepth],
     beliefs: &[f32],
-    best: Option<usize>,
-) -> Vec<[f32; MOVE]> {
-    let confidence = best.map_or(0.0, |best| beliefs[best]);
-    let top: [f32; DEPTH] = std::array::from_fn(|depth| values.iter().map(|all| all[depth]).fold(f32::MIN, f32::max));
-    let strongest = state.candidates.iter().map(|candidate| candidate.cell.accuracy).fold(0.0, f32::max);
-    let asked = || state.replies().map(|(_, at, _)| &state.candidates[at]);
-    let shared: [f32; STATE] = [
-        flag(state.observations.is_empty()),
-        flag(state.observations.len() == 1),
-        flag(state.observations.len() == MAX_ROUTES - 1),
+    best_call: Option<usize>,
+) -> Vec<[f32; ACTOR_INPUTS]> {
+    let best_value_at = |depth: usize| values.iter().map(|value| value[depth]).fold(f32::MIN, f32::max);
+    let best_values: ValueByDepth = std::array::from_fn(best_value_at);
+    let best_accuracy = state.candidates.iter().map(|candidate| candidate.stats.accuracy).fold(0.0, f32::max);
+    let shared = of_state(state, beliefs, best_call, best_accuracy, best_values[DEPTH - 1]);
+
+    let mut rows = Vec::with_capacity(moves.len());
+    for (next, value) in moves.iter().zip(values) {
+        let regret = |depth: usize| (VALUE_SCALE * (value[depth] - best_values[depth])).max(WORST_REGRET);
+        let regrets = std::array::from_fn(regret);
+        let own = match next {
+            Move::Route(candidate) => of_route(state, *candidate, regrets, best_call, best_accuracy),
+            Move::Answer => of_answering(regrets),
+        };
+        rows.push(concatenate(&shared, &own));
+    }
+    rows
+}
+
+fn of_state(
+    state: &State,
+    beliefs: &[f32],
+    best_call: Option<usize>,
+    best_accuracy: f32,
+    best_value: f32,
+) -> [f32; STATE_INPUTS] {
+    let confidence = best_call.map_or(0.0, |call| beliefs[call]);
+    let mut runner_up_belief: f32 = 0.0;
+    let mut tied_for_best = 0;
+    for &belief in beliefs {
+        if belief < confidence {
+            runner_up_belief = runner_up_belief.max(belief);
+        } else if belief == confidence && best_call.is_some() {
+            tied_for_best += 1;
+        }
+    }
+    [
+        flag(state.calls.is_empty()),
+        flag(state.calls.len() == 1),
+        flag(state.calls.len() == MAX_ROUTES - 1),
         state.worth,
         state.distrust,
         confidence,
-        beliefs.iter().copied().filter(|belief| *belief < confidence).fold(0.0, f32::max),
-        share(beliefs.iter().filter(|belief| best.is_some() && **belief == confidence)),
-        share(silent(state)),
-        strongest,
-        top[DEPTH - 1].max(-1.0),
-        state.length.clamp(-2.0, 2.0),
-    ];
-    let row = |(candidate, values): (&Option<usize>, &[f32; DEPTH])| {
-        let regret: [f32; DEPTH] = std::array::from_fn(|depth| (VALUE_SCALE * (values[depth] - top[depth])).max(-4.0));
-        let route = candidate.map_or([0.0; MOVE - STATE - DEPTH], |at| {
-            let Candidate { cell, price, model, tool, .. } = &state.candidates[at];
-            [
-                1.0,
-                cell.accuracy,
-                4.0 * (cell.accuracy - strongest),
-                cell.silent,
-                cell.open,
-                (4.0 * price).min(4.0),
-                (price + 1e-3).ln().min(1.0) / 3.0,
-                flag(tool.is_some()),
-                flag(tool.is_some()) * state.distrust,
-                flag(asked().any(|other| other.model == *model)),
-                2.0 * share(asked().filter(|other| other.tool == *tool)),
-                flag(silent(state).any(|other| other.tool == *tool)),
-                best.map_or(0.0, |best| state.same_wrong[state.observations[best].0][at]),
-            ]
-        });
-        let mut parts = shared.iter().chain(&regret).chain(&route);
-        std::array::from_fn(|_| parts.next().copied().unwrap_or_default())
-    };
-    moves.iter().zip(values).map(row).collect()
+        runner_up_belief,
+        share_of_routes(tied_for_best),
+        share_of_routes(silent_replies(state)),
+        best_accuracy,
+        best_value.max(WORST_VALUE),
+        bounded_log_length(state.length),
+    ]
+}
+
+fn of_route(
+    state: &State,
+    candidate: usize,
+    regrets: [f32; DEPTH],
+    best_call: Option<usize>,
+    best_accuracy: f32,
+) -> [f32; MOVE_INPUTS] {
+    let Candidate { stats, price, model, tool, .. } = state.candidates[candidate];
+    let mut model_has_replied = false;
+    let mut replies_with_same_tool = 0;
+    let mut same_tool_was_silent = false;
+    for reply in state.replies() {
+        let asked = &state.candidates[reply.candidate];
+        model_has_replied |= asked.model == model;
+        if asked.tool == tool {
+            replies_with_same_tool += 1;
+            same_tool_was_silent |= *reply.answer == Answer::Missing;
+        }
+    }
+    let best_candidate = best_call.map(|call| state.calls[call].candidate);
+    let [regret_at_depth_1, regret_at_depth_2, regret_at_depth_3] = regrets;
+    [
+        regret_at_depth_1,
+        regret_at_depth_2,
+        regret_at_depth_3,
+        1.0,
+        stats.accuracy,
+        ACCURACY_SCALE * (stats.accuracy - best_accuracy),
+        stats.silent,
+        stats.open,
+        (PRICE_SCALE * price).min(MOST_PRICE),
+        (price + PRICE_OFFSET).ln().min(MOST_LOG_PRICE) / LOG_PRICE_UNIT,
+        flag(tool.is_some()),
+        flag(tool.is_some()) * state.distrust,
+        flag(model_has_replied),
+        replies_with_same_tool as f32 / REPLIES_UNIT,
+        flag(same_tool_was_silent),
+        best_candidate.map_or(0.0, |best| state.same_wrong[best][candidate]),
+    ]
+}
+
+fn of_answering(regrets: [f32; DEPTH]) -> [f32; MOVE_INPUTS] {
+    concatenate(&regrets, &[0.0; MOVE_INPUTS - DEPTH])
+}
+
+/// One row of inputs from its two parts, whose lengths add up to `N`.
+pub(crate) fn concatenate<const N: usize>(first: &[f32], second: &[f32]) -> [f32; N] {
+    let mut row = [0.0; N];
+    row[..first.len()].copy_from_slice(first);
+    row[first.len()..].copy_from_slice(second);
+    row
+}
+
+fn flag(value: bool) -> f32 {
+    if value { 1.0 } else { 0.0 }
+}
+
+fn share_of_routes(count: usize) -> f32 {
+    count as f32 / MAX_ROUTES as f32
+}
+
+fn silent_replies(state: &State) -> usize {
+    state.replies().filter(|reply| *reply.answer == Answer::Missing).count()
+}
+
+/// The logarithm of a reply's length over what was expected. A long reply often means a hard query.
+fn verbosity(candidate: &Candidate, output_tokens: u64) -> f32 {
+    let ratio = (output_tokens as f32 + SMOOTHING_TOKENS) / (candidate.stats.output + SMOOTHING_TOKENS);
+    bounded_log_length(ratio.ln())
+}
+
+fn bounded_log_length(log_ratio: f32) -> f32 {
+    log_ratio.clamp(-MOST_LOG_LENGTH, MOST_LOG_LENGTH)
 }

@@ -1,12 +1,18 @@
 //! The small policy: two little networks over a model of how answers agree.
 
 pub(crate) mod agreement;
+pub(crate) mod candidate;
 pub(crate) mod features;
+#[cfg(test)]
+pub(crate) mod fixtures;
+pub(crate) mod math;
+mod moves;
 pub(crate) mod network;
 mod policy;
 mod prior;
 pub(crate) mod state;
 
-pub(crate) use policy::{Policy, Position, evidence, highest};
+pub(crate) use moves::Move;
+pub(crate) use policy::{Policy, Position};
 pub(crate) use prior::Prior;
 pub(crate) use state::{State, Terms};

@@ -1,37 +1,51 @@
 //! The think step: weigh the replies so far, then score each legal move.
 
 use super::{
-    agreement::{AgreementModel, sigmoid},
-    features::{self, MOVE, REPLY},
+    agreement::AgreementModel,
+    features::{self, ACTOR_INPUTS, BELIEF_INPUTS},
+    math::{argmax, sigmoid},
+    moves::{Move, legal_moves},
     network::Network,
-    state::State,
+    state::{ObservedReply, State},
 };
 use crate::{
     Result,
     episode::{Action, Environment, Episode, Route, Strategy, Thought},
 };
-use atlas_router_core::answer::Answer;
-use atlas_router_profiler::StoredPolicy;
+use atlas_router_profiler::{StoredPolicy, TrainingPoint};
 
 #[derive(Clone)]
 pub struct Policy {
-    /// Corrects the planner's log-odds that a reply is right.
-    pub(crate) belief: Network<REPLY>,
-    pub(crate) actor: Network<MOVE>,
+    /// Corrects the agreement model's log-odds that a reply is right.
+    pub(crate) belief: Network<BELIEF_INPUTS>,
+    /// Scores a move.
+    pub(crate) actor: Network<ACTOR_INPUTS>,
 }
 
 /// An episode's state, made ready for the actor.
 pub(crate) struct Position {
+    /// For each call, the chance that its reply is right.
     pub beliefs: Vec<f32>,
-    pub best: Option<usize>,
-    pub moves: Vec<Option<usize>>,
-    /// One for each move, or none if there is no choice.
-    pub features: Vec<[f32; MOVE]>,
+    /// The call whose reply would be the answer.
+    pub best_call: Option<usize>,
+    /// The legal ones. Never empty.
+    pub moves: Vec<Move>,
+    /// One row for each move, or none if there is no choice.
+    pub actor_inputs: Vec<[f32; ACTOR_INPUTS]>,
 }
 
 impl Policy {
     pub fn load(stored: &StoredPolicy) -> Result<Self> {
-        Ok(Self { belief: Network::from_weights(&stored.belief)?, actor: Network::from_weights(&stored.actor)? })
+        let belief = Network::from_weights(&stored.belief)?;
+        let actor = Network::from_weights(&stored.actor)?;
+        Ok(Self { belief, actor })
+    }
+
+    /// As a profile holds it, with the diagnostics of its training.
+    pub fn to_stored(&self, training: Vec<TrainingPoint>) -> Result<StoredPolicy> {
+        let belief = self.belief.weights()?;
+        let actor = self.actor.weights()?;
+        Ok(StoredPolicy { belief, actor, training })
     }
 
     /// For one episode, in which it makes the move that the actor scores highest.
@@ -45,60 +59,75 @@ impl Policy {
         state: State,
         choose: impl FnMut(&State, &Position) -> Result<usize> + Send,
     ) -> impl Strategy {
-        Player { policy: self, state, choose }
+        SmallStrategy { policy: self, state, choose }
     }
 
+    /// The number of the move that the actor scores highest.
     pub fn best_move(&self, position: &Position) -> Result<usize> {
-        Ok(highest(&self.actor.run(&position.features)?))
+        let scores = self.actor.run(&position.actor_inputs)?;
+        Ok(argmax(&scores))
     }
 
     fn position(&self, state: &State) -> Result<Position> {
         let mut agreement = AgreementModel::new(state);
-        let (answered, evidence): (Vec<_>, Vec<_>) = evidence(state, &agreement).unzip();
-        let mut beliefs = vec![0.0; state.observations.len()];
-        for ((at, evidence), correction) in answered.into_iter().zip(&evidence).zip(self.belief.run(&evidence)?) {
-            beliefs[at] = sigmoid(evidence[0] + correction);
-        }
-        // Of replies that agree, the better pair's text is given.
-        let rank = |(at, candidate, _): &(usize, usize, _)| (beliefs[*at], state.candidates[*candidate].cell.accuracy);
-        let best = state.replies().reduce(|best, next| if rank(&next) > rank(&best) { next } else { best });
-        let best = best.map(|(at, ..)| at);
-        let moves = state.moves(best.map_or(0.0, |best| beliefs[best]));
-        let mut features = Vec::new();
+        let beliefs = self.beliefs(state, &agreement)?;
+        let best_call = best_call(state, &beliefs);
+        let confidence = best_call.map_or(0.0, |call| beliefs[call]);
+        let moves = legal_moves(state, confidence);
+        let mut actor_inputs = Vec::new();
         if moves.len() > 1 {
             agreement.adopt(&beliefs);
-            features = features::of_moves(state, &moves, &agreement.values(&moves), &beliefs, best);
+            let values = agreement.values(&moves);
+            actor_inputs = features::of_moves(state, &moves, &values, &beliefs, best_call);
         }
-        Ok(Position { beliefs, best, moves, features })
+        Ok(Position { beliefs, best_call, moves, actor_inputs })
+    }
+
+    /// For each call, the chance that its reply is right: 0 if it gave no answer.
+    fn beliefs(&self, state: &State, agreement: &AgreementModel) -> Result<Vec<f32>> {
+        let evidence = features::evidence(state, agreement);
+        let inputs: Vec<_> = evidence.iter().map(|reply| reply.inputs).collect();
+        let corrections = self.belief.run(&inputs)?;
+        let mut beliefs = vec![0.0; state.calls.len()];
+        for (reply, correction) in evidence.iter().zip(corrections) {
+            beliefs[reply.call] = sigmoid(reply.log_odds + correction);
+        }
+        Ok(beliefs)
     }
 }
 
-/// The belief network's input for each observation that has an answer.
-pub(crate) fn evidence(state: &State, agreement: &AgreementModel) -> impl Iterator<Item = (usize, [f32; REPLY])> {
-    let answered = state.replies().filter(|(_, _, answer)| **answer != Answer::Missing);
-    answered.map(|(at, _, answer)| (at, features::of_reply(state, agreement, at, answer)))
+/// The call whose reply is believed most. Of replies that agree, the better pair's text is given.
+fn best_call(state: &State, beliefs: &[f32]) -> Option<usize> {
+    let rank = |reply: ObservedReply| (beliefs[reply.call], state.candidates[reply.candidate].stats.accuracy);
+    let mut best = state.replies().next()?;
+    for reply in state.replies() {
+        if rank(reply) > rank(best) {
+            best = reply;
+        }
+    }
+    Some(best.call)
 }
 
-pub(crate) fn highest(scores: &[f32]) -> usize {
-    (0..scores.len()).rev().max_by(|a, b| scores[*a].total_cmp(&scores[*b])).unwrap_or(0)
-}
-
-struct Player<'a, Choose> {
+/// The small policy in the course of one episode.
+struct SmallStrategy<'a, Choose> {
     policy: &'a Policy,
     state: State,
     choose: Choose,
 }
 
 #[async_trait::async_trait]
-impl<Choose: FnMut(&State, &Position) -> Result<usize> + Send> Strategy for Player<'_, Choose> {
+impl<Choose: FnMut(&State, &Position) -> Result<usize> + Send> Strategy for SmallStrategy<'_, Choose> {
     async fn think(&mut self, episode: &Episode<'_>, _environment: &dyn Environment) -> Result<Thought> {
         self.state.catch_up(episode);
         let position = self.policy.position(&self.state)?;
         let chosen = if position.moves.len() > 1 { (self.choose)(&self.state, &position)? } else { 0 };
         let action = match position.moves[chosen] {
-            Some(candidate) => Action::Route(vec![Route { estimate: self.state.estimate(candidate), input: None }]),
-            None => Action::Answer,
+            Move::Route(candidate) => {
+                let route = Route { estimate: self.state.estimate(candidate), input: None };
+                Action::Route(vec![route])
+            }
+            Move::Answer => Action::Answer,
         };
-        Ok(Thought { beliefs: position.beliefs, best: position.best, action, cost_usd: 0.0 })
+        Ok(Thought { beliefs: position.beliefs, best: position.best_call, action, cost_usd: 0.0 })
     }
 }

@@ -13,35 +13,51 @@ const MOST_DISTRUST: f64 = 0.55;
 
 /// A blend of tables: those of the query's clusters, and the pool-wide one as far as the query is unfamiliar.
 pub struct Prior<'a> {
-    tables: Vec<(&'a GroupStats, f32)>,
+    tables: Vec<WeightedTable<'a>>,
+    /// The weight of the pool-wide table.
     pub(crate) distrust: f32,
+}
+
+struct WeightedTable<'a> {
+    table: &'a GroupStats,
+    weight: f32,
 }
 
 impl<'a> Prior<'a> {
     pub fn new(statistics: &'a Statistics, classification: &Classification) -> Self {
-        let doubt =
-            ((classification.novelty.quantile - DOUBTFUL.start) / (DOUBTFUL.end - DOUBTFUL.start)).clamp(0.0, 1.0);
-        Self::blend(statistics, &classification.placement, &statistics.overall, (MOST_DISTRUST * doubt * doubt) as f32)
+        let novelty = classification.novelty.quantile;
+        let doubt = ((novelty - DOUBTFUL.start) / (DOUBTFUL.end - DOUBTFUL.start)).clamp(0.0, 1.0);
+        let distrust = (MOST_DISTRUST * doubt * doubt) as f32;
+        Self::blend(statistics, &classification.placement, &statistics.overall, distrust)
     }
 
+    /// The `wide` table has the weight `distrust`, and the query's clusters share the rest.
     pub(crate) fn blend(
         statistics: &'a Statistics,
         placement: &Placement,
         wide: &'a GroupStats,
         distrust: f32,
     ) -> Self {
-        let near = statistics.near(placement).map(|(table, weight)| (table, weight * (1.0 - distrust)));
-        Self { tables: near.chain([(wide, distrust)]).filter(|(_, weight)| *weight > 0.0).collect(), distrust }
+        let mut tables = Vec::new();
+        for (table, weight) in statistics.near(placement) {
+            tables.push(WeightedTable { table, weight: weight * (1.0 - distrust) });
+        }
+        tables.push(WeightedTable { table: wide, weight: distrust });
+        tables.retain(|part| part.weight > 0.0);
+        Self { tables, distrust }
     }
 
+    /// What to expect of one pair.
     pub fn cell(&self, pair: usize) -> PairStats {
-        PairStats::blend(self.tables.iter().map(|(table, weight)| (&table.cells[pair], *weight)))
+        PairStats::blend(self.tables.iter().map(|part| (&part.table.cells[pair], part.weight)))
     }
 
+    /// The chance that two pairs give the same answer when both are wrong.
     pub(crate) fn same_wrong(&self, a: usize, b: usize) -> f32 {
         self.mean(|table| table.same_wrong[a * table.cells.len() + b])
     }
 
+    /// How much more often than usual an answer of each shape is right.
     pub(crate) fn shape_lift(&self) -> [f32; SHAPES] {
         std::array::from_fn(|shape| self.mean(|table| table.shape_lift[shape]))
     }
@@ -52,6 +68,6 @@ impl<'a> Prior<'a> {
     }
 
     fn mean(&self, of: impl Fn(&GroupStats) -> f32) -> f32 {
-        self.tables.iter().map(|(table, weight)| weight * of(table)).sum()
+        self.tables.iter().map(|part| part.weight * of(part.table)).sum()
     }
 }

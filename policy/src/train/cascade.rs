@@ -1,99 +1,158 @@
 //! Agreement cascades, and the search for the one that did best on recorded queries.
 
-use crate::small::State;
+use crate::small::{Move, State};
 use atlas_router_core::answer::Answer;
 use atlas_router_profiler::log::Row;
-use std::array::from_fn;
 
-/// A set of up to 256 queries.
+/// Every cascade is valued for every episode, so the queries that it is valued on must fit in a few words.
+const MOST_PRECEDENTS: usize = 256;
+/// The queries in one word of a `QuerySet`.
+const WORD_BITS: usize = u64::BITS as usize;
+/// A set has no room for partial credit, so an outcome counts as right from this score.
+const RIGHT_FROM: f64 = 0.5;
+
+/// A bit for each query.
 #[derive(Clone, Copy, Default)]
-struct Queries([u64; 4]);
+struct QuerySet {
+    words: [u64; MOST_PRECEDENTS / WORD_BITS],
+}
 
-impl Queries {
-    const MOST: usize = 256;
-
-    fn set(&mut self, query: usize, member: bool) {
-        self.0[query / 64] |= u64::from(member) << (query % 64);
+impl QuerySet {
+    fn insert(&mut self, query: usize) {
+        self.words[query / WORD_BITS] |= 1 << (query % WORD_BITS);
     }
 
     fn and(self, other: Self) -> Self {
-        Self(from_fn(|at| self.0[at] & other.0[at]))
+        Self { words: std::array::from_fn(|at| self.words[at] & other.words[at]) }
     }
 
     fn count(self) -> f32 {
-        self.0.iter().map(|word| word.count_ones()).sum::<u32>() as f32
+        self.words.iter().map(|word| word.count_ones()).sum::<u32>() as f32
     }
 }
 
 /// Ask the voters, who may be one candidate twice, and then the judge unless they give the same answer.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Cascade {
-    voters: [usize; 2],
+    first_voter: usize,
+    second_voter: usize,
     judge: Option<usize>,
 }
 
 impl Cascade {
-    /// The candidate to ask, or `None` to answer.
-    pub fn next(&self, state: &State) -> Option<usize> {
-        let answer = |candidate| state.replies().find(|reply| reply.1 == candidate).map(|(_, _, answer)| answer);
-        match self.voters.map(answer) {
-            [None, _] => Some(self.voters[0]),
-            [_, None] => Some(self.voters[1]),
-            [Some(a), Some(b)] => {
-                let settled = if self.voters[0] == self.voters[1] { *a != Answer::Missing } else { a.agrees_with(b) };
-                self.judge.filter(|judge| !settled && answer(*judge).is_none())
+    fn single(candidate: usize) -> Self {
+        Self { first_voter: candidate, second_voter: candidate, judge: None }
+    }
+
+    pub fn next_move(&self, state: &State) -> Move {
+        let Some(first) = answer_of(state, self.first_voter) else {
+            return Move::Route(self.first_voter);
+        };
+        let Some(second) = answer_of(state, self.second_voter) else {
+            return Move::Route(self.second_voter);
+        };
+        let has_one_voter = self.first_voter == self.second_voter;
+        let is_settled = if has_one_voter { *first != Answer::Missing } else { first.agrees_with(second) };
+        match self.judge {
+            Some(judge) if !is_settled && answer_of(state, judge).is_none() => Move::Route(judge),
+            _ => Move::Answer,
+        }
+    }
+}
+
+/// `None` if the candidate has not replied.
+fn answer_of(state: &State, candidate: usize) -> Option<&Answer> {
+    let reply = state.replies().find(|reply| reply.candidate == candidate)?;
+    Some(reply.answer)
+}
+
+/// Each candidate alone, and then every cascade with a judge whose first voter is no dearer than its second.
+fn all_cascades(state: &State) -> Vec<Cascade> {
+    let count = state.candidates.len();
+    let mut cascades: Vec<Cascade> = (0..count).map(Cascade::single).collect();
+    for first_voter in 0..count {
+        for second_voter in 0..count {
+            if state.candidates[first_voter].price > state.candidates[second_voter].price {
+                continue;
+            }
+            for judge in 0..count {
+                if judge != first_voter && judge != second_voter {
+                    cascades.push(Cascade { first_voter, second_voter, judge: Some(judge) });
+                }
             }
         }
     }
+    cascades
 }
 
 /// How each pair did on some queries.
 pub(super) struct Precedents {
-    asked: Vec<Queries>,
-    right: Vec<Queries>,
+    /// For each pair, where it has an outcome.
+    asked: Vec<QuerySet>,
+    /// For each pair, where it was right.
+    right: Vec<QuerySet>,
     /// For two pairs, where they agreed. For a pair and itself, where it answered.
-    settled: Vec<Vec<Queries>>,
+    settled: Vec<Vec<QuerySet>>,
 }
 
 impl Precedents {
+    /// From the first `MOST_PRECEDENTS` rows.
     pub fn new<'a>(pairs: usize, rows: impl IntoIterator<Item = &'a Row>) -> Self {
-        let none = vec![Queries::default(); pairs];
-        let mut precedents = Self { asked: none.clone(), right: none.clone(), settled: vec![none; pairs] };
-        for (query, row) in rows.into_iter().take(Queries::MOST).enumerate() {
-            for a in &row.outcomes {
-                precedents.asked[a.pair].set(query, true);
-                precedents.right[a.pair].set(query, a.correct >= 0.5);
-                precedents.settled[a.pair][a.pair].set(query, a.answer != Answer::Missing);
-                for b in &row.outcomes {
-                    precedents.settled[a.pair][b.pair].set(query, a.answer.agrees_with(&b.answer));
+        let mut asked = vec![QuerySet::default(); pairs];
+        let mut right = vec![QuerySet::default(); pairs];
+        let mut settled = vec![vec![QuerySet::default(); pairs]; pairs];
+        for (query, row) in rows.into_iter().take(MOST_PRECEDENTS).enumerate() {
+            for outcome in &row.outcomes {
+                asked[outcome.pair].insert(query);
+                if outcome.correct >= RIGHT_FROM {
+                    right[outcome.pair].insert(query);
+                }
+                if outcome.answer != Answer::Missing {
+                    settled[outcome.pair][outcome.pair].insert(query);
+                }
+                for other in &row.outcomes {
+                    if outcome.answer.agrees_with(&other.answer) {
+                        settled[outcome.pair][other.pair].insert(query);
+                    }
                 }
             }
         }
-        precedents
+        Self { asked, right, settled }
     }
 
+    /// The first candidate alone, if no cascade has a precedent.
     pub fn best_cascade(&self, state: &State) -> Cascade {
-        let all = || 0..state.candidates.len();
-        let price = |at: usize| state.candidates[at].price;
-        let voters = all().flat_map(|a| all().filter(move |b| price(a) <= price(*b)).map(move |b| [a, b]));
-        let judged = voters.flat_map(|voters| {
-            all().filter(move |judge| !voters.contains(judge)).map(move |judge| Cascade { voters, judge: Some(judge) })
-        });
-        let cascades = all().map(|only| Cascade { voters: [only; 2], judge: None }).chain(judged);
-        let valued = cascades.filter_map(|cascade| Some((cascade, self.value(cascade, state)?)));
-        let best = valued.reduce(|best, next| if next.1 > best.1 { next } else { best });
-        best.map_or(Cascade { voters: [0; 2], judge: None }, |(cascade, _)| cascade)
+        let mut best = Cascade::single(0);
+        let mut best_reward = None;
+        for cascade in all_cascades(state) {
+            let Some(reward) = self.mean_reward(cascade, state) else { continue };
+            if best_reward.is_none_or(|best_reward| reward > best_reward) {
+                best = cascade;
+                best_reward = Some(reward);
+            }
+        }
+        best
     }
 
-    /// The mean reward on the queries that all its pairs were asked.
-    fn value(&self, Cascade { voters, judge }: Cascade, state: &State) -> Option<f32> {
-        let [a, b, c] = [voters[0], voters[1], judge.unwrap_or(voters[0])].map(|at| &state.candidates[at]);
-        let asked = self.asked[a.pair].and(self.asked[b.pair]).and(self.asked[c.pair]);
-        let settled = if judge.is_some() { asked.and(self.settled[a.pair][b.pair]) } else { asked };
-        let right = |among: Queries, pair: usize| among.and(self.right[pair]).count();
-        let right = right(settled, a.pair) + right(asked, c.pair) - right(settled, c.pair);
-        let votes = a.price + if a.pair == b.pair { 0.0 } else { b.price };
-        let total = state.worth * right - c.price * (asked.count() - settled.count());
-        (asked.count() > 0.0).then(|| total / asked.count() - votes)
+    /// On the queries that all its pairs were asked, if there are any.
+    fn mean_reward(&self, cascade: Cascade, state: &State) -> Option<f32> {
+        let first = &state.candidates[cascade.first_voter];
+        let second = &state.candidates[cascade.second_voter];
+        // Without a judge every query counts as settled, so the stand-in adds nothing.
+        let judge = &state.candidates[cascade.judge.unwrap_or(cascade.first_voter)];
+
+        let asked = self.asked[first.pair].and(self.asked[second.pair]).and(self.asked[judge.pair]);
+        if asked.count() == 0.0 {
+            return None;
+        }
+        let settled = if cascade.judge.is_some() { asked.and(self.settled[first.pair][second.pair]) } else { asked };
+        let right_among = |queries: QuerySet, pair: usize| queries.and(self.right[pair]).count();
+        let voters_right = right_among(settled, first.pair);
+        let judge_right = right_among(asked, judge.pair) - right_among(settled, judge.pair);
+        let judged = asked.count() - settled.count();
+
+        let total = state.worth * (voters_right + judge_right) - judge.price * judged;
+        let voters_price = if first.pair == second.pair { first.price } else { first.price + second.price };
+        Some(total / asked.count() - voters_price)
     }
 }

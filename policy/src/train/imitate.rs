@@ -1,51 +1,69 @@
 //! The reference policy: an actor that imitates the best cascade for each episode.
 
 use super::{
-    Random,
-    rollout::{Batch, games, play},
-    sampler::{GameSampler, Split},
+    rollout::{Choice, ChoiceBatch, for_new_episodes, play},
+    sampler::{DataSplit, EpisodeSampler, Random, TrainingEpisode},
 };
 use crate::{
     Result,
     small::{
         Policy,
-        features::MOVE,
-        network::{Learner, Network},
+        features::ACTOR_INPUTS,
+        network::{Learner, Network, annealing},
     },
 };
 use atlas_router_core::progress::Progress;
 use rand::seq::SliceRandom;
 
+/// How many the cascades play at full effort. Every batch is drawn from their choices.
 const EPISODES: f64 = 30_000.0;
+/// Gradient steps at full effort. They shrink only with its square root.
 const STEPS: f64 = 600.0;
-const BATCH: usize = 512;
-const RATE: f64 = 5e-3;
+/// Choices in each step.
+const BATCH_SIZE: usize = 512;
+/// At the first step. It falls evenly to zero.
+const LEARNING_RATE: f64 = 5e-3;
 
 pub(super) fn learn(
     policy: &Policy,
-    sampler: &GameSampler,
+    sampler: &EpisodeSampler,
     effort: f64,
     rng: &mut Random,
     progress: &dyn Progress,
-) -> Result<Network<MOVE>> {
-    let played = games(sampler, Split::Training, (effort * EPISODES) as usize, rng, |game, _| {
-        let cascade = game.best_cascade();
-        let (choices, _) = play(policy, &game, |state, position| {
-            // Where the cascade's move is illegal, the last legal one is played and not taught.
-            let taught = position.moves.iter().position(|legal| *legal == cascade.next(state));
-            Ok((taught.unwrap_or(position.moves.len() - 1), taught.is_some()))
-        })?;
-        Ok(choices)
-    })?;
-    let lessons: Vec<_> = played.into_iter().flatten().filter(|choice| choice.note).collect();
+) -> Result<Network<ACTOR_INPUTS>> {
+    let episodes = (effort * EPISODES) as usize;
+    let played =
+        for_new_episodes(sampler, DataSplit::Training, episodes, rng, |episode, _| demonstrate(policy, episode))?;
+    let demonstrations: Vec<Choice> = played.into_iter().flatten().collect();
+
     let mut learner = Learner::new(&policy.actor)?;
-    let steps = if lessons.is_empty() { 0 } else { (effort.sqrt() * STEPS) as usize };
+    let steps = if demonstrations.is_empty() { 0 } else { (effort.sqrt() * STEPS) as usize };
     let stage = progress.stage("imitating cascades", steps);
     for step in 0..steps {
         stage.advance(1);
-        let batch = Batch::new(lessons.choose_multiple(rng, BATCH))?;
-        let loss = batch.of_chosen(&batch.log_probabilities(&learner.network)?)?.mean_all()?.neg()?;
-        learner.descend(&loss, RATE * (1.0 - step as f64 / steps as f64))?;
+        let batch = ChoiceBatch::new(demonstrations.choose_multiple(rng, BATCH_SIZE))?;
+        let log_probabilities = batch.log_probabilities(&learner.network)?;
+        let loss = batch.of_chosen(&log_probabilities)?.mean_all()?.neg()?;
+        learner.descend(&loss, LEARNING_RATE * annealing(step, steps))?;
     }
     learner.snapshot()
+}
+
+/// The choices of the episode's best cascade. Where its move is illegal, the last legal one is played and not taught.
+fn demonstrate(policy: &Policy, episode: &TrainingEpisode) -> Result<Vec<Choice>> {
+    let cascade = episode.best_cascade();
+    let mut was_legal = Vec::new();
+    let rollout = play(policy, episode, |state, position| {
+        let wanted = cascade.next_move(state);
+        let number = position.moves.iter().position(|legal| *legal == wanted);
+        was_legal.push(number.is_some());
+        Ok(number.unwrap_or(position.moves.len() - 1))
+    })?;
+    let mut taught = Vec::new();
+    for (choice, was_legal) in rollout.choices.into_iter().zip(was_legal) {
+        if was_legal {
+            taught.push(choice);
+        }
+    }
+    Ok(taught)
 }

@@ -2,6 +2,7 @@
 
 mod belief;
 mod cascade;
+mod critic;
 mod imitate;
 mod ppo;
 mod rollout;
@@ -14,13 +15,17 @@ use crate::{
 use atlas_router_core::progress::Progress;
 use atlas_router_profiler::{Placement, Profile, StoredPolicy, log::Row, vector::dot};
 use rand::SeedableRng;
-use sampler::{GameSampler, World};
+use sampler::{EpisodeSampler, ProfileExcerpt, Random};
 
-type Random = rand_xoshiro::Xoshiro256Plus;
-
+/// A smaller log is refused: it has too little to split into training and validation.
 const FEWEST_QUERIES: usize = 10;
 /// More would not change networks this small.
 pub const MOST_QUERIES: usize = 50_000;
+/// A log of this many queries gets the full effort. A smaller one has less to teach, and gets its share.
+const FULL_EFFORT_QUERIES: f64 = 1500.0;
+/// Even the smallest log gets this share of the full effort.
+const LEAST_EFFORT: f64 = 0.05;
+/// Rounds of PPO at full effort.
 const MOST_UPDATES: usize = 80;
 
 pub struct Options<'a> {
@@ -46,21 +51,30 @@ pub fn usable(mut rows: Vec<Row>) -> Result<Vec<Row>> {
 
 /// `placements` are those of the `usable` rows.
 pub fn train(profile: &Profile, rows: &[Row], placements: &[Placement], options: &Options) -> Result<StoredPolicy> {
-    let centroids = || profile.clusters.centroids();
-    let world = World {
+    let excerpt = ProfileExcerpt {
         offers: &profile.pairs,
         cost_scale: profile.cost_scale,
         shrinkage: profile.statistics.shrinkage,
-        similarities: centroids().map(|a| centroids().map(|b| dot(a, b)).collect()).collect(),
+        similarities: cluster_similarities(profile),
     };
-    let sampler = GameSampler::new(world, rows, placements);
+    let sampler = EpisodeSampler::new(excerpt, rows, placements);
     let rng = &mut Random::seed_from_u64(options.seed);
-    // A small log has less to teach.
-    let effort = (rows.len() as f64 / 1500.0).clamp(0.05, 1.0);
-    let mut policy =
-        Policy { belief: belief::learn(&sampler, effort, rng, options.progress)?, actor: Network::random(rng)? };
-    policy.actor = imitate::learn(&policy, &sampler, effort, rng, options.progress)?;
+    let effort = (rows.len() as f64 / FULL_EFFORT_QUERIES).clamp(LEAST_EFFORT, 1.0);
     let updates = options.updates.unwrap_or((effort * MOST_UPDATES as f64) as usize);
-    let (actor, training) = ppo::improve(&policy, &sampler, updates, effort, rng, options.progress)?;
-    Ok(StoredPolicy { belief: policy.belief.weights()?, actor: actor.weights()?, training })
+
+    let belief = belief::learn(&sampler, effort, rng, options.progress)?;
+    let mut policy = Policy { belief, actor: Network::random(rng)? };
+    policy.actor = imitate::learn(&policy, &sampler, effort, rng, options.progress)?;
+    let improved = ppo::improve(&policy, &sampler, updates, effort, rng, options.progress)?;
+    policy.actor = improved.actor;
+    policy.to_stored(improved.history)
+}
+
+/// Of each two centroids.
+fn cluster_similarities(profile: &Profile) -> Vec<Vec<f32>> {
+    let mut similarities = Vec::new();
+    for centroid in profile.clusters.centroids() {
+        similarities.push(profile.clusters.centroids().map(|other| dot(centroid, other)).collect());
+    }
+    similarities
 }

@@ -1,36 +1,59 @@
 //! Episodes made from a log. No episode's priors have seen its own query, and many have seen nothing like it.
 
-use super::{
-    Random,
-    cascade::{Cascade, Precedents},
-};
+use super::cascade::{Cascade, Precedents};
 use crate::{
     LoggedCalls,
     small::{
         Prior, State, Terms,
-        agreement::{logit, sigmoid},
+        math::{logit, sigmoid},
     },
 };
 use atlas_router_core::{Alpha, Offer};
 use atlas_router_profiler::{
     Placement,
     log::Row,
-    statistics::{GroupStats, Statistics, Tally},
+    statistics::{GroupStats, PairStats, Statistics, Tally},
 };
 use rand::{Rng, seq::SliceRandom};
 use rand_distr::StandardNormal;
+use std::ops::Range;
 
+/// A named generator, so that a seed keeps its meaning.
+pub(super) type Random = rand_xoshiro::Xoshiro256Plus;
+
+/// The log is cut into this many parts, and a query's priors come from the parts that it is not in.
 const FOLDS: usize = 6;
+/// The fold that is held out for validation.
+const VALIDATION_FOLD: usize = 0;
+/// The range of alpha / (1 - alpha), drawn evenly in its logarithm.
+const ALPHA_ODDS: Range<f64> = 0.002..30.0;
+
 /// Clusters whose centroids are less alike than this count as different kinds of query.
 const UNRELATED: f32 = 0.1;
-/// The range of alpha / (1 - alpha), drawn evenly in its logarithm.
-const ODDS: std::ops::Range<f64> = 0.002..30.0;
+/// The share of episodes that pose as a new task, where unrelated clusters can supply the priors.
+const NEW_TASK_SHARE: f64 = 0.4;
+/// A new task's distrust is drawn from this and cut at 1, so two in three rest on unrelated clusters alone.
+const NEW_TASK_DISTRUST: Range<f32> = 0.3..2.4;
+/// A familiar query's distrust is the square of a draw from this, or 0 if that is negative: one in ten is doubted.
+const FALSE_ALARM: Range<f32> = -9.0..1.0;
 
-/// The share of games in which one candidate is down, so that the policy meets failed calls before it serves.
+/// The share of episodes with a random subset of the pairs, so that the policy meets other pools than the log's.
+const SUBSET_SHARE: f64 = 0.3;
+/// A subset leaves something to choose between.
+const FEWEST_PAIRS: usize = 2;
+
+/// The share of episodes whose accuracies are blurred, so that the policy does not lean on exact priors.
+const NOISE_SHARE: f64 = 0.3;
+/// The standard deviation of that blur, in log-odds, for a prior that is fully trusted.
+const BASE_NOISE: f32 = 0.1;
+/// What full distrust adds to it.
+const DISTRUST_NOISE: f32 = 0.3;
+
+/// The share of episodes in which one candidate is down, so that the policy meets failed calls before it serves.
 const OUTAGE_SHARE: f64 = 0.1;
 
 /// What episodes take from the profile.
-pub(super) struct World<'a> {
+pub(super) struct ProfileExcerpt<'a> {
     pub offers: &'a [Offer],
     pub cost_scale: f64,
     pub shrinkage: f64,
@@ -38,31 +61,15 @@ pub(super) struct World<'a> {
     pub similarities: Vec<Vec<f32>>,
 }
 
+/// The rows that an episode is drawn from.
 #[derive(Clone, Copy)]
-pub(super) enum Split {
+pub(super) enum DataSplit {
     Training,
     Validation,
 }
 
-/// The log as seen from one cluster.
-struct Surroundings {
-    near: Precedents,
-    /// From unrelated clusters alone, if there are any: how a new task's priors miss.
-    away: Option<(GroupStats, Precedents)>,
-}
-
-pub(super) struct GameSampler<'a> {
-    world: World<'a>,
-    rows: &'a [Row],
-    placements: &'a [Placement],
-    /// For each fold, from the other folds.
-    statistics: Vec<Statistics>,
-    surroundings: Vec<Surroundings>,
-    splits: [Vec<usize>; 2],
-}
-
 /// An episode together with the outcomes that the policy cannot see.
-pub(super) struct Game<'a> {
+pub(super) struct TrainingEpisode<'a> {
     /// Before any call.
     pub start: State,
     pub calls: LoggedCalls<'a>,
@@ -71,7 +78,7 @@ pub(super) struct Game<'a> {
     precedents: &'a Precedents,
 }
 
-impl Game<'_> {
+impl TrainingEpisode<'_> {
     /// How right a candidate's reply is, or would be.
     pub fn correctness(&self, candidate: usize) -> f32 {
         self.calls.correctness(self.start.candidates[candidate].pair) as f32
@@ -82,71 +89,162 @@ impl Game<'_> {
     }
 }
 
-impl<'a> GameSampler<'a> {
-    pub fn new(world: World<'a>, rows: &'a [Row], placements: &'a [Placement]) -> Self {
-        let (pairs, clusters) = (world.offers.len(), world.similarities.len());
-        let placed = || rows.iter().zip(placements.iter().map(Placement::cluster));
-        let tallies = |counts: &dyn Fn(&Row) -> bool| {
-            let mut tallies = vec![Tally::new(pairs); clusters];
-            placed().filter(|(row, _)| counts(row)).for_each(|(row, cluster)| tallies[cluster].add(row));
-            tallies
-        };
-        let without = |fold| Statistics::new(&tallies(&|row| row.fold(FOLDS) != fold), world.shrinkage);
-        let whole = tallies(&|_| true);
-        let surroundings = world.similarities.iter().map(|similarities| {
-            let unrelated = |cluster: usize| similarities[cluster] < UNRELATED;
-            let mut sorted: Vec<_> = placed().filter(|(row, _)| row.fold(FOLDS) != 0).collect();
-            let away: Vec<_> = sorted.iter().filter(|(_, cluster)| unrelated(*cluster)).map(|(row, _)| *row).collect();
-            sorted.sort_by(|a, b| similarities[b.1].total_cmp(&similarities[a.1]));
-            let table = || Tally::sum(pairs, (0..clusters).filter(|at| unrelated(*at)).map(|at| &whole[at])).overall();
-            Surroundings {
-                near: Precedents::new(pairs, sorted.into_iter().map(|(row, _)| row)),
-                away: (!away.is_empty()).then(|| (table(), Precedents::new(pairs, away))),
-            }
-        });
-        let (validation, training): (Vec<_>, Vec<_>) = (0..rows.len()).partition(|at| rows[*at].fold(FOLDS) == 0);
-        let splits =
-            [training, validation].map(|split| if split.is_empty() { (0..rows.len()).collect() } else { split });
-        let (statistics, surroundings) = ((0..FOLDS).map(without).collect(), surroundings.collect());
-        Self { world, rows, placements, statistics, surroundings, splits }
-    }
+pub(super) struct EpisodeSampler<'a> {
+    profile: ProfileExcerpt<'a>,
+    rows: Vec<PlacedRow<'a>>,
+    training_rows: Vec<PlacedRow<'a>>,
+    validation_rows: Vec<PlacedRow<'a>>,
+    /// For each fold, from the other folds.
+    statistics: Vec<Statistics>,
+    /// For each cluster.
+    surroundings: Vec<Surroundings>,
+}
 
-    pub fn draw(&self, split: Split, rng: &mut Random) -> Game<'_> {
-        let at = self.splits[split as usize].choose(rng).copied().unwrap_or_default();
-        let odds = rng.gen_range(ODDS.start.ln()..ODDS.end.ln()).exp();
-        self.game(at, Alpha::nearest(odds / (1.0 + odds)), rng)
-    }
+#[derive(Clone, Copy)]
+struct PlacedRow<'a> {
+    row: &'a Row,
+    placement: &'a Placement,
+    cluster: usize,
+    fold: usize,
+}
 
-    fn game(&self, at: usize, alpha: Alpha, rng: &mut Random) -> Game<'_> {
-        let (row, placement) = (&self.rows[at], &self.placements[at]);
-        let (statistics, around) = (&self.statistics[row.fold(FOLDS)], &self.surroundings[placement.cluster()]);
-        let (prior, precedents) = match around.away.as_ref().filter(|_| rng.gen_bool(0.4)) {
-            Some((wide, away)) => {
-                (Prior::blend(statistics, placement, wide, rng.gen_range(0.3f32..2.4).min(1.0)), away)
-            }
-            None => {
-                let false_alarm = rng.gen_range(-9f32..1.0).max(0.0).powi(2);
-                (Prior::blend(statistics, placement, &statistics.overall, false_alarm), &around.near)
-            }
-        };
-        let mut pairs: Vec<usize> = row.outcomes.iter().map(|outcome| outcome.pair).collect();
-        if rng.gen_bool(0.3) {
-            pairs.shuffle(rng);
-            pairs.truncate(rng.gen_range(2..=pairs.len()));
+/// The log as seen from one cluster.
+struct Surroundings {
+    /// From the training rows of the most similar clusters.
+    nearest: Precedents,
+    /// `None` if no unrelated cluster has training rows.
+    unrelated: Option<UnrelatedClusters>,
+}
+
+/// What other kinds of query say, which misleads as a new task's priors do.
+struct UnrelatedClusters {
+    table: GroupStats,
+    precedents: Precedents,
+}
+
+impl<'a> EpisodeSampler<'a> {
+    pub fn new(profile: ProfileExcerpt<'a>, rows: &'a [Row], placements: &'a [Placement]) -> Self {
+        let mut placed = Vec::with_capacity(rows.len());
+        for (row, placement) in rows.iter().zip(placements) {
+            placed.push(PlacedRow { row, placement, cluster: placement.cluster(), fold: row.fold(FOLDS) });
         }
-        let noise = if rng.gen_bool(0.3) { 0.1 + 0.3 * prior.distrust } else { 0.0 };
-        let cells = pairs.into_iter().map(|pair| {
-            let mut cell = prior.cell(pair);
-            cell.accuracy = sigmoid(logit(cell.accuracy) + noise * rng.sample::<f32, _>(StandardNormal));
-            (pair, cell)
-        });
-        let terms = Terms { alpha, cost_scale: self.world.cost_scale, tokens: row.needs.tokens };
-        let offers = self.world.offers;
-        let start = State::new(cells.collect(), &prior, offers, terms);
-        let mut calls = LoggedCalls::new(row, offers);
+        let (validation_rows, training_rows): (Vec<_>, Vec<_>) =
+            placed.iter().partition(|row| row.fold == VALIDATION_FOLD);
+
+        let mut statistics = Vec::new();
+        for fold in 0..FOLDS {
+            let other_folds = placed.iter().filter(|row| row.fold != fold);
+            statistics.push(Statistics::new(&tally_by_cluster(&profile, other_folds), profile.shrinkage));
+        }
+        let tallies = tally_by_cluster(&profile, placed.iter());
+        let mut surroundings = Vec::new();
+        for similarities in &profile.similarities {
+            surroundings.push(Surroundings::new(profile.offers.len(), similarities, &training_rows, &tallies));
+        }
+        Self { profile, rows: placed, training_rows, validation_rows, statistics, surroundings }
+    }
+
+    pub fn draw(&self, split: DataSplit, rng: &mut Random) -> TrainingEpisode<'_> {
+        let placed = self.draw_row(split, rng);
+        let alpha = draw_alpha(rng);
+        let (prior, precedents) = self.draw_prior(placed, rng);
+        let pairs = draw_pairs(placed.row, rng);
+        let stats = draw_stats(&pairs, &prior, rng);
+
+        let offers = self.profile.offers;
+        let terms = Terms { alpha, cost_scale: self.profile.cost_scale, tokens: placed.row.needs.tokens };
+        let start = State::new(stats, &prior, offers, terms);
+        let mut calls = LoggedCalls::new(placed.row, offers);
         if rng.gen_bool(OUTAGE_SHARE) {
             calls.broken_pair = start.candidates.choose(rng).map(|candidate| candidate.pair);
         }
-        Game { start, calls, row, offers, precedents }
+        TrainingEpisode { start, calls, row: placed.row, offers, precedents }
     }
+
+    fn draw_row(&self, split: DataSplit, rng: &mut Random) -> &PlacedRow<'a> {
+        let mut rows = match split {
+            DataSplit::Training => &self.training_rows,
+            DataSplit::Validation => &self.validation_rows,
+        };
+        // A tiny log may have no row in a split.
+        if rows.is_empty() {
+            rows = &self.rows;
+        }
+        rows.choose(rng).unwrap_or(&self.rows[0])
+    }
+
+    /// A prior, and precedents from the same kind of query as it.
+    fn draw_prior(&self, placed: &PlacedRow, rng: &mut Random) -> (Prior<'_>, &Precedents) {
+        let statistics = &self.statistics[placed.fold];
+        let surroundings = &self.surroundings[placed.cluster];
+        if let Some(unrelated) = &surroundings.unrelated
+            && rng.gen_bool(NEW_TASK_SHARE)
+        {
+            let distrust = rng.gen_range(NEW_TASK_DISTRUST).min(1.0);
+            let prior = Prior::blend(statistics, placed.placement, &unrelated.table, distrust);
+            return (prior, &unrelated.precedents);
+        }
+        let distrust = rng.gen_range(FALSE_ALARM).max(0.0).powi(2);
+        let prior = Prior::blend(statistics, placed.placement, &statistics.overall, distrust);
+        (prior, &surroundings.nearest)
+    }
+}
+
+impl Surroundings {
+    /// `similarities` are this cluster's to each, and `tallies` are each cluster's over the whole log.
+    fn new(pairs: usize, similarities: &[f32], training_rows: &[PlacedRow], tallies: &[Tally]) -> Self {
+        let mut nearest_first = training_rows.to_vec();
+        nearest_first.sort_by(|a, b| similarities[b.cluster].total_cmp(&similarities[a.cluster]));
+        let nearest = Precedents::new(pairs, nearest_first.iter().map(|placed| placed.row));
+
+        let is_unrelated = |cluster: usize| similarities[cluster] < UNRELATED;
+        let unrelated_rows: Vec<&Row> =
+            training_rows.iter().filter(|placed| is_unrelated(placed.cluster)).map(|placed| placed.row).collect();
+        if unrelated_rows.is_empty() {
+            return Self { nearest, unrelated: None };
+        }
+        let unrelated_clusters = (0..tallies.len()).filter(|cluster| is_unrelated(*cluster));
+        let table = Tally::sum(pairs, unrelated_clusters.map(|cluster| &tallies[cluster])).overall();
+        let precedents = Precedents::new(pairs, unrelated_rows);
+        Self { nearest, unrelated: Some(UnrelatedClusters { table, precedents }) }
+    }
+}
+
+fn tally_by_cluster<'a>(profile: &ProfileExcerpt, rows: impl Iterator<Item = &'a PlacedRow<'a>>) -> Vec<Tally> {
+    let clusters = profile.similarities.len();
+    let mut tallies = vec![Tally::new(profile.offers.len()); clusters];
+    for placed in rows {
+        tallies[placed.cluster].add(placed.row);
+    }
+    tallies
+}
+
+fn draw_alpha(rng: &mut Random) -> Alpha {
+    let log_odds = rng.gen_range(ALPHA_ODDS.start.ln()..ALPHA_ODDS.end.ln());
+    let odds = log_odds.exp();
+    Alpha::nearest(odds / (1.0 + odds))
+}
+
+/// The pairs that the row has outcomes of, or some of them.
+fn draw_pairs(row: &Row, rng: &mut Random) -> Vec<usize> {
+    let mut pairs: Vec<usize> = row.outcomes.iter().map(|outcome| outcome.pair).collect();
+    if rng.gen_bool(SUBSET_SHARE) {
+        pairs.shuffle(rng);
+        let kept = rng.gen_range(FEWEST_PAIRS..=pairs.len());
+        pairs.truncate(kept);
+    }
+    pairs
+}
+
+/// Each pair with what the prior expects of it, sometimes blurred.
+fn draw_stats(pairs: &[usize], prior: &Prior, rng: &mut Random) -> Vec<(usize, PairStats)> {
+    let noise = if rng.gen_bool(NOISE_SHARE) { BASE_NOISE + DISTRUST_NOISE * prior.distrust } else { 0.0 };
+    let mut all = Vec::with_capacity(pairs.len());
+    for &pair in pairs {
+        let mut stats = prior.cell(pair);
+        let normal: f32 = rng.sample(StandardNormal);
+        stats.accuracy = sigmoid(logit(stats.accuracy) + noise * normal);
+        all.push((pair, stats));
+    }
+    all
 }

@@ -1,0 +1,41 @@
+//! Offers, states and replies for tests.
+
+use super::{
+    prior::Prior,
+    state::{Observation, State, Terms},
+};
+use atlas_router_core::{Abilities, Alpha, Offer, Pair, Prices, answer::Answer};
+use atlas_router_profiler::{
+    Placement,
+    statistics::{PairStats, Statistics, Tally},
+};
+
+/// `price` is that of a million output tokens.
+pub fn offer(name: usize, price: f64, may_write: bool) -> Offer {
+    Offer {
+        pair: Pair::new(&name.to_string(), None),
+        prices: Prices { input: 0.0, output: price, cached_input: 0.0 },
+        abilities: Abilities { context_window: None, vision: false, native_tools: false, structured_output: false },
+        may_write,
+        withdrawn: false,
+    }
+}
+
+/// Among pairs of these accuracies and shares of the cost scale. Wrong answers coincide one time in five.
+pub fn state(pairs: &[(f32, f64)], alpha: f64) -> State {
+    let mut offers = Vec::new();
+    let mut stats = Vec::new();
+    for (pair, &(accuracy, price)) in pairs.iter().enumerate() {
+        offers.push(offer(pair, price, false));
+        stats.push((pair, PairStats { accuracy, output: 1e6, ..PairStats::default() }));
+    }
+    let statistics = Statistics::new(&[Tally::new(pairs.len())], 1.0);
+    let placement = Placement { weights: vec![(0, 1.0)], similarity: 1.0 };
+    let prior = Prior::blend(&statistics, &placement, &statistics.overall, 0.0);
+    let terms = Terms { alpha: Alpha::nearest(alpha), cost_scale: 1.0, tokens: 0 };
+    State::new(stats, &prior, &offers, terms)
+}
+
+pub fn reply(answer: Answer) -> Observation {
+    Observation::Reply { answer, output_tokens: 1 }
+}
