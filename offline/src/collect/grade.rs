@@ -8,30 +8,57 @@ use std::sync::LazyLock;
 /// The query's own grader, or the one asked for, or the one that suits what the query brings.
 pub(super) fn grader_for(record: &Record, asked: Option<Grader>, has_judge: bool) -> Result<Grader, String> {
     let reference = record.reference.as_deref().map(normalise).filter(|reference| !reference.is_empty());
+    let reference = reference.as_deref();
     let has_claims = record.claims.as_ref().is_some_and(|claims| !claims.is_empty());
-    let grader = record.grader.or(asked).unwrap_or(match &reference {
-        _ if has_claims => Grader::Claims,
-        Some(reference) if number(reference).is_some() => Grader::Numeric,
-        Some(reference) if matches!(reference.as_bytes(), [b'a'..=b'j']) => Grader::MultipleChoice,
-        Some(_) => Grader::Exact,
-        None => Grader::Relative,
-    });
-    match (grader, reference) {
-        (Grader::Claims, _) if !has_claims => Err("the claims grader needs `claims`".into()),
-        (Grader::Relative, None) if !has_judge => Err("give the query a `reference`, or name a --judge".into()),
-        _ if grader.is_judged() && !has_judge => Err("its grader needs a --judge".into()),
-        _ if grader.is_judged() => Ok(grader),
-        (_, None) => Err("its grader needs a `reference`".into()),
-        (Grader::Numeric, Some(text)) if number(&text).is_none() => Err("the reference is not a number".into()),
-        (Grader::MultipleChoice, Some(text)) if choice(&text).is_none() => {
-            Err("the reference is not a choice's letter".into())
-        }
-        _ => Ok(grader),
+    let grader = record.grader.or(asked).unwrap_or_else(|| suitable_grader(reference, has_claims));
+
+    if grader == Grader::Claims && !has_claims {
+        return Err("the claims grader needs `claims`".into());
+    }
+    if grader == Grader::Relative && reference.is_none() && !has_judge {
+        return Err("give the query a `reference`, or name a --judge".into());
+    }
+    if !grader.is_judged() {
+        check_reference(grader, reference)?;
+    } else if !has_judge {
+        return Err("its grader needs a --judge".into());
+    }
+    Ok(grader)
+}
+
+/// `reference` is normalised.
+fn suitable_grader(reference: Option<&str>, has_claims: bool) -> Grader {
+    if has_claims {
+        return Grader::Claims;
+    }
+    let Some(reference) = reference else { return Grader::Relative };
+    let is_choice_letter = matches!(reference.as_bytes(), [b'a'..=b'j']);
+    if number(reference).is_some() {
+        Grader::Numeric
+    } else if is_choice_letter {
+        Grader::MultipleChoice
+    } else {
+        Grader::Exact
     }
 }
 
+fn check_reference(grader: Grader, reference: Option<&str>) -> Result<(), String> {
+    let Some(reference) = reference else {
+        return Err("its grader needs a `reference`".into());
+    };
+    if grader == Grader::Numeric && number(reference).is_none() {
+        return Err("the reference is not a number".into());
+    }
+    if grader == Grader::MultipleChoice && choice(reference).is_none() {
+        return Err("the reference is not a choice's letter".into());
+    }
+    Ok(())
+}
+
+/// Whether a reply is right, by a grader that needs no judge.
 pub(super) fn accepts(grader: Grader, reply: &str, reference: &str) -> bool {
-    let (reference, whole) = (normalise(reference), normalise(reply));
+    let reference = normalise(reference);
+    let whole = normalise(reply);
     let answer = match Answer::in_reply(reply) {
         Answer::Value(value) => value,
         Answer::Open | Answer::Missing => whole.clone(),
@@ -46,22 +73,29 @@ pub(super) fn accepts(grader: Grader, reply: &str, reference: &str) -> bool {
 
 fn last_number(text: &str) -> Option<String> {
     static DIGITS: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?-u:\B-)?[0-9]+(?:,[0-9]{3})*(?:\.[0-9]+)?"));
-    number(DIGITS.find_iter(text).last()?.as_str())
+    let last = DIGITS.find_iter(text).last()?;
+    number(last.as_str())
 }
 
 /// The letter of "b", "(b) Paris" or "option b".
 fn choice(text: &str) -> Option<&str> {
     static LETTER: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(?:option |choice )?\(?([a-z0-9])(?:$|[).:])"));
-    Some(LETTER.captures(text)?.get(1)?.as_str())
+    let letter = LETTER.captures(text)?.get(1)?;
+    Some(letter.as_str())
 }
 
 /// "12" is not in "112", nor "Rome" in "Jerome".
 fn holds_as_words(text: &str, part: &str) -> bool {
-    let word = |c: char| c.is_ascii_alphanumeric();
-    text.match_indices(part).any(|(at, _)| {
-        !(text[..at].ends_with(word) && part.starts_with(word)
-            || text[at + part.len()..].starts_with(word) && part.ends_with(word))
-    })
+    let in_word = |c: char| c.is_ascii_alphanumeric();
+    for (start, _) in text.match_indices(part) {
+        let end = start + part.len();
+        let starts_mid_word = text[..start].ends_with(in_word) && part.starts_with(in_word);
+        let ends_mid_word = part.ends_with(in_word) && text[end..].starts_with(in_word);
+        if !starts_mid_word && !ends_mid_word {
+            return true;
+        }
+    }
+    false
 }
 
 #[cfg(test)]

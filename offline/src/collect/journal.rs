@@ -24,6 +24,7 @@ pub(super) struct Attempt {
 pub(super) struct Journal {
     path: PathBuf,
     file: File,
+    /// What earlier runs wrote, by `key`.
     earlier: HashMap<String, Attempt>,
 }
 
@@ -31,19 +32,9 @@ impl Journal {
     /// The journal beside `out`. Its lock keeps a second collection from paying for the same calls.
     pub fn open(out: &Path) -> Result<Self> {
         let path = out.with_added_extension("partial");
-        let open = || {
-            let mut file = File::options().read(true).append(true).create(true).open(&path)?;
-            file.try_lock().map_err(|_| io::Error::other("another `collect` is writing to it"))?;
-            let mut bytes = Vec::new();
-            file.read_to_end(&mut bytes)?;
-            // A kill can leave half a line.
-            let whole = bytes.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1);
-            let earlier = serde_json::Deserializer::from_slice(&bytes[..whole]).into_iter::<(String, Attempt)>();
-            let earlier = earlier.collect::<Result<_, _>>()?;
-            file.set_len(whole as u64)?;
-            Ok::<_, io::Error>(Self { path: path.clone(), file, earlier })
-        };
-        open().map_err(|error| Error::file(&path, error))
+        let mut file = open_locked(&path).map_err(|error| Error::file(&path, error))?;
+        let earlier = recover(&mut file).map_err(|error| Error::file(&path, error))?;
+        Ok(Self { path, file, earlier })
     }
 
     pub fn get(&self, pair: &Pair, prompt: &Prompt) -> Option<&Attempt> {
@@ -51,7 +42,8 @@ impl Journal {
     }
 
     pub fn add(&self, pair: &Pair, prompt: &Prompt, attempt: &Attempt) -> Result<()> {
-        let line = format!("{}\n", serde_json::json!([key(pair, prompt), attempt]));
+        let entry = serde_json::json!([key(pair, prompt), attempt]);
+        let line = format!("{entry}\n");
         (&self.file).write_all(line.as_bytes()).map_err(|error| Error::file(&self.path, error))
     }
 
@@ -62,10 +54,33 @@ impl Journal {
 
 impl Drop for Journal {
     fn drop(&mut self) {
-        if self.file.metadata().is_ok_and(|data| data.len() == 0) {
+        let is_empty = self.file.metadata().is_ok_and(|metadata| metadata.len() == 0);
+        if is_empty {
             drop(fs::remove_file(&self.path));
         }
     }
+}
+
+fn open_locked(path: &Path) -> io::Result<File> {
+    let file = File::options().read(true).append(true).create(true).open(path)?;
+    file.try_lock().map_err(|_| io::Error::other("another `collect` is writing to it"))?;
+    Ok(file)
+}
+
+/// Reads the whole lines, and cuts off the half line that a kill can leave.
+fn recover(file: &mut File) -> io::Result<HashMap<String, Attempt>> {
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes)?;
+    let last_newline = bytes.iter().rposition(|byte| *byte == b'\n');
+    let whole_lines = &bytes[..last_newline.map_or(0, |at| at + 1)];
+
+    let mut attempts = HashMap::new();
+    for entry in serde_json::Deserializer::from_slice(whole_lines).into_iter() {
+        let (key, attempt): (String, Attempt) = entry?;
+        attempts.insert(key, attempt);
+    }
+    file.set_len(whole_lines.len() as u64)?;
+    Ok(attempts)
 }
 
 /// Journals of earlier releases hold these keys, so they must not change.

@@ -6,7 +6,7 @@ use super::{
 };
 use atlas_router_offline::{
     ToolEmbedder,
-    collect::{self, Summary},
+    collect::{self, CollectOptions, Summary},
     figures::dollars,
 };
 use atlas_router_pool::{Pool, PoolSpec};
@@ -51,17 +51,25 @@ pub struct Collect {
 impl Collect {
     pub async fn run(self, out: Output) -> anyhow::Result<()> {
         check_output(&self.out, [&*self.pool, &self.queries])?;
-        let Self { concurrency, max_cost, allow_writes, grader, judge, max_output_tokens, .. } = self;
-        let options = collect::Options { concurrency, max_cost, allow_writes, grader, judge, max_output_tokens };
-        let summary = collect::collect(&open_pool(&self.pool)?, &self.queries, &self.out, &options).await?;
-        let Summary { queries, outcomes, missing, cost_usd } = summary;
-        out.show(&summary, || {
-            let (file, cost) = (self.out.display(), dollars(cost_usd));
-            format!(
-                "{file} has {outcomes} outcomes of these {queries} queries, with {missing} missing. This run cost {cost}."
-            )
-        })
+        let options = CollectOptions {
+            concurrency: self.concurrency,
+            max_cost: self.max_cost,
+            allow_writes: self.allow_writes,
+            grader: self.grader,
+            judge: self.judge,
+            max_output_tokens: self.max_output_tokens,
+        };
+        let pool = open_pool(&self.pool)?;
+        let summary = collect::collect(&pool, &self.queries, &self.out, &options).await?;
+        out.show(&summary, || in_words(&summary, &self.out))
     }
+}
+
+fn in_words(summary: &Summary, log: &Path) -> String {
+    let Summary { queries, outcomes, missing, cost_usd } = *summary;
+    let file = log.display();
+    let cost = dollars(cost_usd);
+    format!("{file} has {outcomes} outcomes of these {queries} queries, with {missing} missing. This run cost {cost}.")
 }
 
 #[derive(clap::Args)]
@@ -86,9 +94,12 @@ pub struct Synthesize {
 impl Synthesize {
     pub async fn run(self, out: Output) -> anyhow::Result<()> {
         check_output(&self.out, [&*self.pool])?;
-        let (queries, cost) = collect::synthesize(&open_pool(&self.pool)?, &self.tool, &self.model, self.count).await?;
-        let record = |query| Record { query: Some(query), task: Some(self.tool.clone()), ..Record::default() };
-        let records: Vec<_> = queries.into_iter().map(record).collect();
+        let pool = open_pool(&self.pool)?;
+        let (queries, cost) = collect::synthesize(&pool, &self.tool, &self.model, self.count).await?;
+        let mut records = Vec::new();
+        for query in queries {
+            records.push(Record { query: Some(query), task: Some(self.tool.clone()), ..Record::default() });
+        }
         collect::write_records(&self.out, &records)?;
         out.show(&json!({"queries": records.len(), "cost_usd": cost}), || {
             format!("{} has {} queries, which cost {}.", self.out.display(), records.len(), dollars(cost))
@@ -97,5 +108,7 @@ impl Synthesize {
 }
 
 pub fn open_pool(file: &Path) -> anyhow::Result<Pool> {
-    Ok(Pool::new(PoolSpec::load(file)?, Some(Arc::new(ToolEmbedder::default()))))
+    let spec = PoolSpec::load(file)?;
+    let embedder = Arc::new(ToolEmbedder::default());
+    Ok(Pool::new(spec, Some(embedder)))
 }

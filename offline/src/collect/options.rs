@@ -1,0 +1,17 @@
+//! How a collection is to be run.
+
+use atlas_router_profiler::log::Grader;
+
+pub struct CollectOptions {
+    /// Calls at a time.
+    pub concurrency: usize,
+    /// Dollars.
+    pub max_cost: Option<f64>,
+    /// Whether to run tools that may write.
+    pub allow_writes: bool,
+    /// For queries that name none.
+    pub grader: Option<Grader>,
+    /// The model that grades where a reference cannot.
+    pub judge: Option<String>,
+    pub max_output_tokens: Option<u32>,
+}

@@ -1,0 +1,140 @@
+//! Reading the queries to collect, and matching them with the records that the log already has.
+
+use super::{grade::grader_for, options::CollectOptions, query::PendingQuery};
+use atlas_router_core::{Pair, Prompt};
+use atlas_router_pool::Pool;
+use atlas_router_profiler::{
+    Error, Result,
+    log::{self, Record},
+};
+use std::{collections::HashMap, path::Path};
+
+pub(super) struct QueryFile {
+    /// The distinct queries, each with its earlier outcomes.
+    pub queries: Vec<PendingQuery>,
+    /// The log's records of queries that the file does not have.
+    pub other_records: Vec<Record>,
+}
+
+/// Where a query first appeared.
+struct FirstSeen {
+    line: u64,
+    /// Among the distinct queries.
+    position: usize,
+}
+
+pub(super) fn read_queries(
+    pool: &Pool,
+    file: &Path,
+    earlier: Vec<Record>,
+    options: &CollectOptions,
+) -> Result<QueryFile> {
+    let pairs = pool.spec().pairs();
+    let mut earlier = EarlierRecords::new(earlier);
+    let mut queries: Vec<PendingQuery> = Vec::new();
+    let mut seen: HashMap<String, FirstSeen> = HashMap::new();
+    let mut repeats = 0;
+    let mut changed = 0;
+    for (line, record) in log::records(file)? {
+        let mut query = pending_query(record, options).map_err(|cause| Error::line(file, line, cause))?;
+        let identity = query.record.identity();
+        if let Some(first) = seen.get(&identity) {
+            if !is_graded_alike(&query, &queries[first.position].record) {
+                let cause = format!("line {} has the same query, and grades it differently", first.line);
+                return Err(Error::line(file, line, cause));
+            }
+            repeats += 1;
+            continue;
+        }
+        if let Some(old) = earlier.take(&identity) {
+            if is_graded_alike(&query, &old) {
+                carry_over(old, &mut query.record);
+            } else {
+                changed += 1;
+            }
+        }
+        query.wanted = wanted_pairs(pool, &pairs, &query);
+        seen.insert(identity, FirstSeen { line, position: queries.len() });
+        queries.push(query);
+    }
+    if queries.is_empty() {
+        return Err(Error::file(file, "it has no queries"));
+    }
+    if repeats > 0 {
+        tracing::warn!("{repeats} lines repeat an earlier query, which is run once");
+    }
+    if changed > 0 {
+        tracing::warn!("{changed} queries have a new reference or grader, and are run again");
+    }
+    Ok(QueryFile { queries, other_records: earlier.into_rest() })
+}
+
+/// With its grader settled, and as yet no outcomes or wanted pairs.
+fn pending_query(mut record: Record, options: &CollectOptions) -> Result<PendingQuery, String> {
+    let mut prompt = record.clone().take_prompt()?;
+    prompt.parameters.max_output_tokens = options.max_output_tokens;
+    let grader = grader_for(&record, options.grader, options.judge.is_some())?;
+    record.grader = Some(grader);
+    record.outcomes.clear();
+    if record.rubric.as_ref().is_some_and(Vec::is_empty) {
+        record.rubric = None;
+    }
+    Ok(PendingQuery { record, prompt, grader, wanted: Vec::new() })
+}
+
+fn is_graded_alike(query: &PendingQuery, other: &Record) -> bool {
+    other.reference == query.record.reference
+        && other.claims == query.record.claims
+        && other.grader.is_none_or(|grader| grader == query.grader)
+}
+
+/// Keeps an earlier run's graded outcomes, and the rubric that they were graded by.
+fn carry_over(old: Record, record: &mut Record) {
+    record.outcomes = old.outcomes;
+    record.outcomes.retain(|outcome| outcome.correct.is_some());
+    if old.rubric.is_some() {
+        record.rubric = old.rubric;
+    }
+}
+
+/// Those that can take the query and have no outcome on it.
+fn wanted_pairs(pool: &Pool, pairs: &[Pair], query: &PendingQuery) -> Vec<Pair> {
+    let mut wanted = Vec::new();
+    for pair in pairs {
+        let has_outcome = query.record.outcomes.iter().any(|outcome| outcome.pair() == *pair);
+        if !has_outcome && can_take(pool, pair, &query.prompt) {
+            wanted.push(pair.clone());
+        }
+    }
+    wanted
+}
+
+fn can_take(pool: &Pool, pair: &Pair, prompt: &Prompt) -> bool {
+    !prompt.has_image() || pool.spec().models[&pair.model].abilities.vision
+}
+
+/// The log's records. Those that no query takes keep their order.
+struct EarlierRecords {
+    records: Vec<Option<Record>>,
+    /// By a record's identity.
+    positions: HashMap<String, usize>,
+}
+
+impl EarlierRecords {
+    fn new(records: Vec<Record>) -> Self {
+        let mut positions = HashMap::new();
+        for (at, record) in records.iter().enumerate() {
+            positions.insert(record.identity(), at);
+        }
+        Self { records: records.into_iter().map(Some).collect(), positions }
+    }
+
+    fn take(&mut self, identity: &str) -> Option<Record> {
+        let at = *self.positions.get(identity)?;
+        self.records[at].take()
+    }
+
+    fn into_rest(self) -> Vec<Record> {
+        self.records.into_iter().flatten().collect()
+    }
+}

@@ -1,0 +1,100 @@
+//! A collection from start to end: read the queries, make the calls, and write the log.
+
+use super::{
+    journal::Journal,
+    options::CollectOptions,
+    paid_calls::PaidCalls,
+    preflight::{announce, prepare},
+    query::PendingQuery,
+    query_file::{QueryFile, read_queries},
+};
+use crate::{figures::dollars, progress_bar};
+use atlas_router_pool::Pool;
+use atlas_router_profiler::{
+    Error, Result,
+    log::{self, Record},
+    write_atomically,
+};
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::Serialize;
+use std::path::Path;
+
+#[derive(Debug, Serialize)]
+pub struct Summary {
+    pub queries: usize,
+    pub outcomes: usize,
+    /// Outcomes that a rerun would try again.
+    pub missing: usize,
+    /// Of this run, the judge's calls included.
+    pub cost_usd: f64,
+}
+
+/// Adds to `out` the outcomes that it lacks.
+pub async fn collect(pool: &Pool, file: &Path, out: &Path, options: &CollectOptions) -> Result<Summary> {
+    let earlier = earlier_records(out)?;
+    let QueryFile { mut queries, other_records } = read_queries(pool, file, earlier, options)?;
+    prepare(pool, &mut queries, options).await?;
+    let journal = Journal::open(out)?;
+    announce(pool, &queries, &journal);
+
+    let wanted = count_missing(&queries);
+    let calls = PaidCalls::new(pool, journal, options.concurrency, options.max_cost);
+    complete_all(&mut queries, &calls, options).await?;
+    pool.cancel_tests().await;
+
+    let summary = Summary {
+        queries: queries.len(),
+        outcomes: queries.iter().map(|query| query.record.outcomes.len()).sum(),
+        missing: count_missing(&queries),
+        cost_usd: calls.spent(),
+    };
+    let cause =
+        if calls.is_out_of_money() { "the next call might pass --max-cost" } else { "calls or verdicts failed" };
+    if summary.outcomes == 0 && wanted > 0 {
+        let cost = dollars(summary.cost_usd);
+        return Err(Error::Refused(format!("no outcome was collected: {cause}. This run cost {cost}.")));
+    }
+
+    let records = queries.iter().map(|query| &query.record);
+    write_records(out, other_records.iter().chain(records))?;
+    if summary.missing == 0 {
+        calls.journal.remove()?;
+    } else {
+        tracing::warn!("{} outcomes are missing, since {cause}: another run goes on from here", summary.missing);
+    }
+    Ok(summary)
+}
+
+pub fn write_records<'a>(out: &Path, records: impl IntoIterator<Item = &'a Record>) -> Result<()> {
+    write_atomically(out, |file| {
+        for record in records {
+            writeln!(file, "{}", serde_json::to_string(record)?)?;
+        }
+        Ok(())
+    })
+}
+
+fn earlier_records(out: &Path) -> Result<Vec<Record>> {
+    if !out.is_file() {
+        return Ok(Vec::new());
+    }
+    let lines = log::records(out)?;
+    Ok(lines.into_iter().map(|(_, record)| record).collect())
+}
+
+async fn complete_all(queries: &mut [PendingQuery], calls: &PaidCalls<'_>, options: &CollectOptions) -> Result<()> {
+    let bar = progress_bar("collecting", queries.len());
+    let complete = async |query: &mut PendingQuery| {
+        query.complete(calls, options.judge.as_deref()).await?;
+        bar.inc(1);
+        bar.set_message(format!("${:.4}", calls.spent()));
+        Ok::<_, Error>(())
+    };
+    stream::iter(queries).map(Ok).try_for_each_concurrent(options.concurrency, complete).await?;
+    bar.finish_and_clear();
+    Ok(())
+}
+
+fn count_missing(queries: &[PendingQuery]) -> usize {
+    queries.iter().map(|query| query.wanted.len()).sum()
+}
