@@ -3,6 +3,11 @@
 use serde::{Deserialize, Serialize};
 use std::ops::Add;
 
+/// Providers quote prices for a million tokens.
+const TOKENS_PER_PRICE: f64 = 1e6;
+/// The usual rule of thumb for English text.
+const ASCII_CHARS_PER_TOKEN: usize = 4;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Usage {
     /// Includes `cached_tokens`.
@@ -10,6 +15,7 @@ pub struct Usage {
     /// Includes reasoning.
     pub output_tokens: u64,
     pub cached_tokens: u64,
+    /// Whether any count is a guess.
     pub estimated: bool,
 }
 
@@ -42,13 +48,18 @@ impl Prices {
     /// The cost of token counts that may be means.
     pub fn cost_of(&self, input: f64, cached: f64, output: f64) -> f64 {
         let cached = cached.min(input);
-        ((input - cached) * self.input + cached * self.cached_input + output * self.output) / 1e6
+        let uncached = input - cached;
+        (uncached * self.input + cached * self.cached_input + output * self.output) / TOKENS_PER_PRICE
     }
 }
 
 /// A guess that needs no tokeniser: four ASCII characters to a token, and a token for every other character.
 pub fn estimate_tokens(text: &str) -> u64 {
-    let other = if text.is_ascii() { 0 } else { text.chars().filter(|c| !c.is_ascii()).count() };
-    let ascii = if other == 0 { text.len() } else { text.chars().count() - other };
-    (ascii.div_ceil(4) + other) as u64
+    // Most text is all ASCII, which is much quicker to check than to count.
+    if text.is_ascii() {
+        return text.len().div_ceil(ASCII_CHARS_PER_TOKEN) as u64;
+    }
+    let ascii = text.bytes().filter(u8::is_ascii).count();
+    let other = text.chars().count() - ascii;
+    (ascii.div_ceil(ASCII_CHARS_PER_TOKEN) + other) as u64
 }

@@ -21,6 +21,12 @@ const STACK_BYTES: usize = 64 << 20;
 const MAX_RESULT_BYTES: usize = 10_000;
 /// Ordinary arithmetic takes microseconds.
 const TIME_LIMIT: Duration = Duration::from_secs(1);
+/// The library checks its deadline only now and then, so it is waited for longer than that.
+const WAIT_LIMIT: Duration = TIME_LIMIT.saturating_mul(2);
+/// All that an expression may hold beside ASCII letters and digits.
+const SYMBOLS: &str = " .,+-*/^%!()×÷";
+/// A comma before any other number of digits may be a decimal one, which would be misread.
+const DIGITS_AFTER_COMMA: usize = 3;
 /// The library also knows units, dice and lambdas, which would turn a model's slip into a wrong number.
 const WORDS: [&str; 20] = [
     "abs", "acos", "asin", "atan", "cbrt", "ceil", "cos", "e", "exp", "floor", "ln", "log", "log10", "log2", "mod",
@@ -60,15 +66,16 @@ impl Tool for Calculator {
 }
 
 async fn evaluate(expression: String, turn: Turn) -> Result<Output, Failure> {
-    let (result, done) = tokio::sync::oneshot::channel();
+    let (sender, receiver) = tokio::sync::oneshot::channel();
     let work = move || {
+        // The turn lasts as long as the work, even if nobody waits for that any more.
         let _turn = turn;
-        result.send(calculate(&expression)).ok();
+        let output = calculate(&expression);
+        sender.send(output).ok();
     };
     let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
     thread.spawn(work).map_err(|error| FailureKind::ToolDown.because(error))?;
-    // The library checks its deadline only now and then.
-    match tokio::time::timeout(2 * TIME_LIMIT, done).await {
+    match tokio::time::timeout(WAIT_LIMIT, receiver).await {
         Ok(Ok(output)) => Ok(output),
         _ => Ok(Err("the expression is too large to work out".into())),
     }
@@ -85,40 +92,75 @@ impl fend_core::Interrupt for Deadline {
 fn calculate(expression: &str) -> Output {
     check(expression)?;
     let deadline = Deadline(Instant::now() + TIME_LIMIT);
-    let result = fend_core::evaluate_with_interrupt(
-        &expression.replace('%', " mod "),
-        &mut fend_core::Context::new(),
-        &deadline,
-    )?;
-    match result.get_main_result().trim_start_matches("approx. ") {
-        number if number.len() > MAX_RESULT_BYTES => Err(format!("the result is over {MAX_RESULT_BYTES} digits long")),
-        number if number.parse::<f64>().is_ok() => Ok(number.to_owned()),
-        _ => Err("the expression does not give a real number".into()),
+    let expression = expression.replace('%', " mod ");
+    let result = fend_core::evaluate_with_interrupt(&expression, &mut fend_core::Context::new(), &deadline)?;
+    let number = result.get_main_result().trim_start_matches("approx. ");
+    if number.len() > MAX_RESULT_BYTES {
+        return Err(format!("the result is over {MAX_RESULT_BYTES} digits long"));
     }
+    if number.parse::<f64>().is_err() {
+        return Err("the expression does not give a real number".into());
+    }
+    Ok(number.to_owned())
 }
 
+/// Refuses what the library could misread, or overflow its stack on.
 fn check(expression: &str) -> Result<(), String> {
+    check_size(expression)?;
+    check_characters(expression)?;
+    check_words(expression)?;
+    check_commas(expression)?;
+    check_percent_signs(expression)
+}
+
+fn check_size(expression: &str) -> Result<(), String> {
     if expression.len() > MAX_BYTES || expression.matches('(').count() > MAX_DEPTH {
         return Err(format!("an expression has at most {MAX_BYTES} bytes and {MAX_DEPTH} brackets"));
     }
-    if let Some(odd) = expression.chars().find(|c| !c.is_ascii_alphanumeric() && !" .,+-*/^%!()×÷".contains(*c)) {
-        return Err(format!("{odd:?} has no meaning in an expression"));
+    Ok(())
+}
+
+fn check_characters(expression: &str) -> Result<(), String> {
+    for character in expression.chars() {
+        if !character.is_ascii_alphanumeric() && !SYMBOLS.contains(character) {
+            return Err(format!("{character:?} has no meaning in an expression"));
+        }
     }
-    let words = expression.split(|c: char| !c.is_ascii_alphanumeric());
-    let mut words = words.map(|word| word.trim_start_matches(|c: char| c.is_ascii_digit()));
-    let exponent = |word: &str| word.strip_prefix('e').is_some_and(|rest| rest.bytes().all(|b| b.is_ascii_digit()));
-    if let Some(word) = words.find(|word| !word.is_empty() && !WORDS.contains(word) && !exponent(word)) {
-        return Err(format!("`{word}` is not a function or constant"));
+    Ok(())
+}
+
+fn check_words(expression: &str) -> Result<(), String> {
+    for token in expression.split(|c: char| !c.is_ascii_alphanumeric()) {
+        // A number may come straight before a word, as in "2pi" or "1e3".
+        let word = token.trim_start_matches(|c: char| c.is_ascii_digit());
+        if !word.is_empty() && !WORDS.contains(&word) && !is_exponent(word) {
+            return Err(format!("`{word}` is not a function or constant"));
+        }
     }
-    if expression.split(',').skip(1).any(|rest| rest.bytes().take_while(u8::is_ascii_digit).count() != 3) {
-        return Err("a comma may only separate thousands".into());
+    Ok(())
+}
+
+fn is_exponent(word: &str) -> bool {
+    let Some(digits) = word.strip_prefix('e') else { return false };
+    digits.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+fn check_commas(expression: &str) -> Result<(), String> {
+    for after_comma in expression.split(',').skip(1) {
+        let digits = after_comma.bytes().take_while(u8::is_ascii_digit).count();
+        if digits != DIGITS_AFTER_COMMA {
+            return Err("a comma may only separate thousands".into());
+        }
     }
-    if expression
-        .split('%')
-        .skip(1)
-        .any(|rest| !rest.trim_start().starts_with(|c: char| c.is_ascii_digit() || c == '('))
-    {
-        return Err("% is the remainder: write 15 percent as 0.15".into());
+    Ok(())
+}
+
+fn check_percent_signs(expression: &str) -> Result<(), String> {
+    for after_sign in expression.split('%').skip(1) {
+        let has_divisor = after_sign.trim_start().starts_with(|c: char| c.is_ascii_digit() || c == '(');
+        if !has_divisor {
+            return Err("% is the remainder: write 15 percent as 0.15".into());
+        }
     }
     Ok(())
 }

@@ -9,6 +9,7 @@ use candle_transformers::{
     models::llama::{Cache, Config, Llama, LlamaConfig, LlamaEosToks},
 };
 use futures::channel::mpsc::UnboundedSender;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use std::{
     collections::VecDeque,
@@ -30,10 +31,14 @@ const PREFILL_PIECE: usize = 128;
 const PREAMBLES_KEPT: usize = 4;
 /// No vocabulary has longer tokens on average, so a larger prompt is refused without being tokenised.
 const MOST_BYTES_PER_TOKEN: usize = 32;
+/// Put inside text that spells a control token, it changes the tokens and not the look.
+const ZERO_WIDTH_SPACE: char = '\u{200b}';
 
 pub(super) struct Job {
     pub prompt: Prompt,
+    /// How many of its first messages recur in other prompts, and so are worth keeping once read.
     pub preamble: usize,
+    /// Set once the prompt is accepted.
     pub billable: Arc<AtomicBool>,
     /// Unbounded so that a slow reader cannot hold up the thread. The model's window bounds what it can hold.
     pub chunks: UnboundedSender<std::result::Result<Chunk, Failure>>,
@@ -44,16 +49,31 @@ pub(super) struct Generator {
     config: Config,
     tokenizer: Tokenizer,
     template: String,
-    template_tokens: [Value; 2],
+    bos_token: Value,
+    eos_token: Value,
     empty_cache: Cache,
-    preambles: VecDeque<(Vec<u32>, Cache)>,
+    /// The newest first.
+    preambles: VecDeque<ReadPreamble>,
+}
+
+/// The model's memory of the tokens that it has read.
+#[derive(Clone)]
+struct Prefix {
+    cache: Cache,
+    length: usize,
+}
+
+struct ReadPreamble {
+    tokens: Vec<u32>,
+    prefix: Prefix,
 }
 
 impl Generator {
     pub fn load(source: &str) -> Result<Self> {
-        let config: LlamaConfig = serde_json::from_slice(&fs::read(hub::fetch(source, "config.json")?)?)?;
-        let config = config.into_config(false);
-        let chat: Value = serde_json::from_slice(&fs::read(hub::fetch(source, "tokenizer_config.json")?)?)?;
+        let config: LlamaConfig = fetch_json(source, "config.json")?;
+        let use_flash_attention = false;
+        let config = config.into_config(use_flash_attention);
+        let chat: Value = fetch_json(source, "tokenizer_config.json")?;
         let template = chat["chat_template"].as_str().ok_or("tokenizer_config.json has no chat_template")?.to_owned();
         let tokenizer = Tokenizer::from_file(hub::fetch(source, "tokenizer.json")?)?;
         let weights = hub::fetch(source, "model.safetensors")?;
@@ -62,7 +82,8 @@ impl Generator {
         Ok(Self {
             model: Llama::load(weights, &config)?,
             empty_cache: Cache::new(true, DType::F32, &config, &Device::Cpu)?,
-            template_tokens: [chat["bos_token"].clone(), chat["eos_token"].clone()],
+            bos_token: chat["bos_token"].clone(),
+            eos_token: chat["eos_token"].clone(),
             preambles: VecDeque::new(),
             config,
             tokenizer,
@@ -71,113 +92,128 @@ impl Generator {
     }
 
     pub fn run(&mut self, job: &Job) -> Result<()> {
-        let parameters = &job.prompt.parameters;
         let prompt = self.encode(&job.prompt.messages, true)?;
         job.billable.store(true, Relaxed);
-        let room = self.config.max_position_embeddings - prompt.len();
-        let limit = parameters.max_output_tokens.map_or(DEFAULT_OUTPUT_TOKENS, |limit| limit as usize).min(room);
-        let (mut read, mut cache) = self.resume(job, &prompt)?;
-        let mut logits = self.read(job, &prompt[read..], read, &mut cache)?;
-        read = prompt.len();
+        let mut prefix = self.read_preamble(job, &prompt)?;
+        let logits = self.read(job, &prompt[prefix.length..], &mut prefix)?;
+        self.write_reply(job, prefix, logits)
+    }
+
+    /// Sends a chunk for each token. `prefix` holds the whole prompt, and `logits` are for the token after it.
+    fn write_reply(&self, job: &Job, mut prefix: Prefix, mut logits: Tensor) -> Result<()> {
+        let parameters = &job.prompt.parameters;
+        let input_tokens = prefix.length;
+        let room = self.config.max_position_embeddings - input_tokens;
+        let asked = parameters.max_output_tokens.map_or(DEFAULT_OUTPUT_TOKENS, |limit| limit as usize);
+        let limit = asked.min(room);
 
         let mut sampler = LogitsProcessor::new(rand::random(), parameters.temperature, None);
         let mut decoder = self.tokenizer.decode_stream(true);
         let mut text = StoppableText { stops: &parameters.stop, held: String::new() };
         for written in 1..=limit {
             let token = sampler.sample(&logits)?;
-            let (mut piece, stopped) = text.push(&decoder.step(token)?.unwrap_or_default());
+            let decoded = decoder.step(token)?.unwrap_or_default();
+            let (mut piece, stopped) = text.push(&decoded);
             let finish_reason = if stopped || self.ends_turn(token) {
                 Some(FinishReason::Stop)
+            } else if written == limit {
+                Some(FinishReason::Length)
             } else {
-                (written == limit).then_some(FinishReason::Length)
+                None
             };
             let is_last = finish_reason.is_some();
             if is_last {
                 piece.push_str(&text.held);
             }
             let usage = ReportedUsage {
-                input_tokens: Some(prompt.len() as u64),
+                input_tokens: Some(input_tokens as u64),
                 output_tokens: Some(written as u64),
                 ..ReportedUsage::default()
             };
-            job.chunks.unbounded_send(Ok(Chunk {
-                text: piece,
-                usage: Some(usage),
-                finish_reason,
-                ..Chunk::default()
-            }))?;
+            let chunk = Chunk { text: piece, usage: Some(usage), finish_reason, ..Chunk::default() };
+            job.chunks.unbounded_send(Ok(chunk))?;
             if is_last {
                 break;
             }
-            logits = self.read(job, &[token], read, &mut cache)?;
-            read += 1;
+            logits = self.read(job, &[token], &mut prefix)?;
         }
         Ok(())
     }
 
+    /// The tokens of the messages, if they leave room in the model's window.
     fn encode(&self, messages: &[Message], for_reply: bool) -> Result<Vec<u32>> {
-        let turn = |message: &Message| {
-            let role = if message.is_instruction() { "system" } else { message.role.label() };
-            json!({"role": role, "content": self.without_control_tokens(&message.text())})
-        };
-        let [bos_token, eos_token] = &self.template_tokens;
-        let messages: Vec<Value> = messages.iter().map(turn).collect();
-        let context = minijinja::context! { messages, add_generation_prompt => for_reply, bos_token, eos_token };
-        let text = minijinja::Environment::new().render_str(&self.template, context)?;
+        let text = self.render(messages, for_reply)?;
         let window = self.config.max_position_embeddings;
-        let too_long = |size: String| {
-            FailureKind::TooLong
-                .because(format!("the prompt has {size}, and the model's window is {window} tokens"))
-                .into()
-        };
         if text.len() > window * MOST_BYTES_PER_TOKEN {
-            return Err(too_long(format!("{} bytes", text.len())));
+            return Err(too_long(text.len(), "bytes", window).into());
         }
         let tokens = self.tokenizer.encode_fast(text, false)?.get_ids().to_vec();
-        if tokens.len() < window { Ok(tokens) } else { Err(too_long(format!("{} tokens", tokens.len()))) }
+        if tokens.len() >= window {
+            return Err(too_long(tokens.len(), "tokens", window).into());
+        }
+        Ok(tokens)
+    }
+
+    /// The messages in the model's chat template. With `for_reply`, it ends by opening the model's own turn.
+    fn render(&self, messages: &[Message], for_reply: bool) -> Result<String> {
+        let mut turns = Vec::new();
+        for message in messages {
+            let role = if message.is_instruction() { "system" } else { message.role.label() };
+            let content = self.without_control_tokens(&message.text());
+            turns.push(json!({"role": role, "content": content}));
+        }
+        let context = minijinja::context! {
+            messages => turns,
+            add_generation_prompt => for_reply,
+            bos_token => self.bos_token,
+            eos_token => self.eos_token,
+        };
+        Ok(minijinja::Environment::new().render_str(&self.template, context)?)
     }
 
     /// Breaks up text that spells a control token, so that a message cannot end its own turn.
     fn without_control_tokens(&self, text: &str) -> String {
         let added = self.tokenizer.get_added_vocabulary().get_added_tokens_decoder();
-        added.values().filter(|token| token.special).fold(text.to_owned(), |text, token| {
+        let mut text = text.to_owned();
+        for token in added.values().filter(|token| token.special) {
             let (first, rest) = token.content.split_at(token.content.ceil_char_boundary(1));
-            text.replace(&token.content, &format!("{first}\u{200b}{rest}"))
-        })
+            text = text.replace(&token.content, &format!("{first}{ZERO_WIDTH_SPACE}{rest}"));
+        }
+        text
     }
 
-    /// How many tokens of the prompt are its preamble, and the cache after reading them.
-    fn resume(&mut self, job: &Job, prompt: &[u32]) -> Result<(usize, Cache)> {
-        let preamble = match job.preamble {
-            0 => Vec::new(),
-            count => self.encode(&job.prompt.messages[..count], false)?,
-        };
-        let mut cache = self.empty_cache.clone();
-        if preamble.is_empty() || preamble.len() == prompt.len() || !prompt.starts_with(&preamble) {
-            return Ok((0, cache));
+    /// The prompt's preamble, read now or kept from before. It is empty if the prompt has none that can be reused.
+    fn read_preamble(&mut self, job: &Job, prompt: &[u32]) -> Result<Prefix> {
+        let mut prefix = Prefix { cache: self.empty_cache.clone(), length: 0 };
+        if job.preamble == 0 {
+            return Ok(prefix);
         }
-        match self.preambles.iter().find(|(tokens, _)| *tokens == preamble) {
-            Some((_, kept)) => cache = kept.clone(),
-            None => {
-                self.read(job, &preamble, 0, &mut cache)?;
-                self.preambles.truncate(PREAMBLES_KEPT - 1);
-                self.preambles.push_front((preamble.clone(), cache.clone()));
-            }
+        let tokens = self.encode(&job.prompt.messages[..job.preamble], false)?;
+        if tokens.is_empty() || tokens.len() == prompt.len() || !prompt.starts_with(&tokens) {
+            return Ok(prefix);
         }
-        Ok((preamble.len(), cache))
+        if let Some(kept) = self.preambles.iter().find(|kept| kept.tokens == tokens) {
+            return Ok(kept.prefix.clone());
+        }
+        self.read(job, &tokens, &mut prefix)?;
+        self.preambles.truncate(PREAMBLES_KEPT - 1);
+        self.preambles.push_front(ReadPreamble { tokens, prefix: prefix.clone() });
+        Ok(prefix)
     }
 
-    /// Feeds tokens to the model, and returns its logits for the next.
-    fn read(&self, job: &Job, tokens: &[u32], mut position: usize, cache: &mut Cache) -> Result<Tensor> {
+    /// Feeds tokens to the model after `prefix`, which grows by them, and returns its logits for the next.
+    fn read(&self, job: &Job, tokens: &[u32], prefix: &mut Prefix) -> Result<Tensor> {
         let mut logits = None;
         for piece in tokens.chunks(PREFILL_PIECE) {
             if job.chunks.is_closed() {
                 return Err("the caller has left".into());
             }
-            logits = Some(self.model.forward(&Tensor::new(piece, &Device::Cpu)?.unsqueeze(0)?, position, cache)?);
-            position += piece.len();
+            let input = Tensor::new(piece, &Device::Cpu)?.unsqueeze(0)?;
+            logits = Some(self.model.forward(&input, prefix.length, &mut prefix.cache)?);
+            prefix.length += piece.len();
         }
-        Ok(logits.ok_or("the chat template gave an empty prompt")?.squeeze(0)?)
+        let logits = logits.ok_or("the chat template gave an empty prompt")?;
+        Ok(logits.squeeze(0)?)
     }
 
     fn ends_turn(&self, token: u32) -> bool {
@@ -187,6 +223,16 @@ impl Generator {
             None => false,
         }
     }
+}
+
+fn fetch_json<T: DeserializeOwned>(source: &str, file: &str) -> Result<T> {
+    let path = hub::fetch(source, file)?;
+    let bytes = fs::read(path)?;
+    Ok(serde_json::from_slice(&bytes)?)
+}
+
+fn too_long(size: usize, unit: &str, window: usize) -> Failure {
+    FailureKind::TooLong.because(format!("the prompt has {size} {unit}, and the model's window is {window} tokens"))
 }
 
 /// Holds back text that may turn out to be the start of a stop sequence.
@@ -199,13 +245,25 @@ impl StoppableText<'_> {
     /// The text that is now safe to send, and whether a stop sequence has come.
     fn push(&mut self, piece: &str) -> (String, bool) {
         let mut text = std::mem::take(&mut self.held) + piece;
-        if let Some(stop) = self.stops.iter().filter_map(|stop| text.find(stop)).min() {
-            text.truncate(stop);
+        let first_stop = self.stops.iter().filter_map(|stop| text.find(stop)).min();
+        if let Some(start) = first_stop {
+            text.truncate(start);
             return (text, true);
         }
-        let doubtful = text.char_indices().find(|(at, _)| self.stops.iter().any(|stop| stop.starts_with(&text[*at..])));
-        self.held = text.split_off(doubtful.map_or(text.len(), |(at, _)| at));
+        if let Some(start) = self.start_of_unfinished_stop(&text) {
+            self.held = text.split_off(start);
+        }
         (text, false)
+    }
+
+    /// The earliest place from which the rest of the text could grow into a stop sequence.
+    fn start_of_unfinished_stop(&self, text: &str) -> Option<usize> {
+        for (at, _) in text.char_indices() {
+            if self.stops.iter().any(|stop| stop.starts_with(&text[at..])) {
+                return Some(at);
+            }
+        }
+        None
     }
 }
 

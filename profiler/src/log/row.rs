@@ -2,12 +2,16 @@
 
 use super::{Outcome, Record, Score};
 use crate::view;
-use atlas_router_core::{Needs, Pair, Usage, answer::Answer};
+use atlas_router_core::{Message, Needs, Pair, Usage, answer::Answer};
 use foldhash::HashMap;
 use sha2::{Digest, Sha256};
 
 /// Where a log has neither a count nor the reply.
 pub(super) const ASSUMED_OUTPUT_TOKENS: u64 = 200;
+/// An outcome's weight is one over its probability, and this keeps that finite.
+const LEAST_PROBABILITY: f64 = 1e-9;
+/// How many rows of a query a new one may join. Looking further back would take quadratic time on endless repeats.
+const JOINABLE_REPEATS: usize = 64;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Row {
@@ -42,8 +46,11 @@ impl Graded {
 /// What was assumed or passed over on the way from records to rows.
 #[derive(Default)]
 pub(super) struct Remarks {
+    /// Outcomes whose token counts are guesses.
     pub estimated: usize,
+    /// Outcomes that were left out because they are no fair sample of their pair.
     pub selected: usize,
+    /// The pair of each outcome that was left out because its pair has no position.
     pub unknown: Vec<Pair>,
 }
 
@@ -53,36 +60,35 @@ pub(super) type Positions<'a> = HashMap<&'a str, Vec<(Option<&'a str>, usize)>>;
 impl Row {
     pub(super) fn new(mut record: Record, positions: &Positions) -> Result<(Self, Remarks), String> {
         let prompt = record.take_prompt()?;
-        let (needs, mut remarks) = (prompt.needs(), Remarks::default());
+        let needs = prompt.needs();
+        let mut remarks = Remarks::default();
         let mut outcomes = Vec::with_capacity(record.outcomes.len());
         for outcome in record.outcomes {
-            let tool = outcome.tool.as_deref().filter(|tool| !tool.is_empty());
-            let known =
-                positions.get(outcome.model.as_str()).and_then(|tools| tools.iter().find(|(own, _)| *own == tool));
-            match (known, outcome.correct) {
-                (None, _) => remarks.unknown.push(outcome.pair()),
-                (_, None) => {}
-                _ if outcome.selected => remarks.selected += 1,
-                (Some((_, pair)), Some(Score(correct))) => {
-                    outcomes.push(graded(*pair, correct, outcome, needs.tokens)?)
-                }
+            let Some(pair) = position_of(&outcome, positions) else {
+                remarks.unknown.push(outcome.pair());
+                continue;
+            };
+            let Some(Score(correct)) = outcome.correct else { continue };
+            if outcome.selected {
+                remarks.selected += 1;
+                continue;
             }
+            outcomes.push(graded(pair, correct, outcome, needs.tokens)?);
         }
         remarks.estimated = outcomes.iter().filter(|outcome| outcome.usage.estimated).count();
         outcomes.sort_by_key(|outcome| outcome.pair);
-        let mut hash = Sha256::new();
-        for message in &prompt.messages {
-            hash.update(message.text().trim().as_bytes());
-            hash.update([0]);
-        }
-        let hash = hash.finalize().iter().take(8).fold(0, |hash, byte| hash << 8 | u64::from(*byte));
-        Ok((Self { text: view(&prompt.messages).into_owned(), hash, needs, task: record.task, outcomes }, remarks))
+
+        let text = view(&prompt.messages).into_owned();
+        let hash = conversation_hash(&prompt.messages);
+        Ok((Self { text, hash, needs, task: record.task, outcomes }, remarks))
     }
 
     pub fn outcome(&self, pair: usize) -> Option<&Graded> {
-        self.outcomes.binary_search_by_key(&pair, |outcome| outcome.pair).ok().map(|at| &self.outcomes[at])
+        let at = self.outcomes.binary_search_by_key(&pair, |outcome| outcome.pair).ok()?;
+        Some(&self.outcomes[at])
     }
 
+    /// Whether it comes from served traffic, where the router chose which pair ran.
     pub fn is_served(&self) -> bool {
         self.outcomes.iter().any(|outcome| outcome.probability.is_some())
     }
@@ -93,23 +99,47 @@ impl Row {
     }
 
     /// Adds a row to those of the same query: into the first that has none of its pairs, or else as a repeat.
-    pub(super) fn join(mut self, repeats: &mut Vec<Self>) {
-        // Looking further back would take quadratic time on a query that repeats endlessly.
-        let recent = repeats.len().saturating_sub(64);
-        let lacks =
-            |row: &&mut Self| !row.is_served() && self.outcomes.iter().all(|new| row.outcome(new.pair).is_none());
-        match repeats[recent..].iter_mut().find(lacks).filter(|_| !self.is_served()) {
-            Some(row) => {
-                row.outcomes.append(&mut self.outcomes);
+    pub(super) fn join(self, repeats: &mut Vec<Self>) {
+        let first_joinable = repeats.len().saturating_sub(JOINABLE_REPEATS);
+        for row in &mut repeats[first_joinable..] {
+            if self.can_join(row) {
+                row.outcomes.extend(self.outcomes);
                 row.outcomes.sort_by_key(|outcome| outcome.pair);
+                return;
             }
-            None => repeats.push(self),
         }
+        repeats.push(self);
+    }
+
+    fn can_join(&self, other: &Self) -> bool {
+        if self.is_served() || other.is_served() {
+            return false;
+        }
+        self.outcomes.iter().all(|outcome| other.outcome(outcome.pair).is_none())
     }
 }
 
+fn position_of(outcome: &Outcome, positions: &Positions) -> Option<usize> {
+    let wanted_tool = outcome.tool.as_deref().filter(|tool| !tool.is_empty());
+    let pairs_of_model = positions.get(outcome.model.as_str())?;
+    let (_, position) = pairs_of_model.iter().find(|(tool, _)| *tool == wanted_tool)?;
+    Some(*position)
+}
+
+/// The first bytes of a SHA-256 of the messages' texts, each ended by a zero.
+fn conversation_hash(messages: &[Message]) -> u64 {
+    let mut hasher = Sha256::new();
+    for message in messages {
+        hasher.update(message.text().trim().as_bytes());
+        hasher.update([0]);
+    }
+    let mut first_bytes = [0; size_of::<u64>()];
+    first_bytes.copy_from_slice(&hasher.finalize()[..size_of::<u64>()]);
+    u64::from_be_bytes(first_bytes)
+}
+
 fn graded(pair: usize, correct: f64, outcome: Outcome, query_tokens: u64) -> Result<Graded, String> {
-    if outcome.probability.is_some_and(|probability| !(1e-9..=1.0).contains(&probability)) {
+    if outcome.probability.is_some_and(|probability| !(LEAST_PROBABILITY..=1.0).contains(&probability)) {
         return Err("`probability` must be above 0 and at most 1".into());
     }
     let usage = Usage {
@@ -118,6 +148,10 @@ fn graded(pair: usize, correct: f64, outcome: Outcome, query_tokens: u64) -> Res
         cached_tokens: outcome.cached_tokens.unwrap_or(0),
         estimated: outcome.estimated || outcome.input_tokens.is_none() || outcome.output_tokens.is_none(),
     };
-    let answer = outcome.answer.map_or(Answer::Open, |answer| Answer::of(answer.as_deref().unwrap_or_default()));
+    let answer = match &outcome.answer {
+        Some(Some(text)) => Answer::of(text),
+        Some(None) => Answer::Missing,
+        None => Answer::Open,
+    };
     Ok(Graded { pair, correct, usage, answer, probability: outcome.probability })
 }

@@ -61,14 +61,18 @@ impl Route {
             max_cost_usd: self.max_cost,
             ..Default::default()
         };
-        let mut events = match self.server.address {
-            Some(_) => self.server.router().await?.route_stream(request).await?.into_inner().boxed(),
-            None => in_process(&self.files).await?.route_stream(tonic::Request::new(request)).await?.into_inner(),
+        let mut events = if self.server.address.is_some() {
+            let mut client = self.server.router().await?;
+            client.route_stream(request).await?.into_inner().boxed()
+        } else {
+            let service = in_process(&self.files).await?;
+            service.route_stream(tonic::Request::new(request)).await?.into_inner()
         };
         loop {
-            match events.try_next().await?.context("the answer broke off")?.event {
+            let next = events.try_next().await?.context("the answer broke off")?;
+            match next.event {
                 Some(Event::Text(text)) if !out.json => write(&printable(&text))?,
-                Some(Event::Done(response)) => return out.show(&as_json(&response), || account(&response)),
+                Some(Event::Done(response)) => return out.show(&as_json(&response), || footer(&response)),
                 _ => {}
             }
         }
@@ -79,67 +83,70 @@ async fn in_process(files: &Files) -> anyhow::Result<RouterService> {
     let (profile, version) = files.own_profile()?.context("--pool needs a --profile: `profile` makes one")?;
     let pool = files.pool_for(&profile)?;
     let service = Arc::new(Service::new(Access::default(), LIMITS));
-    service.deploy(Deployment::new(profile, pool, version, None).await?);
+    let deployment = Deployment::new(profile, pool, version, None).await?;
+    service.deploy(deployment);
     Ok(RouterService::in_process(service))
 }
 
-fn name(pair: &Option<v1::Pair>) -> String {
-    pair.as_ref().map(|pair| pair_from_wire(pair).to_string()).unwrap_or_default()
-}
-
 /// What follows the answer's text.
-fn account(response: &v1::RouteResponse) -> String {
-    let steps = response.steps.iter().map(|step| {
-        let v1::Usage { input_tokens, output_tokens, estimated, .. } = step.usage.unwrap_or_default();
-        let about = if estimated { "about " } else { "" };
-        let failure = if step.error.is_empty() { "" } else { ", failed: " };
-        match step.kind() {
-            v1::StepKind::Think => format!("think: {}", step.note),
-            _ => format!(
-                "route: {}, {about}{input_tokens} tokens in and {output_tokens} out, {}, {:.0} ms{failure}{}",
-                name(&step.pair),
-                dollars(step.cost_usd),
-                step.latency_ms,
-                step.error
-            ),
-        }
-    });
-    let cut =
-        if response.finish_reason == "stop" { String::new() } else { format!("\ncut    {}", response.finish_reason) };
-    format!(
-        "\n\npair   {}, with a confidence of {}{cut}\npath   {}, at alpha {}\ncost   {}\nsteps  {}",
-        name(&response.pair),
-        percent(response.confidence),
-        path(response),
-        Alpha::nearest(response.alpha),
-        dollars(response.cost_usd),
-        steps.collect::<Vec<_>>().join("\n       ")
-    )
+fn footer(response: &v1::RouteResponse) -> String {
+    let mut lines = Vec::new();
+    lines.push(format!("pair   {}, with a confidence of {}", pair_name(&response.pair), percent(response.confidence)));
+    if response.finish_reason != "stop" {
+        lines.push(format!("cut    {}", response.finish_reason));
+    }
+    lines.push(format!("path   {}, at alpha {}", path_name(response), Alpha::nearest(response.alpha)));
+    lines.push(format!("cost   {}", dollars(response.cost_usd)));
+    let steps: Vec<String> = response.steps.iter().map(step_line).collect();
+    lines.push(format!("steps  {}", steps.join("\n       ")));
+    format!("\n\n{}", lines.join("\n"))
 }
 
-fn path(response: &v1::RouteResponse) -> String {
+fn step_line(step: &v1::Step) -> String {
+    if step.kind() == v1::StepKind::Think {
+        return format!("think: {}", step.note);
+    }
+    let pair = pair_name(&step.pair);
+    let usage = step.usage.unwrap_or_default();
+    let about = if usage.estimated { "about " } else { "" };
+    let tokens = format!("{about}{} tokens in and {} out", usage.input_tokens, usage.output_tokens);
+    let cost = dollars(step.cost_usd);
+    let line = format!("route: {pair}, {tokens}, {cost}, {:.0} ms", step.latency_ms);
+    if step.error.is_empty() { line } else { format!("{line}, failed: {}", step.error) }
+}
+
+fn pair_name(pair: &Option<v1::Pair>) -> String {
+    match pair {
+        Some(pair) => pair_from_wire(pair).to_string(),
+        None => String::new(),
+    }
+}
+
+fn path_name(response: &v1::RouteResponse) -> String {
     response.path().as_str_name().trim_start_matches("PATH_").to_lowercase()
 }
 
+fn step_as_json(step: &v1::Step) -> Value {
+    json!({
+        "kind": if step.kind() == v1::StepKind::Think { "think" } else { "route" },
+        "pair": step.pair.as_ref().map(pair_from_wire),
+        "usage": usage_from_wire(step.usage.unwrap_or_default()),
+        "cost_usd": step.cost_usd,
+        "latency_ms": step.latency_ms,
+        "error": step.error,
+        "belief": step.belief,
+        "note": step.note,
+        "tool_calls": step.tool_calls,
+    })
+}
+
 fn as_json(response: &v1::RouteResponse) -> Value {
-    let steps = response.steps.iter().map(|step| {
-        json!({
-            "kind": if step.kind() == v1::StepKind::Think { "think" } else { "route" },
-            "pair": step.pair.as_ref().map(pair_from_wire),
-            "usage": usage_from_wire(step.usage.unwrap_or_default()),
-            "cost_usd": step.cost_usd,
-            "latency_ms": step.latency_ms,
-            "error": step.error,
-            "belief": step.belief,
-            "note": step.note,
-            "tool_calls": step.tool_calls,
-        })
-    });
+    let steps: Vec<Value> = response.steps.iter().map(step_as_json).collect();
     json!({
         "id": response.id,
         "answer": response.answer,
         "pair": response.pair.as_ref().map(pair_from_wire),
-        "path": path(response),
+        "path": path_name(response),
         "alpha": response.alpha,
         "cluster": response.cluster,
         "novelty": response.novelty,
@@ -147,6 +154,6 @@ fn as_json(response: &v1::RouteResponse) -> Value {
         "cost_usd": response.cost_usd,
         "confidence": response.confidence,
         "finish_reason": response.finish_reason,
-        "steps": steps.collect::<Vec<_>>(),
+        "steps": steps,
     })
 }

@@ -1,4 +1,4 @@
-//! `tenant`.
+//! `tenant`: shows and changes a server's tenants, their spend and their keys.
 
 use super::{
     Output,
@@ -16,21 +16,24 @@ use atlas_router_proto::v1;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+/// Leaves a gap after the longest name of a field.
+const FIELD_WIDTH: usize = 20;
+
 #[derive(clap::Args)]
 pub struct Tenant {
     #[command(subcommand)]
-    action: Action,
+    action: TenantAction,
     #[command(flatten)]
     server: Server,
 }
 
 #[derive(clap::Subcommand)]
-enum Action {
+enum TenantAction {
     /// Create a tenant, or change the settings that are given
     Set {
         name: String,
         #[command(flatten)]
-        changes: Box<Changes>,
+        changes: Box<SettingChanges>,
     },
     /// Show every tenant
     List,
@@ -57,7 +60,7 @@ enum Action {
 
 #[derive(clap::Args)]
 #[command(allow_negative_numbers = true)]
-struct Changes {
+struct SettingChanges {
     /// From 0 (the best answer at any price) to 1 (the cheapest)
     #[arg(long, value_parser = share)]
     alpha: Option<f64>,
@@ -103,31 +106,71 @@ fn limit(text: &str) -> Result<f64, &'static str> {
     if text == "none" { Ok(f64::INFINITY) } else { amount(text) }
 }
 
-impl From<Changes> for v1::TenantSettings {
-    fn from(changes: Changes) -> Self {
-        let Changes { alpha, min_alpha, max_alpha, rate_limit, pacing, no_pacing, exploration, .. } = changes;
-        let names = |list: String| v1::Names {
-            names: list.split(',').map(str::trim).filter(|name| !name.is_empty()).map(Into::into).collect(),
-        };
+impl From<SettingChanges> for v1::TenantSettings {
+    fn from(changes: SettingChanges) -> Self {
+        let sets_pacing = changes.pacing || changes.no_pacing;
         Self {
-            alpha,
-            min_alpha,
-            max_alpha,
+            alpha: changes.alpha,
+            min_alpha: changes.min_alpha,
+            max_alpha: changes.max_alpha,
             mode: mode_to_wire(changes.mode),
-            models: changes.models.map(names),
-            tools: changes.tools.map(names),
-            rate_limit,
+            models: changes.models.as_deref().map(split_names),
+            tools: changes.tools.as_deref().map(split_names),
+            rate_limit: changes.rate_limit,
             monthly_budget_usd: changes.budget,
-            pacing: (pacing || no_pacing).then_some(pacing),
+            pacing: sets_pacing.then_some(changes.pacing),
             keep_queries_days: changes.keep_queries,
-            exploration,
+            exploration: changes.exploration,
             keep_max_mib: changes.keep_max_mib,
         }
     }
 }
 
+fn split_names(list: &str) -> v1::Names {
+    let names = list.split(',').map(str::trim).filter(|name| !name.is_empty());
+    v1::Names { names: names.map(String::from).collect() }
+}
+
+impl Tenant {
+    pub async fn run(self, out: Output) -> anyhow::Result<()> {
+        let mut admin = self.server.admin().await?;
+        match self.action {
+            TenantAction::Set { name, changes } => {
+                let settings = v1::TenantSettings::from(*changes);
+                let response = admin.set_tenant(v1::SetTenantRequest { name, settings: Some(settings) }).await?;
+                show_tenant(response.into_inner(), out)
+            }
+            TenantAction::Get { name } => {
+                let response = admin.get_tenant(v1::GetTenantRequest { name }).await?;
+                show_tenant(response.into_inner(), out)
+            }
+            TenantAction::List => {
+                let response = admin.list_tenants(v1::ListTenantsRequest {}).await?;
+                show_tenants(response.into_inner().tenants, out)
+            }
+            TenantAction::Correct { name, spent } => {
+                let response = admin.correct_spend(v1::CorrectSpendRequest { name, spent_usd: Some(spent) }).await?;
+                show_tenant(response.into_inner(), out)
+            }
+            TenantAction::Remove { name } => {
+                admin.remove_tenant(v1::RemoveTenantRequest { name: name.clone() }).await?;
+                out.show(&json!({"removed": name}), || format!("Removed {name}."))
+            }
+            TenantAction::Key { name, revoke: Some(id) } => {
+                admin.revoke_key(v1::RevokeKeyRequest { tenant: name, id: id.clone() }).await?;
+                out.show(&json!({"revoked": id}), || format!("Revoked {id}."))
+            }
+            TenantAction::Key { name, revoke: None } => {
+                let response = admin.create_key(v1::CreateKeyRequest { tenant: name }).await?;
+                show_new_key(response.into_inner(), out)
+            }
+        }
+    }
+}
+
+/// A tenant as it is printed.
 #[derive(Serialize)]
-struct Shown {
+struct TenantView {
     name: String,
     #[serde(flatten)]
     settings: TenantSettings,
@@ -136,81 +179,71 @@ struct Shown {
     key_ids: Vec<String>,
 }
 
-impl Shown {
+impl TenantView {
     fn new(tenant: v1::Tenant) -> anyhow::Result<Self> {
         let settings = settings_from_wire(&tenant)?;
         let v1::Tenant { name, spent_usd, estimated_usd, key_ids, .. } = tenant;
         Ok(Self { name, settings, spent_usd, estimated_usd, key_ids })
     }
 
-    fn show(&self, out: Output) -> anyhow::Result<()> {
-        out.show(self, || {
-            let fields = json!(self).as_object().cloned().unwrap_or_default();
-            let lines: Vec<_> = fields.iter().map(|(field, value)| format!("{field:<20}{}", plain(value))).collect();
-            lines.join("\n")
-        })
+    /// A line for each field of its JSON.
+    fn in_words(&self) -> String {
+        let mut lines = Vec::new();
+        if let Value::Object(fields) = json!(self) {
+            for (field, value) in &fields {
+                lines.push(format!("{field:<FIELD_WIDTH$}{}", value_in_words(value)));
+            }
+        }
+        lines.join("\n")
     }
 }
 
-fn plain(value: &Value) -> String {
+fn value_in_words(value: &Value) -> String {
     match value {
-        Value::String(text) => text.clone(),
-        Value::Array(items) => items.iter().map(plain).reduce(|a, b| format!("{a}, {b}")).unwrap_or("none".into()),
         Value::Null => "none".into(),
+        Value::String(text) => text.clone(),
+        Value::Array(items) if items.is_empty() => "none".into(),
+        Value::Array(items) => {
+            let items: Vec<String> = items.iter().map(value_in_words).collect();
+            items.join(", ")
+        }
         other => other.to_string(),
     }
 }
 
-impl Tenant {
-    pub async fn run(self, out: Output) -> anyhow::Result<()> {
-        let mut admin = self.server.admin().await?;
-        match self.action {
-            Action::Set { name, changes } => {
-                let request = v1::SetTenantRequest { name, settings: Some((*changes).into()) };
-                Shown::new(admin.set_tenant(request).await?.into_inner())?.show(out)
-            }
-            Action::Get { name } => {
-                Shown::new(admin.get_tenant(v1::GetTenantRequest { name }).await?.into_inner())?.show(out)
-            }
-            Action::List => {
-                let tenants = admin.list_tenants(v1::ListTenantsRequest {}).await?.into_inner().tenants;
-                let tenants: Vec<_> = tenants.into_iter().map(Shown::new).collect::<Result<_, _>>()?;
-                let rows = tenants.iter().map(|Shown { name, settings, spent_usd, key_ids, .. }| {
-                    let budget = settings.monthly_budget_usd.map_or("none".into(), dollars);
-                    [
-                        name.clone(),
-                        settings.alpha.to_string(),
-                        settings.mode.label().into(),
-                        dollars(*spent_usd),
-                        budget,
-                        key_ids.len().to_string(),
-                    ]
-                });
-                out.show(&tenants, || table(["tenant", "alpha", "mode", "spent this month", "budget", "keys"], rows))
-            }
-            Action::Correct { name, spent } => {
-                let request = v1::CorrectSpendRequest { name, spent_usd: Some(spent) };
-                Shown::new(admin.correct_spend(request).await?.into_inner())?.show(out)
-            }
-            Action::Remove { name } => {
-                admin.remove_tenant(v1::RemoveTenantRequest { name: name.clone() }).await?;
-                out.show(&json!({"removed": name}), || format!("Removed {name}."))
-            }
-            Action::Key { name, revoke: Some(id) } => {
-                admin.revoke_key(v1::RevokeKeyRequest { tenant: name, id: id.clone() }).await?;
-                out.show(&json!({"revoked": id}), || format!("Revoked {id}."))
-            }
-            Action::Key { name, revoke: None } => {
-                let v1::CreateKeyResponse { id, key } =
-                    admin.create_key(v1::CreateKeyRequest { tenant: name }).await?.into_inner();
-                tracing::info!("this key, with the id {id}, cannot be shown again");
-                if key_in("ATLAS_API_KEY").is_none() {
-                    tracing::warn!(
-                        "callers now need keys, and Admin needs the server to be started with ATLAS_ADMIN_KEY"
-                    );
-                }
-                out.show(&json!({"id": id, "key": key}), || key.clone())
-            }
-        }
+fn show_tenant(tenant: v1::Tenant, out: Output) -> anyhow::Result<()> {
+    let view = TenantView::new(tenant)?;
+    out.show(&view, || view.in_words())
+}
+
+fn show_tenants(tenants: Vec<v1::Tenant>, out: Output) -> anyhow::Result<()> {
+    let mut views = Vec::new();
+    for tenant in tenants {
+        views.push(TenantView::new(tenant)?);
     }
+    out.show(&views, || tenant_table(&views))
+}
+
+fn tenant_table(tenants: &[TenantView]) -> String {
+    let mut rows = Vec::new();
+    for tenant in tenants {
+        rows.push([
+            tenant.name.clone(),
+            tenant.settings.alpha.to_string(),
+            tenant.settings.mode.label().into(),
+            dollars(tenant.spent_usd),
+            tenant.settings.monthly_budget_usd.map_or("none".into(), dollars),
+            tenant.key_ids.len().to_string(),
+        ]);
+    }
+    table(["tenant", "alpha", "mode", "spent this month", "budget", "keys"], rows)
+}
+
+fn show_new_key(created: v1::CreateKeyResponse, out: Output) -> anyhow::Result<()> {
+    let v1::CreateKeyResponse { id, key } = created;
+    tracing::info!("this key, with the id {id}, cannot be shown again");
+    if key_in("ATLAS_API_KEY").is_none() {
+        tracing::warn!("callers now need keys, and Admin needs the server to be started with ATLAS_ADMIN_KEY");
+    }
+    out.show(&json!({"id": id, "key": key}), || key.clone())
 }

@@ -8,13 +8,24 @@ use super::account::Spend;
 const BAND: f64 = 0.02;
 /// The schedule keeps enough for the cheapest pairs to serve this many times the traffic so far.
 const SURGE: f64 = 2.0;
+/// Traffic so far is spread over at least this share of the month, so that its first hours foretell no flood.
+const LEAST_ELAPSED: f64 = 0.02;
 
 /// `elapsed` is the share of the month that has passed.
 pub(super) fn paced(alpha: f64, budget: f64, spend: Spend, elapsed: f64) -> f64 {
-    let reserve = SURGE * spend.floor_usd / elapsed.max(BAND) * (1.0 - elapsed);
-    let scheduled = (budget * elapsed).min(budget - reserve);
-    let ahead = ((spend.usd - scheduled) / (BAND * budget).max(f64::MIN_POSITIVE)).clamp(-1.0, 1.0);
+    let overspend = spend.usd - scheduled_spend(budget, spend, elapsed);
+    // A budget of zero would otherwise leave nothing to divide by.
+    let band_usd = (BAND * budget).max(f64::MIN_POSITIVE);
+    let ahead = (overspend / band_usd).clamp(-1.0, 1.0);
     if ahead > 0.0 { alpha + (1.0 - alpha) * ahead * ahead } else { alpha * (1.0 + ahead) }
+}
+
+/// What may have been spent by now: an even share of the budget, unless that leaves too little for the rest.
+fn scheduled_spend(budget: f64, spend: Spend, elapsed: f64) -> f64 {
+    let surge_usd_a_month = SURGE * spend.floor_usd / elapsed.max(LEAST_ELAPSED);
+    let reserve = surge_usd_a_month * (1.0 - elapsed);
+    let even_share = budget * elapsed;
+    even_share.min(budget - reserve)
 }
 
 #[cfg(test)]
