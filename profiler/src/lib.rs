@@ -19,5 +19,5 @@ pub use clusters::{Clusters, Placement};
 pub use error::{Error, Result};
 pub use file::write_atomically;
 pub use gate::Novelty;
-pub use profile::{Classification, Profile, StoredPolicy, TrainingPoint};
+pub use profile::{Classification, FeatureSet, Profile, StoredPolicy, TrainingPoint};
 pub use view::view;

@@ -46,6 +46,20 @@ pub struct StoredPolicy {
     pub belief: Vec<f32>,
     pub actor: Vec<f32>,
     pub training: Vec<TrainingPoint>,
+    /// `None` means version 1. It is then left out, so that a profile without it keeps its digest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub features: Option<FeatureSet>,
+}
+
+/// The inputs that a policy's networks were trained on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FeatureSet {
+    /// Changes with the meaning of any input, even if its name stays.
+    pub version: u32,
+    /// The names of the belief network's inputs, in order.
+    pub belief: Vec<String>,
+    /// The names of the actor's inputs, in order.
+    pub actor: Vec<String>,
 }
 
 /// The diagnostics of PPO after some episodes.
@@ -203,6 +217,21 @@ mod tests {
 
     fn released() -> Vec<u8> {
         std::fs::read(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/format-1.profile")).unwrap()
+    }
+
+    #[test]
+    fn a_released_policy_names_no_features_and_is_written_back_unchanged() {
+        let profile = Profile::from_bytes(&released()).unwrap();
+        assert_eq!(profile.policy.as_ref().unwrap().features, None);
+        assert!(profile.to_bytes().unwrap() == released());
+    }
+
+    #[test]
+    fn the_features_of_a_policy_are_kept_in_the_file() {
+        let mut profile = Profile::from_bytes(&released()).unwrap();
+        let features = FeatureSet { version: 7, belief: vec!["a".into()], actor: vec!["b".into(), "c".into()] };
+        profile.policy.as_mut().unwrap().features = Some(features);
+        assert!(Profile::from_bytes(&profile.to_bytes().unwrap()).unwrap() == profile);
     }
 
     #[test]

@@ -5,16 +5,15 @@
 use super::{
     agreement::{AgreementModel, DEPTH, ValueByDepth},
     candidate::{Candidate, CandidateSet},
+    feature_set::{MoveFeatures, ReplyFeatures, StateFeatures},
     math::logit,
     moves::Move,
     state::{MAX_ROUTES, ObservedReply, State},
 };
 use atlas_router_core::answer::Answer;
 
-pub(crate) const BELIEF_INPUTS: usize = 16;
-pub(crate) const STATE_INPUTS: usize = 12;
-const MOVE_INPUTS: usize = 16;
-pub(crate) const ACTOR_INPUTS: usize = STATE_INPUTS + MOVE_INPUTS;
+pub(crate) const BELIEF_INPUTS: usize = ReplyFeatures::COUNT;
+pub(crate) const ACTOR_INPUTS: usize = StateFeatures::COUNT + MoveFeatures::COUNT;
 
 /// Log-odds run to several units either way.
 const LOG_ODDS_UNIT: f32 = 2.0;
@@ -58,7 +57,7 @@ pub(crate) fn evidence(state: &State, agreement: &AgreementModel) -> Vec<Evidenc
     for reply in state.replies() {
         if *reply.answer != Answer::Missing {
             let log_odds = logit(agreement.chance(reply.call));
-            let inputs = of_reply(state, reply, log_odds);
+            let inputs = of_reply(state, reply, log_odds).to_array();
             all.push(Evidence { call: reply.call, log_odds, inputs });
         }
     }
@@ -87,7 +86,7 @@ impl VoteSide {
     }
 }
 
-fn of_reply(state: &State, reply: ObservedReply, log_odds: f32) -> [f32; BELIEF_INPUTS] {
+fn of_reply(state: &State, reply: ObservedReply, log_odds: f32) -> ReplyFeatures {
     let mut voters = VoteSide::default();
     let mut rivals = VoteSide::default();
     for other in state.replies() {
@@ -100,24 +99,24 @@ fn of_reply(state: &State, reply: ObservedReply, log_odds: f32) -> [f32; BELIEF_
     }
     let votes = voters.replies as f32;
     let shape_lift = reply.answer.shape().map_or(0.0, |shape| state.shape_lift[shape]);
-    [
+    ReplyFeatures {
         log_odds,
-        log_odds * state.distrust / LOG_ODDS_UNIT,
-        state.distrust,
-        voters.best_accuracy,
-        rivals.best_accuracy,
-        votes / REPLIES_UNIT,
-        voters.models.count() as f32 / REPLIES_UNIT,
-        voters.with_tool as f32 / votes,
-        flag(0 < voters.with_tool && voters.with_tool < voters.replies),
-        share_of_routes(rivals.replies),
-        share_of_routes(silent_replies(state)),
-        flag(*reply.answer == Answer::Open),
-        ACCURACY_SCALE * shape_lift,
-        voters.total_verbosity / votes,
-        rivals.total_verbosity / REPLIES_UNIT,
-        bounded_log_length(state.length),
-    ]
+        distrusted_log_odds: log_odds * state.distrust / LOG_ODDS_UNIT,
+        distrust: state.distrust,
+        best_voter_accuracy: voters.best_accuracy,
+        best_rival_accuracy: rivals.best_accuracy,
+        voters: votes / REPLIES_UNIT,
+        voter_models: voters.models.count() as f32 / REPLIES_UNIT,
+        voters_with_tool: voters.with_tool as f32 / votes,
+        voters_differ_in_tool_use: flag(0 < voters.with_tool && voters.with_tool < voters.replies),
+        rivals: share_of_routes(rivals.replies),
+        silent_replies: share_of_routes(silent_replies(state)),
+        is_open: flag(*reply.answer == Answer::Open),
+        shape_lift: ACCURACY_SCALE * shape_lift,
+        voter_verbosity: voters.total_verbosity / votes,
+        rival_verbosity: rivals.total_verbosity / REPLIES_UNIT,
+        query_length: bounded_log_length(state.length),
+    }
 }
 
 /// The actor's inputs for each move. `beliefs` has one for each call, and `best_call` gave the best reply.
@@ -131,7 +130,7 @@ pub(super) fn of_moves(
     let best_value_at = |depth: usize| values.iter().map(|value| value[depth]).fold(f32::MIN, f32::max);
     let best_values: ValueByDepth = std::array::from_fn(best_value_at);
     let best_accuracy = state.candidates.iter().map(|candidate| candidate.stats.accuracy).fold(0.0, f32::max);
-    let shared = of_state(state, beliefs, best_call, best_accuracy, best_values[DEPTH - 1]);
+    let shared = of_state(state, beliefs, best_call, best_accuracy, best_values[DEPTH - 1]).to_array();
 
     let mut rows = Vec::with_capacity(moves.len());
     for (next, value) in moves.iter().zip(values) {
@@ -141,7 +140,7 @@ pub(super) fn of_moves(
             Move::Route(candidate) => of_route(state, *candidate, regrets, best_call, best_accuracy),
             Move::Answer => of_answering(regrets),
         };
-        rows.push(concatenate(&shared, &own));
+        rows.push(concatenate(&shared, &own.to_array()));
     }
     rows
 }
@@ -152,7 +151,7 @@ fn of_state(
     best_call: Option<usize>,
     best_accuracy: f32,
     best_value: f32,
-) -> [f32; STATE_INPUTS] {
+) -> StateFeatures {
     let confidence = best_call.map_or(0.0, |call| beliefs[call]);
     let mut runner_up_belief: f32 = 0.0;
     let mut tied_for_best = 0;
@@ -163,20 +162,20 @@ fn of_state(
             tied_for_best += 1;
         }
     }
-    [
-        flag(state.calls.is_empty()),
-        flag(state.calls.len() == 1),
-        flag(state.calls.len() == MAX_ROUTES - 1),
-        state.worth,
-        state.distrust,
+    StateFeatures {
+        no_calls: flag(state.calls.is_empty()),
+        one_call: flag(state.calls.len() == 1),
+        one_call_left: flag(state.calls.len() == MAX_ROUTES - 1),
+        worth: state.worth,
+        distrust: state.distrust,
         confidence,
         runner_up_belief,
-        share_of_routes(tied_for_best),
-        share_of_routes(silent_replies(state)),
+        replies_tied_for_best: share_of_routes(tied_for_best),
+        silent_replies: share_of_routes(silent_replies(state)),
         best_accuracy,
-        best_value.max(WORST_VALUE),
-        bounded_log_length(state.length),
-    ]
+        best_value: best_value.max(WORST_VALUE),
+        query_length: bounded_log_length(state.length),
+    }
 }
 
 fn of_route(
@@ -185,7 +184,7 @@ fn of_route(
     regrets: [f32; DEPTH],
     best_call: Option<usize>,
     best_accuracy: f32,
-) -> [f32; MOVE_INPUTS] {
+) -> MoveFeatures {
     let Candidate { stats, price, model, tool, .. } = state.candidates[candidate];
     let mut model_has_replied = false;
     let mut replies_with_same_tool = 0;
@@ -200,28 +199,29 @@ fn of_route(
     }
     let best_candidate = best_call.map(|call| state.calls[call].candidate);
     let [regret_at_depth_1, regret_at_depth_2, regret_at_depth_3] = regrets;
-    [
+    MoveFeatures {
         regret_at_depth_1,
         regret_at_depth_2,
         regret_at_depth_3,
-        1.0,
-        stats.accuracy,
-        ACCURACY_SCALE * (stats.accuracy - best_accuracy),
-        stats.silent,
-        stats.open,
-        (PRICE_SCALE * price).min(MOST_PRICE),
-        (price + PRICE_OFFSET).ln().min(MOST_LOG_PRICE) / LOG_PRICE_UNIT,
-        flag(tool.is_some()),
-        flag(tool.is_some()) * state.distrust,
-        flag(model_has_replied),
-        replies_with_same_tool as f32 / REPLIES_UNIT,
-        flag(same_tool_was_silent),
-        best_candidate.map_or(0.0, |best| state.same_wrong[best][candidate]),
-    ]
+        is_route: 1.0,
+        accuracy: stats.accuracy,
+        accuracy_gap: ACCURACY_SCALE * (stats.accuracy - best_accuracy),
+        silent_chance: stats.silent,
+        open_chance: stats.open,
+        price: (PRICE_SCALE * price).min(MOST_PRICE),
+        log_price: (price + PRICE_OFFSET).ln().min(MOST_LOG_PRICE) / LOG_PRICE_UNIT,
+        has_tool: flag(tool.is_some()),
+        distrusted_tool: flag(tool.is_some()) * state.distrust,
+        model_has_replied: flag(model_has_replied),
+        replies_with_same_tool: replies_with_same_tool as f32 / REPLIES_UNIT,
+        same_tool_was_silent: flag(same_tool_was_silent),
+        same_wrong_as_best: best_candidate.map_or(0.0, |best| state.same_wrong[best][candidate]),
+    }
 }
 
-fn of_answering(regrets: [f32; DEPTH]) -> [f32; MOVE_INPUTS] {
-    concatenate(&regrets, &[0.0; MOVE_INPUTS - DEPTH])
+fn of_answering(regrets: [f32; DEPTH]) -> MoveFeatures {
+    let [regret_at_depth_1, regret_at_depth_2, regret_at_depth_3] = regrets;
+    MoveFeatures { regret_at_depth_1, regret_at_depth_2, regret_at_depth_3, ..MoveFeatures::default() }
 }
 
 /// One row of inputs from its two parts, whose lengths add up to `N`.

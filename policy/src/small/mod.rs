@@ -2,6 +2,7 @@
 
 pub(crate) mod agreement;
 pub(crate) mod candidate;
+pub(crate) mod feature_set;
 pub(crate) mod features;
 #[cfg(test)]
 pub(crate) mod fixtures;

@@ -2,6 +2,7 @@
 
 use super::{
     agreement::AgreementModel,
+    feature_set,
     features::{self, ACTOR_INPUTS, BELIEF_INPUTS},
     math::{argmax, sigmoid},
     moves::{Move, legal_moves},
@@ -36,6 +37,7 @@ pub(crate) struct Position {
 
 impl Policy {
     pub fn load(stored: &StoredPolicy) -> Result<Self> {
+        feature_set::check(stored.features.as_ref(), &feature_set::current())?;
         let belief = Network::from_weights(&stored.belief)?;
         let actor = Network::from_weights(&stored.actor)?;
         Ok(Self { belief, actor })
@@ -45,7 +47,7 @@ impl Policy {
     pub fn to_stored(&self, training: Vec<TrainingPoint>) -> Result<StoredPolicy> {
         let belief = self.belief.weights()?;
         let actor = self.actor.weights()?;
-        Ok(StoredPolicy { belief, actor, training })
+        Ok(StoredPolicy { belief, actor, training, features: Some(feature_set::current()) })
     }
 
     /// For one episode, in which it makes the move that the actor scores highest.
@@ -129,5 +131,40 @@ impl<Choose: FnMut(&State, &Position) -> Result<usize> + Send> Strategy for Smal
             Move::Answer => Action::Answer,
         };
         Ok(Thought { beliefs: position.beliefs, best: position.best_call, action, cost_usd: 0.0 })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use atlas_router_profiler::FeatureSet;
+    use rand::SeedableRng;
+
+    fn stored() -> StoredPolicy {
+        let rng = &mut rand_xoshiro::Xoshiro256Plus::seed_from_u64(0);
+        let policy = Policy { belief: Network::random(rng).unwrap(), actor: Network::random(rng).unwrap() };
+        policy.to_stored(Vec::new()).unwrap()
+    }
+
+    #[test]
+    fn a_policy_is_stored_with_its_features_and_loads_with_or_without_them() {
+        assert_eq!(stored().features, Some(feature_set::current()));
+        assert!(Policy::load(&stored()).is_ok());
+        assert!(Policy::load(&StoredPolicy { features: None, ..stored() }).is_ok());
+    }
+
+    #[test]
+    fn a_policy_that_was_trained_on_other_features_is_refused() {
+        let changes: [fn(&mut FeatureSet); 3] = [
+            |features| features.version += 1,
+            |features| features.belief[3] = "another".into(),
+            |features| features.actor.swap(0, 1),
+        ];
+        for change in changes {
+            let mut stored = stored();
+            change(stored.features.as_mut().unwrap());
+            let error = Policy::load(&stored).err().unwrap().to_string();
+            assert!(error.contains("features") && error.ends_with("run `train` again"), "{error}");
+        }
     }
 }

@@ -5,13 +5,33 @@
 use super::sampler::TrainingEpisode;
 use crate::small::{
     Move, Position, State,
-    features::{STATE_INPUTS, concatenate},
+    feature_set::{StateFeatures, named_features},
+    features::concatenate,
 };
 
-const HINDSIGHT_INPUTS: usize = 7;
-pub(super) const CRITIC_INPUTS: usize = STATE_INPUTS + HINDSIGHT_INPUTS;
+pub(super) const CRITIC_INPUTS: usize = StateFeatures::COUNT + HindsightFeatures::COUNT;
 /// Routes come most promising first, and this many of the first are also summed up apart from the rest.
 const LEADING_ROUTES: usize = 3;
+
+named_features! {
+    /// The critic's inputs after the state's. The critic is not stored, so these have no version.
+    struct HindsightFeatures {
+        /// How right the best reply so far is.
+        best_reply_correctness,
+        /// How right the next move's reply is, in expectation over the actor's choice.
+        expected_correctness,
+        /// The price of the next move, in the same expectation.
+        expected_price,
+        /// The chance that the next move is a route.
+        route_probability,
+        /// The mean correctness of the legal routes.
+        mean_route_correctness,
+        /// The same of the first `LEADING_ROUTES`, in which one that is lacking counts as wrong.
+        leading_route_correctness,
+        /// How right the legal route with the highest accuracy is.
+        most_accurate_route_correctness,
+    }
+}
 
 /// For a position with a choice. `probabilities` are the actor's, one for each move.
 pub(super) fn critic_inputs(
@@ -21,8 +41,8 @@ pub(super) fn critic_inputs(
     probabilities: &[f32],
 ) -> [f32; CRITIC_INPUTS] {
     // Every move's row starts with the same features of the state.
-    let of_state = &position.actor_inputs[0][..STATE_INPUTS];
-    concatenate(of_state, &hindsight(episode, state, position, probabilities))
+    let of_state = &position.actor_inputs[0][..StateFeatures::COUNT];
+    concatenate(of_state, &hindsight(episode, state, position, probabilities).to_array())
 }
 
 fn hindsight(
@@ -30,7 +50,7 @@ fn hindsight(
     state: &State,
     position: &Position,
     probabilities: &[f32],
-) -> [f32; HINDSIGHT_INPUTS] {
+) -> HindsightFeatures {
     let correctness = |candidate: usize| episode.correctness(candidate);
     let best_reply_correctness = position.best_call.map_or(0.0, |call| correctness(state.calls[call].candidate));
 
@@ -53,13 +73,13 @@ fn hindsight(
     let leading_correctness: f32 = routes().take(LEADING_ROUTES).map(correctness).sum();
     let accuracy = |candidate: &usize| state.candidates[*candidate].stats.accuracy;
     let most_accurate = routes().max_by(|a, b| accuracy(a).total_cmp(&accuracy(b)));
-    [
+    HindsightFeatures {
         best_reply_correctness,
         expected_correctness,
         expected_price,
         route_probability,
-        total_correctness / routes().count() as f32,
-        leading_correctness / LEADING_ROUTES as f32,
-        most_accurate.map_or(0.0, correctness),
-    ]
+        mean_route_correctness: total_correctness / routes().count() as f32,
+        leading_route_correctness: leading_correctness / LEADING_ROUTES as f32,
+        most_accurate_route_correctness: most_accurate.map_or(0.0, correctness),
+    }
 }
