@@ -4,7 +4,7 @@ use crate::{Json, Text, estimate_tokens};
 use std::borrow::Cow;
 
 /// About what hosted models charge for a picture of ordinary size. It stands in for other attachments too.
-const ATTACHMENT_TOKENS: u64 = 800;
+pub(crate) const ATTACHMENT_TOKENS: u64 = 800;
 
 /// A way of writing conversations on the wire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -123,7 +123,11 @@ impl Message {
 
     pub fn estimated_tokens(&self) -> u64 {
         let calls = estimate_list_tokens(self.tool_calls.iter().map(|call| call.original.json.clone()));
-        estimate_tokens(&self.text()) + self.attachments() as u64 * ATTACHMENT_TOKENS + calls
+        let text = match self.parts.as_slice() {
+            [Part::Text(only)] => only.estimated_tokens(),
+            _ => estimate_tokens(&self.text()),
+        };
+        text + self.attachments() as u64 * ATTACHMENT_TOKENS + calls
     }
 }
 

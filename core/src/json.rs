@@ -8,7 +8,7 @@ use bytes::Bytes;
 use bytestring::ByteString;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::IgnoredAny, ser::Error as _};
 use serde_json::{Value, value::RawValue};
-use std::{borrow::Cow, fmt};
+use std::{borrow::Cow, fmt, ops::Range};
 
 /// About what serde_json allocates for one item or field, and for the smallest list or object.
 const TREE_BYTES_PER_VALUE: usize = 100;
@@ -68,6 +68,18 @@ impl Json {
 
     pub fn to_bytes(&self) -> Bytes {
         self.0.as_bytes().clone()
+    }
+
+    /// The JSON itself as text, as a model would read it.
+    pub fn into_source(self) -> Text {
+        Text::Plain(self.0)
+    }
+
+    /// Where `part` lies in this value, if it was taken from it.
+    pub fn range_of(&self, part: &Self) -> Option<Range<usize>> {
+        let start = (part.0.as_ptr() as usize).checked_sub(self.0.as_ptr() as usize)?;
+        let end = start + part.0.len();
+        (end <= self.0.len()).then_some(start..end)
     }
 
     pub fn is_null(&self) -> bool {

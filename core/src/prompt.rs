@@ -1,8 +1,8 @@
 //! What a model is asked: a conversation, and how to answer it.
 
-use crate::{Json, Message, Raw, Role, Text, conversation::estimate_list_tokens};
+use crate::{Json, Message, Raw, Role, Text, ToolCall, conversation::estimate_list_tokens};
 use serde::Serialize;
-use std::{borrow::Cow, fmt};
+use std::{borrow::Cow, cmp::Ordering, fmt};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Prompt {
@@ -34,6 +34,15 @@ pub enum ToolDefinition {
     Hosted { kind: Text, definition: Raw },
 }
 
+impl ToolDefinition {
+    pub fn json(&self) -> Json {
+        match self {
+            Self::Function(function) => Json::of(function),
+            Self::Callers(definition) | Self::Hosted { definition, .. } => definition.json.clone(),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Function {
     pub name: String,
@@ -53,11 +62,22 @@ impl fmt::Display for Function {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Needs {
     pub tokens: u64,
+    /// The part of `tokens` that is the user's last turn.
+    pub question_tokens: u64,
+    /// The part that follows that turn, as a tool loop's calls and results do.
+    pub later_tokens: u64,
     pub max_output_tokens: Option<u32>,
     pub vision: bool,
     /// The caller runs tools of its own, or is reporting their results.
     pub own_tools: bool,
     pub own_format: bool,
+}
+
+impl Needs {
+    /// All that the request holds besides its question: system prompt, history, tool schemas and tool results.
+    pub fn context_tokens(&self) -> u64 {
+        self.tokens - self.question_tokens
+    }
 }
 
 impl Prompt {
@@ -66,11 +86,11 @@ impl Prompt {
     }
 
     pub fn estimated_tokens(&self) -> u64 {
-        let schemas = self.parameters.tools.iter().map(|tool| match tool {
-            ToolDefinition::Function(function) => Json::of(function),
-            ToolDefinition::Callers(definition) | ToolDefinition::Hosted { definition, .. } => definition.json.clone(),
-        });
-        self.messages.iter().map(Message::estimated_tokens).sum::<u64>() + estimate_list_tokens(schemas)
+        self.messages.iter().map(Message::estimated_tokens).sum::<u64>() + self.schema_tokens()
+    }
+
+    fn schema_tokens(&self) -> u64 {
+        estimate_list_tokens(self.parameters.tools.iter().map(ToolDefinition::json))
     }
 
     pub fn is_blank(&self) -> bool {
@@ -82,14 +102,38 @@ impl Prompt {
     }
 
     pub fn needs(&self) -> Needs {
-        let has_tool_result = self.messages.iter().any(|message| message.role == Role::Tool);
-        Needs {
-            tokens: self.estimated_tokens(),
+        let question = self.question_position();
+        let mut needs = Needs {
+            tokens: self.schema_tokens(),
             max_output_tokens: self.parameters.max_output_tokens,
             vision: self.has_image(),
-            own_tools: !self.parameters.tools.is_empty() || has_tool_result,
+            own_tools: !self.parameters.tools.is_empty(),
             own_format: self.parameters.response_format.is_some(),
+            ..Needs::default()
+        };
+        for (at, message) in self.messages.iter().enumerate() {
+            let tokens = message.estimated_tokens();
+            needs.tokens += tokens;
+            needs.own_tools |= message.role == Role::Tool;
+            match at.cmp(&question) {
+                Ordering::Less => {}
+                Ordering::Equal => needs.question_tokens = tokens,
+                Ordering::Greater => needs.later_tokens += tokens,
+            }
         }
+        needs
+    }
+
+    /// The user's last turn, or else the last turn of all.
+    pub fn question_position(&self) -> usize {
+        let last = self.messages.len().saturating_sub(1);
+        self.messages.iter().rposition(|message| message.role == Role::User).unwrap_or(last)
+    }
+
+    /// The calls that the model's last turn made. While there are any, a tool loop is under way.
+    pub fn open_tool_calls(&self) -> &[ToolCall] {
+        let last_reply = self.messages.iter().rfind(|message| message.role == Role::Assistant);
+        last_reply.map_or(&[], |reply| &reply.tool_calls)
     }
 
     pub fn last_user_text(&self) -> Cow<'_, str> {

@@ -1,6 +1,6 @@
 //! Text, and small jobs on it.
 
-use crate::{Json, json::unquote};
+use crate::{Json, estimate_tokens, json::unquote};
 use bytestring::ByteString;
 use std::{borrow::Cow, fmt, io::Read};
 
@@ -18,6 +18,18 @@ impl Text {
             Self::Plain(plain) => Cow::Borrowed(plain),
             Self::Quoted(json) => unquote(json.as_str()),
         }
+    }
+
+    /// As it arrived, with any quotes and escapes.
+    pub fn as_written(&self) -> &str {
+        match self {
+            Self::Plain(plain) => plain,
+            Self::Quoted(json) => json.as_str(),
+        }
+    }
+
+    pub fn estimated_tokens(&self) -> u64 {
+        estimate_tokens(&self.to_str())
     }
 }
 

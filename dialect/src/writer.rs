@@ -3,6 +3,7 @@
 use atlas_router_core::{Json, Text};
 use bytes::Bytes;
 use serde::Serialize;
+use std::ops::Range;
 
 /// Below this, a copy costs less than another slice to send.
 const SHARED_FROM_BYTES: usize = 16 << 10;
@@ -54,11 +55,25 @@ impl Writer {
     }
 
     pub fn json(&mut self, json: &Json) {
-        if json.as_str().len() < SHARED_FROM_BYTES {
-            return self.buffer.extend_from_slice(json.as_str().as_bytes());
+        self.stretch(json, 0..json.as_str().len());
+    }
+
+    /// `gaps` are in order, and each lies inside a string.
+    pub fn json_without(&mut self, json: &Json, gaps: impl IntoIterator<Item = Range<usize>>) {
+        let mut start = 0;
+        for gap in gaps {
+            self.stretch(json, start..gap.start);
+            start = gap.end;
+        }
+        self.stretch(json, start..json.as_str().len());
+    }
+
+    fn stretch(&mut self, json: &Json, range: Range<usize>) {
+        if range.len() < SHARED_FROM_BYTES {
+            return self.buffer.extend_from_slice(&json.as_str().as_bytes()[range]);
         }
         self.slices.push(std::mem::take(&mut self.buffer).into());
-        self.slices.push(json.to_bytes());
+        self.slices.push(json.to_bytes().slice(range));
     }
 
     #[expect(clippy::expect_used, reason = "a writer takes only whole values, and closes what it opens")]

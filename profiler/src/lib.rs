@@ -8,6 +8,7 @@ pub mod encoder;
 mod error;
 mod file;
 pub mod fit;
+mod follow_up;
 mod gate;
 pub mod log;
 mod profile;

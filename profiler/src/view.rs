@@ -1,30 +1,44 @@
 //! The text of a conversation by which it is routed.
 
-use atlas_router_core::{Message, Role, estimate_tokens};
+use crate::follow_up::Turn;
+use atlas_router_core::{Message, Role};
 use std::borrow::Cow;
 
 /// With the tail, about as much as an encoder reads.
 const HEAD_BYTES: usize = 500;
 /// More than the head, since a question tends to follow its context.
 const TAIL_BYTES: usize = 700;
-/// A turn this short is taken for a follow-up.
-const SHORT_TOKENS: u64 = 12;
+/// Bounds the work on a conversation that is all follow-ups.
+const MOST_TURNS: usize = 32;
 
-/// The last user turn, with those before it while it is too short to stand alone. Of a long text, its start and its end.
+/// The user's last turn or, if that is a follow-up, the turn that it leans on and then the follow-ups. Of a long text,
+/// its start and its end.
 ///
 /// System prompts are left out: they are shared by requests that have nothing else in common.
 pub fn view(messages: &[Message]) -> Cow<'_, str> {
-    let user_turns = messages.iter().rev().filter(|message| message.role == Role::User);
-    let mut turns = user_turns.map(|message| ends(message.text()));
-    let mut text = turns.next().or_else(|| messages.last().map(|message| ends(message.text()))).unwrap_or_default();
-    // Only the earliest turn so far is counted, so that a run of short follow-ups reaches back to its question.
-    let mut earliest_tokens = estimate_tokens(&text);
-    while earliest_tokens <= SHORT_TOKENS && text.len() < TAIL_BYTES {
-        let Some(earlier) = turns.next() else { break };
-        earliest_tokens = estimate_tokens(&earlier);
-        text = Cow::Owned(format!("{earlier}\n{text}"));
+    let user_turns = messages.iter().rev().filter(|message| message.role == Role::User).take(MOST_TURNS);
+    let mut turns = user_turns.map(|message| ends(message.text())).peekable();
+    let last = turns.peek().cloned().or_else(|| messages.last().map(|message| ends(message.text())));
+    // From the latest back to the subject.
+    let mut thread = Vec::new();
+    while let Some(text) = turns.next() {
+        let is_only_turn = thread.is_empty() && turns.peek().is_none();
+        let turn = if is_only_turn { Turn::NewSubject } else { Turn::of(&text) };
+        if turn != Turn::Prompting {
+            thread.push(text);
+        }
+        if turn == Turn::NewSubject {
+            break;
+        }
     }
-    ends(text)
+    let Some(subject) = thread.pop() else { return last.unwrap_or_default() };
+    if thread.is_empty() {
+        return subject;
+    }
+    // An embedding is a mean, so follow-ups that were longer than their subject would drown it.
+    let follow_ups = thread.join("\n");
+    let kept = follow_ups.floor_char_boundary(subject.len() / 2);
+    ends(Cow::Owned(format!("{subject}\n{}", &follow_ups[..kept])))
 }
 
 fn ends(text: Cow<'_, str>) -> Cow<'_, str> {
@@ -63,6 +77,14 @@ mod tests {
             view_of(turns.iter().map(|(role, text)| turn(*role, *text)).collect()),
             format!("{question}\nand in euros?")
         );
+    }
+
+    #[test]
+    fn a_new_subject_is_read_alone_and_a_request_for_more_adds_nothing() {
+        let asked =
+            |texts: &[&str]| view_of(texts.iter().map(|text| json!({"role": "user", "content": text})).collect());
+        assert_eq!(asked(&["Capital of Peru?", "What is 6 times 7?"]), "What is 6 times 7?");
+        assert_eq!(asked(&["Capital of Peru?", "What is 6 times 7?", "why?", "Go on"]), "What is 6 times 7?");
     }
 
     #[test]

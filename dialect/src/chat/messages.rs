@@ -2,7 +2,8 @@
 
 use super::{own, raw, string, tool_calls::read_tool_call};
 use crate::{Allowance, writer::Writer};
-use atlas_router_core::{Json, Message, Part, Role};
+use atlas_router_core::{Json, Message, ModelMark, Part, Role, Text};
+use std::ops::Range;
 
 pub fn read_messages(list: &Json, allowance: &mut Allowance) -> Result<Vec<Message>, String> {
     if !list.is_list() {
@@ -97,7 +98,7 @@ pub fn canonical_messages(list: &Json) -> Json {
 
 pub(super) fn write_message(writer: &mut Writer, message: &Message) {
     if let Some(original) = &message.original {
-        return writer.json(own(original));
+        return writer.json_without(own(original), model_marks(own(original), message));
     }
     writer.object(|writer| {
         writer.field("role").value(message.role.label());
@@ -113,6 +114,22 @@ pub(super) fn write_message(writer: &mut Writer, message: &Message) {
             writer.field("tool_call_id").text(id);
         }
     });
+}
+
+/// Where in the text of a message its ids end in the router's marks.
+fn model_marks(original: &Json, message: &Message) -> Vec<Range<usize>> {
+    let mut marks = Vec::new();
+    for id in message.tool_calls.iter().map(|call| &call.id).chain(&message.tool_call_id) {
+        if let Text::Quoted(quoted) = id
+            && ModelMark::on(quoted.as_str().strip_suffix('"').unwrap_or_default()).is_some()
+            && let Some(range) = original.range_of(quoted)
+        {
+            let closing_quote = range.end - 1;
+            marks.push(closing_quote - ModelMark::BYTES..closing_quote);
+        }
+    }
+    marks.sort_by_key(|mark| mark.start);
+    marks
 }
 
 fn write_part(writer: &mut Writer, part: &Part) {

@@ -2,7 +2,7 @@
 
 use super::own;
 use crate::writer::Writer;
-use atlas_router_core::{Reply, ToolCall, Usage};
+use atlas_router_core::{ModelMark, Reply, ToolCall, Usage};
 use serde_json::json;
 
 /// What a completion and each of its chunks begin with.
@@ -21,8 +21,9 @@ impl Envelope {
                     writer.field("role").value("assistant");
                     writer.field("content").value(&Some(&reply.text).filter(|text| !text.is_empty()));
                     if !reply.tool_calls.is_empty() {
-                        let write_call = |writer: &mut Writer, call: &ToolCall| writer.json(own(&call.original));
-                        writer.field("tool_calls").list(&reply.tool_calls, write_call);
+                        writer
+                            .field("tool_calls")
+                            .list(&reply.tool_calls, |writer, call| self.write_call(writer, call, None));
                     }
                 });
             });
@@ -44,7 +45,8 @@ impl Envelope {
         let mut events = Vec::new();
         for (index, call) in reply.tool_calls.iter().enumerate() {
             events.extend(self.delta(|writer| {
-                writer.object(|writer| writer.field("tool_calls").list([(index, call)], write_numbered_call));
+                let write_call = |writer: &mut Writer, call| self.write_call(writer, call, Some(index));
+                writer.object(|writer| writer.field("tool_calls").list([call], write_call));
             }));
         }
         events.extend(self.chunk(|writer| {
@@ -64,6 +66,22 @@ impl Envelope {
     /// Ends a stream that has failed.
     pub fn failure(&self, error: &[u8]) -> Vec<u8> {
         event(error)
+    }
+
+    /// A stream's calls have an `index`.
+    fn write_call(&self, writer: &mut Writer, call: &ToolCall, index: Option<usize>) {
+        writer.object(|writer| {
+            // An event is one line.
+            for (name, value) in own(&call.original).compact().fields() {
+                match (&*name.to_str(), value.text()) {
+                    ("id", Some(id)) => writer.field("id").value(&ModelMark::of(&self.model).added_to(&id.to_str())),
+                    (name, _) => writer.field(name).json(&value),
+                }
+            }
+            if let Some(index) = index {
+                writer.field("index").value(&index);
+            }
+        });
     }
 
     fn delta(&self, write_delta: impl Fn(&mut Writer)) -> Vec<u8> {
@@ -99,16 +117,6 @@ fn write_choice(writer: &mut Writer, finished: Option<&Reply>, write_turn: impl 
             write_turn(writer);
             writer.field("finish_reason").value(&finished.map(|reply| reply.finish_reason.label()));
         });
-    });
-}
-
-fn write_numbered_call(writer: &mut Writer, (index, call): (usize, &ToolCall)) {
-    writer.object(|writer| {
-        // An event is one line.
-        for (name, value) in own(&call.original).compact().fields() {
-            writer.field(&name.to_str()).json(&value);
-        }
-        writer.field("index").value(&index);
     });
 }
 

@@ -1,11 +1,9 @@
 //! What one call to a model is charged: the upstream's counts where they can be true, and otherwise estimates.
 
 use crate::{Meter, model::Call};
-use atlas_router_core::{Chunk, Prompt, ReportedUsage, Usage, estimate_tokens};
+use atlas_router_core::{Chunk, Prompt, ReportedUsage, TOKENS_PER_MESSAGE, Usage, estimate_tokens};
 use std::sync::atomic::Ordering::Relaxed;
 
-/// About what a chat template puts around each message.
-const TOKENS_PER_MESSAGE: u64 = 4;
 /// A token holds at least a byte, and a character of four bytes is estimated as one token.
 const MOST_TOKENS_PER_ESTIMATED: u64 = 4;
 /// Files and pictures that are given by their address may fill a window unseen. No common window is larger.

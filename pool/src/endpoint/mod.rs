@@ -12,10 +12,10 @@ use crate::{
     model::{self, Backend, Call, Model, ModelSpec},
     resources::Resources,
 };
-use atlas_router_core::{Failure, FailureKind, Prompt, Reply};
+use atlas_router_core::{Failure, FailureKind, Prompt, PromptSize, Reply};
 use health::{Admission, Health, Verdict};
 use read::read_reply;
-use std::{sync::Arc, time::Duration};
+use std::{borrow::Cow, sync::Arc, time::Duration};
 use tokio::{
     sync::{OnceCell, oneshot},
     time::timeout,
@@ -112,6 +112,22 @@ impl Endpoint {
     }
 }
 
+/// The prompt, with its limit on output lowered to what the window has room for.
+fn fitted(prompt: &Prompt, window: Option<u64>) -> Result<Cow<'_, Prompt>, Failure> {
+    let Some(window) = window else { return Ok(Cow::Borrowed(prompt)) };
+    let wanted = prompt.parameters.max_output_tokens.map_or(1, u64::from);
+    let room = PromptSize::of(prompt).room(window, wanted);
+    if room == wanted {
+        return Ok(Cow::Borrowed(prompt));
+    }
+    if room == 0 {
+        return Err(FailureKind::TooLong.because(format!("not called, since its window holds {window} tokens")));
+    }
+    let mut lowered = prompt.clone();
+    lowered.parameters.max_output_tokens = u32::try_from(room).ok();
+    Ok(Cow::Owned(lowered))
+}
+
 /// Is paid when it is dropped, so that a test call that is cut off is counted too.
 struct TestBill<'a> {
     endpoint: &'a Endpoint,
@@ -143,6 +159,7 @@ impl Slot<'_> {
     ) -> Result<Reply, Failure> {
         let Endpoint { name, spec, health, .. } = self.endpoint.as_ref();
         let model = self.endpoint.load().await?;
+        let prompt = &fitted(prompt, spec.abilities.context_window)?;
         let admission = health.admit().map_err(|kind| kind.because("not called, since it is cooling down"))?;
         let _probe = (admission == Admission::Probe).then(|| self.watch_probe());
         let mut call = self.endpoint.call(prompt, self.caller.as_ref());
