@@ -75,15 +75,7 @@ async fn in_process(site: &Site, queries: &[String]) {
         let prompt = &Prompt::from_query(query.as_str());
         let started = Instant::now();
         let classification = engine.classify(&view(&prompt.messages)).unwrap();
-        let question = Query {
-            prompt,
-            classification: &classification,
-            needs: prompt.needs(),
-            alpha: Alpha::DEFAULT,
-            mode: Mode::Auto,
-            max_cost_usd: None,
-            will_run: false,
-        };
+        let question = Query::new(prompt, &classification, prompt.needs(), Alpha::DEFAULT, Mode::Auto);
         black_box(engine.decide(&question, |_| true).unwrap());
         started.elapsed().as_secs_f64()
     };

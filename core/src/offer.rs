@@ -1,6 +1,6 @@
 //! What a pair costs and which requests it can take. Profiles store these types.
 
-use crate::{Pair, Prices};
+use crate::{Needs, Pair, Prices};
 use serde::{Deserialize, Serialize};
 
 /// A pair, as the pool offers it.
@@ -12,6 +12,30 @@ pub struct Offer {
     pub may_write: bool,
     /// The pool no longer has it.
     pub withdrawn: bool,
+}
+
+impl Offer {
+    /// A request with tools or a format of its own goes to a model alone, whose reply the caller's code will read.
+    pub fn lacks(&self, needs: &Needs) -> Option<Lack> {
+        let is_alone = self.pair.tool.is_none();
+        if needs.vision && !self.abilities.vision {
+            Some(Lack::Vision)
+        } else if needs.own_tools && !(is_alone && self.abilities.native_tools) {
+            Some(Lack::NativeTools)
+        } else if needs.own_format && !(is_alone && self.abilities.structured_output) {
+            Some(Lack::StructuredOutput)
+        } else {
+            None
+        }
+    }
+}
+
+/// An ability that a request needs, in the order in which they are checked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Lack {
+    Vision,
+    NativeTools,
+    StructuredOutput,
 }
 
 /// Which requests a model can take.

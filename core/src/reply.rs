@@ -76,6 +76,7 @@ pub struct ReportedUsage {
     /// Includes reasoning.
     pub output_tokens: Option<u64>,
     pub cached_tokens: u64,
+    pub cache_write_tokens: u64,
     /// Some of the output is said to be reasoning, which may be hidden.
     pub has_reasoning: bool,
     /// Some count was not written as a whole number.

@@ -15,6 +15,9 @@ pub struct Usage {
     /// Includes reasoning.
     pub output_tokens: u64,
     pub cached_tokens: u64,
+    /// The part of `input_tokens` that was written to the upstream's cache.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cache_write_tokens: u64,
     /// Whether any count is a guess.
     pub estimated: bool,
 }
@@ -27,6 +30,7 @@ impl Add for Usage {
             input_tokens: self.input_tokens.saturating_add(other.input_tokens),
             output_tokens: self.output_tokens.saturating_add(other.output_tokens),
             cached_tokens: self.cached_tokens.saturating_add(other.cached_tokens),
+            cache_write_tokens: self.cache_write_tokens.saturating_add(other.cache_write_tokens),
             estimated: self.estimated || other.estimated,
         }
     }
@@ -38,11 +42,25 @@ pub struct Prices {
     pub input: f64,
     pub output: f64,
     pub cached_input: f64,
+    /// In place of `input`, for tokens that are written to the cache.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cache_write: Option<f64>,
 }
 
 impl Prices {
     pub fn cost(&self, usage: Usage) -> f64 {
         self.cost_of(usage.input_tokens as f64, usage.cached_tokens as f64, usage.output_tokens as f64)
+            + self.surcharge_for_writing(usage.cache_write_tokens as f64)
+    }
+
+    /// Whether what a model has read before changes what it costs.
+    pub fn depend_on_cache(&self) -> bool {
+        self.cached_input != self.input || self.cache_write.is_some()
+    }
+
+    /// Beyond their price as input.
+    pub fn surcharge_for_writing(&self, tokens: f64) -> f64 {
+        self.cache_write.map_or(0.0, |price| tokens * (price - self.input) / TOKENS_PER_PRICE)
     }
 
     /// The cost of token counts that may be means.
@@ -51,6 +69,11 @@ impl Prices {
         let uncached = input - cached;
         (uncached * self.input + cached * self.cached_input + output * self.output) / TOKENS_PER_PRICE
     }
+}
+
+/// For a stored field that is left out while it has its default.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 /// A guess that needs no tokeniser: four ASCII characters to a token, and a token for every other character.

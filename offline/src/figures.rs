@@ -24,6 +24,10 @@ pub fn dollars_for_1000(cost: f64) -> String {
     dollars(1000.0 * cost)
 }
 
+pub fn latency(milliseconds: Option<f64>) -> String {
+    milliseconds.map_or("unknown".into(), |milliseconds| format!("{milliseconds:.0} ms"))
+}
+
 pub fn percent(share: f64) -> String {
     format!("{:.1}%", 100.0 * share)
 }

@@ -1,7 +1,7 @@
 //! A profile in terms that a person can read: each cluster, and the pair that wins it as alpha rises.
 
 use atlas_router_core::Alpha;
-use atlas_router_policy::Estimate;
+use atlas_router_policy::{Estimate, Terms};
 use atlas_router_profiler::{Profile, statistics::GroupStats};
 use serde::Serialize;
 
@@ -28,6 +28,8 @@ pub struct PairOverview {
     pub accuracy: f64,
     /// Dollars a query.
     pub cost: f64,
+    /// Null if the log had none.
+    pub latency_ms: Option<f64>,
 }
 
 #[derive(Serialize)]
@@ -76,7 +78,7 @@ impl Overview {
 impl PairOverview {
     fn of(profile: &Profile, estimate: &Estimate) -> Self {
         let name = profile.pairs[estimate.pair].pair.to_string();
-        Self { name, accuracy: estimate.accuracy, cost: estimate.cost }
+        Self { name, accuracy: estimate.accuracy, cost: estimate.cost, latency_ms: estimate.latency_ms }
     }
 }
 
@@ -98,5 +100,6 @@ fn winners(profile: &Profile, table: &GroupStats) -> Vec<Winner> {
 /// For each pair that the pool still has, on a query of the group's mean length.
 fn estimates(profile: &Profile, table: &GroupStats, alpha: Alpha) -> impl Iterator<Item = Estimate> {
     let offered = table.cells.iter().enumerate().filter(|(pair, _)| !profile.pairs[*pair].withdrawn);
-    offered.map(move |(pair, cell)| Estimate::new(profile, pair, cell, table.length.into(), alpha))
+    let terms = Terms::new(alpha, profile.scale(), table.length.into(), table.context.into());
+    offered.map(move |(pair, cell)| terms.estimate(pair, cell, terms.cost(cell, &profile.pairs[pair].prices)))
 }

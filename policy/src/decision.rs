@@ -1,7 +1,8 @@
 //! What the decision core is asked, and what it decides.
 
-use atlas_router_core::{Alpha, Needs, Prompt};
-use atlas_router_profiler::{Classification, Profile, statistics::PairStats};
+use crate::terms::Estimate;
+use atlas_router_core::{Alpha, Needs, Pair, Prompt};
+use atlas_router_profiler::Classification;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,36 +58,45 @@ pub struct Query<'a> {
     pub alpha: Alpha,
     pub mode: Mode,
     pub max_cost_usd: Option<f64>,
+    pub max_latency_ms: Option<f64>,
+    /// Those that have read the most come first.
+    pub seen: Vec<Seen>,
     /// The pairs will be run here, so the policy is an option.
     pub will_run: bool,
+    /// The caller reads the text as it comes.
+    pub is_streamed: bool,
 }
 
-/// What to expect of one pair on one query.
-#[derive(Clone, Copy, Debug)]
-pub struct Estimate {
-    /// Its position in the profile.
-    pub pair: usize,
-    pub accuracy: f64,
-    /// Dollars.
-    pub cost: f64,
-    pub utility: f64,
+impl<'a> Query<'a> {
+    /// With no limits, and nothing known of caches.
+    pub fn new(prompt: &'a Prompt, classification: &'a Classification, needs: Needs, alpha: Alpha, mode: Mode) -> Self {
+        Self {
+            prompt,
+            classification,
+            needs,
+            alpha,
+            mode,
+            max_cost_usd: None,
+            max_latency_ms: None,
+            seen: Vec::new(),
+            will_run: true,
+            is_streamed: false,
+        }
+    }
+}
+
+/// The start of this conversation, which a pair has lately read.
+pub struct Seen {
+    pub pair: Pair,
+    pub tokens: u64,
+    /// It was an earlier step toward the same question.
+    pub includes_question: bool,
 }
 
 pub struct Decision {
     pub path: Path,
-    /// Every pair that can serve, best first. Never empty.
+    /// Every pair that can serve, in the order in which to try them. Never empty.
     pub ranked: Vec<Estimate>,
-}
-
-impl Estimate {
-    pub fn new(profile: &Profile, pair: usize, stats: &PairStats, tokens: f64, alpha: Alpha) -> Self {
-        let accuracy = f64::from(stats.accuracy);
-        let cost = stats.cost(&profile.pairs[pair].prices, tokens);
-        Self { pair, accuracy, cost, utility: alpha.utility(accuracy, cost / profile.cost_scale) }
-    }
-
-    /// Best first. At either end of alpha, a tie goes by the measure that is given no weight.
-    pub fn order(a: &Self, b: &Self) -> std::cmp::Ordering {
-        b.utility.total_cmp(&a.utility).then(a.cost.total_cmp(&b.cost)).then(b.accuracy.total_cmp(&a.accuracy))
-    }
+    /// The first is there because a tool loop is under way on it.
+    pub keeps_loop: bool,
 }

@@ -1,48 +1,50 @@
 //! Which pairs can take a request at all.
 
-use crate::{Error, Result};
-use atlas_router_core::{Needs, Offer};
+use crate::{Error, Result, decision::Query};
+use atlas_router_core::{Lack, Offer, PromptSize};
 use atlas_router_profiler::Profile;
 
 /// Positions in the profile. If there are none, the error names the need that ruled out the last of them.
-pub(crate) fn able_pairs(profile: &Profile, needs: &Needs, allowed: impl Fn(&Offer) -> bool) -> Result<Vec<usize>> {
-    let offers = &profile.pairs;
-    let mut pairs: Vec<usize> = (0..offers.len()).collect();
-    pairs.retain(|pair| !offers[*pair].withdrawn && allowed(&offers[*pair]));
+pub(crate) fn able_pairs(profile: &Profile, query: &Query, allowed: impl Fn(&Offer) -> bool) -> Result<Vec<usize>> {
+    let offer = |pair: &usize| &profile.pairs[*pair];
+    let mut pairs: Vec<usize> = (0..profile.pairs.len()).collect();
+    pairs.retain(|pair| !offer(pair).withdrawn && allowed(offer(pair)));
     if pairs.is_empty() {
         return Err(Error::NoPairAllowed);
     }
-    if needs.vision {
-        pairs.retain(|pair| offers[*pair].abilities.vision);
-        require_any(&pairs, "has an image, and no model is marked `vision`")?;
+    let last_lack = pairs.iter().filter_map(|pair| offer(pair).lacks(&query.needs)).max();
+    pairs.retain(|pair| offer(pair).lacks(&query.needs).is_none());
+    match last_lack {
+        Some(lack) if pairs.is_empty() => Err(unfit_for(lack)),
+        _ => with_room(profile, query, pairs),
     }
-    if needs.own_tools {
-        pairs.retain(|pair| offers[*pair].pair.tool.is_none() && offers[*pair].abilities.native_tools);
-        require_any(&pairs, "has `tools`, and no model is marked `native_tools`")?;
-    }
-    if needs.own_format {
-        pairs.retain(|pair| offers[*pair].pair.tool.is_none() && offers[*pair].abilities.structured_output);
-        require_any(&pairs, "has a `response_format`, and no model is marked `structured_output`")?;
-    }
-    with_room(pairs, offers, needs)
 }
 
-fn require_any(pairs: &[usize], lack: &str) -> Result<()> {
-    if pairs.is_empty() {
-        return Err(Error::Unfit(format!("the request {lack} among those that it may use")));
-    }
-    Ok(())
+fn unfit_for(lack: Lack) -> Error {
+    let (has, key) = match lack {
+        Lack::Vision => ("an image", "vision"),
+        Lack::NativeTools => ("`tools`", "native_tools"),
+        Lack::StructuredOutput => ("a `response_format`", "structured_output"),
+    };
+    Error::Unfit(format!("the request has {has}, and no model is marked `{key}` among those that it may use"))
 }
 
-/// The pairs whose context window holds the request and its reply.
-fn with_room(mut pairs: Vec<usize>, offers: &[Offer], needs: &Needs) -> Result<Vec<usize>> {
-    let window = |pair: &usize| offers[*pair].abilities.context_window.unwrap_or(u64::MAX);
-    let largest = pairs.iter().map(window).max().unwrap_or_default();
-    let tokens = needs.tokens + u64::from(needs.max_output_tokens.unwrap_or(0));
-    pairs.retain(|pair| tokens <= window(pair));
+/// Those whose window holds the prompt and a reply. A limit on output that is higher still is lowered for the call.
+fn with_room(profile: &Profile, query: &Query, mut pairs: Vec<usize>) -> Result<Vec<usize>> {
+    let window = |pair: usize| profile.pairs[pair].abilities.context_window;
+    let Some(largest) = pairs.iter().filter_map(|pair| window(*pair)).max() else { return Ok(pairs) };
+    let size = PromptSize::of(query.prompt);
+    pairs.retain(|&pair| {
+        let usual_output = profile.statistics.overall.cells[pair].output as u64;
+        let output = query.needs.max_output_tokens.map_or(0, |most| usual_output.min(most.into())).max(1);
+        // In `eval` the prompt is only the view, so the estimate of the whole is asked too.
+        window(pair).is_none_or(|window| query.needs.tokens + output <= window && size.room(window, output) == output)
+    });
     if pairs.is_empty() {
+        let tokens = size.tokens_for(largest).max(query.needs.tokens);
         return Err(Error::Unfit(format!(
-            "the request needs about {tokens} tokens, and the largest context window that it may use holds {largest}"
+            "the request needs about {tokens} tokens and room for a reply, \
+             and the largest context window that it may use holds {largest}"
         )));
     }
     Ok(pairs)

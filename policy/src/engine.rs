@@ -2,17 +2,18 @@
 
 use crate::{
     Result,
-    decision::{Decision, Estimate, Mode, Path, Query},
+    decision::{Decision, Mode, Path, Query},
     eligibility::able_pairs,
     episode::{self, Chosen, Environment, Episode, Strategy, Transcript},
-    small::{Policy, Prior, State, Terms},
+    ranking::{for_request, rank},
+    small::{Policy, Prior, State},
+    terms::{Estimate, Terms},
 };
-use atlas_router_core::{Needs, Offer, progress::Progress};
+use atlas_router_core::{Offer, progress::Progress};
 use atlas_router_profiler::{
     Classification, Profile,
     encoder::{Encoder, Fetch},
     log::Row,
-    statistics::PairStats,
 };
 use rayon::prelude::*;
 use std::sync::Arc;
@@ -49,20 +50,8 @@ impl Engine {
 
     /// Chooses the path, and ranks the pairs that are `allowed` and able.
     pub fn decide(&self, query: &Query, allowed: impl Fn(&Offer) -> bool) -> Result<Decision> {
-        let statistics = &self.profile.statistics;
-        let able = able_pairs(&self.profile, &query.needs, allowed)?;
-        let path = self.path(query, &able);
-        let estimate = |pair: usize| {
-            let stats = match path {
-                Path::Fast => statistics.cell(&query.classification.placement, pair),
-                Path::Policy | Path::Fallback => statistics.overall.cells[pair],
-            };
-            let stats = within_limit(stats, &query.needs);
-            Estimate::new(&self.profile, pair, &stats, query.needs.tokens as f64, query.alpha)
-        };
-        let mut ranked: Vec<_> = able.into_iter().map(estimate).collect();
-        ranked.sort_by(Estimate::order);
-        Ok(Decision { path, ranked })
+        let able = able_pairs(&self.profile, query, allowed)?;
+        Ok(rank(&self.profile, query, self.path(query, &able), &able))
     }
 
     fn path(&self, query: &Query, able: &[usize]) -> Path {
@@ -90,6 +79,7 @@ impl Engine {
     ) -> Result<(Transcript<'a>, Option<Chosen>)> {
         let mut episode = Episode::new(query.prompt, &self.profile.pairs, &decision.ranked);
         episode.max_cost_usd = query.max_cost_usd;
+        episode.max_latency_ms = query.max_latency_ms;
         let mut strategy = self.strategy(query, decision);
         let chosen =
             episode::run(&mut episode, strategy.as_mut().map(|boxed| boxed.as_mut() as _), environment).await?;
@@ -100,13 +90,10 @@ impl Engine {
     fn strategy(&self, query: &Query, decision: &Decision) -> Option<Box<dyn Strategy + '_>> {
         let policy = self.policy.as_ref().filter(|_| decision.path == Path::Policy)?;
         let prior = Prior::new(&self.profile.statistics, query.classification);
-        let stats = |ranked: &Estimate| (ranked.pair, within_limit(prior.cell(ranked.pair), &query.needs));
-        let terms = Terms { alpha: query.alpha, cost_scale: self.profile.cost_scale, tokens: query.needs.tokens };
+        let stats =
+            |ranked: &Estimate| (ranked.pair, for_request(&self.profile, query, ranked.pair, prior.cell(ranked.pair)));
+        let terms = Terms::of(query.alpha, self.profile.scale(), &query.needs);
         let state = State::new(decision.ranked.iter().map(stats).collect(), &prior, &self.profile.pairs, terms);
-        Some(Box::new(policy.strategy(state)))
+        Some(Box::new(policy.serving_strategy(state, query.is_streamed)))
     }
-}
-
-fn within_limit(stats: PairStats, needs: &Needs) -> PairStats {
-    PairStats { output: needs.max_output_tokens.map_or(stats.output, |most| stats.output.min(most as f32)), ..stats }
 }

@@ -8,12 +8,15 @@ mod eligibility;
 mod engine;
 pub mod episode;
 mod logged;
+mod ranking;
 mod small;
+mod terms;
 pub mod train;
 
-pub use decision::{Decision, Estimate, Mode, Path, Query};
+pub use decision::{Decision, Mode, Path, Query, Seen};
 pub use engine::Engine;
 pub use logged::LoggedCalls;
+pub use terms::{Estimate, Terms};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

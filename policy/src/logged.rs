@@ -37,6 +37,7 @@ impl<'a> LoggedCalls<'a> {
             logged_answer: Some(outcome.answer.clone()),
             usage: outcome.usage,
             cost_usd: self.offers[pair].prices.cost(outcome.usage),
+            latency_ms: outcome.latency_ms,
             wrote: false,
             streamed: false,
         }

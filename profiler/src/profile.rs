@@ -4,7 +4,7 @@
 //! with named fields. Every type below `Profile` is part of that format.
 
 use crate::{
-    Clusters, Error, Novelty, Placement, Result,
+    Clusters, CostScale, Error, Novelty, Placement, Result,
     encoder::{Embedding, Identity},
     gate::Gate,
     statistics::{GroupStats, Statistics},
@@ -35,8 +35,11 @@ pub struct Profile {
     pub gate: Gate,
     pub pairs: Vec<Offer>,
     pub statistics: Statistics,
-    /// Dollars: the dearest pair's mean cost at the first profiling.
+    /// Dollars: the dearest pair's mean cost at the first profiling, for the questions alone.
     pub cost_scale: f64,
+    /// See `context_in_scale`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scale_context: Option<f32>,
     pub policy: Option<StoredPolicy>,
 }
 
@@ -87,6 +90,17 @@ impl Profile {
         let placement = self.clusters.place(embedding.vector);
         let novelty = self.gate.novelty(&embedding.tokens, placement.similarity);
         Classification { placement, novelty }
+    }
+
+    /// The tokens of context that `cost_scale` may include. A profile that does not say was scaled on whole requests.
+    pub fn context_in_scale(&self) -> f32 {
+        self.scale_context.unwrap_or(self.statistics.overall.length)
+    }
+
+    pub fn scale(&self) -> CostScale {
+        let offered = self.pairs.iter().filter(|offer| !offer.withdrawn);
+        let usd_per_token = offered.map(|offer| offer.prices.cost_of(1.0, 0.0, 0.0)).fold(0.0, f64::max);
+        CostScale { usd: self.cost_scale, usd_per_token, included_tokens: self.context_in_scale().into() }
     }
 
     pub fn pair_names(&self) -> Vec<Pair> {

@@ -78,8 +78,11 @@ impl Server {
     }
 
     pub async fn decide(&self, request: v1::RouteRequest) -> Result<v1::DecideResponse, Status> {
-        let v1::RouteRequest { query, messages, alpha, tenant, mode, max_output_tokens, .. } = request;
-        let request = v1::DecideRequest { query, messages, alpha, tenant, mode, max_output_tokens };
+        let v1::RouteRequest {
+            query, messages, alpha, tenant, mode, max_output_tokens, session, max_latency_ms, ..
+        } = request;
+        let request =
+            v1::DecideRequest { query, messages, alpha, tenant, mode, max_output_tokens, session, max_latency_ms };
         Ok(self.router().decide(request).await?.into_inner())
     }
 

@@ -6,6 +6,7 @@ mod pricing;
 mod reply;
 mod request;
 mod response;
+mod task;
 mod tool_calls;
 mod usage;
 
@@ -15,6 +16,7 @@ pub use pricing::{check_allowed_params, withheld_parameters};
 pub use reply::{StreamReader, read_reply};
 pub use request::{CallerRequest, UpstreamRequest, read_request, write_function};
 pub use response::{Envelope, write_error};
+pub use task::Task;
 
 use atlas_router_core::{Dialect, Json, Raw};
 

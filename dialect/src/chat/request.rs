@@ -7,7 +7,7 @@ use super::{
     raw, string,
 };
 use crate::{Allowance, MAX_STOPS, writer::Writer};
-use atlas_router_core::{Function, Json, Parameters, Prompt, ToolDefinition};
+use atlas_router_core::{Function, Json, Parameters, Prompt, Raw, ToolDefinition};
 use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::json;
@@ -83,7 +83,7 @@ pub fn read_request(body: Bytes) -> Result<CallerRequest, String> {
     parameters.temperature = scalar(temperature, "temperature", "a number")?;
     parameters.stop = stop.map(read_stop).transpose()?.unwrap_or_default();
     parameters.tools = tools.map(|tools| read_tools(&tools, allowance)).transpose()?.unwrap_or_default();
-    parameters.response_format = format.filter(|format| string(format.field("type")) != "text").map(raw);
+    parameters.response_format = format.and_then(read_format);
     let messages = read_messages(&messages.ok_or("`messages` is required")?, allowance)?;
     let include_usage = stream_options.and_then(|options| options.field("include_usage")?.scalar());
     Ok(CallerRequest {
@@ -92,6 +92,11 @@ pub fn read_request(body: Bytes) -> Result<CallerRequest, String> {
         stream: scalar(stream, "stream", "true or false")?.unwrap_or(false),
         include_usage: include_usage.unwrap_or(false),
     })
+}
+
+/// `None` for plain text.
+pub(super) fn read_format(format: Json) -> Option<Raw> {
+    (string(format.field("type")) != "text").then(|| raw(format))
 }
 
 fn is_unsupported(name: &str, value: &Json) -> bool {
@@ -114,7 +119,7 @@ fn read_stop(stop: Json) -> Result<Vec<String>, String> {
     texts.ok_or_else(|| "`stop` must be a string or a list of strings".into())
 }
 
-fn read_tools(list: &Json, allowance: &mut Allowance) -> Result<Vec<ToolDefinition>, String> {
+pub(super) fn read_tools(list: &Json, allowance: &mut Allowance) -> Result<Vec<ToolDefinition>, String> {
     if !list.is_list() {
         return Err("`tools` must be a list".into());
     }
@@ -185,7 +190,7 @@ impl UpstreamRequest<'_> {
     }
 }
 
-fn write_tool(writer: &mut Writer, tool: &ToolDefinition) {
+pub(super) fn write_tool(writer: &mut Writer, tool: &ToolDefinition) {
     match tool {
         ToolDefinition::Function(function) => writer.json(&write_function(function)),
         ToolDefinition::Callers(definition) | ToolDefinition::Hosted { definition, .. } => writer.json(own(definition)),

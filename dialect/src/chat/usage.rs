@@ -13,10 +13,11 @@ pub(super) fn read_usage(usage: &Json) -> ReportedUsage {
         "prompt_tokens_details",
         "completion_tokens_details",
     ]);
-    let cached = input_details.and_then(|details| details.field("cached_tokens"));
+    let [cached, written] =
+        input_details.map(|details| details.pick(["cached_tokens", "cache_write_tokens"])).unwrap_or_default();
     let reasoning = output_details.and_then(|details| details.field("reasoning_tokens"));
     let is_odd = |count: &Option<Json>| count.as_ref().is_some_and(|count| whole_number(count).is_none());
-    let is_malformed = !usage.is_object() || [&input, &output, &cached].into_iter().any(is_odd);
+    let is_malformed = !usage.is_object() || [&input, &output, &cached, &written].into_iter().any(is_odd);
 
     let [input, output, total, cached, reasoning] = [input, output, total, cached, reasoning].map(|json| count(&json?));
     let mut output_tokens = output;
@@ -30,6 +31,7 @@ pub(super) fn read_usage(usage: &Json) -> ReportedUsage {
         input_tokens: input,
         output_tokens,
         cached_tokens: cached.unwrap_or(0),
+        cache_write_tokens: written.and_then(|written| count(&written)).unwrap_or(0),
         has_reasoning: reasoning.is_some_and(|tokens| tokens > 0),
         is_malformed,
     }

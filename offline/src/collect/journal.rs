@@ -19,6 +19,7 @@ pub(super) struct Attempt {
     pub reply: Option<String>,
     pub trace: Vec<String>,
     pub usage: Usage,
+    pub latency_ms: Option<f64>,
 }
 
 pub(super) struct Journal {
@@ -87,5 +88,5 @@ fn recover(file: &mut File) -> io::Result<HashMap<String, Attempt>> {
 fn key(pair: &Pair, prompt: &Prompt) -> String {
     let messages = chat::canonical_messages(&chat::write_messages(&prompt.messages));
     let call = Json::of(&(pair, messages, prompt.parameters.max_output_tokens));
-    hex::encode(Sha256::digest(call.as_str()))
+    hex::encode(Sha256::digest(format!("{call}{}", chat::Task::of(&prompt.parameters).identity())))
 }

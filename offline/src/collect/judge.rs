@@ -73,7 +73,11 @@ pub(super) fn asking<const N: usize>(instructions: &str, data: [(&str, Json); N]
 impl<'a> Judge<'a> {
     /// For attempts at `prompt`.
     pub fn new(calls: &'a PaidCalls<'a>, model: &str, prompt: &Prompt) -> Self {
-        let query = chat::canonical_messages(&chat::write_messages(&prompt.messages));
+        let mut query = chat::canonical_messages(&chat::write_messages(&prompt.messages));
+        let task = chat::Task::of(&prompt.parameters);
+        if task != chat::Task::default() {
+            query = Json::object([("messages", query), ("parameters", Json::of(&task))]);
+        }
         Self { calls, pair: Pair::new(model, None), query }
     }
 

@@ -4,7 +4,7 @@ use super::{
     budget::{Budget, estimate},
     journal::{Attempt, Journal},
 };
-use atlas_router_core::{Failure, FailureKind, Pair, Prompt};
+use atlas_router_core::{Failure, FailureKind, Pair, Prompt, Reply};
 use atlas_router_pool::{Caller, Meter, Pool, SoleCaller};
 use atlas_router_profiler::Result;
 use std::{
@@ -83,15 +83,18 @@ impl<'a> PaidCalls<'a> {
         loop {
             let mut meter = Meter::default();
             let reserved = self.reserve(pair, prompt).await?;
+            let started = Instant::now();
             let result = self.pool.run(pair, prompt, &caller, &mut meter, None).await;
+            let latency_ms = Some(started.elapsed().as_secs_f64() * 1e3);
             let outage = result.as_ref().err().filter(|failure| failure.kind != FailureKind::NoAnswer);
             self.budget.borrow_mut().settle(pair, reserved, self.pool.cost(pair, &meter), outage.is_none());
             let Some(failure) = outage else {
                 self.failing.borrow_mut().remove(&pair.model);
                 return Some(Attempt {
-                    reply: result.ok().map(|reply| reply.text),
+                    reply: result.ok().map(gradable_text),
                     trace: meter.trace,
                     usage: meter.usage,
+                    latency_ms,
                 });
             };
             if !matches!(failure.kind, FailureKind::Busy | FailureKind::Cooling(_)) {
@@ -136,4 +139,11 @@ impl<'a> PaidCalls<'a> {
             tracing::warn!("{pair}: {failure}");
         }
     }
+}
+
+/// The text, and then a line for each call to one of the query's own tools, as `name(arguments)`.
+fn gradable_text(reply: Reply) -> String {
+    let calls = reply.tool_calls.iter().map(|call| format!("{}({})", call.name, call.arguments));
+    let text = Some(reply.text).filter(|text| !text.is_empty());
+    text.into_iter().chain(calls).collect::<Vec<_>>().join("\n")
 }

@@ -51,10 +51,11 @@ impl PendingQuery {
 
     /// Where a judge must decide, the outcome has the attempt and no score yet.
     fn outcome(&self, pair: &Pair, attempt: &Attempt) -> Outcome {
+        let outcome = |score| Outcome::new(pair, score, attempt.usage).with_latency(attempt.latency_ms);
         let Some(reply) = &attempt.reply else {
-            return Outcome::new(pair, 0.0, attempt.usage).with_answer(Answer::Missing);
+            return outcome(0.0).with_answer(Answer::Missing);
         };
-        let scored = |score| Outcome::new(pair, score, attempt.usage).with_answer(Answer::in_reply(reply));
+        let scored = |score| outcome(score).with_answer(Answer::in_reply(reply));
         if self.grader.is_judged() {
             return Outcome { correct: None, attempt: Some(transcript(attempt)), ..scored(0.0) };
         }

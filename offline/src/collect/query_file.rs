@@ -1,7 +1,7 @@
 //! Reading the queries to collect, and matching them with the records that the log already has.
 
 use super::{grade::grader_for, options::CollectOptions, query::PendingQuery};
-use atlas_router_core::{Pair, Prompt};
+use atlas_router_core::{Offer, Pair, PromptSize};
 use atlas_router_pool::Pool;
 use atlas_router_profiler::{
     Error, Result,
@@ -29,7 +29,7 @@ pub(super) fn read_queries(
     earlier: Vec<Record>,
     options: &CollectOptions,
 ) -> Result<QueryFile> {
-    let pairs = pool.spec().pairs();
+    let offers = pool.spec().offers();
     let mut earlier = EarlierRecords::new(earlier);
     let mut queries: Vec<PendingQuery> = Vec::new();
     let mut seen: HashMap<String, FirstSeen> = HashMap::new();
@@ -53,7 +53,7 @@ pub(super) fn read_queries(
                 changed += 1;
             }
         }
-        query.wanted = wanted_pairs(pool, &pairs, &query);
+        query.wanted = wanted_pairs(&offers, &query);
         seen.insert(identity, FirstSeen { line, position: queries.len() });
         queries.push(query);
     }
@@ -98,19 +98,18 @@ fn carry_over(old: Record, record: &mut Record) {
 }
 
 /// Those that can take the query and have no outcome on it.
-fn wanted_pairs(pool: &Pool, pairs: &[Pair], query: &PendingQuery) -> Vec<Pair> {
+fn wanted_pairs(offers: &[Offer], query: &PendingQuery) -> Vec<Pair> {
+    let needs = query.prompt.needs();
+    let size = PromptSize::of(&query.prompt);
     let mut wanted = Vec::new();
-    for pair in pairs {
-        let has_outcome = query.record.outcomes.iter().any(|outcome| outcome.pair() == *pair);
-        if !has_outcome && can_take(pool, pair, &query.prompt) {
-            wanted.push(pair.clone());
+    for offer in offers {
+        let has_outcome = query.record.outcomes.iter().any(|outcome| outcome.pair() == offer.pair);
+        let has_room = offer.abilities.context_window.is_none_or(|window| size.room(window, 1) > 0);
+        if !has_outcome && has_room && offer.lacks(&needs).is_none() {
+            wanted.push(offer.pair.clone());
         }
     }
     wanted
-}
-
-fn can_take(pool: &Pool, pair: &Pair, prompt: &Prompt) -> bool {
-    !prompt.has_image() || pool.spec().models[&pair.model].abilities.vision
 }
 
 /// The log's records. Those that no query takes keep their order.

@@ -9,7 +9,7 @@ use super::{
 };
 use anyhow::{Context, anyhow};
 use atlas_router_core::Alpha;
-use atlas_router_policy::{Mode, Path};
+use atlas_router_policy::{Mode, Path, Terms};
 use atlas_router_profiler::log::{Graded, Row};
 use std::collections::BTreeMap;
 
@@ -58,7 +58,8 @@ impl Replay<'_> {
         let mut pairs = Vec::new();
         for (at, name) in singles.names.into_iter().enumerate() {
             let point = of_singles.observed[at];
-            pairs.push(PairPoint { name, point, accuracy_interval: of_singles.accuracy_interval(at) });
+            let latency_ms = singles.results[at].latency_ms();
+            pairs.push(PairPoint { name, point, latency_ms, accuracy_interval: of_singles.accuracy_interval(at) });
         }
         let baselines = Baselines {
             pairs,
@@ -78,10 +79,12 @@ impl Replay<'_> {
     /// Over the alphas of the sweep.
     pub fn mean_utility(&self, mode: Mode) -> anyhow::Result<f64> {
         let alphas = Alpha::sweep();
+        let context_tokens: u64 = self.rows.iter().map(|row| row.needs.context_tokens()).sum();
+        let scale = self.engine.profile.scale().with_context(context_tokens as f64 / self.rows.len() as f64);
         let mut utilities = Vec::new();
         for (alpha, results) in alphas.iter().zip(self.weighted_results(mode, &alphas)?) {
             let point = results.point();
-            utilities.push(alpha.utility(point.accuracy, point.cost / self.engine.profile.cost_scale));
+            utilities.push(alpha.utility(point.accuracy, point.cost / scale));
         }
         Ok(utilities.iter().sum::<f64>() / alphas.len() as f64)
     }
@@ -150,19 +153,20 @@ impl Replay<'_> {
 
     /// `None` unless the row has the outcome of every pair in use.
     fn best_outcome<'r>(&self, row: &'r Row, alpha: Alpha) -> Option<&'r Graded> {
+        let terms = Terms::of(alpha, self.engine.profile.scale(), &row.needs);
         let mut best = None;
         for (pair, _) in self.offers() {
             let outcome = row.outcome(pair)?;
-            if best.is_none_or(|best| self.oracle_rank(outcome, alpha) > self.oracle_rank(best, alpha)) {
+            if best.is_none_or(|best| self.oracle_rank(outcome, terms) > self.oracle_rank(best, terms)) {
                 best = Some(outcome);
             }
         }
         best
     }
 
-    fn oracle_rank(&self, outcome: &Graded, alpha: Alpha) -> OracleRank {
+    fn oracle_rank(&self, outcome: &Graded, terms: Terms) -> OracleRank {
         let cost = self.single(Some(outcome)).cost;
-        let utility = alpha.utility(outcome.correct, cost / self.engine.profile.cost_scale);
+        let utility = terms.alpha.utility(outcome.correct, cost / terms.cost_scale);
         OracleRank { utility, cheapness: -cost, correct: outcome.correct }
     }
 
@@ -192,6 +196,8 @@ impl Sweep {
             points.push(AlphaPoint {
                 alpha,
                 point: results.point(),
+                latency_ms: results.latency_ms(),
+                rounds: results.mean(|result| Some(result.rounds.into())).unwrap_or_default(),
                 coverage: results.coverage,
                 calibration_error: calibration_error([results]),
             });

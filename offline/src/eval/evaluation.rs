@@ -49,6 +49,10 @@ pub struct AlphaPoint {
     pub alpha: Alpha,
     #[serde(flatten)]
     pub point: Point,
+    /// The mean wait, if the log has latencies.
+    pub latency_ms: Option<f64>,
+    /// The mean wait if every call took a time of 1.
+    pub rounds: f64,
     pub coverage: f64,
     pub calibration_error: f64,
 }
@@ -67,6 +71,7 @@ pub struct PairPoint {
     #[serde(flatten)]
     pub point: Point,
     pub accuracy_interval: [f64; 2],
+    pub latency_ms: Option<f64>,
 }
 
 impl Baselines {

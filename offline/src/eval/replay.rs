@@ -23,6 +23,10 @@ pub(super) struct QueryResult {
     pub correct: f32,
     pub confidence: f32,
     pub cost: f64,
+    /// How many times it waited for calls.
+    pub rounds: u8,
+    /// `None` unless the log has the latency of every call.
+    pub latency_ms: Option<f32>,
 }
 
 /// The part of a tenant's settings that routing depends on.
@@ -30,12 +34,13 @@ pub struct Constraints {
     pub mode: Mode,
     pub min_alpha: f64,
     pub max_alpha: f64,
+    pub max_latency_ms: Option<f64>,
     pub allows: Box<dyn Fn(&Pair) -> bool + Sync>,
 }
 
 impl Default for Constraints {
     fn default() -> Self {
-        Self { mode: Mode::Auto, min_alpha: 0.0, max_alpha: 1.0, allows: Box::new(|_| true) }
+        Self { mode: Mode::Auto, min_alpha: 0.0, max_alpha: 1.0, max_latency_ms: None, allows: Box::new(|_| true) }
     }
 }
 
@@ -68,7 +73,8 @@ impl<'a> Replay<'a> {
 
     fn trial(&self, row: &Row, classification: &Classification, alpha: Alpha, mode: Mode) -> Result<QueryResult> {
         let prompt = &Prompt::from_query(row.text.as_str());
-        let query = Query { prompt, classification, needs: row.needs, alpha, mode, max_cost_usd: None, will_run: true };
+        let mut query = Query::new(prompt, classification, row.needs, alpha, mode);
+        query.max_latency_ms = self.constraints.max_latency_ms;
         let decision = match self.engine.decide(&query, |offer| (self.constraints.allows)(&offer.pair)) {
             Err(Error::Unfit(_)) => return Ok(QueryResult::default()),
             decision => decision?,
@@ -77,6 +83,7 @@ impl<'a> Replay<'a> {
         let answered = self.engine.answer(&query, &decision, &calls).now_or_never();
         let (transcript, chosen) =
             answered.ok_or_else(|| Error::Refused("a logged episode waited for something".into()))??;
+        let is_timed = transcript.exchanges.iter().all(|exchange| exchange.result.latency_ms.is_some());
         Ok(QueryResult {
             path: Some(decision.path),
             known: !calls.lacks_outcome(),
@@ -84,6 +91,8 @@ impl<'a> Replay<'a> {
                 .map_or(0.0, |chosen| calls.correctness(transcript.exchanges[chosen.exchange].pair()) as f32),
             confidence: chosen.map_or(0.0, |chosen| chosen.confidence as f32),
             cost: transcript.spent_usd(),
+            rounds: transcript.rounds as u8,
+            latency_ms: is_timed.then_some(transcript.waited_ms as f32),
         })
     }
 
@@ -95,6 +104,8 @@ impl<'a> Replay<'a> {
             correct: outcome.map_or(0.0, |outcome| outcome.correct as f32),
             confidence: 0.0,
             cost: outcome.map_or(0.0, |outcome| self.cost(outcome)),
+            rounds: 1,
+            latency_ms: outcome.and_then(|outcome| outcome.latency_ms).map(|latency| latency as f32),
         }
     }
 

@@ -93,6 +93,23 @@ impl WeightedResults {
         Point { cost: cost_squares.sqrt() / total, accuracy: accuracy_squares.sqrt() / total }
     }
 
+    /// Over the results for which `of` gives a value, if there are any.
+    pub fn mean(&self, of: impl Fn(&QueryResult) -> Option<f64>) -> Option<f64> {
+        let mut total = 0.0;
+        let mut sum = 0.0;
+        for (result, weight) in self.with_weights() {
+            if let Some(value) = of(result) {
+                total += weight;
+                sum += weight * value;
+            }
+        }
+        (total > 0.0).then(|| sum / total)
+    }
+
+    pub fn latency_ms(&self) -> Option<f64> {
+        self.mean(|result| result.latency_ms.map(f64::from))
+    }
+
     pub fn share_on(&self, path: Path) -> f64 {
         let on_path = self.results.iter().filter(|result| result.path == Some(path)).count();
         on_path as f64 / self.results.len() as f64

@@ -44,9 +44,8 @@ pub async fn run(
             }
             (Step::Call(calls), _) => {
                 let results = join_all(calls.iter().map(|call| environment.call(call))).await;
-                for (call, result) in calls.into_iter().zip(results) {
-                    episode.record_exchange(Exchange { call, result });
-                }
+                let round = calls.into_iter().zip(results).map(|(call, result)| Exchange { call, result });
+                episode.record_round(round.collect());
             }
             (Step::Finish(chosen), _) => return Ok(chosen),
             (Step::Think, None) => return Ok(None),
@@ -58,9 +57,9 @@ pub async fn run(
 mod tests {
     use super::*;
     use crate::{
-        decision::Estimate,
         episode::{Action, Route},
         small::fixtures::offer,
+        terms::Estimate,
     };
     use atlas_router_core::{FailureKind, Prompt, Reply};
     use futures::FutureExt;
@@ -124,7 +123,7 @@ mod tests {
         max_cost_usd: Option<f64>,
     ) -> (Vec<usize>, usize, Option<String>) {
         let offers: Vec<_> = (0..replies.len()).map(|pair| offer(pair, 1.0, replies[pair] == "writes")).collect();
-        let estimate = |pair| Estimate { pair, accuracy: 0.5, cost: 1.0, utility: 0.0 };
+        let estimate = |pair| Estimate { pair, accuracy: 0.5, cost: 1.0, ..Estimate::default() };
         let ranked: Vec<_> = (0..replies.len()).map(estimate).collect();
         let prompt = Prompt::from_query(" q");
         let mut episode = Episode { max_cost_usd, ..Episode::new(&prompt, &offers, &ranked) };

@@ -7,7 +7,7 @@ use super::{
     failover::{self, Chance},
     transcript::{Action, Call, Exchange, Route, Thought, Transcript},
 };
-use crate::decision::Estimate;
+use crate::terms::Estimate;
 use atlas_router_core::{Offer, Prompt, answer::Answer};
 
 pub enum Step {
@@ -32,6 +32,8 @@ pub struct Episode<'a> {
     pub ranked: &'a [Estimate],
     /// No call starts whose expected cost would take the episode past this.
     pub max_cost_usd: Option<f64>,
+    /// A strategy starts no call that is expected to end later than this.
+    pub max_latency_ms: Option<f64>,
     pub has_strategy: bool,
     /// Whoever makes the calls can make no more, as at a deadline.
     pub is_halted: bool,
@@ -39,8 +41,17 @@ pub struct Episode<'a> {
 
 impl<'a> Episode<'a> {
     pub fn new(prompt: &'a Prompt, offers: &'a [Offer], ranked: &'a [Estimate]) -> Self {
-        let transcript = Transcript { prompt, exchanges: Vec::new(), thought: None, thinking_usd: 0.0 };
-        Self { transcript, offers, ranked, max_cost_usd: None, has_strategy: false, is_halted: false }
+        let transcript =
+            Transcript { prompt, exchanges: Vec::new(), thought: None, thinking_usd: 0.0, rounds: 0, waited_ms: 0.0 };
+        Self {
+            transcript,
+            offers,
+            ranked,
+            max_cost_usd: None,
+            max_latency_ms: None,
+            has_strategy: false,
+            is_halted: false,
+        }
     }
 
     pub fn next(&self) -> Step {
@@ -70,11 +81,14 @@ impl<'a> Episode<'a> {
         self.transcript.thought = Some(thought);
     }
 
-    pub fn record_exchange(&mut self, exchange: Exchange) {
-        if !exchange.call.is_final {
+    /// Calls that were made at once.
+    pub fn record_round(&mut self, round: Vec<Exchange>) {
+        if round.iter().any(|exchange| !exchange.call.is_final) {
             self.transcript.thought = None;
         }
-        self.transcript.exchanges.push(exchange);
+        self.transcript.rounds += 1;
+        self.transcript.waited_ms += round.iter().filter_map(|exchange| exchange.result.latency_ms).fold(0.0, f64::max);
+        self.transcript.exchanges.extend(round);
     }
 
     /// Whether a strategy may ask this pair now.
@@ -89,7 +103,8 @@ impl<'a> Episode<'a> {
             may_write(estimate) && earlier.chain(others).any(|call| may_write(&call.route.estimate));
         let committed_usd = others.iter().map(|call| call.route.estimate.cost).sum();
         let is_on_offer = self.ranked.iter().any(|ranked| ranked.pair == estimate.pair);
-        is_on_offer && !would_write_twice && self.may_call(estimate, committed_usd, Chance::First)
+        let is_late = estimate.would_overrun(self.transcript.waited_ms, self.max_latency_ms);
+        is_on_offer && !is_late && !would_write_twice && self.may_call(estimate, committed_usd, Chance::First)
     }
 
     fn may_call(&self, estimate: &Estimate, committed_usd: f64, chance: Chance) -> bool {
@@ -104,11 +119,15 @@ impl<'a> Episode<'a> {
 
     /// The routes that may be made. If there are none, the episode goes on as if the action were to answer.
     fn calls_for(&self, action: &Action) -> Vec<Call> {
-        let Action::Route(routes) = action else { return Vec::new() };
+        let (routes, is_final) = match action {
+            Action::Route(routes) => (routes.as_slice(), false),
+            Action::Commit(route) => (std::slice::from_ref(route), true),
+            Action::Answer => return Vec::new(),
+        };
         let mut calls = Vec::new();
         for route in routes {
             if self.may_route_beside(&route.estimate, &calls) {
-                calls.push(self.call(route.clone(), false));
+                calls.push(self.call(route.clone(), is_final));
             }
         }
         calls

@@ -1,6 +1,6 @@
 //! What has been asked, thought and said so far.
 
-use crate::decision::Estimate;
+use crate::terms::Estimate;
 use atlas_router_core::{Failure, Prompt, Reply, Usage, answer::Answer};
 
 pub struct Transcript<'a> {
@@ -11,6 +11,10 @@ pub struct Transcript<'a> {
     pub thought: Option<Thought>,
     /// What all its thoughts have cost.
     pub thinking_usd: f64,
+    /// How many times it has waited for calls, which may have been several at once.
+    pub rounds: usize,
+    /// The slowest call of each round, added up.
+    pub waited_ms: f64,
 }
 
 impl Transcript<'_> {
@@ -39,6 +43,8 @@ pub struct Thought {
 pub enum Action {
     /// Ask these pairs, all at once.
     Route(Vec<Route>),
+    /// Ask this pair, and give its reply as it comes.
+    Commit(Route),
     Answer,
 }
 
@@ -66,6 +72,8 @@ pub struct CallResult {
     pub logged_answer: Option<Answer>,
     pub usage: Usage,
     pub cost_usd: f64,
+    /// A log may have none.
+    pub latency_ms: Option<f64>,
     /// A tool may have changed something, so the work must not be repeated.
     pub wrote: bool,
     /// Some of the reply has reached the caller, so no other pair can take over.
@@ -76,7 +84,15 @@ impl CallResult {
     /// Of a call that cost nothing.
     pub fn failed(failure: Failure) -> Self {
         let usage = Usage::default();
-        Self { reply: Err(failure), logged_answer: None, usage, cost_usd: 0.0, wrote: false, streamed: false }
+        Self {
+            reply: Err(failure),
+            logged_answer: None,
+            usage,
+            cost_usd: 0.0,
+            latency_ms: None,
+            wrote: false,
+            streamed: false,
+        }
     }
 
     pub fn answer(&self) -> Answer {

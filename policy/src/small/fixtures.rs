@@ -2,19 +2,22 @@
 
 use super::{
     prior::Prior,
-    state::{Observation, State, Terms},
+    state::{Observation, State},
 };
+use crate::Terms;
 use atlas_router_core::{Abilities, Alpha, Offer, Pair, Prices, answer::Answer};
 use atlas_router_profiler::{
-    Placement,
+    CostScale, Placement,
     statistics::{PairStats, Statistics, Tally},
 };
 
 /// `price` is that of a million output tokens.
+pub const SCALE: CostScale = CostScale { usd: 1.0, usd_per_token: 0.0, included_tokens: 0.0 };
+
 pub fn offer(name: usize, price: f64, may_write: bool) -> Offer {
     Offer {
         pair: Pair::new(&name.to_string(), None),
-        prices: Prices { input: 0.0, output: price, cached_input: 0.0 },
+        prices: Prices { input: 0.0, output: price, cached_input: 0.0, cache_write: None },
         abilities: Abilities { context_window: None, vision: false, native_tools: false, structured_output: false },
         may_write,
         withdrawn: false,
@@ -32,7 +35,7 @@ pub fn state(pairs: &[(f32, f64)], alpha: f64) -> State {
     let statistics = Statistics::new(&[Tally::new(pairs.len())], 1.0);
     let placement = Placement { weights: vec![(0, 1.0)], similarity: 1.0 };
     let prior = Prior::blend(&statistics, &placement, &statistics.overall, 0.0);
-    let terms = Terms { alpha: Alpha::nearest(alpha), cost_scale: 1.0, tokens: 0 };
+    let terms = Terms::new(Alpha::nearest(alpha), SCALE, 0.0, 0.0);
     State::new(stats, &prior, &offers, terms)
 }
 

@@ -6,14 +6,17 @@ pub(crate) mod feature_set;
 pub(crate) mod features;
 #[cfg(test)]
 pub(crate) mod fixtures;
+mod foresight;
 pub(crate) mod math;
 mod moves;
 pub(crate) mod network;
 mod policy;
 mod prior;
+mod prose;
 pub(crate) mod state;
+mod strategy;
 
 pub(crate) use moves::Move;
 pub(crate) use policy::{Policy, Position};
 pub(crate) use prior::Prior;
-pub(crate) use state::{State, Terms};
+pub(crate) use state::State;

@@ -9,10 +9,7 @@ use super::{
     network::Network,
     state::{ObservedReply, State},
 };
-use crate::{
-    Result,
-    episode::{Action, Environment, Episode, Route, Strategy, Thought},
-};
+use crate::Result;
 use atlas_router_profiler::{StoredPolicy, TrainingPoint};
 
 #[derive(Clone)]
@@ -50,18 +47,11 @@ impl Policy {
         Ok(StoredPolicy { belief, actor, training, features: Some(feature_set::current()) })
     }
 
-    /// For one episode, in which it makes the move that the actor scores highest.
-    pub fn strategy(&self, state: State) -> impl Strategy {
-        self.strategy_choosing(state, |_, position| self.best_move(position))
-    }
-
-    /// For one episode, in which `choose` picks among a position's moves by number wherever there is more than one.
-    pub fn strategy_choosing(
-        &self,
-        state: State,
-        choose: impl FnMut(&State, &Position) -> Result<usize> + Send,
-    ) -> impl Strategy {
-        SmallStrategy { policy: self, state, choose }
+    /// The move that the actor scores highest.
+    pub(super) fn next_move(&self, state: &State) -> Result<Move> {
+        let position = self.position(state)?;
+        let chosen = if position.moves.len() > 1 { self.best_move(&position)? } else { 0 };
+        Ok(position.moves[chosen])
     }
 
     /// The number of the move that the actor scores highest.
@@ -70,7 +60,7 @@ impl Policy {
         Ok(argmax(&scores))
     }
 
-    fn position(&self, state: &State) -> Result<Position> {
+    pub(super) fn position(&self, state: &State) -> Result<Position> {
         let mut agreement = AgreementModel::new(state);
         let beliefs = self.beliefs(state, &agreement)?;
         let best_call = best_call(state, &beliefs);
@@ -108,30 +98,6 @@ fn best_call(state: &State, beliefs: &[f32]) -> Option<usize> {
         }
     }
     Some(best.call)
-}
-
-/// The small policy in the course of one episode.
-struct SmallStrategy<'a, Choose> {
-    policy: &'a Policy,
-    state: State,
-    choose: Choose,
-}
-
-#[async_trait::async_trait]
-impl<Choose: FnMut(&State, &Position) -> Result<usize> + Send> Strategy for SmallStrategy<'_, Choose> {
-    async fn think(&mut self, episode: &Episode<'_>, _environment: &dyn Environment) -> Result<Thought> {
-        self.state.catch_up(episode);
-        let position = self.policy.position(&self.state)?;
-        let chosen = if position.moves.len() > 1 { (self.choose)(&self.state, &position)? } else { 0 };
-        let action = match position.moves[chosen] {
-            Move::Route(candidate) => {
-                let route = Route { estimate: self.state.estimate(candidate), input: None };
-                Action::Route(vec![route])
-            }
-            Move::Answer => Action::Answer,
-        };
-        Ok(Thought { beliefs: position.beliefs, best: position.best_call, action, cost_usd: 0.0 })
-    }
 }
 
 #[cfg(test)]

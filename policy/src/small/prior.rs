@@ -62,9 +62,9 @@ impl<'a> Prior<'a> {
         std::array::from_fn(|shape| self.mean(|table| table.shape_lift[shape]))
     }
 
-    /// Tokens of a usual query.
+    /// Tokens of a usual question.
     pub(crate) fn length(&self) -> f32 {
-        self.mean(|table| table.length)
+        self.mean(|table| table.length - table.context)
     }
 
     fn mean(&self, of: impl Fn(&GroupStats) -> f32) -> f32 {

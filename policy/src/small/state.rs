@@ -5,11 +5,11 @@ use super::{
     prior::Prior,
 };
 use crate::{
-    decision::Estimate,
     episode::{CallResult, Episode},
+    terms::{Estimate, Terms},
 };
 use atlas_router_core::{
-    Alpha, FailureKind, Offer,
+    FailureKind, Offer,
     answer::{Answer, SHAPES},
 };
 use atlas_router_profiler::statistics::PairStats;
@@ -58,14 +58,6 @@ pub(crate) struct ObservedReply<'a> {
     pub output_tokens: u64,
 }
 
-/// What a request is weighed by.
-#[derive(Clone, Copy)]
-pub struct Terms {
-    pub alpha: Alpha,
-    pub cost_scale: f64,
-    pub tokens: u64,
-}
-
 /// A number for each two candidates.
 type CandidateTable = [[f32; MAX_CANDIDATES]; MAX_CANDIDATES];
 
@@ -84,7 +76,7 @@ pub struct State {
     pub(crate) shape_lift: [f32; SHAPES],
     /// The share of the prior that does not come from the query's own clusters.
     pub(crate) distrust: f32,
-    /// The logarithm of the request's length over a usual one's.
+    /// The logarithm of the question's length over a usual one's.
     pub(crate) length: f32,
     terms: Terms,
 }
@@ -92,7 +84,7 @@ pub struct State {
 impl State {
     /// `pairs` are the profile's positions of those that may serve, each with what to expect of it.
     pub fn new(pairs: Vec<(usize, PairStats)>, prior: &Prior, offers: &[Offer], terms: Terms) -> Self {
-        let cost_of = |pair: usize, stats: &PairStats| stats.cost(&offers[pair].prices, terms.tokens as f64);
+        let cost_of = |pair: usize, stats: &PairStats| terms.cost(stats, &offers[pair].prices);
         let cheapest = pairs.iter().map(|(pair, stats)| cost_of(*pair, stats)).fold(f64::MAX, f64::min);
         let alpha = terms.alpha.get().max(LEAST_ALPHA);
         let reward_unit = (1.0 - alpha + alpha * cheapest / terms.cost_scale).max(LEAST_REWARD_UNIT);
@@ -116,16 +108,20 @@ impl State {
             price_of_dollar,
             shape_lift: prior.shape_lift(),
             distrust: prior.distrust,
-            length: ((terms.tokens as f32 + 1.0) / (prior.length() + 1.0)).ln(),
+            length: (((terms.tokens - terms.context_tokens) as f32 + 1.0) / (prior.length() + 1.0)).ln(),
             terms,
         }
     }
 
     pub fn estimate(&self, candidate: usize) -> Estimate {
         let Candidate { pair, stats, cost, .. } = self.candidates[candidate];
-        let accuracy = f64::from(stats.accuracy);
-        let utility = self.terms.alpha.utility(accuracy, cost / self.terms.cost_scale);
-        Estimate { pair, accuracy, cost, utility }
+        self.terms.estimate(pair, &stats, cost)
+    }
+
+    /// The available candidate that is best when it is the only one asked.
+    pub(super) fn best_alone(&self) -> Option<usize> {
+        let available = (0..self.candidates.len()).filter(|candidate| self.candidates[*candidate].available);
+        available.min_by(|a, b| Estimate::order(&self.estimate(*a), &self.estimate(*b)))
     }
 
     /// Takes in the results that are new, and rules out the pairs that the episode no longer allows.

@@ -53,7 +53,7 @@ pub fn usable(mut rows: Vec<Row>) -> Result<Vec<Row>> {
 pub fn train(profile: &Profile, rows: &[Row], placements: &[Placement], options: &Options) -> Result<StoredPolicy> {
     let excerpt = ProfileExcerpt {
         offers: &profile.pairs,
-        cost_scale: profile.cost_scale,
+        scale: profile.scale(),
         shrinkage: profile.statistics.shrinkage,
         similarities: cluster_similarities(profile),
     };

@@ -249,9 +249,12 @@ fn variance(minibatch: &[Transition], field: impl Fn(&Transition) -> f32) -> f32
 mod tests {
     use super::*;
     use crate::{
-        LoggedCalls,
+        LoggedCalls, Terms,
         episode::{self, Episode},
-        small::{Prior, State, Terms, fixtures::offer},
+        small::{
+            Prior, State,
+            fixtures::{SCALE, offer},
+        },
         train::sampler::ProfileExcerpt,
     };
     use atlas_router_core::{Alpha, Usage, answer::Answer, progress::Silent};
@@ -272,7 +275,14 @@ mod tests {
                 let value = if is_right { 9 } else { pair };
                 let answer = Answer::of(&value.to_string());
                 let usage = Usage { output_tokens: 1_000_000, ..Usage::default() };
-                outcomes.push(Graded { pair, correct: is_right.into(), usage, answer, probability: None });
+                outcomes.push(Graded {
+                    latency_ms: None,
+                    pair,
+                    correct: is_right.into(),
+                    usage,
+                    answer,
+                    probability: None,
+                });
             }
             rows.push(Row { text: String::new(), hash, needs: Default::default(), task: None, outcomes });
         }
@@ -288,8 +298,7 @@ mod tests {
         let rows = rows(rng);
         let offers = [offer(0, 0.05, false), offer(1, 0.05, false), offer(2, 1.0, false)];
         let placements = vec![Placement { weights: vec![(0, 1.0)], similarity: 1.0 }; rows.len()];
-        let excerpt =
-            ProfileExcerpt { offers: &offers, cost_scale: 1.0, shrinkage: 1.0, similarities: vec![vec![1.0]] };
+        let excerpt = ProfileExcerpt { offers: &offers, scale: SCALE, shrinkage: 1.0, similarities: vec![vec![1.0]] };
         let sampler = EpisodeSampler::new(excerpt, &rows, &placements);
         let untrained = Policy { belief: Network::random(rng).unwrap(), actor: Network::random(rng).unwrap() };
         let improved = improve(&untrained, &sampler, 30, 0.2, rng, &Silent).unwrap();
@@ -302,7 +311,7 @@ mod tests {
         let statistics = Statistics::new(&[tally], 1.0);
         let prior = Prior::blend(&statistics, &placements[0], &statistics.overall, 0.0);
         let calls = |policy: &Policy, alpha: f64, answers: [&str; 3]| {
-            let terms = Terms { alpha: Alpha::nearest(alpha), cost_scale: 1.0, tokens: 0 };
+            let terms = Terms::new(Alpha::nearest(alpha), SCALE, 0.0, 0.0);
             let cells = (0..3).map(|pair| (pair, prior.cell(pair))).collect();
             let state = State::new(cells, &prior, &offers, terms);
             let ranked = [0, 1, 2].map(|candidate| state.estimate(candidate));
@@ -313,7 +322,14 @@ mod tests {
             let prompt = Default::default();
             let mut episode = Episode::new(&prompt, &offers, &ranked);
             let calls = LoggedCalls::new(&row, &offers);
-            episode::run(&mut episode, Some(&mut policy.strategy(state)), &calls).now_or_never().unwrap().unwrap();
+            episode::run(
+                &mut episode,
+                Some(&mut policy.strategy_choosing(state, |_, position| policy.best_move(position))),
+                &calls,
+            )
+            .now_or_never()
+            .unwrap()
+            .unwrap();
             let called =
                 episode.transcript.exchanges.iter().map(|done| if done.pair() == 2 { "dear" } else { "cheap" });
             called.collect::<Vec<_>>().join(" ")

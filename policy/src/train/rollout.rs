@@ -3,9 +3,9 @@
 use super::sampler::{DataSplit, EpisodeSampler, Random, TrainingEpisode};
 use crate::{
     Error, Result,
-    decision::Estimate,
     episode::{self, Episode, Strategy},
     small::{Policy, Position, State, candidate::MAX_CANDIDATES, features::ACTOR_INPUTS, network::Network},
+    terms::Estimate,
 };
 use atlas_router_core::Prompt;
 use candle_core::{Device, Tensor};

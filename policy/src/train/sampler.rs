@@ -2,15 +2,15 @@
 
 use super::cascade::{Cascade, Precedents};
 use crate::{
-    LoggedCalls,
+    LoggedCalls, Terms,
     small::{
-        Prior, State, Terms,
+        Prior, State,
         math::{logit, sigmoid},
     },
 };
 use atlas_router_core::{Alpha, Offer};
 use atlas_router_profiler::{
-    Placement,
+    CostScale, Placement,
     log::Row,
     statistics::{GroupStats, PairStats, Statistics, Tally},
 };
@@ -55,7 +55,7 @@ const OUTAGE_SHARE: f64 = 0.1;
 /// What episodes take from the profile.
 pub(super) struct ProfileExcerpt<'a> {
     pub offers: &'a [Offer],
-    pub cost_scale: f64,
+    pub scale: CostScale,
     pub shrinkage: f64,
     /// Of each two centroids.
     pub similarities: Vec<Vec<f32>>,
@@ -152,7 +152,7 @@ impl<'a> EpisodeSampler<'a> {
         let stats = draw_stats(&pairs, &prior, rng);
 
         let offers = self.profile.offers;
-        let terms = Terms { alpha, cost_scale: self.profile.cost_scale, tokens: placed.row.needs.tokens };
+        let terms = Terms::of(alpha, self.profile.scale, &placed.row.needs);
         let start = State::new(stats, &prior, offers, terms);
         let mut calls = LoggedCalls::new(placed.row, offers);
         if rng.gen_bool(OUTAGE_SHARE) {

@@ -58,10 +58,13 @@ impl<'a> Bill<'a> {
         }
         // A count that came early in a stream that then broke off is out of date.
         let current_output = possible_output.filter(|tokens| self.is_finished || *tokens >= self.written_tokens);
+        let cached_tokens = possible_input.map_or(0, |input| reported.cached_tokens.min(input));
         Usage {
             input_tokens: possible_input.unwrap_or_else(|| estimate_input(self.call.prompt)),
             output_tokens: current_output.unwrap_or(self.written_tokens),
-            cached_tokens: possible_input.map_or(0, |input| reported.cached_tokens.min(input)),
+            cached_tokens,
+            cache_write_tokens: possible_input
+                .map_or(0, |input| reported.cache_write_tokens.min(input - cached_tokens)),
             estimated: reported.is_malformed || possible_input.is_none() || current_output.is_none(),
         }
     }

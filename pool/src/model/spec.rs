@@ -50,6 +50,7 @@ pub(crate) struct ModelTable {
     input_price: Price,
     output_price: Price,
     cached_input_price: Option<Price>,
+    cache_write_price: Option<Price>,
     context_window: Option<std::num::NonZeroU64>,
     base_url: Option<String>,
     upstream_name: Option<String>,
@@ -96,6 +97,7 @@ impl ModelTable {
                 input: self.input_price.0,
                 output: self.output_price.0,
                 cached_input: self.cached_input_price.unwrap_or(self.input_price).0,
+                cache_write: self.cache_write_price.map(|price| price.0),
             },
             abilities: Abilities {
                 context_window: self.context_window.map(Into::into),

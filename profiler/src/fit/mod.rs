@@ -15,7 +15,7 @@ use crate::{
     gate::{FEWEST_QUERIES, Gate, HeldOutQuery},
     log::{Log, LogFile, Row, Sample},
     profile::PAIR_LIST_BYTES,
-    statistics::{GroupStats, Statistics, Tally},
+    statistics::{GroupStats, PairStats, Statistics, Tally},
     vector::dot_rows,
 };
 use atlas_router_core::{Offer, Pair, progress::Stage, text::shorten};
@@ -95,6 +95,7 @@ pub fn profile(
         pairs: seen_offers,
         statistics,
         cost_scale,
+        scale_context: Some(old.as_ref().map_or(0.0, Profile::context_in_scale)),
         policy: old.and_then(|old| old.policy),
     };
     Ok((profile, comparison))
@@ -160,9 +161,11 @@ fn tally_whole_log(
     tracing::subscriber::with_default(silence, || log.stream(&mut tally_batch))
 }
 
+/// Of the questions without their context, which each request brings to the scale itself.
 fn dearest_mean_cost(offers: &[Offer], overall: &GroupStats) -> f64 {
-    let tokens = f64::from(overall.length);
-    let costs = overall.cells.iter().zip(offers).map(|(cell, offer)| cell.cost(&offer.prices, tokens));
+    let tokens = f64::from(overall.length - overall.context);
+    let bare = |cell: &PairStats| PairStats { cached: (cell.cached - overall.context).max(0.0), ..*cell };
+    let costs = overall.cells.iter().zip(offers).map(|(cell, offer)| bare(cell).cost(&offer.prices, tokens));
     costs.filter(|cost| cost.is_normal()).reduce(f64::max).unwrap_or(COST_SCALE_WHEN_FREE)
 }
 

@@ -43,6 +43,7 @@ struct OutcomeColumns {
     input_tokens: Option<usize>,
     output_tokens: Option<usize>,
     cached_tokens: Option<usize>,
+    latency_ms: Option<usize>,
     answer: Option<usize>,
     response: Option<usize>,
     probability: Option<usize>,
@@ -118,6 +119,7 @@ impl Unclaimed {
             input_tokens: self.claim_prefixed(prefix, &["input_tokens", "prompt_tokens"])?,
             output_tokens: self.claim_prefixed(prefix, &["output_tokens", "completion_tokens"])?,
             cached_tokens: self.claim_prefixed(prefix, &["cached_tokens"])?,
+            latency_ms: self.claim_prefixed(prefix, &["latency_ms"])?,
             answer: self.claim_prefixed(prefix, &["answer"])?,
             response: self.claim_prefixed(prefix, &["response", "model_response"])?,
             probability: self.claim_prefixed(prefix, &["probability"])?,
@@ -225,6 +227,7 @@ impl OutcomeColumns {
             input_tokens: tokens(row, self.input_tokens)?,
             output_tokens: output_tokens.or(response.map(estimate_tokens)),
             cached_tokens: tokens(row, self.cached_tokens)?,
+            latency_ms: latency(row, self.latency_ms)?,
             estimated: output_tokens.is_none(),
             probability: probability(row, self.probability)?,
             ..Outcome::default()
@@ -265,4 +268,17 @@ fn tokens(row: &StringRecord, at: Option<usize>) -> Result<Option<u64>, String> 
         if GROUPED.is_match(text) { text.replace(|c: char| !c.is_ascii_digit(), "") } else { text.replace(',', ".") };
     let count = plain.parse().map_err(|_| format!("a token count is a whole number, not {text:.40}"))?;
     Ok(Some(token_count(count)?))
+}
+
+/// Its decimals follow a point or a comma.
+fn latency(row: &StringRecord, at: Option<usize>) -> Result<Option<f64>, String> {
+    let Some(text) = value(row, at) else { return Ok(None) };
+    let wrong = |_| format!("latency_ms is a number of milliseconds, not {text:.40}");
+    // A comma before three digits may also group thousands.
+    match text.rsplit_once(',') {
+        Some((_, last)) if last.len() == 3 => {
+            Err(format!("latency_ms {text:.40} is ambiguous: write it without a comma"))
+        }
+        _ => text.replace(',', ".").parse().map(Some).map_err(wrong),
+    }
 }

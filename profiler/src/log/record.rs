@@ -2,7 +2,10 @@
 
 use super::{Check, Grader};
 use atlas_router_core::{Json, Pair, Prompt, Usage, answer::Answer};
-use atlas_router_dialect::{Allowance, chat};
+use atlas_router_dialect::{
+    Allowance,
+    chat::{self, Task},
+};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
 use serde_json::Value;
 
@@ -18,6 +21,12 @@ pub struct Record {
     /// In the shape of Chat Completions.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub messages: Option<Json>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tools: Option<Json>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool_choice: Option<Json>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub response_format: Option<Json>,
     #[serde(deserialize_with = "text", skip_serializing_if = "Option::is_none")]
     pub reference: Option<String>,
     #[serde(deserialize_with = "text", skip_serializing_if = "Option::is_none")]
@@ -47,6 +56,11 @@ pub struct Outcome {
     pub output_tokens: Option<u64>,
     #[serde(default, deserialize_with = "count", skip_serializing_if = "Option::is_none")]
     pub cached_tokens: Option<u64>,
+    #[serde(default, deserialize_with = "count", skip_serializing_if = "Option::is_none")]
+    pub cache_write_tokens: Option<u64>,
+    /// From the start of the pair's run to the end of its reply.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub latency_ms: Option<f64>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub estimated: bool,
     /// Null where the pair gave no answer; absent where its reply was open-ended, or was not kept.
@@ -70,12 +84,20 @@ impl Record {
     /// What makes two lines the same query.
     pub fn identity(&self) -> String {
         let messages = self.messages.as_ref().map(chat::canonical_messages);
-        Json::of(&(&self.query, messages)).to_string()
+        Json::of(&(&self.query, messages)).to_string() + &self.task_parameters().identity()
+    }
+
+    fn task_parameters(&self) -> Task {
+        Task {
+            tools: self.tools.clone(),
+            tool_choice: self.tool_choice.clone(),
+            response_format: self.response_format.clone(),
+        }
     }
 
     /// Takes the query or the conversation out.
     pub fn take_prompt(&mut self) -> Result<Prompt, String> {
-        let prompt = match (self.query.take(), self.messages.take()) {
+        let mut prompt = match (self.query.take(), self.messages.take()) {
             (Some(_), Some(_)) => return Err("give `query` or `messages`, not both".into()),
             (Some(query), None) => Prompt::from_query(query),
             (None, Some(messages)) => {
@@ -84,6 +106,7 @@ impl Record {
             }
             (None, None) => return Err("there is no `query` or `messages`".into()),
         };
+        prompt.parameters = self.task_parameters().into_parameters()?;
         if prompt.is_blank() { Err("the query is empty".into()) } else { Ok(prompt) }
     }
 }
@@ -97,6 +120,7 @@ impl Outcome {
             input_tokens: Some(usage.input_tokens),
             output_tokens: Some(usage.output_tokens),
             cached_tokens: Some(usage.cached_tokens).filter(|cached| *cached > 0),
+            cache_write_tokens: Some(usage.cache_write_tokens).filter(|written| *written > 0),
             estimated: usage.estimated,
             ..Self::default()
         }
@@ -109,6 +133,11 @@ impl Outcome {
             Answer::Value(value) => Some(Some(value)),
         };
         Self { answer, ..self }
+    }
+
+    /// To the millisecond, rounded up.
+    pub fn with_latency(self, latency_ms: Option<f64>) -> Self {
+        Self { latency_ms: latency_ms.map(f64::ceil), ..self }
     }
 
     pub fn pair(&self) -> Pair {

@@ -2,7 +2,8 @@
 
 use super::{Outcome, Record, Score};
 use crate::view;
-use atlas_router_core::{Message, Needs, Pair, Usage, answer::Answer};
+use atlas_router_core::{Needs, Pair, Prompt, Usage, answer::Answer};
+use atlas_router_dialect::chat::Task;
 use foldhash::HashMap;
 use sha2::{Digest, Sha256};
 
@@ -12,6 +13,8 @@ pub(super) const ASSUMED_OUTPUT_TOKENS: u64 = 200;
 const LEAST_PROBABILITY: f64 = 1e-9;
 /// How many rows of a query a new one may join. Looking further back would take quadratic time on endless repeats.
 const JOINABLE_REPEATS: usize = 64;
+/// A day. More is a mistake of unit.
+const MOST_LATENCY_MS: f64 = 86_400_000.0;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Row {
@@ -32,6 +35,7 @@ pub struct Graded {
     pub correct: f64,
     pub usage: Usage,
     pub answer: Answer,
+    pub latency_ms: Option<f64>,
     /// For served traffic, the chance that this pair was the one run.
     pub probability: Option<f64>,
 }
@@ -79,7 +83,7 @@ impl Row {
         outcomes.sort_by_key(|outcome| outcome.pair);
 
         let text = view(&prompt.messages).into_owned();
-        let hash = conversation_hash(&prompt.messages);
+        let hash = conversation_hash(&prompt);
         Ok((Self { text, hash, needs, task: record.task, outcomes }, remarks))
     }
 
@@ -126,13 +130,14 @@ fn position_of(outcome: &Outcome, positions: &Positions) -> Option<usize> {
     Some(*position)
 }
 
-/// The first bytes of a SHA-256 of the messages' texts, each ended by a zero.
-fn conversation_hash(messages: &[Message]) -> u64 {
+/// The first bytes of a SHA-256 of the messages' texts, each ended by a zero, and of any tools and format.
+fn conversation_hash(prompt: &Prompt) -> u64 {
     let mut hasher = Sha256::new();
-    for message in messages {
+    for message in &prompt.messages {
         hasher.update(message.text().trim().as_bytes());
         hasher.update([0]);
     }
+    hasher.update(Task::of(&prompt.parameters).identity());
     let mut first_bytes = [0; size_of::<u64>()];
     first_bytes.copy_from_slice(&hasher.finalize()[..size_of::<u64>()]);
     u64::from_be_bytes(first_bytes)
@@ -142,10 +147,14 @@ fn graded(pair: usize, correct: f64, outcome: Outcome, query_tokens: u64) -> Res
     if outcome.probability.is_some_and(|probability| !(LEAST_PROBABILITY..=1.0).contains(&probability)) {
         return Err("`probability` must be above 0 and at most 1".into());
     }
+    if outcome.latency_ms.is_some_and(|latency| !(0.0..=MOST_LATENCY_MS).contains(&latency)) {
+        return Err("`latency_ms` must be from 0 to a day's worth".into());
+    }
     let usage = Usage {
         input_tokens: outcome.input_tokens.unwrap_or(query_tokens),
         output_tokens: outcome.output_tokens.unwrap_or(ASSUMED_OUTPUT_TOKENS),
         cached_tokens: outcome.cached_tokens.unwrap_or(0),
+        cache_write_tokens: outcome.cache_write_tokens.unwrap_or(0),
         estimated: outcome.estimated || outcome.input_tokens.is_none() || outcome.output_tokens.is_none(),
     };
     let answer = match &outcome.answer {
@@ -153,5 +162,5 @@ fn graded(pair: usize, correct: f64, outcome: Outcome, query_tokens: u64) -> Res
         Some(None) => Answer::Missing,
         None => Answer::Open,
     };
-    Ok(Graded { pair, correct, usage, answer, probability: outcome.probability })
+    Ok(Graded { pair, correct, usage, answer, latency_ms: outcome.latency_ms, probability: outcome.probability })
 }

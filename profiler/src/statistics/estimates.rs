@@ -1,6 +1,6 @@
 //! The estimates that a profile keeps for a group of queries.
 
-use atlas_router_core::{Prices, answer::SHAPES};
+use atlas_router_core::{Prices, answer::SHAPES, is_default};
 use serde::{Deserialize, Serialize};
 
 /// What to expect of one pair.
@@ -19,6 +19,9 @@ pub struct PairStats {
     pub open: f32,
     /// Of its being right with another pair's being right.
     pub correlation: f32,
+    /// `None` if no outcome of the pair has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub latency_ms: Option<f32>,
 }
 
 impl PairStats {
@@ -34,6 +37,9 @@ impl PairStats {
             mean.silent += weight * cell.silent;
             mean.open += weight * cell.open;
             mean.correlation += weight * cell.correlation;
+            if let Some(latency_ms) = cell.latency_ms {
+                *mean.latency_ms.get_or_insert(0.0) += weight * latency_ms;
+            }
         }
         mean
     }
@@ -51,6 +57,9 @@ pub struct GroupStats {
     pub queries: usize,
     /// Mean tokens of a query.
     pub length: f32,
+    /// The part of `length` that is not the question.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub context: f32,
     pub cells: Vec<PairStats>,
     /// For each two pairs, the chance that their answers coincide when both are wrong.
     pub same_wrong: Vec<f32>,

@@ -46,8 +46,14 @@ mod tests {
     fn tally(outcomes: &[(f64, Option<f64>)]) -> Tally {
         let mut tally = Tally::new(1);
         for &(correct, probability) in outcomes {
-            let outcomes =
-                vec![Graded { pair: 0, correct, usage: Default::default(), answer: Answer::Open, probability }];
+            let outcomes = vec![Graded {
+                pair: 0,
+                correct,
+                usage: Default::default(),
+                answer: Answer::Open,
+                latency_ms: None,
+                probability,
+            }];
             tally.add(&Row { text: String::new(), hash: 0, needs: Default::default(), task: None, outcomes });
         }
         tally

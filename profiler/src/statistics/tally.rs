@@ -35,6 +35,7 @@ const LEAST_SPREAD: f64 = 1e-9;
 pub struct Tally {
     queries: usize,
     length: Mean,
+    context: Mean,
     pairs: Vec<PairTally>,
     /// For each two pairs that were both wrong, whether their answers coincided. A square matrix, row by row.
     same_wrong: Vec<Mean>,
@@ -51,6 +52,7 @@ struct PairTally {
     output: Mean,
     silent: Mean,
     open: Mean,
+    latency_ms: Mean,
     correlation: CorrelationTally,
 }
 
@@ -67,6 +69,7 @@ impl Tally {
         Self {
             queries: 0,
             length: Mean::default(),
+            context: Mean::default(),
             pairs: vec![PairTally::default(); pairs],
             same_wrong: vec![Mean::default(); pairs * pairs],
             shapes: Default::default(),
@@ -89,6 +92,7 @@ impl Tally {
         }
         let length = row.needs.tokens as f64;
         self.length.add(length, 1.0);
+        self.context.add(row.needs.context_tokens() as f64, 1.0);
         for outcome in &row.outcomes {
             self.pairs[outcome.pair].add(outcome, length);
         }
@@ -130,6 +134,7 @@ impl Tally {
     fn merge(&mut self, other: &Self) {
         self.queries += other.queries;
         self.length.merge(&other.length);
+        self.context.merge(&other.context);
         for (own, other) in self.pairs.iter_mut().zip(&other.pairs) {
             own.merge(other);
         }
@@ -168,6 +173,7 @@ impl Tally {
         GroupStats {
             queries: self.queries,
             length: self.length.toward(prior.length, 0.0),
+            context: self.context.toward(prior.context, 0.0),
             cells,
             same_wrong: self.estimate_same_wrong(&prior.same_wrong),
             shape_lift: self.estimate_shape_lift(),
@@ -211,6 +217,9 @@ impl PairTally {
         self.output.add(outcome.usage.output_tokens as f64, weight);
         self.silent.add(f64::from(outcome.answer == Answer::Missing), weight);
         self.open.add(f64::from(outcome.answer == Answer::Open), weight);
+        if let Some(latency_ms) = outcome.latency_ms {
+            self.latency_ms.add(latency_ms, weight);
+        }
     }
 
     fn merge(&mut self, other: &Self) {
@@ -220,6 +229,7 @@ impl PairTally {
         self.output.merge(&other.output);
         self.silent.merge(&other.silent);
         self.open.merge(&other.open);
+        self.latency_ms.merge(&other.latency_ms);
         self.correlation.merge(&other.correlation);
     }
 
@@ -233,6 +243,10 @@ impl PairTally {
             silent: self.silent.toward(prior.silent, shrinkage),
             open: self.open.toward(prior.open, token_shrinkage),
             correlation: self.correlation.observed().toward(prior.correlation, AGREEMENT_SHRINKAGE),
+            latency_ms: match prior.latency_ms {
+                Some(prior) => Some(self.latency_ms.toward(prior, token_shrinkage)),
+                None => (self.latency_ms.weight > 0.0).then(|| self.latency_ms.value() as f32),
+            },
         }
     }
 }

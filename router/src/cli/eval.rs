@@ -9,7 +9,7 @@ use super::{
 use crate::{grpc::settings_from_wire, tenant::TenantSettings};
 use atlas_router_offline::{
     eval::{Constraints, Evaluation, Target, Tuned},
-    figures::{self, dollars_for_1000, percent, with_interval},
+    figures::{self, dollars_for_1000, latency, percent, with_interval},
     report,
 };
 use atlas_router_policy::{Engine, Mode};
@@ -66,10 +66,15 @@ fn evaluation_in_words(evaluation: &Evaluation) -> String {
 fn alpha_table(evaluation: &Evaluation) -> String {
     let mut rows = Vec::new();
     for at in &evaluation.headline.points {
-        rows.push([at.alpha.to_string(), percent(at.point.accuracy), dollars_for_1000(at.point.cost)]);
+        rows.push([
+            at.alpha.to_string(),
+            percent(at.point.accuracy),
+            dollars_for_1000(at.point.cost),
+            latency(at.latency_ms),
+        ]);
     }
     let alpha_column = format!("alpha ({})", evaluation.headline.mode.label());
-    table([&alpha_column, "accuracy", "cost of 1,000"], rows)
+    table([&alpha_column, "accuracy", "cost of 1,000", "latency"], rows)
 }
 
 fn novelty_line(evaluation: &Evaluation) -> String {
@@ -149,6 +154,7 @@ fn constraints_of(settings: TenantSettings) -> Constraints {
         mode: settings.mode,
         min_alpha: settings.min_alpha,
         max_alpha: settings.max_alpha,
+        max_latency_ms: settings.max_latency_ms,
         allows: Box::new(move |pair| settings.allows(pair)),
     }
 }

@@ -8,7 +8,7 @@ use super::{
 use atlas_router_core::text::shorten;
 use atlas_router_offline::{
     Terminal,
-    figures::{dollars, dollars_for_1000, percent},
+    figures::{dollars, dollars_for_1000, latency, percent},
     overview::{ClusterOverview, Overview},
 };
 use atlas_router_policy::{Engine, train};
@@ -119,7 +119,8 @@ impl Train {
         let profile = self.profile.load()?;
         let logged = rows(&self.logs.outcomes, &profile, train::MOST_QUERIES)?;
         let rows = train::usable(logged)?;
-        let engine = Engine::load(profile, None, hub::fetch)?;
+        // The policy that is to be replaced may be one that no longer loads.
+        let engine = Engine::load(Profile { policy: None, ..profile }, None, hub::fetch)?;
         let classifications = engine.classify_all(&rows, &Terminal)?;
         let placements: Vec<_> = classifications.into_iter().map(|classification| classification.placement).collect();
 
@@ -171,9 +172,9 @@ impl Inspect {
 fn pair_table(overview: &Overview) -> String {
     let mut rows = Vec::new();
     for pair in &overview.pairs {
-        rows.push([pair.name.clone(), percent(pair.accuracy), dollars_for_1000(pair.cost)]);
+        rows.push([pair.name.clone(), percent(pair.accuracy), dollars_for_1000(pair.cost), latency(pair.latency_ms)]);
     }
-    table(["pair", "accuracy", "cost of 1,000"], rows)
+    table(["pair", "accuracy", "cost of 1,000", "latency"], rows)
 }
 
 fn cluster_in_words(cluster: &ClusterOverview) -> String {

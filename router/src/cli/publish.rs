@@ -76,6 +76,7 @@ fn utilities(live: &Replay, new: &Replay, mode: Mode) -> anyhow::Result<Utilitie
 /// Both are judged at the server's prices and by the live cost scale.
 fn ensure_no_worse(live: Profile, mut new: Profile, logs: &[LogFile]) -> anyhow::Result<()> {
     new.cost_scale = live.cost_scale;
+    new.scale_context = Some(live.context_in_scale());
     for offer in &mut new.pairs {
         if let Some(served) = live.pairs.iter().find(|served| served.pair == offer.pair) {
             *offer = served.clone();

@@ -46,6 +46,9 @@ pub struct Route {
     /// Start no call that is expected to take the cost past this
     #[arg(long, value_name = "DOLLARS", value_parser = amount)]
     max_cost: Option<f64>,
+    /// Put slower pairs last, and let the policy start no call that would end later
+    #[arg(long, value_name = "MS", value_parser = amount)]
+    max_latency_ms: Option<f64>,
     #[command(flatten)]
     server: Server,
 }
@@ -59,6 +62,7 @@ impl Route {
             mode: mode_to_wire(self.mode),
             max_output_tokens: self.max_output_tokens,
             max_cost_usd: self.max_cost,
+            max_latency_ms: self.max_latency_ms,
             ..Default::default()
         };
         let mut events = if self.server.address.is_some() {

@@ -97,6 +97,9 @@ struct SettingChanges {
     /// The most that its kept queries may take in the database [default: 256]
     #[arg(long, value_name = "MIB")]
     keep_max_mib: Option<u32>,
+    /// For requests that give no limit on their wait, or none
+    #[arg(long, value_name = "MS", value_parser = limit)]
+    max_latency_ms: Option<f64>,
     /// The share of decisions that go to a pair drawn at random
     #[arg(long, value_name = "SHARE", value_parser = share)]
     exploration: Option<f64>,
@@ -122,6 +125,7 @@ impl From<SettingChanges> for v1::TenantSettings {
             keep_queries_days: changes.keep_queries,
             exploration: changes.exploration,
             keep_max_mib: changes.keep_max_mib,
+            max_latency_ms: changes.max_latency_ms,
         }
     }
 }

@@ -104,6 +104,7 @@ fn tenant(tenants: &Tenants, name: &str) -> Refusable<v1::Tenant> {
         keep_queries_days: Some(own.keep_queries_days),
         exploration: Some(own.exploration),
         keep_max_mib: Some(own.keep_max_mib),
+        max_latency_ms: own.max_latency_ms,
     };
     Ok(v1::Tenant {
         name: name.into(),
@@ -138,5 +139,6 @@ fn apply(wire: v1::TenantSettings, settings: &mut TenantSettings) -> Refusable<(
     set(&mut settings.keep_queries_days, wire.keep_queries_days);
     set(&mut settings.exploration, wire.exploration);
     set(&mut settings.keep_max_mib, wire.keep_max_mib);
+    set(&mut settings.max_latency_ms, wire.max_latency_ms.map(limit));
     Ok(())
 }

@@ -20,17 +20,30 @@ pub(super) fn header<'a>(metadata: &'a MetadataMap, name: &str) -> Option<&'a st
 }
 
 pub(super) fn route(wire: v1::RouteRequest, metadata: &MetadataMap) -> Result<Request> {
-    let v1::RouteRequest { alpha, max_output_tokens, temperature, stop, max_cost_usd, .. } = wire;
+    let v1::RouteRequest { alpha, max_output_tokens, temperature, stop, max_cost_usd, max_latency_ms, session, .. } =
+        wire;
     let traceparent = header(metadata, "traceparent").map(str::to_owned);
     let parameters = Parameters { max_output_tokens, temperature, stop, traceparent, ..Parameters::default() };
     let prompt = Prompt { messages: conversation(wire.query, wire.messages)?, parameters };
-    Request::new(prompt, Options { alpha, mode: mode(wire.mode)?, max_cost_usd, timeout: timeout(metadata) })
+    let session = Some(session).filter(|session| !session.is_empty());
+    let timeout = timeout(metadata);
+    Request::new(prompt, Options { alpha, mode: mode(wire.mode)?, max_cost_usd, max_latency_ms, session, timeout })
 }
 
 /// Decide takes some of the fields of Route.
 pub(super) fn as_route(wire: v1::DecideRequest) -> v1::RouteRequest {
-    let v1::DecideRequest { query, messages, alpha, tenant, mode, max_output_tokens } = wire;
-    v1::RouteRequest { query, messages, alpha, tenant, mode, max_output_tokens, ..Default::default() }
+    let v1::DecideRequest { query, messages, alpha, tenant, mode, max_output_tokens, session, max_latency_ms } = wire;
+    v1::RouteRequest {
+        query,
+        messages,
+        alpha,
+        tenant,
+        mode,
+        max_output_tokens,
+        session,
+        max_latency_ms,
+        ..Default::default()
+    }
 }
 
 pub(super) fn grade(wire: &v1::FeedbackRequest) -> Result<Grade> {
@@ -46,7 +59,7 @@ pub fn pair_from_wire(pair: &v1::Pair) -> Pair {
 }
 
 pub fn usage_from_wire(v1::Usage { input_tokens, output_tokens, cached_tokens, estimated }: v1::Usage) -> Usage {
-    Usage { input_tokens, output_tokens, cached_tokens, estimated }
+    Usage { input_tokens, output_tokens, cached_tokens, cache_write_tokens: 0, estimated }
 }
 
 pub(super) fn mode(wire: i32) -> Result<Option<Mode>> {

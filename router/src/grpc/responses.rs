@@ -22,9 +22,9 @@ pub(super) fn routed(Routed { routing, reply, confidence, cost_usd, steps }: Rou
     }
 }
 
-pub(super) fn decided(Decided { routing, ranked }: Decided) -> v1::DecideResponse {
+pub(super) fn decided(Decided { routing, ranked, is_explored }: Decided) -> v1::DecideResponse {
     let reason = match routing.path {
-        _ if ranked.get(1).is_some_and(|second| second.utility > ranked[0].utility) => "drawn at random, to explore",
+        _ if is_explored => "drawn at random, to explore",
         Path::Fast => "the best utility in the query's clusters",
         _ if routing.novelty.novel => "the query is unfamiliar, so this is the best utility over all profiled queries",
         _ => "the query's clusters have no statistics, so this is the best utility over all profiled queries",
@@ -34,6 +34,7 @@ pub(super) fn decided(Decided { routing, ranked }: Decided) -> v1::DecideRespons
         expected_accuracy: estimate.accuracy,
         expected_cost_usd: estimate.cost,
         utility: estimate.utility,
+        expected_latency_ms: estimate.latency_ms,
     });
     v1::DecideResponse {
         candidates: candidates.collect(),
@@ -59,7 +60,7 @@ pub(super) fn event(event: Event) -> Option<v1::RouteEvent> {
 }
 
 fn step(step: Step) -> v1::Step {
-    let Usage { input_tokens, output_tokens, cached_tokens, estimated } = step.usage;
+    let Usage { input_tokens, output_tokens, cached_tokens, estimated, .. } = step.usage;
     v1::Step {
         kind: if step.thought.is_some() { v1::StepKind::Think } else { v1::StepKind::Route }.into(),
         pair: step.pair.as_ref().map(pair),

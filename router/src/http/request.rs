@@ -6,6 +6,7 @@ use crate::{
     tenant::Tenant,
     upload::Upload,
 };
+use atlas_router_core::Prompt;
 use atlas_router_dialect::chat::{self, CallerRequest};
 use atlas_router_policy::Mode;
 use axum::{
@@ -17,6 +18,8 @@ use std::sync::Arc;
 
 /// The one model that callers ask for.
 pub(super) const MODEL: &str = "auto";
+/// Ours, and then those that other clients send by themselves.
+const SESSION_HEADERS: [&str; 3] = ["x-atlas-session", "x-session-id", "x-claude-code-session-id"];
 /// A message counts as this much more than its bytes, for what it takes in memory.
 const MESSAGE_OVERHEAD_BYTES: usize = 32;
 
@@ -84,9 +87,20 @@ fn parse(headers: &HeaderMap, body: Bytes) -> Result<Chat> {
         mode: parsed(headers, "x-atlas-mode", "auto, fast or policy", Mode::named)?,
         alpha: parsed(headers, "x-atlas-alpha", "a number", number)?,
         max_cost_usd: parsed(headers, "x-atlas-max-cost-usd", "a number", number)?,
+        max_latency_ms: parsed(headers, "x-atlas-max-latency-ms", "a number", number)?,
+        session: session(headers, &prompt),
         timeout: None,
     };
     Ok(Chat { request: Request::new(prompt, options)?, stream, include_usage })
+}
+
+fn session(headers: &HeaderMap, prompt: &Prompt) -> Option<String> {
+    let mut named = SESSION_HEADERS.iter().filter_map(|name| headers.get(*name)).filter(|name| !name.is_empty());
+    if let Some(name) = named.next() {
+        return Some(String::from_utf8_lossy(name.as_bytes()).into_owned());
+    }
+    let (_, key) = prompt.parameters.unknown.iter().find(|(name, _)| name == "prompt_cache_key")?;
+    Some(key.json.text()?.to_string())
 }
 
 fn text<'a>(headers: &'a HeaderMap, name: &str) -> Result<Option<&'a str>> {

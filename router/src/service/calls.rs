@@ -101,8 +101,9 @@ impl Environment for LiveCalls<'_> {
         let Meter { usage, wrote, streamed, .. } = entry.meter;
         drop(entry);
         let cost_usd = step.cost_usd;
+        let latency_ms = Some(step.latency.as_secs_f64() * 1e3);
         self.announce(step).await;
-        CallResult { reply, logged_answer: None, usage, cost_usd, wrote, streamed }
+        CallResult { reply, logged_answer: None, usage, cost_usd, latency_ms, wrote, streamed }
     }
 
     async fn show(&self, transcript: &Transcript<'_>, thought: &Thought) {
@@ -115,6 +116,7 @@ impl Environment for LiveCalls<'_> {
             Action::Route(routes) => {
                 notes.extend(routes.iter().map(|route| format!("ask {}", name(route.estimate.pair))))
             }
+            Action::Commit(route) => notes.push(format!("let {} answer", name(route.estimate.pair))),
             Action::Answer => notes.push("answer".into()),
         }
         let leader = thought.best.and_then(|best| transcript.exchanges.get(best));

@@ -34,15 +34,16 @@ impl Service {
         if query.mode == Mode::Policy {
             query.mode = Mode::Auto;
         }
-        let (decision, probability) = choose(&deployment, tenant, &query)?;
+        let Choice { decision, probability, is_explored } = choose(&deployment, tenant, &query)?;
+        request.was_read_by(&deployment.engine.profile.pairs[decision.ranked[0].pair], tenant);
         let routing = Routing::new(tenant, deployment, &query, &decision);
         if tenant.keeps_queries() {
             let usage = expected_usage(&routing, &query);
-            let sampled = Sampled { usage, answer: Answer::Open, probability: Some(probability) };
+            let sampled = Sampled { usage, answer: Answer::Open, latency_ms: None, probability };
             self.kept.add(admission, &routing, &request.prompt, sampled);
         }
         report::decided(tenant, &routing, admission.arrived.elapsed());
-        Ok(Decided { routing, ranked: decision.ranked })
+        Ok(Decided { routing, ranked: decision.ranked, is_explored })
     }
 
     pub(super) async fn classify(
@@ -74,27 +75,37 @@ pub(super) fn deadline(admission: &Admission, request: &Request) -> Instant {
     request.options.timeout.map_or(own, |timeout| own.min(admission.arrived + timeout))
 }
 
-/// The decision among the pairs that the tenant may use now, and the chance that its first pair came first.
-pub(super) fn choose(deployment: &Deployment, tenant: &Tenant, query: &Query) -> Result<(Decision, f64)> {
+pub(super) struct Choice {
+    pub decision: Decision,
+    /// The chance that its first pair came first. `None` if earlier calls led to it.
+    pub probability: Option<f64>,
+    pub is_explored: bool,
+}
+
+/// Among the pairs that the tenant may use now.
+pub(super) fn choose(deployment: &Deployment, tenant: &Tenant, query: &Query) -> Result<Choice> {
     let mut decision = deployment.engine.decide(query, |offer| tenant.settings.allows(&offer.pair))?;
     if query.will_run {
         deployment.remove_unrunnable(&mut decision.ranked)?;
     }
     deployment.remove_cooling(&mut decision.ranked)?;
     let exploration = tenant.settings.exploration;
-    if exploration == 0.0 || decision.path == Path::Policy {
-        return Ok((decision, 1.0));
+    let is_free_choice = decision.path != Path::Policy && !decision.keeps_loop;
+    if exploration == 0.0 || !is_free_choice {
+        return Ok(Choice { decision, probability: is_free_choice.then_some(1.0), is_explored: false });
     }
-    let pairs = decision.ranked.len();
+    let in_time = decision.ranked.iter().filter(|estimate| !estimate.would_overrun(0.0, query.max_latency_ms));
+    let pairs = in_time.count().max(1);
     let mut rng = rand::thread_rng();
     let drawn = if rng.gen_bool(exploration) { rng.gen_range(0..pairs) } else { 0 };
     decision.ranked[..=drawn].rotate_right(1);
     let by_rank = if drawn == 0 { 1.0 - exploration } else { 0.0 };
-    Ok((decision, (exploration / pairs as f64 + by_rank).min(1.0)))
+    let probability = (exploration / pairs as f64 + by_rank).min(1.0);
+    Ok(Choice { decision, probability: Some(probability), is_explored: drawn != 0 })
 }
 
 fn expected_usage(routing: &Routing, query: &Query) -> Usage {
     let stats = routing.deployment.engine.profile.statistics.cell(&query.classification.placement, routing.pair);
     let input_tokens = (query.needs.tokens as f32 + stats.overhead) as u64;
-    Usage { input_tokens, output_tokens: stats.output as u64, cached_tokens: 0, estimated: true }
+    Usage { input_tokens, output_tokens: stats.output as u64, estimated: true, ..Usage::default() }
 }

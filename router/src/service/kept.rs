@@ -20,6 +20,7 @@ const BATCH_BYTES: usize = 4 << 20;
 pub(super) struct Sampled {
     pub usage: Usage,
     pub answer: Answer,
+    pub latency_ms: Option<f64>,
     /// The chance that this pair was chosen; `None` if other calls' results led to it.
     pub probability: Option<f64>,
 }
@@ -80,8 +81,9 @@ impl Outbox {
 }
 
 fn kept_query(tenant: &str, routing: &Routing, prompt: &Prompt, sampled: Sampled) -> KeptQuery {
-    let Sampled { usage, answer, probability } = sampled;
-    let outcome = Outcome::new(routing.pair(), 0.0, usage).with_answer(answer);
+    let Sampled { usage, answer, latency_ms, probability } = sampled;
+    let outcome = Outcome::new(routing.pair(), 0.0, usage).with_answer(answer).with_latency(latency_ms);
+    let chat::Task { tools, tool_choice, response_format } = chat::Task::of(&prompt.parameters);
     let query = match prompt.messages.as_slice() {
         [Message { role: Role::User, parts, .. }] => match parts.as_slice() {
             [Part::Text(text)] => Some(text.to_str().into_owned()),
@@ -96,6 +98,9 @@ fn kept_query(tenant: &str, routing: &Routing, prompt: &Prompt, sampled: Sampled
         time: Some(format!("{now:.0}").into()),
         messages: query.is_none().then(|| chat::write_messages(&prompt.messages)),
         query,
+        tools,
+        tool_choice,
+        response_format,
         outcomes: vec![Outcome { correct: None, probability, selected: probability.is_none(), ..outcome }],
         ..Record::default()
     };

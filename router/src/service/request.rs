@@ -2,19 +2,20 @@
 
 use crate::{
     refusal::{Cause, Result, require},
-    tenant::Tenant,
+    tenant::{Prefixes, Tenant},
 };
-use atlas_router_core::{Alpha, Needs, Prompt, Role};
+use atlas_router_core::{Alpha, Needs, Offer, Prompt, Role};
 use atlas_router_dialect::MAX_STOPS;
 use atlas_router_policy::{Mode, Query};
 use atlas_router_profiler::{Classification, view};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub struct Request {
     pub prompt: Prompt,
     needs: Needs,
     /// The text by which it is routed.
     pub view: String,
+    prefixes: Prefixes,
     pub options: Options,
 }
 
@@ -24,6 +25,8 @@ pub struct Options {
     pub alpha: Option<f64>,
     pub mode: Option<Mode>,
     pub max_cost_usd: Option<f64>,
+    pub max_latency_ms: Option<f64>,
+    pub session: Option<String>,
     pub timeout: Option<Duration>,
 }
 
@@ -35,18 +38,27 @@ impl Request {
             return Err(Cause::Invalid.because(format!("`alpha` must be from 0 to 1, not {alpha}")));
         }
         require(options.max_cost_usd.is_none_or(|most| most >= 0.0), "`max_cost_usd` must be 0 or more")?;
-        Ok(Self { needs: prompt.needs(), view: view(&prompt.messages).into_owned(), prompt, options })
+        require(options.max_latency_ms.is_none_or(|most| most > 0.0), "`max_latency_ms` must be above 0")?;
+        let prefixes = Prefixes::of(&prompt, options.session.as_deref());
+        Ok(Self { needs: prompt.needs(), view: view(&prompt.messages).into_owned(), prefixes, prompt, options })
     }
 
     pub(super) fn query<'a>(&'a self, tenant: &Tenant, classification: &'a Classification) -> Query<'a> {
-        Query {
-            prompt: &self.prompt,
-            classification,
-            needs: self.needs,
-            alpha: tenant.alpha(self.options.alpha.map(Alpha::nearest)),
-            mode: self.options.mode.unwrap_or(tenant.settings.mode),
-            max_cost_usd: self.options.max_cost_usd,
-            will_run: true,
+        let alpha = tenant.alpha(self.options.alpha.map(Alpha::nearest));
+        let mode = self.options.mode.unwrap_or(tenant.settings.mode);
+        let mut query = Query::new(&self.prompt, classification, self.needs, alpha, mode);
+        query.max_cost_usd = self.options.max_cost_usd;
+        query.max_latency_ms = self.options.max_latency_ms.or(tenant.settings.max_latency_ms);
+        if self.prompt.messages.len() > 1 {
+            query.seen = tenant.account.sessions.seen(&self.prefixes, Instant::now());
+        }
+        query
+    }
+
+    /// Remembers that a pair has read this, if that can change a price or keep a tool loop.
+    pub(super) fn was_read_by(&self, offer: &Offer, tenant: &Tenant) {
+        if offer.prices.depend_on_cache() || self.needs.own_tools {
+            tenant.account.sessions.record(&self.prefixes, self.needs.tokens, &offer.pair, Instant::now());
         }
     }
 }

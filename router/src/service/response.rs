@@ -63,6 +63,8 @@ pub fn tenant_of_id(id: &str) -> Result<&str> {
 pub struct Decided {
     pub routing: Routing,
     pub ranked: Vec<Estimate>,
+    /// The first pair was drawn at random, in place of the best.
+    pub is_explored: bool,
 }
 
 pub struct Routed {

@@ -3,7 +3,7 @@
 use super::{
     admission::Admission,
     calls::LiveCalls,
-    decide::{choose, deadline},
+    decide::{Choice, choose, deadline},
     kept::Sampled,
     ledger::Ledger,
     replica::Service,
@@ -12,8 +12,8 @@ use super::{
     verdict::why_no_answer,
 };
 use crate::refusal::{Refusal, Result};
-use atlas_router_core::{Usage, answer::Answer};
-use atlas_router_policy::{Decision, Path, Query, episode::Exchange};
+use atlas_router_core::answer::Answer;
+use atlas_router_policy::{Decision, Query, episode::Exchange};
 use std::{sync::Arc, time::Duration};
 use tokio::sync::mpsc;
 
@@ -47,14 +47,14 @@ impl Service {
         let counted = |refusal| admission.counted(refusal);
         let deployment = self.current().map_err(counted)?;
         let classification = self.classify(admission, request, &deployment).await.map_err(counted)?;
-        let query = request.query(tenant, &classification);
-        let (decision, probability) = choose(&deployment, tenant, &query).map_err(counted)?;
+        let query = Query { is_streamed: events.is_some(), ..request.query(tenant, &classification) };
+        let Choice { decision, probability, .. } = choose(&deployment, tenant, &query).map_err(counted)?;
         let routing = Routing::new(tenant, deployment, &query, &decision);
 
         let ledger = Ledger::open(admission, routing, &decision.ranked).map_err(counted)?;
         let calls = LiveCalls::new(&ledger, &request.prompt, events, deadline(admission, request), &self.halted);
-        let answered = answer(&query, &decision, &ledger, &calls).await;
-        let (routed, usage) = match answered {
+        let answered = answer(request, &query, &decision, &ledger, &calls).await;
+        let (routed, sampled) = match answered {
             Ok(answered) => answered,
             Err(refusal) => {
                 ledger.close(Err(refusal.cause));
@@ -63,24 +63,27 @@ impl Service {
         };
         ledger.close(Ok(routed.routing.pair));
         if tenant.keeps_queries() {
-            let is_fair = decision.path != Path::Policy && routed.routing.pair == decision.ranked[0].pair;
-            let answer = Answer::in_reply(&routed.reply.text);
-            let sampled = Sampled { usage, answer, probability: is_fair.then_some(probability) };
+            let probability = probability.filter(|_| routed.routing.pair == decision.ranked[0].pair);
+            let sampled = Sampled { answer: Answer::in_reply(&routed.reply.text), probability, ..sampled };
             self.kept.add(admission, &routed.routing, &request.prompt, sampled);
         }
         Ok(routed)
     }
 }
 
-/// Runs the episode. Also gives the usage of the call that answered.
+/// Runs the episode. Also gives the usage and latency of the call that answered.
 async fn answer(
+    request: &Request,
     query: &Query<'_>,
     decision: &Decision,
     ledger: &Ledger<'_>,
     calls: &LiveCalls<'_>,
-) -> Result<(Routed, Usage)> {
+) -> Result<(Routed, Sampled)> {
     let deployment = &ledger.routing.deployment;
     let (mut transcript, chosen) = deployment.engine.answer(query, decision, calls).await?;
+    for exchange in transcript.exchanges.iter().filter(|exchange| exchange.result.reply.is_ok()) {
+        request.was_read_by(&deployment.engine.profile.pairs[exchange.pair()], ledger.tenant());
+    }
     let Some(chosen) = chosen else {
         return Err(why_no_answer(&transcript, calls.halt_reason(), deployment, &decision.ranked));
     };
@@ -93,5 +96,7 @@ async fn answer(
     }
     let routed =
         Routed { routing, reply, confidence: chosen.confidence, cost_usd: ledger.spent_usd(), steps: ledger.steps() };
-    Ok((routed, result.usage))
+    let sampled =
+        Sampled { usage: result.usage, answer: Answer::Open, latency_ms: result.latency_ms, probability: None };
+    Ok((routed, sampled))
 }

@@ -1,6 +1,9 @@
 //! A tenant's running totals on one replica.
 
-use super::rate::{RateLimiter, RetryBudget};
+use super::{
+    rate::{RateLimiter, RetryBudget},
+    sessions::Sessions,
+};
 use jiff::{Timestamp, tz::Offset};
 use parking_lot::Mutex;
 use std::{
@@ -73,6 +76,7 @@ pub struct Account {
     pub requests: RateLimiter,
     pub grades: RateLimiter,
     pub retries: RetryBudget,
+    pub sessions: Sessions,
     pub queries_stored: Storage,
     pub grades_stored: Storage,
 }

@@ -4,10 +4,12 @@ mod access;
 mod account;
 mod pacing;
 mod rate;
+mod sessions;
 mod settings;
 mod snapshot;
 
 pub use access::{Access, Principal, hash_key};
 pub use account::{Month, Spend};
+pub use sessions::Prefixes;
 pub use settings::{TenantSettings, check_name};
 pub use snapshot::{DEFAULT, Key, Tenant, Tenants};

@@ -27,6 +27,8 @@ pub struct TenantSettings {
     pub exploration: f64,
     /// The most that its kept queries may take in the database.
     pub keep_max_mib: u32,
+    /// For requests that give none.
+    pub max_latency_ms: Option<f64>,
 }
 
 impl Default for TenantSettings {
@@ -44,6 +46,7 @@ impl Default for TenantSettings {
             keep_queries_days: 0,
             exploration: 0.0,
             keep_max_mib: DEFAULT_KEEP_MAX_MIB,
+            max_latency_ms: None,
         }
     }
 }
@@ -73,6 +76,7 @@ impl TenantSettings {
         for (field, value) in [("rate_limit", self.rate_limit), ("monthly_budget_usd", self.monthly_budget_usd)] {
             require(value.is_none_or(|value| value >= 0.0), &format!("`{field}` must be 0 or more"))?;
         }
+        require(self.max_latency_ms.is_none_or(|most| most > 0.0), "`max_latency_ms` must be above 0")?;
         require(min_alpha <= max_alpha, "`min_alpha` must not be above `max_alpha`")?;
         require(self.keep_max_mib > 0, "`keep_max_mib` must be 1 or more")?;
         require(!self.models.is_empty(), "`models` must name a model, or be `*`")?;
