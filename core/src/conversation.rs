@@ -1,10 +1,13 @@
 //! A conversation, whichever dialect brought it or will carry it.
 
-use crate::{Json, Text, estimate_tokens};
+use crate::{Json, Text, estimate_tokens, usage::ASCII_CHARS_PER_TOKEN};
 use std::borrow::Cow;
 
 /// About what hosted models charge for a picture of ordinary size. It stands in for other attachments too.
 pub(crate) const ATTACHMENT_TOKENS: u64 = 800;
+/// Room for the JSON around a message or a part: its names, its role or type, an id, and white space.
+const FRAME_BYTES: usize = 96;
+const MEDIA: [&str; 5] = ["image", "audio", "video", "file", "document"];
 
 /// A way of writing conversations on the wire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -116,6 +119,10 @@ impl Message {
         self.parts.iter().any(|part| matches!(part, Part::Image(_)))
     }
 
+    pub(crate) fn has_media(&self) -> bool {
+        self.has_image() || self.parts.iter().any(|part| matches!(part, Part::Unknown(part) if is_media(&part.json)))
+    }
+
     /// How many parts are not text.
     pub fn attachments(&self) -> usize {
         self.parts.iter().filter(|part| !matches!(part, Part::Text(_))).count()
@@ -127,8 +134,27 @@ impl Message {
             [Part::Text(only)] => only.estimated_tokens(),
             _ => estimate_tokens(&self.text()),
         };
-        text + self.attachments() as u64 * ATTACHMENT_TOKENS + calls
+        text + self.attachments() as u64 * ATTACHMENT_TOKENS + calls + self.unread_tokens()
     }
+
+    /// Of what the upstream is sent besides the parts and calls, such as `reasoning_content`, which a model may read.
+    pub(crate) fn unread_tokens(&self) -> u64 {
+        let Some(original) = &self.original else { return 0 };
+        let part_bytes = self.parts.iter().map(|part| match part {
+            Part::Text(text) | Part::Image(text) => text.as_written().len() + FRAME_BYTES,
+            Part::Unknown(unknown) if is_media(&unknown.json) => unknown.json.as_str().len(),
+            Part::Unknown(_) => 0,
+        });
+        let call_bytes = self.tool_calls.iter().map(|call| call.original.json.as_str().len());
+        let read_bytes = FRAME_BYTES + part_bytes.chain(call_bytes).sum::<usize>();
+        (original.json.as_str().len().saturating_sub(read_bytes) / ASCII_CHARS_PER_TOKEN) as u64
+    }
+}
+
+/// Its bytes are no text, and say little of its tokens.
+fn is_media(part: &Json) -> bool {
+    let kind = part.field("type").and_then(|kind| kind.text());
+    kind.is_some_and(|kind| MEDIA.iter().any(|medium| kind.to_str().contains(medium)))
 }
 
 /// Of tool calls or schemas, which a model reads as compact JSON.

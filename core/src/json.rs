@@ -3,7 +3,7 @@
 //! A tree of small values takes up to a hundred times the memory of its text. So what comes from a caller, an upstream
 //! or a tool stays text, and is taken apart one level at a time, into slices of the same bytes.
 
-use crate::Text;
+use crate::scan::{string_length, value_length};
 use bytes::Bytes;
 use bytestring::ByteString;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::IgnoredAny, ser::Error as _};
@@ -30,7 +30,8 @@ impl Json {
 
     /// The value that `text` starts with, whatever follows it.
     pub fn at_start_of(text: &str) -> Option<Self> {
-        first_value(text).map(|value| Self(value.into()))
+        let value = <&RawValue>::deserialize(&mut serde_json::Deserializer::from_str(text)).ok()?;
+        Some(Self(value.get().into()))
     }
 
     /// For values of the router's own, which always serialise.
@@ -66,13 +67,12 @@ impl Json {
         &self.0
     }
 
-    pub fn to_bytes(&self) -> Bytes {
-        self.0.as_bytes().clone()
+    pub(crate) fn into_string(self) -> ByteString {
+        self.0
     }
 
-    /// The JSON itself as text, as a model would read it.
-    pub fn into_source(self) -> Text {
-        Text::Plain(self.0)
+    pub fn to_bytes(&self) -> Bytes {
+        self.0.as_bytes().clone()
     }
 
     /// Where `part` lies in this value, if it was taken from it.
@@ -94,11 +94,6 @@ impl Json {
         self.0.starts_with('{')
     }
 
-    /// The text, if this is a string.
-    pub fn text(&self) -> Option<Text> {
-        self.0.starts_with('"').then(|| Text::Quoted(self.clone()))
-    }
-
     /// The number or boolean, if this is one that fits `T`.
     pub fn scalar<T: for<'de> Deserialize<'de> + Copy>(&self) -> Option<T> {
         // The parser's error would quote a string whole.
@@ -110,17 +105,12 @@ impl Json {
         self.children(self.is_list())
     }
 
-    /// The names and values of an object, in order. Any other value has none.
-    pub fn fields(&self) -> impl Iterator<Item = (Text, Self)> + use<> {
-        let mut children = self.children(self.is_object());
-        std::iter::from_fn(move || Some((Text::Quoted(children.next()?), children.next()?)))
-    }
-
     /// The values of these fields, found in one pass. Null counts as absent.
     pub fn pick<const N: usize>(&self, names: [&str; N]) -> [Option<Self>; N] {
         let mut values = [const { None }; N];
-        for (name, value) in self.fields() {
-            let name = name.to_str();
+        let mut children = self.children(self.is_object());
+        while let Some((name, value)) = children.next().zip(children.next()) {
+            let name = unquote(name.as_str());
             if let Some(at) = names.iter().position(|wanted| *wanted == name) {
                 values[at] = Some(value).filter(|value| !value.is_null());
             }
@@ -133,7 +123,7 @@ impl Json {
         value
     }
 
-    fn children(&self, has_any: bool) -> impl Iterator<Item = Self> + use<> {
+    pub(crate) fn children(&self, has_any: bool) -> impl Iterator<Item = Self> + use<> {
         let whole = self.0.clone();
         let mut at = if has_any { 1 } else { whole.len() };
         std::iter::from_fn(move || {
@@ -141,7 +131,7 @@ impl Json {
             if rest.len() <= 1 {
                 return None;
             }
-            let child = first_value(rest)?;
+            let child = &rest[..value_length(rest.as_bytes())];
             at = whole.len() - rest.len() + child.len();
             Some(Self(whole.slice_ref(child)))
         })
@@ -187,17 +177,16 @@ impl Json {
     fn tokens(&self) -> impl Iterator<Item = &str> {
         let mut rest = self.as_str();
         std::iter::from_fn(move || {
-            let length =
-                if rest.starts_with('"') { first_value(rest)?.len() } else { rest.find('"').unwrap_or(rest.len()) };
+            let length = if rest.starts_with('"') {
+                string_length(rest.as_bytes())
+            } else {
+                rest.find('"').unwrap_or(rest.len())
+            };
             let (token, after) = rest.split_at(length);
             rest = after;
             Some(token).filter(|token| !token.is_empty())
         })
     }
-}
-
-fn first_value(text: &str) -> Option<&str> {
-    <&RawValue>::deserialize(&mut serde_json::Deserializer::from_str(text)).ok().map(RawValue::get)
 }
 
 /// The text of a JSON string. Half a surrogate pair, which JSON allows and Unicode does not, is replaced.

@@ -14,6 +14,7 @@ mod pair;
 pub mod progress;
 mod prompt;
 mod reply;
+mod scan;
 pub mod text;
 mod usage;
 mod window;

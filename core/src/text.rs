@@ -1,6 +1,6 @@
 //! Text, and small jobs on it.
 
-use crate::{Json, estimate_tokens, json::unquote};
+use crate::{Json, estimate_tokens, json::unquote, scan::simple_escapes, usage::estimate_tokens_without};
 use bytestring::ByteString;
 use std::{borrow::Cow, fmt, io::Read};
 
@@ -29,7 +29,30 @@ impl Text {
     }
 
     pub fn estimated_tokens(&self) -> u64 {
+        if let Self::Quoted(json) = self
+            && let Some(escapes) = simple_escapes(json.as_str().as_bytes())
+        {
+            return estimate_tokens_without(json.as_str(), escapes + "\"\"".len());
+        }
         estimate_tokens(&self.to_str())
+    }
+}
+
+impl Json {
+    /// The text, if this is a string.
+    pub fn text(&self) -> Option<Text> {
+        self.as_str().starts_with('"').then(|| Text::Quoted(self.clone()))
+    }
+
+    /// The names and values of an object, in order. Any other value has none.
+    pub fn fields(&self) -> impl Iterator<Item = (Text, Self)> + use<> {
+        let mut children = self.children(self.is_object());
+        std::iter::from_fn(move || Some((Text::Quoted(children.next()?), children.next()?)))
+    }
+
+    /// The JSON itself as text, as a model would read it.
+    pub fn into_source(self) -> Text {
+        Text::Plain(self.into_string())
     }
 }
 

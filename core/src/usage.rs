@@ -6,7 +6,7 @@ use std::ops::Add;
 /// Providers quote prices for a million tokens.
 const TOKENS_PER_PRICE: f64 = 1e6;
 /// The usual rule of thumb for English text.
-const ASCII_CHARS_PER_TOKEN: usize = 4;
+pub(crate) const ASCII_CHARS_PER_TOKEN: usize = 4;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Usage {
@@ -78,11 +78,16 @@ pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 
 /// A guess that needs no tokeniser: four ASCII characters to a token, and a token for every other character.
 pub fn estimate_tokens(text: &str) -> u64 {
+    estimate_tokens_without(text, 0)
+}
+
+/// As if `markup` of its ASCII characters were not there.
+pub(crate) fn estimate_tokens_without(text: &str, markup: usize) -> u64 {
     // Most text is all ASCII, which is much quicker to check than to count.
     if text.is_ascii() {
-        return text.len().div_ceil(ASCII_CHARS_PER_TOKEN) as u64;
+        return (text.len() - markup).div_ceil(ASCII_CHARS_PER_TOKEN) as u64;
     }
     let ascii = text.bytes().filter(u8::is_ascii).count();
     let other = text.chars().count() - ascii;
-    (ascii.div_ceil(ASCII_CHARS_PER_TOKEN) + other) as u64
+    ((ascii - markup).div_ceil(ASCII_CHARS_PER_TOKEN) + other) as u64
 }

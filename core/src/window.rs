@@ -1,6 +1,6 @@
 //! Whether a prompt fits a context window. Some servers cut one that does not, and say nothing.
 
-use crate::{Part, Prompt, Text, conversation::ATTACHMENT_TOKENS};
+use crate::{Message, Part, Prompt, Text, conversation::ATTACHMENT_TOKENS};
 use std::cell::OnceCell;
 
 /// About what a chat template puts around each message.
@@ -21,7 +21,7 @@ const SPACES_IN_A_TOKEN: u64 = 8;
 pub struct PromptSize<'a> {
     prompt: &'a Prompt,
     text_bytes: u64,
-    /// Of the template and the attachments.
+    /// Of the template, the attachments and any unknown fields beside them.
     other_tokens: u64,
     text_tokens: OnceCell<u64>,
 }
@@ -30,7 +30,10 @@ impl<'a> PromptSize<'a> {
     pub fn of(prompt: &'a Prompt) -> Self {
         let text_bytes = texts(prompt).map(|text| text.as_written().len() as u64).sum();
         let attachments: usize = prompt.messages.iter().map(|message| message.attachments()).sum();
-        let other_tokens = TOKENS_PER_MESSAGE * prompt.messages.len() as u64 + ATTACHMENT_TOKENS * attachments as u64;
+        let unread_tokens: u64 =
+            prompt.messages.iter().filter(|turn| turn.has_media()).map(Message::unread_tokens).sum();
+        let template_tokens = TOKENS_PER_MESSAGE * prompt.messages.len() as u64;
+        let other_tokens = template_tokens + ATTACHMENT_TOKENS * attachments as u64 + unread_tokens;
         Self { prompt, text_bytes, other_tokens, text_tokens: OnceCell::new() }
     }
 
@@ -56,17 +59,25 @@ impl<'a> PromptSize<'a> {
 
 /// All the text that a model reads.
 fn texts(prompt: &Prompt) -> impl Iterator<Item = Text> {
-    let turns = prompt.messages.iter().flat_map(|message| {
-        let parts = message.parts.iter().filter_map(|part| match part {
-            Part::Text(text) => Some(text.clone()),
-            Part::Image(_) | Part::Unknown(_) => None,
-        });
-        let calls = message.tool_calls.iter().flat_map(|call| [call.name.clone(), call.arguments.clone()]);
-        parts.chain(calls)
-    });
+    let turns = prompt.messages.iter().flat_map(texts_of_turn);
     let format = prompt.parameters.response_format.iter().map(|format| format.json.clone());
     let schemas = prompt.parameters.tools.iter().map(|tool| tool.json()).chain(format);
     turns.chain(schemas.map(|schema| schema.into_source()))
+}
+
+fn texts_of_turn(message: &Message) -> Vec<Text> {
+    if let Some(original) = &message.original
+        && message.unread_tokens() > 0
+        && !message.has_media()
+    {
+        return vec![original.json.clone().into_source()];
+    }
+    let parts = message.parts.iter().filter_map(|part| match part {
+        Part::Text(text) => Some(text.clone()),
+        Part::Image(_) | Part::Unknown(_) => None,
+    });
+    let calls = message.tool_calls.iter().flat_map(|call| [call.name.clone(), call.arguments.clone()]);
+    parts.chain(calls).collect()
 }
 
 /// An estimate that errs high, for tokenisers that give each digit and most signs a token of their own.
@@ -81,7 +92,9 @@ pub fn careful_tokens(text: &str) -> u64 {
                 let capitals = run_from(at, u8::is_ascii_uppercase);
                 let length = capitals + run_from(at + capitals, u8::is_ascii_lowercase);
                 let is_inside_a_word = at > 0 && bytes[at - 1].is_ascii_alphanumeric();
-                (length, tokens_of_letters(length as u64, capitals > 1 || is_inside_a_word))
+                // Few English words end so, and a tokeniser that was made for English cuts other words finely.
+                let is_foreign = length > 3 && matches!(bytes[at + length - 1], b'a' | b'i' | b'o' | b'u');
+                (length, tokens_of_letters(length as u64, capitals > 1 || is_inside_a_word || is_foreign))
             }
             b' ' => {
                 let length = run_from(at, |byte| *byte == b' ');
@@ -101,8 +114,8 @@ pub fn careful_tokens(text: &str) -> u64 {
     tokens
 }
 
-fn tokens_of_letters(letters: u64, looks_like_noise: bool) -> u64 {
-    if looks_like_noise || letters > LONGEST_WORD {
+fn tokens_of_letters(letters: u64, is_unusual: bool) -> u64 {
+    if is_unusual || letters > LONGEST_WORD {
         return letters.div_ceil(LETTERS_IN_A_TOKEN_OF_NOISE);
     }
     1 + letters.saturating_sub(LETTERS_IN_A_FIRST_TOKEN).div_ceil(LETTERS_IN_A_LATER_TOKEN)

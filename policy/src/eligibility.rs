@@ -29,17 +29,24 @@ fn unfit_for(lack: Lack) -> Error {
     Error::Unfit(format!("the request has {has}, and no model is marked `{key}` among those that it may use"))
 }
 
-/// Those whose window holds the prompt and a reply. A limit on output that is higher still is lowered for the call.
+/// Those whose window holds the prompt and their usual reply or, failing any, the prompt and a shorter one.
 fn with_room(profile: &Profile, query: &Query, mut pairs: Vec<usize>) -> Result<Vec<usize>> {
     let window = |pair: usize| profile.pairs[pair].abilities.context_window;
     let Some(largest) = pairs.iter().filter_map(|pair| window(*pair)).max() else { return Ok(pairs) };
     let size = PromptSize::of(query.prompt);
-    pairs.retain(|&pair| {
-        let usual_output = profile.statistics.overall.cells[pair].output as u64;
-        let output = query.needs.max_output_tokens.map_or(0, |most| usual_output.min(most.into())).max(1);
+    let has_room = |pair: usize, output: u64| {
         // In `eval` the prompt is only the view, so the estimate of the whole is asked too.
         window(pair).is_none_or(|window| query.needs.tokens + output <= window && size.room(window, output) == output)
-    });
+    };
+    let has_room_for_usual_reply = |pair: &usize| {
+        let usual_output = profile.statistics.overall.cells[*pair].output as u64;
+        has_room(*pair, usual_output.min(query.needs.max_output_tokens.map_or(u64::MAX, u64::from)).max(1))
+    };
+    if pairs.iter().any(has_room_for_usual_reply) {
+        pairs.retain(has_room_for_usual_reply);
+    } else {
+        pairs.retain(|pair| has_room(*pair, 1));
+    }
     if pairs.is_empty() {
         let tokens = size.tokens_for(largest).max(query.needs.tokens);
         return Err(Error::Unfit(format!(

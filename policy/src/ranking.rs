@@ -41,6 +41,8 @@ pub(crate) fn for_request(profile: &Profile, query: &Query, pair: usize, mut sta
     if let Some(most) = query.needs.max_output_tokens {
         stats.output = stats.output.min(most as f32);
     }
+    // What was cached of the profiled queries' context says nothing of this request's.
+    stats.cached = (stats.cached - profile.statistics.overall.context).max(0.0);
     if let Some(seen) = query.seen.iter().find(|seen| seen.pair == profile.pairs[pair].pair) {
         stats.cached = stats.cached.max(seen.tokens as f32);
     }

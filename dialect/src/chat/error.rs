@@ -26,8 +26,18 @@ const WINDOW_PHRASES: [&str; 5] =
 /// remaining credit cannot cover.
 const OVERSIZE_PHRASES: [&str; 2] = ["request too large", "fewer max_tokens"];
 const MODERATION_PHRASES: [&str; 5] = ["content_filter", "content_policy", "moderation", "flagged", "invalid_prompt"];
-/// Gemini refuses a key with a 400.
-const KEY_PHRASES: [&str; 3] = ["api key not valid", "api key expired", "valid api key"];
+/// Gemini and xAI refuse a key with a 400, Anthropic an account without credit, and Groq a model that it has retired.
+const ACCESS_PHRASES: [&str; 7] = [
+    "api key",
+    "credit balance",
+    "your account",
+    "account has been",
+    "decommissioned",
+    "model_not_found",
+    "invalid model",
+];
+/// A 402 that says one of these may be about the one request.
+const REQUEST_PHRASES: [&str; 3] = ["token", "prompt", "request"];
 
 /// Of a response with an error status. `wait` is what its headers ask for.
 pub fn read_error(status: u16, wait: Option<Duration>, body: Bytes) -> Failure {
@@ -75,13 +85,14 @@ impl Error {
             // This message often quotes a part of the key.
             (401, _) => return FailureKind::BadKey.because("HTTP 401: the upstream refused the API key"),
             (402 | 429, _) if mentions(&OVERSIZE_PHRASES) => FailureKind::TooLong,
+            (402, _) if mentions(&REQUEST_PHRASES) => FailureKind::Denied,
             (402, _) => FailureKind::Billing,
             (429, wait) => FailureKind::RateLimited(wait.unwrap_or(DEFAULT_WAIT)),
             (503, Some(wait)) => FailureKind::RateLimited(wait),
             (400 | 422, _) if mentions(&WINDOW_PHRASES) => FailureKind::TooLong,
             (413, _) => FailureKind::TooLong,
+            (400 | 403, _) if mentions(&ACCESS_PHRASES) => FailureKind::Denied,
             _ if mentions(&MODERATION_PHRASES) && (status < 500 || !code.is_empty()) => FailureKind::Rejected,
-            (400, _) if mentions(&KEY_PHRASES) => FailureKind::Denied,
             (400 | 422, _) => FailureKind::Rejected,
             (404, _) => {
                 return FailureKind::Denied.because(format!("HTTP 404 (check base_url and upstream_name): {message}"));
@@ -110,6 +121,10 @@ mod tests {
             (429, "insufficient_quota", "", Billing),
             (400, "", "Unknown word: insufficient_quota", Rejected),
             (402, "", "This request requires more credits, or fewer max_tokens", TooLong),
+            (402, "", "Prompt tokens limit exceeded", Denied),
+            (400, "", "Your credit balance is too low", Denied),
+            (400, "model_decommissioned", "", Denied),
+            (403, "", "This account has been flagged", Denied),
             (401, "", "", BadKey),
             (500, "", "The moderation service is down", Broken),
         ] {

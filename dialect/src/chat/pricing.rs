@@ -1,10 +1,24 @@
 //! Which of a caller's parameters stay away from the upstream, because they could pick another model or price.
 
-use super::request::KNOWN_PARAMETERS;
 use atlas_router_core::{Parameters, Text, ToolDefinition};
 
 /// No parameter with a meaning has a longer name.
 const MAX_NAME_BYTES: usize = 128;
+
+/// The router reads these, and writes its own.
+pub(super) const KNOWN_PARAMETERS: [&str; 11] = [
+    "model",
+    "messages",
+    "max_tokens",
+    "max_completion_tokens",
+    "temperature",
+    "stop",
+    "stream",
+    "stream_options",
+    "n",
+    "tools",
+    "response_format",
+];
 
 /// From the request formats of OpenAI, Azure, OpenRouter, LiteLLM, xAI, Anthropic, vLLM and llama.cpp.
 #[rustfmt::skip]
@@ -14,13 +28,15 @@ const PRICED_PARAMETERS: &[&str] = &[
     "preset", "fallbacks", "context_window_fallbacks", "content_policy_fallbacks", "lora", "lora_path",
     // Another account or server, behind a gateway.
     "api_base", "base_url", "api_key", "api_version", "custom_llm_provider", "user_config", "litellm_params",
-    "router_settings_override", "extra_body", "extra_headers", "extra_query", "headers",
+    "router_settings_override", "extra_body", "extra_headers", "extra_query", "headers", "azure_ad_token",
+    "vertex_project", "vertex_location", "vertex_credentials", "aws_region_name", "aws_role_name", "num_retries",
     // Another price for a token.
     "service_tier", "priority", "speed", "inference_geo", "modalities",
     // Several replies for one.
     "best_of", "n_cmpl", "candidate_count", "num_return_sequences", "use_beam_search",
     // Work that is charged beside the tokens.
     "plugins", "web_search_options", "search_parameters", "enable_search", "data_sources", "mcp_servers",
+    "compound_custom", "search_settings",
 ];
 
 /// Some servers match names in any letter case, Unicode's included, and some ignore `_` and `-` too.

@@ -3,31 +3,19 @@
 use super::{
     messages::{read_messages, write_message},
     own,
-    pricing::{is_withheld_tool, withheld_as},
+    pricing::{KNOWN_PARAMETERS, is_withheld_tool, withheld_as},
     raw, string,
 };
 use crate::{Allowance, MAX_STOPS, writer::Writer};
-use atlas_router_core::{Function, Json, Parameters, Prompt, Raw, ToolDefinition};
+use atlas_router_core::{Function, Json, Parameters, Prompt, Raw, Text, ToolDefinition};
 use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::json;
 
-/// The router reads these, and writes its own.
-pub(super) const KNOWN_PARAMETERS: [&str; 11] = [
-    "model",
-    "messages",
-    "max_tokens",
-    "max_completion_tokens",
-    "temperature",
-    "stop",
-    "stream",
-    "stream_options",
-    "n",
-    "tools",
-    "response_format",
-];
 /// Their results would be lost on the way back.
 const UNSUPPORTED_PARAMETERS: [&str; 3] = ["logprobs", "functions", "audio"];
+/// Servers refuse these in a request that has no tools.
+const TOOL_PARAMETERS: [&str; 2] = ["tool_choice", "parallel_tool_calls"];
 /// The kinds of tool that the caller runs. The provider runs any other.
 const CALLERS_TOOLS: [&str; 2] = ["function", "custom"];
 
@@ -126,15 +114,31 @@ pub(super) fn read_tools(list: &Json, allowance: &mut Allowance) -> Result<Vec<T
     let mut tools = Vec::new();
     for tool in list.items() {
         allowance.take_piece()?;
-        // Every spelling and repeat of the field counts, since servers differ in which they read.
-        let kinds = tool.fields().filter(|(name, _)| name.to_str().eq_ignore_ascii_case("type"));
-        let hosted = kinds.filter_map(|(_, kind)| kind.text()).find(|kind| !CALLERS_TOOLS.contains(&&*kind.to_str()));
-        tools.push(match hosted {
+        tools.push(match hosted_kind(&tool) {
             Some(kind) => ToolDefinition::Hosted { kind, definition: raw(tool) },
             None => ToolDefinition::Callers(raw(tool)),
         });
     }
     Ok(tools)
+}
+
+fn hosted_kind(tool: &Json) -> Option<Text> {
+    let is_hosted = |kind: &Text| !CALLERS_TOOLS.contains(&&*kind.to_str());
+    let mut has_kind = false;
+    let mut other_field = None;
+    for (name, value) in tool.fields() {
+        // Every spelling and repeat of the field counts, since servers differ in which they read.
+        if !name.to_str().eq_ignore_ascii_case("type") {
+            other_field = other_field.or(Some(name).filter(is_hosted));
+        } else if let Some(kind) = value.text() {
+            if is_hosted(&kind) {
+                return Some(kind);
+            }
+            has_kind = true;
+        }
+    }
+    // Gemini's tools have no type, and are named by their one field.
+    other_field.filter(|_| !has_kind)
 }
 
 pub struct UpstreamRequest<'a> {
@@ -175,7 +179,9 @@ impl UpstreamRequest<'_> {
         if !stop.is_empty() {
             writer.field("stop").value(stop);
         }
+        let had_tools = !tools.is_empty();
         let tools: Vec<_> = tools.iter().filter(|tool| !is_withheld_tool(tool, self.allow_params)).collect();
+        let has_lost_tools = had_tools && tools.is_empty();
         if !tools.is_empty() {
             writer.field("tools").list(tools, write_tool);
         }
@@ -183,7 +189,8 @@ impl UpstreamRequest<'_> {
             writer.field("response_format").json(own(format));
         }
         for (name, value) in unknown {
-            if withheld_as(name, self.allow_params).is_none() {
+            let is_orphaned = has_lost_tools && TOOL_PARAMETERS.contains(&name.as_str());
+            if !is_orphaned && withheld_as(name, self.allow_params).is_none() {
                 writer.field(name).json(own(value));
             }
         }
@@ -221,7 +228,7 @@ mod tests {
     fn what_picks_a_model_or_a_price_is_withheld_in_any_spelling_unless_it_is_allowed() {
         let prompt = read(
             r#""seed": 7, "Model": "x", "mode\u006cs": ["x"], "ſervice_tier": "a", "serviceTier": "b", "N": 8,
-               "tools": [{"type": "function"}, {"type": "function", "Type": "web_search"}]"#,
+               "tools": [{"type": "function"}, {"type": "function", "Type": "web_search"}, {"googleSearch": {}}]"#,
         );
         let prompt = prompt.unwrap();
         let sent = |allowed: &[String]| {

@@ -21,9 +21,9 @@ impl Envelope {
                     writer.field("role").value("assistant");
                     writer.field("content").value(&Some(&reply.text).filter(|text| !text.is_empty()));
                     if !reply.tool_calls.is_empty() {
-                        writer
-                            .field("tool_calls")
-                            .list(&reply.tool_calls, |writer, call| self.write_call(writer, call, None));
+                        writer.field("tool_calls").list(reply.tool_calls.iter().enumerate(), |writer, call| {
+                            self.write_call(writer, call, false)
+                        });
                     }
                 });
             });
@@ -45,7 +45,7 @@ impl Envelope {
         let mut events = Vec::new();
         for (index, call) in reply.tool_calls.iter().enumerate() {
             events.extend(self.delta(|writer| {
-                let write_call = |writer: &mut Writer, call| self.write_call(writer, call, Some(index));
+                let write_call = |writer: &mut Writer, call| self.write_call(writer, (index, call), true);
                 writer.object(|writer| writer.field("tool_calls").list([call], write_call));
             }));
         }
@@ -68,17 +68,17 @@ impl Envelope {
         event(error)
     }
 
-    /// A stream's calls have an `index`.
-    fn write_call(&self, writer: &mut Writer, call: &ToolCall, index: Option<usize>) {
+    /// `index` is its place among the reply's calls, which only a stream shows.
+    fn write_call(&self, writer: &mut Writer, (index, call): (usize, &ToolCall), is_streamed: bool) {
+        // Without an id the call could carry no mark, and could not be answered.
+        let id = if call.id.to_str().is_empty() { format!("call_{index}") } else { call.id.to_string() };
         writer.object(|writer| {
+            writer.field("id").value(&ModelMark::of(&self.model).added_to(&id));
             // An event is one line.
-            for (name, value) in own(&call.original).compact().fields() {
-                match (&*name.to_str(), value.text()) {
-                    ("id", Some(id)) => writer.field("id").value(&ModelMark::of(&self.model).added_to(&id.to_str())),
-                    (name, _) => writer.field(name).json(&value),
-                }
+            for (name, value) in own(&call.original).compact().fields().filter(|(name, _)| name.to_str() != "id") {
+                writer.field(&name.to_str()).json(&value);
             }
-            if let Some(index) = index {
+            if is_streamed {
                 writer.field("index").value(&index);
             }
         });

@@ -9,11 +9,13 @@ use atlas_router_core::{Json, Parameters};
 use serde::Serialize;
 
 const TOOL_CHOICE: &str = "tool_choice";
+const PARALLEL_TOOL_CALLS: &str = "parallel_tool_calls";
 
 #[derive(Default, PartialEq, Serialize)]
 pub struct Task {
     pub tools: Option<Json>,
     pub tool_choice: Option<Json>,
+    pub parallel_tool_calls: Option<Json>,
     pub response_format: Option<Json>,
 }
 
@@ -25,10 +27,14 @@ impl Task {
             writer.list(&parameters.tools, write_tool);
             writer.into_json().compact()
         });
-        let tool_choice = parameters.unknown.iter().find(|(name, _)| name == TOOL_CHOICE);
+        let unknown = |wanted: &str| {
+            let (_, value) = parameters.unknown.iter().find(|(name, _)| name == wanted)?;
+            Some(own(value).compact())
+        };
         Self {
             tools,
-            tool_choice: tool_choice.map(|(_, choice)| own(choice).compact()),
+            tool_choice: unknown(TOOL_CHOICE),
+            parallel_tool_calls: unknown(PARALLEL_TOOL_CALLS),
             response_format: parameters.response_format.as_ref().map(|format| own(format).compact()),
         }
     }
@@ -43,10 +49,11 @@ impl Task {
             return Err("`response_format` must be an object".into());
         }
         let tools = self.tools.map(|tools| read_tools(&tools, &mut Allowance::unlimited())).transpose()?;
+        let unknown = [(TOOL_CHOICE, self.tool_choice), (PARALLEL_TOOL_CALLS, self.parallel_tool_calls)];
         Ok(Parameters {
             tools: tools.unwrap_or_default(),
             response_format: self.response_format.and_then(read_format),
-            unknown: self.tool_choice.map(|choice| (TOOL_CHOICE.into(), raw(choice))).into_iter().collect(),
+            unknown: unknown.into_iter().filter_map(|(name, value)| Some((name.into(), raw(value?)))).collect(),
             ..Parameters::default()
         })
     }

@@ -153,6 +153,19 @@ mod tests {
     }
 
     #[test]
+    fn a_strategy_starts_no_call_that_would_overrun() {
+        let prompt = Prompt::from_query("q");
+        let offers = [offer(0, 1.0, false), offer(1, 1.0, false)];
+        let ranked = [0, 1].map(|pair| Estimate { pair, latency_ms: Some(600.0), ..Estimate::default() });
+        let mut episode = Episode { max_latency_ms: Some(1000.0), ..Episode::new(&prompt, &offers, &ranked) };
+        assert!(episode.may_route(&ranked[1]));
+        let call = Call { route: Route { estimate: ranked[0], input: None }, is_final: false, is_retry: false };
+        let result = CallResult { latency_ms: Some(500.0), ..CallResult::failed(FailureKind::NoAnswer.because("")) };
+        episode.record_round(vec![Exchange { call, result }]);
+        assert!(!episode.may_route(&ranked[1]));
+    }
+
+    #[test]
     fn a_strategy_runs_one_pair_at_most_whose_tool_may_write() {
         assert_eq!(play(&["writes", "writes", "c"], Some(AllAtOnce(&[0, 1, 2])), None).0, [0, 2]);
     }

@@ -43,7 +43,9 @@ pub(super) fn after_first_call(policy: &Policy, state: &State, first: usize, exp
         let chance: f32 = sequels.iter().filter(|(other, _)| other == candidate).map(|(_, chance)| chance).sum();
         match candidate {
             Move::Answer if chance >= SAFE_TO_COMMIT => return Ok(Sequel::Answers),
-            Move::Route(second) if chance >= NEARLY_CERTAIN => return Ok(Sequel::Asks(*second)),
+            Move::Route(second) if chance >= NEARLY_CERTAIN => {
+                return Ok(Sequel::Asks(*second));
+            }
             _ => {}
         }
     }

@@ -1,7 +1,9 @@
 //! What one call to a model is charged: the upstream's counts where they can be true, and otherwise estimates.
 
 use crate::{Meter, model::Call};
-use atlas_router_core::{Chunk, Prompt, ReportedUsage, TOKENS_PER_MESSAGE, Usage, estimate_tokens};
+use atlas_router_core::{
+    Chunk, Failure, FailureKind, Prompt, ReportedUsage, TOKENS_PER_MESSAGE, Usage, estimate_tokens,
+};
 use std::sync::atomic::Ordering::Relaxed;
 
 /// A token holds at least a byte, and a character of four bytes is estimated as one token.
@@ -22,12 +24,22 @@ pub(super) struct Bill<'a> {
     /// An estimate of the output so far.
     pub written_tokens: u64,
     reported: Option<ReportedUsage>,
+    has_begun: bool,
     is_finished: bool,
 }
 
 impl<'a> Bill<'a> {
     pub fn new(meter: &'a mut Meter, model: &'a str, context_window: Option<u64>, call: &'a Call<'a>) -> Self {
-        Self { meter, model, context_window, call, written_tokens: 0, reported: None, is_finished: false }
+        Self {
+            meter,
+            model,
+            context_window,
+            call,
+            written_tokens: 0,
+            reported: None,
+            has_begun: false,
+            is_finished: false,
+        }
     }
 
     pub fn add(&mut self, chunk: &Chunk) {
@@ -36,9 +48,12 @@ impl<'a> Bill<'a> {
         }
         self.reported = chunk.usage.or(self.reported);
         self.is_finished |= chunk.finish_reason.is_some();
-        // An error in place of a reply is a refusal, whatever the status.
-        let is_refused = chunk.error.is_some() && self.written_tokens == 0 && self.reported.is_none();
+        // An error in place of a reply is a refusal, whatever the status. A server that breaks once it has begun has worked.
+        let is_refusal = |error: &Failure| !self.has_begun || error.kind != FailureKind::Broken;
+        let is_refused =
+            chunk.error.as_ref().is_some_and(is_refusal) && self.written_tokens == 0 && self.reported.is_none();
         self.call.billable.store(!is_refused, Relaxed);
+        self.has_begun = true;
     }
 
     fn usage(&self) -> Usage {

@@ -18,7 +18,7 @@ use read::read_reply;
 use std::{borrow::Cow, sync::Arc, time::Duration};
 use tokio::{
     sync::{OnceCell, oneshot},
-    time::timeout,
+    time::{Instant, timeout},
 };
 
 /// A prompt that no filter, feature or window can be the cause of failing.
@@ -29,6 +29,8 @@ const TEST_OUTPUT_TOKENS: u32 = 16;
 const TEST_TIMEOUT: Duration = Duration::from_secs(20);
 /// How long a probe may keep other calls away before a test call takes its place.
 const PROBE_PATIENCE: Duration = Duration::from_secs(2);
+/// A caller who leaves sooner has given the model no chance.
+const FAIR_WAIT: Duration = Duration::from_millis(400);
 
 pub(crate) struct Endpoint {
     pub name: String,
@@ -84,17 +86,23 @@ impl Endpoint {
 
     /// Tells a model that is down from prompts that make it fail. It runs apart, so that no caller can cancel it.
     async fn test(self: Arc<Self>, caller: Arc<dyn Caller>) {
-        let mut failure = self.test_once(caller.as_ref()).await;
+        let mut limit = Some(TEST_OUTPUT_TOKENS);
+        let mut failure = self.test_once(caller.as_ref(), limit).await;
+        // A gateway that turns the limit down has said nothing of the model behind it.
+        if failure == Some(FailureKind::Rejected) {
+            limit = None;
+            failure = self.test_once(caller.as_ref(), limit).await;
+        }
         // A healthy server has a stray error now and then, and a caller can ask for any number of tests.
         if failure == Some(FailureKind::Broken) && self.health.is_in_doubt() {
-            failure = self.test_once(caller.as_ref()).await;
+            failure = self.test_once(caller.as_ref(), limit).await;
         }
         self.report(self.health.record_test(failure), failure);
     }
 
-    async fn test_once(&self, caller: &dyn Caller) -> Option<FailureKind> {
+    async fn test_once(&self, caller: &dyn Caller, max_output_tokens: Option<u32>) -> Option<FailureKind> {
         let mut prompt = Prompt::from_query(TEST_QUERY);
-        prompt.parameters.max_output_tokens = Some(TEST_OUTPUT_TOKENS);
+        prompt.parameters.max_output_tokens = max_output_tokens;
         let mut bill = TestBill { endpoint: self, caller, meter: Meter::default() };
         let call = self.call(&prompt, caller);
         let reply =
@@ -165,15 +173,18 @@ impl Slot<'_> {
         let mut call = self.endpoint.call(prompt, self.caller.as_ref());
         call.preamble = preamble;
         call.stream |= sink.is_some();
+        let mut wait = Wait { slot: self, since: Some(Instant::now()) };
         let reply = read_reply(model, name, spec, &call, meter, sink).await;
-        // A local model fails only by this machine's load or by the prompt.
-        if !matches!(spec.backend, Some(Backend::Local(_))) {
-            self.record(reply.as_ref().err().map(|failure| failure.kind));
-        }
+        wait.since = None;
+        self.record(reply.as_ref().err().map(|failure| failure.kind));
         reply
     }
 
     fn record(&self, failure: Option<FailureKind>) {
+        // A local model fails only by this machine's load or by the prompt.
+        if matches!(self.endpoint.spec.backend, Some(Backend::Local(_))) {
+            return;
+        }
         let verdict = self.endpoint.health.record(failure);
         if verdict == Verdict::NeedsTest {
             self.endpoint.resources.tests.spawn(self.endpoint.clone().test(self.caller.clone()));
@@ -193,5 +204,20 @@ impl Slot<'_> {
             }
         });
         running
+    }
+}
+
+/// A call that its caller gives up on counts as timed out. Otherwise a model that hangs would outlast every deadline.
+struct Wait<'a> {
+    slot: &'a Slot<'a>,
+    /// Until the call has ended.
+    since: Option<Instant>,
+}
+
+impl Drop for Wait<'_> {
+    fn drop(&mut self) {
+        if self.since.is_some_and(|since| since.elapsed() >= FAIR_WAIT) {
+            self.slot.record(Some(FailureKind::Timeout));
+        }
     }
 }

@@ -1,9 +1,8 @@
 //! The tools of several servers, each under a name that a model can call.
 
-use super::search::Index;
+use super::{ServerListing, ToolListing, search::Index};
 use crate::Embedder;
 use atlas_router_core::{Function, Json};
-use serde::Deserialize;
 use serde_json::{Value, json};
 use std::{
     collections::HashSet,
@@ -18,23 +17,6 @@ const MAX_SERVER_BYTES: usize = 24;
 const SUFFIX_BYTES: usize = 8;
 /// The validator's message quotes the arguments, which may be long.
 const MAX_ERROR_BYTES: usize = 300;
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-pub struct ServerListing {
-    pub name: String,
-    pub description: Option<String>,
-    pub tools: Vec<ToolListing>,
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-pub struct ToolListing {
-    pub name: String,
-    pub description: Option<String>,
-    #[serde(default, rename = "inputSchema")]
-    pub input_schema: Value,
-    #[serde(skip)]
-    pub read_only: bool,
-}
 
 pub struct Entry {
     pub server: String,

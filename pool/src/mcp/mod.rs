@@ -3,6 +3,7 @@
 mod catalog;
 mod dense;
 mod http;
+mod listing;
 mod program;
 mod search;
 mod server;
@@ -12,7 +13,8 @@ mod stdio;
 mod toolbox;
 mod turns;
 
-pub use catalog::{Catalog, Entry, ServerListing, ToolListing};
+pub use catalog::{Catalog, Entry};
+pub use listing::{ServerListing, ToolListing};
 pub use turns::first_prompt;
 
 pub(crate) use spec::{ServerTable, Transport, read_servers_file};

@@ -1,10 +1,6 @@
 //! The running servers behind one tool of the pool.
 
-use super::{
-    catalog::{Catalog, Entry, ServerListing},
-    server::Server,
-    spec::McpSpec,
-};
+use super::{Catalog, Entry, ServerListing, server::Server, spec::McpSpec};
 use crate::{Meter, resources::Resources, tool::Output};
 use atlas_router_core::{Failure, FailureKind};
 use parking_lot::Mutex;

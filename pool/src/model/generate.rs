@@ -258,12 +258,8 @@ impl StoppableText<'_> {
 
     /// The earliest place from which the rest of the text could grow into a stop sequence.
     fn start_of_unfinished_stop(&self, text: &str) -> Option<usize> {
-        for (at, _) in text.char_indices() {
-            if self.stops.iter().any(|stop| stop.starts_with(&text[at..])) {
-                return Some(at);
-            }
-        }
-        None
+        let mut places = text.char_indices().map(|(at, _)| at);
+        places.find(|at| self.stops.iter().any(|stop| stop.starts_with(&text[*at..])))
     }
 }
 

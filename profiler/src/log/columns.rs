@@ -227,7 +227,7 @@ impl OutcomeColumns {
             input_tokens: tokens(row, self.input_tokens)?,
             output_tokens: output_tokens.or(response.map(estimate_tokens)),
             cached_tokens: tokens(row, self.cached_tokens)?,
-            latency_ms: latency(row, self.latency_ms)?,
+            latency_ms: latency(row, self.latency_ms),
             estimated: output_tokens.is_none(),
             probability: probability(row, self.probability)?,
             ..Outcome::default()
@@ -271,14 +271,9 @@ fn tokens(row: &StringRecord, at: Option<usize>) -> Result<Option<u64>, String> 
 }
 
 /// Its decimals follow a point or a comma.
-fn latency(row: &StringRecord, at: Option<usize>) -> Result<Option<f64>, String> {
-    let Some(text) = value(row, at) else { return Ok(None) };
-    let wrong = |_| format!("latency_ms is a number of milliseconds, not {text:.40}");
+fn latency(row: &StringRecord, at: Option<usize>) -> Option<f64> {
+    let text = value(row, at)?;
     // A comma before three digits may also group thousands.
-    match text.rsplit_once(',') {
-        Some((_, last)) if last.len() == 3 => {
-            Err(format!("latency_ms {text:.40} is ambiguous: write it without a comma"))
-        }
-        _ => text.replace(',', ".").parse().map(Some).map_err(wrong),
-    }
+    let is_ambiguous = text.rsplit_once(',').is_some_and(|(_, last)| last.len() == 3);
+    super::record::latency_ms(text.replace(',', ".").parse().ok().filter(|_| !is_ambiguous))
 }

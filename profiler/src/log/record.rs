@@ -8,6 +8,10 @@ use atlas_router_dialect::{
 };
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
 use serde_json::Value;
+use std::sync::Mutex;
+
+/// A day. More is a mistake of unit.
+const MOST_LATENCY_MS: f64 = 86_400_000.0;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, expecting = "an object")]
@@ -25,6 +29,8 @@ pub struct Record {
     pub tools: Option<Json>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tool_choice: Option<Json>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parallel_tool_calls: Option<Json>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub response_format: Option<Json>,
     #[serde(deserialize_with = "text", skip_serializing_if = "Option::is_none")]
@@ -56,10 +62,10 @@ pub struct Outcome {
     pub output_tokens: Option<u64>,
     #[serde(default, deserialize_with = "count", skip_serializing_if = "Option::is_none")]
     pub cached_tokens: Option<u64>,
-    #[serde(default, deserialize_with = "count", skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "later_count", skip_serializing_if = "Option::is_none")]
     pub cache_write_tokens: Option<u64>,
     /// From the start of the pair's run to the end of its reply.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "latency", skip_serializing_if = "Option::is_none")]
     pub latency_ms: Option<f64>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub estimated: bool,
@@ -91,8 +97,18 @@ impl Record {
         Task {
             tools: self.tools.clone(),
             tool_choice: self.tool_choice.clone(),
+            parallel_tool_calls: self.parallel_tool_calls.clone(),
             response_format: self.response_format.clone(),
         }
+    }
+
+    /// A log that an earlier release read may use these names for something else.
+    pub(super) fn drop_foreign_keys(&mut self) {
+        let is_tool_list = |tools: &Json| tools.is_list() && tools.items().all(|tool| tool.is_object());
+        self.tools = self.tools.take().and_then(|tools| unless_foreign("tools", Some(tools).filter(is_tool_list)));
+        let format = self.response_format.take();
+        self.response_format =
+            format.and_then(|format| unless_foreign("response_format", Some(format).filter(Json::is_object)));
     }
 
     /// Takes the query or the conversation out.
@@ -199,6 +215,34 @@ fn text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D:
 
 fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Option<String>>, D::Error> {
     text(deserializer).map(Some)
+}
+
+/// `value` is what could be read of a key that logs gained after their first release. One that has another form is
+/// passed over, as it was then.
+pub(super) fn unless_foreign<T>(key: &'static str, value: Option<T>) -> Option<T> {
+    static WARNED: Mutex<Vec<&str>> = Mutex::new(Vec::new());
+    if value.is_none()
+        && let Ok(mut warned) = WARNED.lock()
+        && !warned.contains(&key)
+    {
+        warned.push(key);
+        tracing::warn!("some values of `{key}` are not in the form that the manual gives, and are ignored");
+    }
+    value
+}
+
+fn latency<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<f64>, D::Error> {
+    Ok(Option::<Value>::deserialize(deserializer)?.and_then(|value| latency_ms(value.as_f64())))
+}
+
+pub(super) fn latency_ms(number: Option<f64>) -> Option<f64> {
+    unless_foreign("latency_ms", number.filter(|latency| (0.0..=MOST_LATENCY_MS).contains(latency)))
+}
+
+fn later_count<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
+    let read =
+        |value: Value| unless_foreign("cache_write_tokens", value.as_f64().and_then(|count| token_count(count).ok()));
+    Ok(Option::deserialize(deserializer)?.and_then(read))
 }
 
 /// Data frames write whole numbers as 96.0.

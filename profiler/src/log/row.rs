@@ -13,8 +13,6 @@ pub(super) const ASSUMED_OUTPUT_TOKENS: u64 = 200;
 const LEAST_PROBABILITY: f64 = 1e-9;
 /// How many rows of a query a new one may join. Looking further back would take quadratic time on endless repeats.
 const JOINABLE_REPEATS: usize = 64;
-/// A day. More is a mistake of unit.
-const MOST_LATENCY_MS: f64 = 86_400_000.0;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Row {
@@ -63,6 +61,7 @@ pub(super) type Positions<'a> = HashMap<&'a str, Vec<(Option<&'a str>, usize)>>;
 
 impl Row {
     pub(super) fn new(mut record: Record, positions: &Positions) -> Result<(Self, Remarks), String> {
+        record.drop_foreign_keys();
         let prompt = record.take_prompt()?;
         let needs = prompt.needs();
         let mut remarks = Remarks::default();
@@ -146,9 +145,6 @@ fn conversation_hash(prompt: &Prompt) -> u64 {
 fn graded(pair: usize, correct: f64, outcome: Outcome, query_tokens: u64) -> Result<Graded, String> {
     if outcome.probability.is_some_and(|probability| !(LEAST_PROBABILITY..=1.0).contains(&probability)) {
         return Err("`probability` must be above 0 and at most 1".into());
-    }
-    if outcome.latency_ms.is_some_and(|latency| !(0.0..=MOST_LATENCY_MS).contains(&latency)) {
-        return Err("`latency_ms` must be from 0 to a day's worth".into());
     }
     let usage = Usage {
         input_tokens: outcome.input_tokens.unwrap_or(query_tokens),

@@ -5,7 +5,7 @@ use atlas_router_core::{Pair, Usage};
 use atlas_router_policy::Path;
 use atlas_router_proto::v1::{self, route_event};
 
-pub(super) fn routed(Routed { routing, reply, confidence, cost_usd, steps }: Routed) -> v1::RouteResponse {
+pub(super) fn routed(Routed { routing, reply, confidence, cost_usd, steps, .. }: Routed) -> v1::RouteResponse {
     v1::RouteResponse {
         pair: Some(pair(routing.pair())),
         path: path(routing.path),

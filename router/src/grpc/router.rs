@@ -58,7 +58,11 @@ impl RouterService {
 impl Router for RouterService {
     async fn route(&self, request: Request<v1::RouteRequest>) -> Result<Response<v1::RouteResponse>, Status> {
         let (admission, request) = self.read(request, Rpc::Route).await?;
-        Ok(responses::routed(self.service.route(admission, request).await?).into())
+        let routed = self.service.route(admission, request).await?;
+        let unsent = routed.unsent.clone();
+        let mut response = Response::new(responses::routed(routed));
+        response.extensions_mut().insert(unsent);
+        Ok(response)
     }
 
     type RouteStreamStream = BoxStream<'static, Result<v1::RouteEvent, Status>>;

@@ -7,6 +7,7 @@ use crate::{
 use atlas_router_core::Usage;
 use atlas_router_dialect::chat::{self, Envelope};
 use axum::{
+    Extension,
     body::Body,
     http::{
         StatusCode,
@@ -24,7 +25,7 @@ const COST_HEADER: &str = "x-atlas-cost-usd";
 
 pub(super) fn whole(routed: &Routed) -> Response {
     let body = envelope(&routed.routing).completion(&routed.reply, total_usage(routed));
-    (headers(&routed.routing), json(body, routed.cost_usd)).into_response()
+    (headers(&routed.routing), Extension(routed.unsent.clone()), json(body, routed.cost_usd)).into_response()
 }
 
 /// Waits until a pair is answering, so that the headers can name it and an early failure has its own status.

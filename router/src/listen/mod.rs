@@ -6,11 +6,17 @@ mod tls;
 pub use connections::Connections;
 pub use tls::Tls;
 
+use crate::tenant::Unsent;
 use anyhow::Context;
+use bytes::Bytes;
 use connections::Connection;
 use futures::TryFutureExt;
 use http_body_util::BodyExt;
-use hyper::{Request, body::Incoming, service::service_fn};
+use hyper::{
+    Request,
+    body::{Frame, Incoming},
+    service::service_fn,
+};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo},
     server::conn::auto::Builder,
@@ -49,6 +55,18 @@ pub struct Port {
     pub max_streams: u32,
     pub connections: Arc<Connections>,
     pub stopping: CancellationToken,
+}
+
+/// Bytes of an answer, which count as unsent for as long as the connection holds them.
+struct Counted {
+    bytes: Bytes,
+    _unsent: Arc<Unsent>,
+}
+
+impl AsRef<[u8]> for Counted {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
 }
 
 impl Listener {
@@ -120,11 +138,15 @@ impl Port {
             // Health and reflection need no key, so their endless streams must not shield a connection.
             let is_keyless = request.uri().path().starts_with("/grpc.");
             let busy = Some(watched.begin_request()).filter(|_| !is_keyless);
-            let hold_until_sent = move |error| {
-                let _busy = &busy;
-                error
-            };
-            app.clone().call(request).map_ok(|response| response.map(|body| body.map_err(hold_until_sent)))
+            app.clone().call(request).map_ok(|mut response| {
+                let unsent = response.extensions_mut().remove::<Arc<Unsent>>();
+                let hold_until_sent = move |frame: Frame<Bytes>| {
+                    let _busy = &busy;
+                    let Some(unsent) = &unsent else { return frame };
+                    frame.map_data(|bytes| Bytes::from_owner(Counted { bytes, _unsent: unsent.clone() }))
+                };
+                response.map(|body| body.map_frame(hold_until_sent))
+            })
         });
         let mut builder = Builder::new(TokioExecutor::new());
         builder.http2().max_concurrent_streams(self.max_streams).max_pending_accept_reset_streams(MAX_PENDING_RESETS);

@@ -83,6 +83,9 @@ impl Door {
             Rpc::Route => {
                 tenant.check_rate()?;
                 tenant.check_budget()?;
+                if tenant.account.backlog.is_full() {
+                    return Err(Cause::Overloaded.because("the limit on answers that have not been read is reached"));
+                }
                 Some(&self.routes)
             }
             Rpc::Decide => {

@@ -3,7 +3,7 @@
 use super::deployment::Deployment;
 use crate::{
     refusal::{Cause, Result},
-    tenant::Tenant,
+    tenant::{Tenant, Unsent},
 };
 use atlas_router_core::{Alpha, Failure, Pair, Prompt, Reply, Usage};
 use atlas_router_dialect::chat;
@@ -73,6 +73,8 @@ pub struct Routed {
     pub confidence: f64,
     pub cost_usd: f64,
     pub steps: Vec<Step>,
+    /// Goes with the response, as an extension, until its last byte has left.
+    pub unsent: Arc<Unsent>,
 }
 
 #[derive(Clone, Default)]

@@ -94,8 +94,16 @@ async fn answer(
         calls.emit(|| Event::Answering(routing.clone())).await?;
         calls.emit(|| Event::Text(reply.text.clone())).await?;
     }
-    let routed =
-        Routed { routing, reply, confidence: chosen.confidence, cost_usd: ledger.spent_usd(), steps: ledger.steps() };
+    let call_bytes: usize = reply.tool_calls.iter().map(|call| call.original.json.as_str().len()).sum();
+    let unsent = ledger.tenant().account.backlog.add(reply.text.len() + call_bytes);
+    let routed = Routed {
+        routing,
+        reply,
+        confidence: chosen.confidence,
+        cost_usd: ledger.spent_usd(),
+        steps: ledger.steps(),
+        unsent,
+    };
     let sampled =
         Sampled { usage: result.usage, answer: Answer::Open, latency_ms: result.latency_ms, probability: None };
     Ok((routed, sampled))

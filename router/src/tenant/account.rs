@@ -3,6 +3,7 @@
 use super::{
     rate::{RateLimiter, RetryBudget},
     sessions::Sessions,
+    unsent::Backlog,
 };
 use jiff::{Timestamp, tz::Offset};
 use parking_lot::Mutex;
@@ -77,6 +78,7 @@ pub struct Account {
     pub grades: RateLimiter,
     pub retries: RetryBudget,
     pub sessions: Sessions,
+    pub backlog: Backlog,
     pub queries_stored: Storage,
     pub grades_stored: Storage,
 }

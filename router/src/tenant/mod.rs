@@ -7,9 +7,11 @@ mod rate;
 mod sessions;
 mod settings;
 mod snapshot;
+mod unsent;
 
 pub use access::{Access, Principal, hash_key};
 pub use account::{Month, Spend};
 pub use sessions::Prefixes;
 pub use settings::{TenantSettings, check_name};
 pub use snapshot::{DEFAULT, Key, Tenant, Tenants};
+pub use unsent::Unsent;
