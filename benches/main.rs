@@ -1,12 +1,14 @@
-//! `DATA=FOLDER cargo bench --bench measure -- [speed] [load] [hostile] [scale] [tools]`, on Linux. See docs/measurements.md.
+//! `DATA=FOLDER cargo bench --bench measure -- [speed] [context] [load] [hostile] [scale] [tools]`, on Linux. See docs/measurements.md.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod context;
 #[path = "../tests/harness/mod.rs"]
 #[allow(unused_imports)]
 mod harness;
 mod hostile;
 mod load;
 mod meter;
+mod peer;
 mod scale;
 mod speed;
 mod tools;
@@ -17,6 +19,9 @@ async fn main() {
     let wanted = |name: &str| named.is_empty() || named.iter().any(|word| word == name);
     if wanted("speed") {
         speed::run().await;
+    }
+    if wanted("context") {
+        context::run().await;
     }
     if wanted("load") {
         load::run().await;

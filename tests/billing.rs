@@ -119,3 +119,16 @@ async fn a_callers_parameters_pick_no_other_model_or_price_unless_the_pool_allow
         assert_eq!(names.join(" "), sent);
     }
 }
+
+#[tokio::test]
+async fn text_in_any_field_of_a_message_is_billed() {
+    let (_site, server) = Server::start(&Upstream::start().await, "upstream_name = 'no-usage'", "").await;
+    let text = "word".repeat(10_000);
+    for hidden in [json!({"content": "Hi", "reasoning_content": text}), json!({"content": [{"refusal": text}]})] {
+        let mut message = hidden;
+        message["role"] = "assistant".into();
+        let messages = json!([message, {"role": "user", "content": CAPITAL}]);
+        let body: Value = post(&server, json!({"messages": messages})).send().await.unwrap().json().await.unwrap();
+        assert!(body["usage"]["prompt_tokens"].as_u64() > Some(9900), "{body}");
+    }
+}

@@ -180,3 +180,12 @@ async fn busy_programs_leave_a_place_for_another_tenant() {
     };
     tokio::select! { _ = flood => panic!("the flood ended first"), () = quiet => {} }
 }
+
+#[tokio::test]
+async fn a_model_that_hangs_is_ejected_although_every_caller_leaves_first() {
+    let upstream = Upstream::start().await;
+    let (_site, server) = Server::start(&upstream, "upstream_name = 'silence'\ntimeout_seconds = 2", "").await;
+    let hasty = async || server.route(with_header(query(CAPITAL), "grpc-timeout", "900m")).await;
+    assert!(hasty().await.is_err());
+    eventually("the other model answers", async || hasty().await.is_ok()).await;
+}

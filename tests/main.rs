@@ -4,6 +4,7 @@
 mod access;
 mod billing;
 mod collect;
+mod conversations;
 mod deploy;
 mod evaluation;
 mod failures;

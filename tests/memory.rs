@@ -252,3 +252,22 @@ async fn an_export_holds_a_few_large_queries_at_a_time() {
         assert_takes_at_most(MOST, &server, "an export of 50 MB", export).await;
     }
 }
+
+#[tokio::test]
+async fn a_tenant_that_reads_no_answers_holds_up_only_itself() {
+    let upstream = Upstream::scripted(|request| {
+        Act::say(if last_text(request) == "Long." { "a".repeat(40 << 20) } else { "Hi".into() })
+    });
+    let (site, server) = Server::start(&upstream.await, "", "").await;
+    site.run(&server.at("tenant set deaf")).await;
+    let long = || post(&server, json!({"messages": [{"role": "user", "content": "Long."}]}));
+    let mut unread = Vec::new();
+    for status in [200, 200, 429] {
+        let response = long().header("x-atlas-tenant", "deaf").send().await.unwrap();
+        assert_eq!(response.status(), status);
+        unread.push(response);
+    }
+    server.route(query(CAPITAL)).await.unwrap();
+    drop(unread);
+    eventually("it is served again", async || server.route(query_of("deaf", CAPITAL)).await.is_ok()).await;
+}

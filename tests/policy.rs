@@ -104,6 +104,18 @@ async fn a_trained_policy_serves_as_eval_says_it_will() {
     let capped = server.route(v1::RouteRequest { max_cost_usd: Some(0.0002), ..thinking("Disagree.") }).await.unwrap();
     assert!(routes(&capped) == 1 && capped.cost_usd <= 0.0002);
 
+    let request = "Mi pedido no ha llegado todavía, ¿qué puedo hacer?";
+    let (pieces, streamed) = server.stream(thinking(request)).await;
+    assert_eq!((pieces.len(), routes(&streamed.unwrap())), (4, 1), "prose streams word by word");
+    assert_eq!(server.stream(thinking("What is 5 times 17?")).await.0.len(), 1, "a sum waits for its vote");
+    let silent = Upstream::scripted(|_| Act::Silence).await;
+    site.write("pool.toml", pool(&silent));
+    let waiting = site.serve().await;
+    tokio::select! {
+        _ = waiting.route(thinking("What is 5 times 17?")) => panic!("nothing was to answer"),
+        () = eventually("two voters are asked at once", async || silent.open() == 2) => {}
+    }
+
     // The deadline falls in the second call, so the first one's answer is the best so far.
     let calls = std::sync::atomic::AtomicUsize::new(0);
     let once = move |_: &Value| {

@@ -90,7 +90,7 @@ async fn a_prompt_goes_only_where_it_fits() {
         Server::start(&upstream, "context_window = 100", "context_window = 5000\nvision = true").await;
     let cheapest = |request| v1::RouteRequest { alpha: Some(1.0), ..request };
     assert_eq!(model(&server.route(cheapest(query(&CAPITAL.repeat(20)))).await.unwrap().pair), "large");
-    let status = assert_refused(server.route(query(&"abcd".repeat(6000))).await, Code::InvalidArgument, "6000");
+    let status = assert_refused(server.route(query(&"abc ".repeat(6000))).await, Code::InvalidArgument, "6004");
     assert_has(status.message(), "5000");
 
     let picture = conversation(&[turn(
