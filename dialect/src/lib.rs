@@ -5,6 +5,9 @@
 
 mod allowance;
 pub mod chat;
+mod error;
+mod pricing;
+mod usage;
 mod writer;
 
 pub use allowance::{Allowance, MAX_MESSAGES, MAX_STOPS};

@@ -1,18 +1,15 @@
 //! OpenAI's Chat Completions, as callers speak it to the router and as the router speaks it to upstreams.
 
-mod error;
 mod messages;
-mod pricing;
 mod reply;
 mod request;
 mod response;
 mod task;
 mod tool_calls;
-mod usage;
 
-pub use error::read_error;
+pub use crate::error::read_error;
+pub use crate::pricing::{check_allowed_params, withheld_parameters};
 pub use messages::{canonical_messages, read_messages, write_messages};
-pub use pricing::{check_allowed_params, withheld_parameters};
 pub use reply::{StreamReader, read_reply};
 pub use request::{CallerRequest, UpstreamRequest, read_request, write_function};
 pub use response::{Envelope, write_error};
@@ -35,6 +32,6 @@ fn own(raw: &Raw) -> &Json {
 }
 
 /// The text of a field that should be a string, and otherwise nothing.
-fn string(value: Option<Json>) -> String {
+pub(crate) fn string(value: Option<Json>) -> String {
     value.and_then(|value| value.text()).map(|text| text.to_str().into_owned()).unwrap_or_default()
 }

@@ -1,6 +1,7 @@
 //! An upstream's reply, whole or as the data of server-sent events.
 
-use super::{error::read_error_in_reply, string, tool_calls::Assembler, usage::read_usage};
+use super::{string, tool_calls::Assembler};
+use crate::{error::read_error_in_reply, usage::read_usage};
 use atlas_router_core::{Chunk, Failure, FailureKind, FinishReason, Json, text::shorten};
 use bytes::Bytes;
 

@@ -2,11 +2,13 @@
 
 use super::{
     messages::{read_messages, write_message},
-    own,
-    pricing::{KNOWN_PARAMETERS, is_withheld_tool, withheld_as},
-    raw, string,
+    own, raw, string,
 };
-use crate::{Allowance, MAX_STOPS, writer::Writer};
+use crate::{
+    Allowance, MAX_STOPS,
+    pricing::{KNOWN_PARAMETERS, is_withheld_tool, withheld_as},
+    writer::Writer,
+};
 use atlas_router_core::{Function, Json, Parameters, Prompt, Raw, Text, ToolDefinition};
 use bytes::Bytes;
 use serde::Deserialize;

@@ -5,7 +5,7 @@ use atlas_router_core::{Json, ReportedUsage};
 /// No count is written with more characters than this.
 const MAX_COUNT_BYTES: usize = 32;
 
-pub(super) fn read_usage(usage: &Json) -> ReportedUsage {
+pub(crate) fn read_usage(usage: &Json) -> ReportedUsage {
     let [input, output, total, input_details, output_details] = usage.pick([
         "prompt_tokens",
         "completion_tokens",

@@ -6,7 +6,7 @@ use atlas_router_core::{Parameters, Text, ToolDefinition};
 const MAX_NAME_BYTES: usize = 128;
 
 /// The router reads these, and writes its own.
-pub(super) const KNOWN_PARAMETERS: [&str; 11] = [
+pub(crate) const KNOWN_PARAMETERS: [&str; 11] = [
     "model",
     "messages",
     "max_tokens",
@@ -58,12 +58,12 @@ fn is_allowed(name: &str, allow_params: &[String]) -> bool {
 }
 
 /// The usual spelling of an unknown parameter that must not be sent. That includes another spelling of a known one.
-pub(super) fn withheld_as(name: &str, allow_params: &[String]) -> Option<&'static str> {
+pub(crate) fn withheld_as(name: &str, allow_params: &[String]) -> Option<&'static str> {
     let priced = || find_alike(PRICED_PARAMETERS, name).filter(|_| !is_allowed(name, allow_params));
     find_alike(&KNOWN_PARAMETERS, name).or_else(priced)
 }
 
-pub(super) fn is_withheld_tool(tool: &ToolDefinition, allow_params: &[String]) -> bool {
+pub(crate) fn is_withheld_tool(tool: &ToolDefinition, allow_params: &[String]) -> bool {
     let is_allowed = |kind: &Text| is_allowed(&kind.to_str(), allow_params);
     matches!(tool, ToolDefinition::Hosted { kind, .. } if !is_allowed(kind))
 }

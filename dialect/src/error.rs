@@ -3,7 +3,7 @@
 //! A message may quote the prompt. So words in it can only ever lay the blame on the prompt, or raise a doubt that a
 //! test call settles. What takes a model out at once is read from the status and the error's code alone.
 
-use super::string;
+use crate::chat::string;
 use atlas_router_core::{Failure, FailureKind, Json, text::shorten};
 use bytes::Bytes;
 use std::time::Duration;
@@ -49,7 +49,7 @@ pub fn read_error(status: u16, wait: Option<Duration>, body: Bytes) -> Failure {
 }
 
 /// Gateways that have already sent 200 put the error in the body, often with its real status as the code.
-pub(super) fn read_error_in_reply(error: &Json) -> Failure {
+pub(crate) fn read_error_in_reply(error: &Json) -> Failure {
     let status = error.field("code").and_then(|code| code.scalar());
     let error = Error::read(error);
     let usual_status = if error.kind == "invalid_request_error" { 400 } else { 500 };
