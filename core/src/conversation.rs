@@ -1,19 +1,40 @@
 //! A conversation, whichever dialect brought it or will carry it.
 
-use crate::{Json, Text, estimate_tokens, usage::ASCII_CHARS_PER_TOKEN};
+use crate::{Json, ModelMark, Text, estimate_tokens, usage::ASCII_CHARS_PER_TOKEN};
+use serde::Deserialize;
 use std::borrow::Cow;
 
 /// About what hosted models charge for a picture of ordinary size. It stands in for other attachments too.
 pub(crate) const ATTACHMENT_TOKENS: u64 = 800;
 /// Room for the JSON around a message or a part: its names, its role or type, an id, and white space.
 const FRAME_BYTES: usize = 96;
+/// About half of a reasoning block is its signature, which no model reads.
+const REASONING_BYTES_PER_READ_BYTE: usize = 2;
 const MEDIA: [&str; 5] = ["image", "audio", "video", "file", "document"];
 
 /// A way of writing conversations on the wire.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Dialect {
     /// OpenAI's Chat Completions.
+    #[default]
     Chat,
+    /// OpenAI's Responses.
+    Responses,
+    /// Anthropic's Messages.
+    Anthropic,
+}
+
+impl Dialect {
+    pub const ALL: [Self; 3] = [Self::Chat, Self::Responses, Self::Anthropic];
+
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Chat => "chat",
+            Self::Responses => "responses",
+            Self::Anthropic => "anthropic",
+        }
+    }
 }
 
 /// JSON that has a meaning in one dialect, and is passed on only to that dialect.
@@ -21,6 +42,13 @@ pub enum Dialect {
 pub struct Raw {
     pub dialect: Dialect,
     pub json: Json,
+}
+
+impl Raw {
+    /// The JSON, if it is in `dialect`.
+    pub fn of(&self, dialect: Dialect) -> Option<&Json> {
+        (self.dialect == dialect).then_some(&self.json)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,10 +98,20 @@ pub struct ToolCall {
     /// Meant to be a JSON object, though models make mistakes.
     pub arguments: Text,
     /// The whole call as it was written, with any fields that the router does not know.
-    pub original: Raw,
+    pub original: Option<Raw>,
 }
 
-/// One turn. A turn that was read from the wire is never edited, since `original` would no longer match it.
+impl ToolCall {
+    /// All that a model may read of it.
+    pub fn json(&self) -> Json {
+        match &self.original {
+            Some(original) => original.json.clone(),
+            None => Json::of(&[self.name.to_str(), self.arguments.to_str()]),
+        }
+    }
+}
+
+/// One turn. Whoever edits one that was read from the wire must clear `original`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Message {
     pub role: Role,
@@ -81,8 +119,13 @@ pub struct Message {
     pub tool_calls: Vec<ToolCall>,
     /// The call that a tool's turn answers.
     pub tool_call_id: Option<Text>,
-    /// The whole turn as it was written. Its own dialect gets this, and so loses nothing that the router does not know.
-    pub original: Option<Raw>,
+    /// What the model did before it answered, in the form in which that model wants it back.
+    pub reasoning: Vec<Raw>,
+    /// Asks for all up to the end of the part at this position to be cached. Past the last part, it is for the whole turn.
+    pub cache_markers: Vec<(usize, Raw)>,
+    /// The turn as it was written: a message, or its blocks or items. Its own dialect gets this, and so loses nothing
+    /// that the router does not know.
+    pub original: Vec<Raw>,
 }
 
 impl Message {
@@ -91,7 +134,20 @@ impl Message {
     }
 
     pub fn with_parts(role: Role, parts: Vec<Part>) -> Self {
-        Self { role, parts, tool_calls: Vec::new(), tool_call_id: None, original: None }
+        Self {
+            role,
+            parts,
+            tool_calls: Vec::new(),
+            tool_call_id: None,
+            reasoning: Vec::new(),
+            cache_markers: Vec::new(),
+            original: Vec::new(),
+        }
+    }
+
+    /// The model that wrote it, which only the ids of tool calls can tell.
+    pub fn author(&self) -> Option<ModelMark> {
+        ModelMark::on(&self.tool_calls.first()?.id.to_str())
     }
 
     pub fn is_instruction(&self) -> bool {
@@ -129,7 +185,7 @@ impl Message {
     }
 
     pub fn estimated_tokens(&self) -> u64 {
-        let calls = estimate_list_tokens(self.tool_calls.iter().map(|call| call.original.json.clone()));
+        let calls = estimate_list_tokens(self.tool_calls.iter().map(ToolCall::json));
         let text = match self.parts.as_slice() {
             [Part::Text(only)] => only.estimated_tokens(),
             _ => estimate_tokens(&self.text()),
@@ -139,15 +195,36 @@ impl Message {
 
     /// Of what the upstream is sent besides the parts and calls, such as `reasoning_content`, which a model may read.
     pub(crate) fn unread_tokens(&self) -> u64 {
-        let Some(original) = &self.original else { return 0 };
+        let bytes = match self.chat_original() {
+            Some(original) => self.bytes_beside_parts(original),
+            None => self.bytes_of_unknown_parts_and_reasoning(),
+        };
+        (bytes / ASCII_CHARS_PER_TOKEN) as u64
+    }
+
+    /// Servers of this dialect pass on fields that no schema has. Those of the others refuse them.
+    pub(crate) fn chat_original(&self) -> Option<&Json> {
+        self.original.first()?.of(Dialect::Chat)
+    }
+
+    fn bytes_of_unknown_parts_and_reasoning(&self) -> usize {
+        let part_bytes = self.parts.iter().map(|part| match part {
+            Part::Unknown(unknown) if !is_media(&unknown.json) => unknown.json.as_str().len(),
+            _ => 0,
+        });
+        let reasoning_bytes: usize = self.reasoning.iter().map(|reasoning| reasoning.json.as_str().len()).sum();
+        part_bytes.sum::<usize>() + reasoning_bytes / REASONING_BYTES_PER_READ_BYTE
+    }
+
+    fn bytes_beside_parts(&self, original: &Json) -> usize {
         let part_bytes = self.parts.iter().map(|part| match part {
             Part::Text(text) | Part::Image(text) => text.as_written().len() + FRAME_BYTES,
             Part::Unknown(unknown) if is_media(&unknown.json) => unknown.json.as_str().len(),
             Part::Unknown(_) => 0,
         });
-        let call_bytes = self.tool_calls.iter().map(|call| call.original.json.as_str().len());
+        let call_bytes = self.tool_calls.iter().map(|call| call.json().as_str().len());
         let read_bytes = FRAME_BYTES + part_bytes.chain(call_bytes).sum::<usize>();
-        (original.json.as_str().len().saturating_sub(read_bytes) / ASCII_CHARS_PER_TOKEN) as u64
+        original.as_str().len().saturating_sub(read_bytes)
     }
 }
 

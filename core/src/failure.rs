@@ -8,6 +8,10 @@ pub struct Failure {
     pub kind: FailureKind,
     /// May quote the upstream, and so the query: it goes to the caller and never into a log.
     pub reason: String,
+    /// What the upstream said of it, in words that cannot be the caller's: a status and a code.
+    pub codes: String,
+    /// The parameter that it seems to be about.
+    pub parameter: Option<&'static str>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +22,8 @@ pub enum FailureKind {
     RateLimited(Duration),
     /// The account has no credit.
     Billing,
+    /// The upstream says so, in words that a caller might have put there.
+    Unpaid,
     /// The upstream does not know the key.
     BadKey,
     /// The upstream will not serve this call, and it is not clear whether that lies with the prompt or with the model.
@@ -26,6 +32,8 @@ pub enum FailureKind {
     Rejected,
     /// The prompt does not fit the model's window.
     TooLong,
+    /// Not called, since the model's dialect cannot carry the request.
+    Unfit,
     /// The pair worked and produced nothing: its program failed, or it ran out of tokens.
     NoAnswer,
     /// Not called, since the model is ejected for this much longer.
@@ -40,9 +48,17 @@ pub enum FailureKind {
     ToolDown,
 }
 
+impl Failure {
+    /// For a log.
+    pub fn summary(&self) -> String {
+        let words = [self.kind.label(), &self.codes, self.parameter.unwrap_or_default()];
+        words.into_iter().filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
+    }
+}
+
 impl FailureKind {
     pub fn because(self, reason: impl ToString) -> Failure {
-        Failure { kind: self, reason: reason.to_string() }
+        Failure { kind: self, reason: reason.to_string(), codes: String::new(), parameter: None }
     }
 
     /// A name for metrics and logs.
@@ -51,10 +67,11 @@ impl FailureKind {
             Self::Broken => "broken",
             Self::Timeout => "timeout",
             Self::RateLimited(_) => "rate_limited",
-            Self::Billing => "billing",
+            Self::Billing | Self::Unpaid => "billing",
             Self::BadKey | Self::Denied => "denied",
             Self::Rejected => "rejected",
             Self::TooLong => "too_long",
+            Self::Unfit => "unfit",
             Self::NoAnswer => "no_answer",
             Self::Cooling(_) => "cooling",
             Self::Busy => "busy",
@@ -65,7 +82,7 @@ impl FailureKind {
     }
 
     pub fn reached_upstream(self) -> bool {
-        !matches!(self, Self::Cooling(_) | Self::Busy | Self::Exhausted | Self::NotReady | Self::ToolDown)
+        !matches!(self, Self::Cooling(_) | Self::Busy | Self::Exhausted | Self::NotReady | Self::ToolDown | Self::Unfit)
     }
 
     /// How long to wait before the model will take a call.

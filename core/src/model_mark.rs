@@ -27,6 +27,11 @@ impl ModelMark {
         u32::from_str_radix(digits, 16).ok().map(Self)
     }
 
+    /// `id` as its model wrote it.
+    pub fn taken_off(id: &str) -> &str {
+        if Self::on(id).is_some() { &id[..id.len() - Self::BYTES] } else { id }
+    }
+
     pub fn added_to(self, id: &str) -> String {
         format!("{id}{PREFIX}{:0DIGITS$x}", self.0)
     }

@@ -21,6 +21,12 @@ pub struct Parameters {
     /// Parameters that the router does not know, by name.
     pub unknown: Vec<(String, Raw)>,
     pub traceparent: Option<String>,
+    /// The caller's `anthropic-beta` header.
+    pub betas: Option<String>,
+    /// The caller's name for the conversation.
+    pub session: Option<String>,
+    /// The caller has chosen the model, so even an empty reply is its answer.
+    pub is_model_named: bool,
 }
 
 /// Something that a model may call.
@@ -134,6 +140,19 @@ impl Prompt {
     pub fn open_tool_calls(&self) -> &[ToolCall] {
         let last_reply = self.messages.iter().rfind(|message| message.role == Role::Assistant);
         last_reply.map_or(&[], |reply| &reply.tool_calls)
+    }
+
+    /// The prompt with no reasoning but that of the turns that `keeps` holds for.
+    pub fn keeping_reasoning(&self, keeps: impl Fn(&Message) -> bool) -> Cow<'_, Self> {
+        let mut prompt = Cow::Borrowed(self);
+        for (at, message) in self.messages.iter().enumerate() {
+            if !message.reasoning.is_empty() && !keeps(message) {
+                let stripped = &mut prompt.to_mut().messages[at];
+                stripped.reasoning.clear();
+                stripped.original.clear();
+            }
+        }
+        prompt
     }
 
     pub fn last_user_text(&self) -> Cow<'_, str> {

@@ -1,14 +1,59 @@
 //! What a model says, whole and in pieces.
 
-use crate::{Failure, Message, Part, Role, ToolCall};
+use crate::{Failure, Message, Part, Raw, Role, ToolCall};
+use std::ops::Range;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Reply {
     pub text: String,
-    /// What the model thought before it answered, as far as it shows that.
-    pub reasoning: String,
+    /// All else that came with the text, in order, each with how many bytes of the text had come before it.
+    pub asides: Vec<(usize, Delta)>,
     pub tool_calls: Vec<ToolCall>,
     pub finish_reason: FinishReason,
+}
+
+/// The next thing that a model has written.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Delta {
+    /// What follows is a new block, which its dialect opened with this.
+    Start(Raw),
+    Text(String),
+    /// Why the model will not answer.
+    Refusal(String),
+    /// What it thinks before it answers, as far as it shows that.
+    Reasoning(String),
+    /// A stretch of reasoning, or a use of the provider's own tools, is whole. The model wants it back in this form.
+    Reasoned(Raw),
+    Citation(Box<Citation>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Citation {
+    /// Empty for a source that has no address.
+    pub url: String,
+    pub title: String,
+    /// The characters of the reply's text that rest on it.
+    pub span: Range<usize>,
+    pub original: Raw,
+}
+
+impl Delta {
+    /// The words that the model wrote.
+    pub fn text(&self) -> &str {
+        match self {
+            Self::Text(text) | Self::Refusal(text) | Self::Reasoning(text) => text,
+            Self::Start(_) | Self::Reasoned(_) | Self::Citation(_) => "",
+        }
+    }
+
+    /// About what it holds in memory.
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Text(text) | Self::Refusal(text) | Self::Reasoning(text) => text.len(),
+            Self::Start(raw) | Self::Reasoned(raw) => raw.json.as_str().len(),
+            Self::Citation(citation) => citation.original.json.as_str().len(),
+        }
+    }
 }
 
 impl Reply {
@@ -16,10 +61,68 @@ impl Reply {
         Self { text, ..Self::default() }
     }
 
+    pub fn add(&mut self, delta: Delta) {
+        let at = self.text.len();
+        let previous = self.asides.last_mut().filter(|(after, _)| *after == at).map(|(_, aside)| aside);
+        match (previous, delta) {
+            // A reply that comes whole is not copied.
+            (_, Delta::Text(text)) if at == 0 => self.text = text,
+            (_, Delta::Text(more)) => self.text += &more,
+            (Some(Delta::Refusal(text)), Delta::Refusal(more)) => *text += &more,
+            (Some(Delta::Reasoning(text)), Delta::Reasoning(more)) => *text += &more,
+            (_, aside) => self.asides.push((at, aside)),
+        }
+    }
+
+    /// What `add` was given, in as few pieces as keep its order.
+    pub fn deltas(&self) -> Vec<Delta> {
+        let text = |range: Range<usize>| (!range.is_empty()).then(|| Delta::Text(self.text[range].into()));
+        let mut deltas = Vec::new();
+        let mut start = 0;
+        for (at, aside) in &self.asides {
+            deltas.extend(text(start..*at));
+            deltas.push(aside.clone());
+            start = *at;
+        }
+        deltas.extend(text(start..self.text.len()));
+        deltas
+    }
+
+    pub fn refusal(&self) -> String {
+        self.words_of(|aside| matches!(aside, Delta::Refusal(_)))
+    }
+
+    pub fn reasoning(&self) -> String {
+        self.words_of(|aside| matches!(aside, Delta::Reasoning(_)))
+    }
+
+    fn words_of(&self, is_wanted: fn(&Delta) -> bool) -> String {
+        self.asides.iter().map(|(_, aside)| aside).filter(|aside| is_wanted(aside)).map(Delta::text).collect()
+    }
+
+    /// Its reasoning, as its model wants it back.
+    pub fn reasoned(&self) -> impl Iterator<Item = &Raw> {
+        self.asides.iter().filter_map(|(_, aside)| if let Delta::Reasoned(raw) = aside { Some(raw) } else { None })
+    }
+
+    pub fn citations(&self) -> impl Iterator<Item = &Citation> {
+        self.asides
+            .iter()
+            .filter_map(|(_, aside)| if let Delta::Citation(cited) = aside { Some(&**cited) } else { None })
+    }
+
+    /// About what it holds in memory.
+    pub fn bytes(&self) -> usize {
+        let asides = self.asides.iter().map(|(_, aside)| aside.bytes());
+        let calls = self.tool_calls.iter().map(|call| call.json().as_str().len());
+        self.text.len() + asides.chain(calls).sum::<usize>()
+    }
+
     /// As a turn of the conversation that goes on from it.
     pub fn into_message(self) -> Message {
+        let reasoning = self.reasoned().cloned().collect();
         let parts = if self.text.is_empty() { Vec::new() } else { vec![Part::Text(self.text.into())] };
-        Message { tool_calls: self.tool_calls, ..Message::with_parts(Role::Assistant, parts) }
+        Message { tool_calls: self.tool_calls, reasoning, ..Message::with_parts(Role::Assistant, parts) }
     }
 }
 
@@ -27,6 +130,8 @@ impl Reply {
 pub enum FinishReason {
     #[default]
     Stop,
+    /// It wrote this one of the caller's stop texts. Not every upstream tells.
+    StopSequence(String),
     Length,
     ToolCalls,
     ContentFilter,
@@ -42,7 +147,7 @@ impl FinishReason {
 
     pub fn label(&self) -> &str {
         match self {
-            Self::Stop => "stop",
+            Self::Stop | Self::StopSequence(_) => "stop",
             Self::Length => "length",
             Self::ToolCalls => "tool_calls",
             Self::ContentFilter => "content_filter",
@@ -54,10 +159,11 @@ impl FinishReason {
 /// A piece of a reply, or all of one.
 #[derive(Debug, Default)]
 pub struct Chunk {
-    pub text: String,
-    pub reasoning: String,
+    pub deltas: Vec<Delta>,
     /// What this piece adds to the names and arguments of tool calls. It is only counted.
     pub tool_call_text: String,
+    /// What else of this piece its reader holds on to, such as a signature.
+    pub held_bytes: usize,
     /// The calls that are now whole.
     pub tool_calls: Vec<ToolCall>,
     pub usage: Option<ReportedUsage>,
@@ -69,16 +175,35 @@ pub struct Chunk {
     pub is_last: bool,
 }
 
+impl Chunk {
+    /// An empty text is no news, and is left out.
+    pub fn write(&mut self, kind: fn(String) -> Delta, text: String) {
+        if !text.is_empty() {
+            self.deltas.push(kind(text));
+        }
+    }
+
+    /// About what stays in memory of it.
+    pub fn bytes(&self) -> usize {
+        self.deltas.iter().map(Delta::bytes).sum::<usize>() + self.tool_call_text.len() + self.held_bytes
+    }
+}
+
 /// Token counts as a model's server gave them, before anyone has asked whether they can be true.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct ReportedUsage {
+    /// Includes what was read from the cache, and written to it.
     pub input_tokens: Option<u64>,
     /// Includes reasoning.
     pub output_tokens: Option<u64>,
     pub cached_tokens: u64,
     pub cache_write_tokens: u64,
-    /// Some of the output is said to be reasoning, which may be hidden.
-    pub has_reasoning: bool,
+    /// The part of `cache_write_tokens` that is kept for an hour, at a higher price.
+    pub hour_cache_write_tokens: u64,
+    /// The part of the output that is said to be reasoning, which may be hidden.
+    pub reasoning_tokens: u64,
+    /// The upstream's own figure for the call.
+    pub cost_usd: Option<f64>,
     /// Some count was not written as a whole number.
     pub is_malformed: bool,
 }

@@ -28,6 +28,20 @@ impl Text {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        match self {
+            Self::Plain(plain) => plain.is_empty(),
+            Self::Quoted(json) => json.as_str() == "\"\"",
+        }
+    }
+
+    pub fn to_json(&self) -> Json {
+        match self {
+            Self::Plain(plain) => Json::of(&**plain),
+            Self::Quoted(json) => json.clone(),
+        }
+    }
+
     pub fn estimated_tokens(&self) -> u64 {
         if let Self::Quoted(json) = self
             && let Some(escapes) = simple_escapes(json.as_str().as_bytes())

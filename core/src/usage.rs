@@ -5,6 +5,8 @@ use std::ops::Add;
 
 /// Providers quote prices for a million tokens.
 const TOKENS_PER_PRICE: f64 = 1e6;
+/// Anthropic's price for writing to its cache for an hour, as a multiple of the price of input.
+const HOUR_CACHE_WRITE_MULTIPLE: f64 = 2.0;
 /// The usual rule of thumb for English text.
 pub(crate) const ASCII_CHARS_PER_TOKEN: usize = 4;
 
@@ -18,6 +20,9 @@ pub struct Usage {
     /// The part of `input_tokens` that was written to the upstream's cache.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cache_write_tokens: u64,
+    /// The part of `output_tokens` that the upstream called reasoning.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reasoning_tokens: u64,
     /// Whether any count is a guess.
     pub estimated: bool,
 }
@@ -31,6 +36,7 @@ impl Add for Usage {
             output_tokens: self.output_tokens.saturating_add(other.output_tokens),
             cached_tokens: self.cached_tokens.saturating_add(other.cached_tokens),
             cache_write_tokens: self.cache_write_tokens.saturating_add(other.cache_write_tokens),
+            reasoning_tokens: self.reasoning_tokens.saturating_add(other.reasoning_tokens),
             estimated: self.estimated || other.estimated,
         }
     }
@@ -45,12 +51,42 @@ pub struct Prices {
     /// In place of `input`, for tokens that are written to the cache.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cache_write: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub long_context: Option<LongContext>,
+}
+
+/// The prices of the whole of a call whose prompt has more than `above` tokens.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LongContext {
+    pub above: u64,
+    pub input: f64,
+    pub output: f64,
+    pub cached_input: f64,
+    pub cache_write: Option<f64>,
 }
 
 impl Prices {
+    /// Of one call.
     pub fn cost(&self, usage: Usage) -> f64 {
-        self.cost_of(usage.input_tokens as f64, usage.cached_tokens as f64, usage.output_tokens as f64)
-            + self.surcharge_for_writing(usage.cache_write_tokens as f64)
+        let prompt_tokens = usage.input_tokens as f64;
+        self.cost_of(prompt_tokens, usage.cached_tokens as f64, usage.output_tokens as f64)
+            + self.for_prompt(prompt_tokens).surcharge_for_writing(usage.cache_write_tokens as f64)
+    }
+
+    /// The tier that a prompt of this size is in.
+    pub fn for_prompt(&self, tokens: f64) -> Self {
+        match self.long_context {
+            Some(LongContext { above, input, output, cached_input, cache_write }) if tokens > above as f64 => {
+                Self { input, output, cached_input, cache_write, long_context: None }
+            }
+            _ => Self { long_context: None, ..*self },
+        }
+    }
+
+    /// Beyond the usual price of writing them.
+    pub fn surcharge_for_an_hour(&self, tokens: f64) -> f64 {
+        let usual = self.cache_write.unwrap_or(self.input);
+        tokens * (HOUR_CACHE_WRITE_MULTIPLE * self.input - usual).max(0.0) / TOKENS_PER_PRICE
     }
 
     /// Whether what a model has read before changes what it costs.
@@ -67,7 +103,8 @@ impl Prices {
     pub fn cost_of(&self, input: f64, cached: f64, output: f64) -> f64 {
         let cached = cached.min(input);
         let uncached = input - cached;
-        (uncached * self.input + cached * self.cached_input + output * self.output) / TOKENS_PER_PRICE
+        let tier = self.for_prompt(input);
+        (uncached * tier.input + cached * tier.cached_input + output * tier.output) / TOKENS_PER_PRICE
     }
 }
 

@@ -1,6 +1,6 @@
 //! Whether a prompt fits a context window. Some servers cut one that does not, and say nothing.
 
-use crate::{Message, Part, Prompt, Text, conversation::ATTACHMENT_TOKENS};
+use crate::{Dialect, Json, Message, Part, Prompt, Text, conversation::ATTACHMENT_TOKENS};
 use std::cell::OnceCell;
 
 /// About what a chat template puts around each message.
@@ -30,8 +30,8 @@ impl<'a> PromptSize<'a> {
     pub fn of(prompt: &'a Prompt) -> Self {
         let text_bytes = texts(prompt).map(|text| text.as_written().len() as u64).sum();
         let attachments: usize = prompt.messages.iter().map(|message| message.attachments()).sum();
-        let unread_tokens: u64 =
-            prompt.messages.iter().filter(|turn| turn.has_media()).map(Message::unread_tokens).sum();
+        let read_in_parts = prompt.messages.iter().filter(|turn| read_whole(turn).is_none());
+        let unread_tokens: u64 = read_in_parts.map(Message::unread_tokens).sum();
         let template_tokens = TOKENS_PER_MESSAGE * prompt.messages.len() as u64;
         let other_tokens = template_tokens + ATTACHMENT_TOKENS * attachments as u64 + unread_tokens;
         Self { prompt, text_bytes, other_tokens, text_tokens: OnceCell::new() }
@@ -65,12 +65,15 @@ fn texts(prompt: &Prompt) -> impl Iterator<Item = Text> {
     turns.chain(schemas.map(|schema| schema.into_source()))
 }
 
+/// The turn as it was written, if it has text outside its parts and nothing that is not text.
+fn read_whole(message: &Message) -> Option<&Json> {
+    let is_all_text = || !message.has_media() && message.reasoning.iter().all(|own| own.dialect == Dialect::Chat);
+    message.chat_original().filter(|_| message.unread_tokens() > 0 && is_all_text())
+}
+
 fn texts_of_turn(message: &Message) -> Vec<Text> {
-    if let Some(original) = &message.original
-        && message.unread_tokens() > 0
-        && !message.has_media()
-    {
-        return vec![original.json.clone().into_source()];
+    if let Some(original) = read_whole(message) {
+        return vec![original.clone().into_source()];
     }
     let parts = message.parts.iter().filter_map(|part| match part {
         Part::Text(text) => Some(text.clone()),

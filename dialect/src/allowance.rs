@@ -1,4 +1,6 @@
-//! How many pieces a request may come apart into, so that its memory stays in proportion to its size.
+//! How many pieces a request or a reply may come apart into, so that its memory stays in proportion to its size.
+
+use atlas_router_core::{Failure, FailureKind};
 
 /// Far past the longest agent's run that fits a context window.
 pub const MAX_MESSAGES: usize = 10_000;
@@ -8,6 +10,8 @@ pub const MAX_STOPS: usize = 16;
 const FREE_PIECES: usize = 1000;
 /// A piece takes about a hundred bytes of memory, and the shortest text part takes 26 as JSON.
 const BYTES_PER_PIECE: usize = 24;
+/// Far more blocks and citations than a model writes in one reply.
+const MAX_REPLY_PIECES: usize = 10_000;
 
 /// Is drawn on while a request is read, so that one past a limit is refused before it has cost much.
 pub struct Allowance {
@@ -43,5 +47,19 @@ impl Allowance {
         };
         self.pieces = self.pieces.checked_sub(1).ok_or_else(over)?;
         Ok(())
+    }
+}
+
+/// Counts the blocks, items and citations of one reply.
+#[derive(Default)]
+pub(crate) struct ReplyPieces(usize);
+
+impl ReplyPieces {
+    pub fn take(&mut self) -> Result<(), Failure> {
+        self.0 += 1;
+        if self.0 <= MAX_REPLY_PIECES {
+            return Ok(());
+        }
+        Err(FailureKind::Broken.because(format!("the reply is over the limit of {MAX_REPLY_PIECES} blocks")))
     }
 }

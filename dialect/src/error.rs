@@ -3,7 +3,7 @@
 //! A message may quote the prompt. So words in it can only ever lay the blame on the prompt, or raise a doubt that a
 //! test call settles. What takes a model out at once is read from the status and the error's code alone.
 
-use crate::chat::string;
+use crate::fields::string;
 use atlas_router_core::{Failure, FailureKind, Json, text::shorten};
 use bytes::Bytes;
 use std::time::Duration;
@@ -12,13 +12,45 @@ use std::time::Duration;
 const MAX_MESSAGE_BYTES: usize = 500;
 /// For a 429 that names no time.
 const DEFAULT_WAIT: Duration = Duration::from_secs(1);
-const BILLING_CODES: [&str; 5] = [
+const BILLING_CODES: [&str; 7] = [
+    "billing_error",
+    "billing_hard_limit_reached",
     "insufficient_quota",
     "credit_balance_exhausted",
     "organization_spend_limit_exceeded",
     "project_spend_limit_exceeded",
     "organization_usage_limit_exceeded",
 ];
+/// How Anthropic, DeepSeek, OpenRouter, xAI and others say that there is no credit, under any status.
+const CREDIT_PHRASES: [&str; 7] = [
+    "credit balance",
+    "insufficient balance",
+    "insufficient credits",
+    "out of credits",
+    "any credits",
+    "available credits",
+    "api usage limits",
+];
+/// Errors that a stream sends have no status, but these types and codes stand for one.
+const STATUS_OF_CODES: [(&str, u16); 8] = [
+    ("invalid_request_error", 400),
+    ("context_length_exceeded", 400),
+    ("authentication_error", 401),
+    ("permission_error", 403),
+    ("not_found_error", 404),
+    ("request_too_large", 413),
+    ("rate_limit_error", 429),
+    ("rate_limit_exceeded", 429),
+];
+/// Those that some models refuse. Only a name from this list may reach a log.
+#[rustfmt::skip]
+const PARAMETERS: [&str; 21] = [
+    "temperature", "top_p", "top_k", "stop_sequences", "stop", "seed", "presence_penalty", "frequency_penalty",
+    "reasoning_effort", "reasoning", "thinking", "max_completion_tokens", "max_output_tokens", "max_tokens",
+    "stream_options", "parallel_tool_calls", "tool_choice", "tools", "response_format", "output_config", "include",
+];
+/// No code with a meaning is longer.
+const MAX_CODE_BYTES: usize = 48;
 /// Servers agree on no code for a prompt that is too long.
 const WINDOW_PHRASES: [&str; 5] =
     ["context_length", "context length", "context size", "context window", "prompt is too long"];
@@ -26,16 +58,9 @@ const WINDOW_PHRASES: [&str; 5] =
 /// remaining credit cannot cover.
 const OVERSIZE_PHRASES: [&str; 2] = ["request too large", "fewer max_tokens"];
 const MODERATION_PHRASES: [&str; 5] = ["content_filter", "content_policy", "moderation", "flagged", "invalid_prompt"];
-/// Gemini and xAI refuse a key with a 400, Anthropic an account without credit, and Groq a model that it has retired.
-const ACCESS_PHRASES: [&str; 7] = [
-    "api key",
-    "credit balance",
-    "your account",
-    "account has been",
-    "decommissioned",
-    "model_not_found",
-    "invalid model",
-];
+/// Gemini and xAI refuse a key with a 400, and Groq a model that it has retired.
+const ACCESS_PHRASES: [&str; 6] =
+    ["api key", "your account", "account has been", "decommissioned", "model_not_found", "invalid model"];
 /// A 402 that says one of these may be about the one request.
 const REQUEST_PHRASES: [&str; 3] = ["token", "prompt", "request"];
 
@@ -45,6 +70,8 @@ pub fn read_error(status: u16, wait: Option<Duration>, body: Bytes) -> Failure {
         let start = String::from_utf8_lossy(&body[..body.len().min(2 * MAX_MESSAGE_BYTES)]);
         return Error { message: shorten(start.trim(), MAX_MESSAGE_BYTES), ..Error::default() }.classify(status, wait);
     };
+    // Gemini puts its error in a list.
+    let json = json.items().next().unwrap_or(json);
     Error::read(&json.field("error").unwrap_or(json)).classify(status, wait)
 }
 
@@ -52,8 +79,8 @@ pub fn read_error(status: u16, wait: Option<Duration>, body: Bytes) -> Failure {
 pub(crate) fn read_error_in_reply(error: &Json) -> Failure {
     let status = error.field("code").and_then(|code| code.scalar());
     let error = Error::read(error);
-    let usual_status = if error.kind == "invalid_request_error" { 400 } else { 500 };
-    error.classify(status.unwrap_or(usual_status), None)
+    let named = STATUS_OF_CODES.iter().find(|(name, _)| error.kind == *name || error.code == *name);
+    error.classify(status.or(named.map(|(_, status)| *status)).unwrap_or(500), None)
 }
 
 #[derive(Default)]
@@ -61,21 +88,47 @@ struct Error {
     code: String,
     kind: String,
     message: String,
+    param: String,
 }
 
 impl Error {
     fn read(error: &Json) -> Self {
         let short = |text: &str| shorten(text.trim(), MAX_MESSAGE_BYTES);
-        let [code, kind, message] = error.pick(["code", "type", "message"]);
-        let message = match message.and_then(|message| message.text()).or_else(|| error.text()) {
+        let [code, kind, message, param, metadata] = error.pick(["code", "type", "message", "param", "metadata"]);
+        let mut message = match message.and_then(|message| message.text()).or_else(|| error.text()) {
             Some(text) => short(&text.to_str()),
             None => short(error.as_str()),
         };
-        Self { code: short(&string(code)), kind: short(&string(kind)), message }
+        // OpenRouter's own message says only that the provider gave an error.
+        if let Some(cause) = metadata.and_then(|metadata| metadata.field("raw")) {
+            message = format!("{message}: {}", short(&cause.text().unwrap_or_else(|| cause.into_source()).to_str()));
+        }
+        Self { code: short(&string(code)), kind: short(&string(kind)), message, param: short(&string(param)) }
     }
 
     fn classify(&self, status: u16, wait: Option<Duration>) -> Failure {
-        let Self { code, kind, message } = self;
+        let is_word = |code: &&String| {
+            (1..=MAX_CODE_BYTES).contains(&code.len())
+                && code.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+        };
+        let codes = match [&self.code, &self.kind].into_iter().find(is_word) {
+            Some(code) => format!("HTTP {status} {code}"),
+            None => format!("HTTP {status}"),
+        };
+        let failure = self.blame(status, wait);
+        let parameter = if failure.kind == FailureKind::Rejected { self.parameter() } else { None };
+        Failure { codes, parameter, ..failure }
+    }
+
+    /// The one that the error names, or else the first that its message does.
+    fn parameter(&self) -> Option<&'static str> {
+        let is_between_words = |c: char| !c.is_ascii_alphanumeric() && c != '_';
+        let mut words = self.param.split(is_between_words).chain(self.message.split(is_between_words));
+        words.find_map(|word| PARAMETERS.into_iter().find(|parameter| *parameter == word))
+    }
+
+    fn blame(&self, status: u16, wait: Option<Duration>) -> Failure {
+        let Self { code, kind, message, .. } = self;
         let words = format!("{code} {message}").to_lowercase();
         let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
         let kind = match (status, wait) {
@@ -87,6 +140,7 @@ impl Error {
             (402 | 429, _) if mentions(&OVERSIZE_PHRASES) => FailureKind::TooLong,
             (402, _) if mentions(&REQUEST_PHRASES) => FailureKind::Denied,
             (402, _) => FailureKind::Billing,
+            _ if mentions(&CREDIT_PHRASES) => FailureKind::Unpaid,
             (429, wait) => FailureKind::RateLimited(wait.unwrap_or(DEFAULT_WAIT)),
             (503, Some(wait)) => FailureKind::RateLimited(wait),
             (400 | 422, _) if mentions(&WINDOW_PHRASES) => FailureKind::TooLong,
@@ -122,7 +176,9 @@ mod tests {
             (400, "", "Unknown word: insufficient_quota", Rejected),
             (402, "", "This request requires more credits, or fewer max_tokens", TooLong),
             (402, "", "Prompt tokens limit exceeded", Denied),
-            (400, "", "Your credit balance is too low", Denied),
+            (400, "", "Your credit balance is too low", Unpaid),
+            (429, "", "Insufficient balance: recharge", Unpaid),
+            (403, "billing_error", "", Billing),
             (400, "model_decommissioned", "", Denied),
             (403, "", "This account has been flagged", Denied),
             (401, "", "", BadKey),
@@ -132,5 +188,14 @@ mod tests {
             assert_eq!(read_error(status, None, body.into()).kind, expected, "{message}");
         }
         assert_eq!(read_error_in_reply(&Json::of(&json!({"code": "content_filter"}))).kind, Rejected);
+    }
+
+    #[test]
+    fn the_real_cause_reaches_the_caller_and_only_known_words_reach_a_log() {
+        let cause = "'temperature' does not support 0.2 for: my secret";
+        let body = json!({"error": {"code": "my secret", "message": "Provider error", "metadata": {"raw": cause}}});
+        let failure = read_error(400, None, body.to_string().into());
+        assert_eq!(failure.reason, format!("HTTP 400: Provider error: {cause}"));
+        assert_eq!(failure.summary(), "rejected HTTP 400 temperature");
     }
 }

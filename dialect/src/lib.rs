@@ -4,10 +4,42 @@
 #![doc(hidden)]
 
 mod allowance;
+mod anthropic;
+mod blocks;
+mod caller;
 pub mod chat;
+mod codec;
 mod error;
+mod fields;
+mod history;
 mod pricing;
+mod responses;
+#[cfg(test)]
+mod round_trip;
+mod setting;
+mod upstream;
 mod usage;
 mod writer;
 
 pub use allowance::{Allowance, MAX_MESSAGES, MAX_STOPS};
+pub use codec::{CallerError, CallerRequest, Codec, Ending, Envelope, ReplyReader, ResponseWriter};
+pub use error::read_error;
+pub use upstream::{Rules, Target};
+
+use atlas_router_core::Dialect;
+
+pub fn codec(dialect: Dialect) -> &'static dyn Codec {
+    match dialect {
+        Dialect::Chat => &chat::Chat,
+        Dialect::Responses => &responses::Responses,
+        Dialect::Anthropic => &anthropic::Anthropic,
+    }
+}
+
+fn translator(dialect: Dialect) -> &'static dyn codec::Translator {
+    match dialect {
+        Dialect::Chat => &chat::Chat,
+        Dialect::Responses => &responses::Responses,
+        Dialect::Anthropic => &anthropic::Anthropic,
+    }
+}

@@ -1,24 +1,9 @@
 //! Which of a caller's parameters stay away from the upstream, because they could pick another model or price.
 
-use atlas_router_core::{Parameters, Text, ToolDefinition};
+use atlas_router_core::ToolDefinition;
 
 /// No parameter with a meaning has a longer name.
 const MAX_NAME_BYTES: usize = 128;
-
-/// The router reads these, and writes its own.
-pub(crate) const KNOWN_PARAMETERS: [&str; 11] = [
-    "model",
-    "messages",
-    "max_tokens",
-    "max_completion_tokens",
-    "temperature",
-    "stop",
-    "stream",
-    "stream_options",
-    "n",
-    "tools",
-    "response_format",
-];
 
 /// From the request formats of OpenAI, Azure, OpenRouter, LiteLLM, xAI, Anthropic, vLLM and llama.cpp.
 #[rustfmt::skip]
@@ -30,13 +15,14 @@ const PRICED_PARAMETERS: &[&str] = &[
     "api_base", "base_url", "api_key", "api_version", "custom_llm_provider", "user_config", "litellm_params",
     "router_settings_override", "extra_body", "extra_headers", "extra_query", "headers", "azure_ad_token",
     "vertex_project", "vertex_location", "vertex_credentials", "aws_region_name", "aws_role_name", "num_retries",
+    "workspace_id",
     // Another price for a token.
-    "service_tier", "priority", "speed", "inference_geo", "modalities",
+    "service_tier", "priority", "speed", "inference_geo", "modalities", "anthropic_beta",
     // Several replies for one.
     "best_of", "n_cmpl", "candidate_count", "num_return_sequences", "use_beam_search",
     // Work that is charged beside the tokens.
     "plugins", "web_search_options", "search_parameters", "enable_search", "data_sources", "mcp_servers",
-    "compound_custom", "search_settings",
+    "compound_custom", "search_settings", "container",
 ];
 
 /// Some servers match names in any letter case, Unicode's included, and some ignore `_` and `-` too.
@@ -45,7 +31,7 @@ fn folded(name: &str) -> String {
 }
 
 /// Which of `names`, all in lower case, a server might take `name` for.
-fn find_alike(names: &[&'static str], name: &str) -> Option<&'static str> {
+pub(crate) fn find_alike(names: &[&'static str], name: &str) -> Option<&'static str> {
     if name.len() > MAX_NAME_BYTES {
         return None;
     }
@@ -53,35 +39,16 @@ fn find_alike(names: &[&'static str], name: &str) -> Option<&'static str> {
     names.iter().copied().find(|listed| listed.chars().filter(|c| *c != '_').eq(name.chars()))
 }
 
-fn is_allowed(name: &str, allow_params: &[String]) -> bool {
+pub(crate) fn is_allowed(name: &str, allow_params: &[String]) -> bool {
     name.len() <= MAX_NAME_BYTES && allow_params.iter().any(|allowed| folded(allowed) == folded(name))
 }
 
-/// The usual spelling of an unknown parameter that must not be sent. That includes another spelling of a known one.
-pub(crate) fn withheld_as(name: &str, allow_params: &[String]) -> Option<&'static str> {
+/// The usual spelling of an unknown parameter that must not be sent. That includes another spelling of one of `own`.
+pub(crate) fn withheld_as(name: &str, own: &[&'static str], allow_params: &[String]) -> Option<&'static str> {
     let priced = || find_alike(PRICED_PARAMETERS, name).filter(|_| !is_allowed(name, allow_params));
-    find_alike(&KNOWN_PARAMETERS, name).or_else(priced)
+    find_alike(own, name).or_else(priced)
 }
 
 pub(crate) fn is_withheld_tool(tool: &ToolDefinition, allow_params: &[String]) -> bool {
-    let is_allowed = |kind: &Text| is_allowed(&kind.to_str(), allow_params);
-    matches!(tool, ToolDefinition::Hosted { kind, .. } if !is_allowed(kind))
-}
-
-/// What a model with these `allow_params` is not sent. The names are the router's own, and never the caller's text.
-pub fn withheld_parameters(parameters: &Parameters, allow_params: &[String]) -> Vec<&'static str> {
-    let mut names: Vec<_> = parameters.unknown.iter().filter_map(|(name, _)| withheld_as(name, allow_params)).collect();
-    if parameters.tools.iter().any(|tool| is_withheld_tool(tool, allow_params)) {
-        names.push("tools");
-    }
-    names.sort_unstable();
-    names.dedup();
-    names
-}
-
-pub fn check_allowed_params(allow_params: &[String]) -> Result<(), String> {
-    match allow_params.iter().find_map(|name| find_alike(&KNOWN_PARAMETERS, name)) {
-        Some(name) => Err(format!("allow_params cannot have `{name}`, which the router itself sets")),
-        None => Ok(()),
-    }
+    matches!(tool, ToolDefinition::Hosted { kind, .. } if !is_allowed(&kind.to_str(), allow_params))
 }

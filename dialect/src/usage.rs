@@ -1,40 +1,91 @@
 //! The token counts of a reply. One in an odd form spoils only itself, and never the answer.
 
+use crate::setting::is_true;
 use atlas_router_core::{Json, ReportedUsage};
 
 /// No count is written with more characters than this.
 const MAX_COUNT_BYTES: usize = 32;
+/// xAI's unit of cost.
+const TICKS_PER_DOLLAR: f64 = 1e10;
 
-pub(crate) fn read_usage(usage: &Json) -> ReportedUsage {
-    let [input, output, total, input_details, output_details] = usage.pick([
-        "prompt_tokens",
-        "completion_tokens",
-        "total_tokens",
-        "prompt_tokens_details",
-        "completion_tokens_details",
-    ]);
+/// The names of the input, the output and the details of each, in OpenAI's two dialects.
+pub(crate) const CHAT_NAMES: [&str; 4] =
+    ["prompt_tokens", "completion_tokens", "prompt_tokens_details", "completion_tokens_details"];
+pub(crate) const RESPONSES_NAMES: [&str; 4] =
+    ["input_tokens", "output_tokens", "input_tokens_details", "output_tokens_details"];
+
+/// All that is read of Anthropic's usage.
+#[rustfmt::skip]
+pub(crate) const ANTHROPIC_NAMES: [&str; 9] = [
+    "input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "cache_creation",
+    "output_tokens_details", "cost", "is_byok", "cost_details",
+];
+
+pub(crate) fn read_usage(usage: &Json, names: [&str; 4]) -> ReportedUsage {
+    let [input, output, input_details, output_details] = usage.pick(names);
+    // The last two are where DeepSeek and SGLang put theirs.
+    let [total, cache_hits, outer_reasoning] =
+        usage.pick(["total_tokens", "prompt_cache_hit_tokens", "reasoning_tokens"]);
     let [cached, written] =
         input_details.map(|details| details.pick(["cached_tokens", "cache_write_tokens"])).unwrap_or_default();
-    let reasoning = output_details.and_then(|details| details.field("reasoning_tokens"));
-    let is_odd = |count: &Option<Json>| count.as_ref().is_some_and(|count| whole_number(count).is_none());
+    let cached = cached.or(cache_hits);
+    let reasoning = output_details.and_then(|details| details.field("reasoning_tokens")).or(outer_reasoning);
     let is_malformed = !usage.is_object() || [&input, &output, &cached, &written].into_iter().any(is_odd);
 
-    let [input, output, total, cached, reasoning] = [input, output, total, cached, reasoning].map(|json| count(&json?));
-    let mut output_tokens = output;
-    // xAI counts reasoning beside the completion and not within it, which only the total shows.
-    if let (Some(input), Some(output), Some(reasoning)) = (input, output, reasoning)
-        && total == Some(input.saturating_add(output).saturating_add(reasoning))
-    {
-        output_tokens = Some(output.saturating_add(reasoning));
-    }
+    let [input, output, total, cached, written, reasoning] =
+        [input, output, total, cached, written, reasoning].map(|json| count(&json?));
+    // xAI and Gemini count reasoning beside the output and not within it, which only the total shows.
+    let listed = input.zip(output).map(|(input, output)| input.saturating_add(output));
+    let unlisted = total.zip(listed).map_or(0, |(total, listed)| total.saturating_sub(listed));
+    // Some gateways do that with the cached part of the input.
+    let is_cache = unlisted == cached.unwrap_or(0).saturating_add(written.unwrap_or(0)) && reasoning != Some(unlisted);
+    let (unlisted_input, unlisted_output) = if is_cache { (unlisted, 0) } else { (0, unlisted) };
     ReportedUsage {
-        input_tokens: input,
-        output_tokens,
+        input_tokens: input.map(|input| input + unlisted_input),
+        output_tokens: output.map(|output| output + unlisted_output),
         cached_tokens: cached.unwrap_or(0),
-        cache_write_tokens: written.and_then(|written| count(&written)).unwrap_or(0),
-        has_reasoning: reasoning.is_some_and(|tokens| tokens > 0),
+        cache_write_tokens: written.unwrap_or(0),
+        hour_cache_write_tokens: 0,
+        reasoning_tokens: reasoning.unwrap_or(0).max(unlisted_output),
+        cost_usd: read_cost(usage),
         is_malformed,
     }
+}
+
+/// Anthropic's input leaves out what was read from its cache or written to it.
+pub(crate) fn read_anthropic_usage(usage: &Json) -> ReportedUsage {
+    let counts =
+        usage.pick(["input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"]);
+    let is_malformed = !usage.is_object() || counts.iter().any(is_odd);
+    let [uncached, output_tokens, cached, written] = counts.map(|json| count(&json?));
+    let [cached_tokens, cache_write_tokens] = [cached, written].map(Option::unwrap_or_default);
+    let detail = |group, name| usage.field(group).and_then(|details| count(&details.field(name)?)).unwrap_or(0);
+    ReportedUsage {
+        input_tokens: uncached.map(|tokens| tokens.saturating_add(cached_tokens).saturating_add(cache_write_tokens)),
+        output_tokens,
+        cached_tokens,
+        cache_write_tokens,
+        hour_cache_write_tokens: detail("cache_creation", "ephemeral_1h_input_tokens"),
+        reasoning_tokens: detail("output_tokens_details", "thinking_tokens"),
+        cost_usd: read_cost(usage),
+        is_malformed,
+    }
+}
+
+/// As OpenRouter, Perplexity or xAI give it. Gateways that do not know a price say 0.
+fn read_cost(usage: &Json) -> Option<f64> {
+    let [cost, ticks, is_byok, details] = usage.pick(["cost", "cost_in_usd_ticks", "is_byok", "cost_details"]);
+    let in_dollars = cost.and_then(|cost| cost.field("total_cost").unwrap_or(cost).scalar());
+    let mut dollars = in_dollars.or_else(|| Some(ticks?.scalar::<f64>()? / TICKS_PER_DOLLAR))?;
+    // With the user's own key, OpenRouter's figure is only its fee.
+    if is_true(is_byok) {
+        dollars += details?.field("upstream_inference_cost")?.scalar::<f64>()?;
+    }
+    (dollars > 0.0).then_some(dollars)
+}
+
+fn is_odd(count: &Option<Json>) -> bool {
+    count.as_ref().is_some_and(|count| whole_number(count).is_none())
 }
 
 /// Even a count in quotes is a better guess than one from the length of the text.
@@ -57,7 +108,7 @@ mod tests {
     use serde_json::{Value, json};
 
     fn read(usage: Value) -> ReportedUsage {
-        read_usage(&Json::of(&usage))
+        read_usage(&Json::of(&usage), CHAT_NAMES)
     }
 
     #[test]
@@ -66,6 +117,23 @@ mod tests {
             let usage = read(json!({"prompt_tokens": 10, "completion_tokens": completion, "total_tokens": 1010,
                 "completion_tokens_details": {"reasoning_tokens": 600}}));
             assert_eq!(usage.output_tokens, Some(1000));
+        }
+        let only_in_total = read(json!({"prompt_tokens": 10, "completion_tokens": 400, "total_tokens": 1010}));
+        assert_eq!((only_in_total.output_tokens, only_in_total.reasoning_tokens), (Some(1000), 600));
+    }
+
+    #[test]
+    fn dollars_are_read_in_each_providers_form() {
+        for (usage, dollars) in [
+            (json!({"cost": 0.5, "cost_details": {"upstream_inference_cost": 0.5}}), Some(0.5)),
+            (json!({"cost": 0.5, "is_byok": true, "cost_details": {"upstream_inference_cost": 10}}), Some(10.5)),
+            (json!({"cost": {"total_cost": 2}}), Some(2.0)),
+            (json!({"cost_in_usd_ticks": 25_000_000_000_u64}), Some(2.5)),
+            (json!({"cost": 0}), None),
+            (json!({"cost": -1}), None),
+            (json!({"cost": "free"}), None),
+        ] {
+            assert_eq!(read(usage).cost_usd, dollars);
         }
     }
 

@@ -31,15 +31,27 @@ impl Writer {
         self
     }
 
-    pub fn list<T>(&mut self, items: impl IntoIterator<Item = T>, mut write_item: impl FnMut(&mut Self, T)) {
+    /// A list whose items are each started with `item`.
+    pub fn items(&mut self, write_items: impl FnOnce(&mut Self)) {
         self.buffer.push(b'[');
-        for (at, item) in items.into_iter().enumerate() {
-            if at > 0 {
-                self.buffer.push(b',');
-            }
-            write_item(self, item);
-        }
+        write_items(self);
         self.buffer.push(b']');
+    }
+
+    /// Starts an item, whose value must be written next.
+    pub fn item(&mut self) -> &mut Self {
+        if self.buffer.last() != Some(&b'[') {
+            self.buffer.push(b',');
+        }
+        self
+    }
+
+    pub fn list<T>(&mut self, items: impl IntoIterator<Item = T>, mut write_item: impl FnMut(&mut Self, T)) {
+        self.items(|writer| {
+            for item in items {
+                write_item(writer.item(), item);
+            }
+        });
     }
 
     pub fn value(&mut self, value: &(impl Serialize + ?Sized)) {

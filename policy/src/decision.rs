@@ -39,6 +39,8 @@ pub enum Path {
     Fast,
     Policy,
     Fallback,
+    /// The caller chose the model.
+    Named,
 }
 
 impl Path {
@@ -47,6 +49,7 @@ impl Path {
             Self::Fast => "fast",
             Self::Policy => "policy",
             Self::Fallback => "fallback",
+            Self::Named => "named",
         }
     }
 }

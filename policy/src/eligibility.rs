@@ -20,7 +20,7 @@ pub(crate) fn able_pairs(profile: &Profile, query: &Query, allowed: impl Fn(&Off
     }
 }
 
-fn unfit_for(lack: Lack) -> Error {
+pub(crate) fn unfit_for(lack: Lack) -> Error {
     let (has, key) = match lack {
         Lack::Vision => ("an image", "vision"),
         Lack::NativeTools => ("`tools`", "native_tools"),

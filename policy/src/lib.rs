@@ -8,6 +8,7 @@ mod eligibility;
 mod engine;
 pub mod episode;
 mod logged;
+pub mod named;
 mod ranking;
 mod small;
 mod terms;

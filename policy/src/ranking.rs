@@ -22,7 +22,7 @@ fn by_utility(profile: &Profile, query: &Query, needs: &Needs, path: Path, able:
     let estimate = |&pair: &usize| {
         let profiled = match path {
             Path::Fast => profile.statistics.cell(&query.classification.placement, pair),
-            Path::Policy | Path::Fallback => profile.statistics.overall.cells[pair],
+            Path::Policy | Path::Fallback | Path::Named => profile.statistics.overall.cells[pair],
         };
         let stats = for_request(profile, query, pair, profiled);
         terms.estimate(pair, &stats, terms.cost(&stats, &profile.pairs[pair].prices))

@@ -40,7 +40,7 @@ impl Terms {
     pub fn cost(&self, stats: &PairStats, prices: &Prices) -> f64 {
         let unseen_tokens = (self.tokens - f64::from(stats.cached)).max(0.0);
         let written_tokens = if self.context_tokens > 0.0 { unseen_tokens } else { 0.0 };
-        stats.cost(prices, self.tokens) + prices.surcharge_for_writing(written_tokens)
+        stats.cost(prices, self.tokens) + prices.for_prompt(self.tokens).surcharge_for_writing(written_tokens)
     }
 
     pub fn estimate(&self, pair: usize, stats: &PairStats, cost: f64) -> Estimate {

@@ -5,6 +5,7 @@
 
 mod builtin;
 mod caller;
+mod diagnosis;
 mod endpoint;
 pub mod hub;
 pub mod limits;
@@ -17,9 +18,11 @@ mod sandbox;
 mod spec;
 mod tool;
 mod values;
+mod variables;
 
 pub use caller::{Caller, SoleCaller};
-pub use endpoint::TextSink;
+pub use diagnosis::Finding;
+pub use endpoint::Sink;
 pub use meter::Meter;
 pub use model::{Backend, ModelSpec};
 pub use pool::Pool;

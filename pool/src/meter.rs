@@ -10,6 +10,8 @@ const TRACED_OUTPUT_BYTES: usize = 2000;
 #[derive(Debug, Default)]
 pub struct Meter {
     pub usage: Usage,
+    /// Dollars for `usage`. Each call has its own price, since that may depend on its size.
+    pub tokens_usd: f64,
     pub tool_calls: u32,
     /// Each tool call and its result, shortened, for a judge to read.
     pub trace: Vec<String>,

@@ -1,8 +1,8 @@
 //! A pool that is ready to run pairs.
 
 use crate::{
-    Caller, Embedder, Meter, PoolSpec, SoleCaller,
-    endpoint::{Endpoint, TextSink},
+    Caller, Embedder, Finding, Meter, PoolSpec, SoleCaller, diagnosis,
+    endpoint::{Group, Sink},
     mcp::Catalog,
     resources::Resources,
     sandbox::Sandbox,
@@ -10,12 +10,13 @@ use crate::{
     tool::{Context, Run, Tool},
 };
 use atlas_router_core::{Failure, FailureKind, Pair, Prompt, Reply};
+use futures::future::join_all;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 /// Nothing is loaded, started or asked for a key until it is first needed.
 pub struct Pool {
     spec: PoolSpec,
-    endpoints: BTreeMap<String, Arc<Endpoint>>,
+    models: BTreeMap<String, Group>,
     resources: Arc<Resources>,
     sandbox: Sandbox,
 }
@@ -36,16 +37,15 @@ impl Pool {
                 *new = running.clone();
             }
         }
-        Self::build(spec, self.resources.clone(), &self.endpoints)
+        Self::build(spec, self.resources.clone(), &self.models)
     }
 
-    fn build(spec: PoolSpec, resources: Arc<Resources>, previous: &BTreeMap<String, Arc<Endpoint>>) -> Self {
-        let mut endpoints = BTreeMap::new();
+    fn build(spec: PoolSpec, resources: Arc<Resources>, previous: &BTreeMap<String, Group>) -> Self {
+        let mut models = BTreeMap::new();
         for (name, model) in &spec.models {
-            let endpoint = Endpoint::new(name, model, &resources, previous.get(name).map(Arc::as_ref));
-            endpoints.insert(name.clone(), Arc::new(endpoint));
+            models.insert(name.clone(), Group::new(name, model, &resources, previous.get(name)));
         }
-        Self { spec, endpoints, sandbox: Sandbox::new(resources.clone()), resources }
+        Self { spec, models, sandbox: Sandbox::new(resources.clone()), resources }
     }
 
     pub fn spec(&self) -> &PoolSpec {
@@ -54,7 +54,7 @@ impl Pool {
 
     /// How long until a model takes calls again, if it is ejected or rate limited.
     pub fn cooling(&self, model: &str) -> Option<Duration> {
-        self.endpoints.get(model)?.cooling()
+        self.models.get(model)?.cooling()
     }
 
     /// The tools that an MCP tool offers. Other tools have no catalog.
@@ -65,7 +65,7 @@ impl Pool {
 
     /// Loads a local model, or reads a remote one's key.
     pub async fn prepare_model(&self, model: &str) -> Result<(), Failure> {
-        self.endpoint(model)?.load().await.map(drop)
+        self.model(model)?.load().await
     }
 
     /// Finds the sandbox, or starts the servers.
@@ -80,18 +80,28 @@ impl Pool {
         prompt: &Prompt,
         caller: &Arc<dyn Caller>,
         meter: &mut Meter,
-        sink: Option<&dyn TextSink>,
+        sink: Option<&dyn Sink>,
     ) -> Result<Reply, Failure> {
-        let model = self.endpoint(&pair.model)?.reserve(caller)?;
+        let model = self.model(&pair.model)?.reserve(caller, prompt)?;
         let Some(tool) = &pair.tool else { return model.complete(prompt, 0, meter, sink).await };
         let run = Run { model: &model, prompt, meter, context: self.context(caller.as_ref()) };
         let reply = self.tool(tool)?.run(run).await?;
         // Only at its end is a turn known to be the answer, so text with a tool is sent whole.
         if let Some(sink) = sink {
             meter.streamed = true;
-            sink.text(&reply.text).await;
+            for delta in reply.deltas() {
+                sink.send(delta).await;
+            }
         }
         Ok(reply)
+    }
+
+    /// Makes a few tiny calls to each endpoint and each tool, which `caller` pays for.
+    pub async fn diagnose(&self, caller: &dyn Caller) -> Vec<Finding> {
+        let models = join_all(self.models.values().map(|group| diagnosis::of_model(group, caller)));
+        let tools = self.spec.tools.keys().map(|name| diagnosis::of_tool(name, self.tool(name), self.context(caller)));
+        let (models, tools) = tokio::join!(models, join_all(tools));
+        models.into_iter().flatten().chain(tools).collect()
     }
 
     /// Ends the test calls that are under way, so that a process has its whole bill before it ends.
@@ -101,13 +111,12 @@ impl Pool {
 
     /// Dollars for what a run of `pair` has used.
     pub fn cost(&self, pair: &Pair, meter: &Meter) -> f64 {
-        let tokens_usd = self.spec.models.get(&pair.model).map_or(0.0, |model| model.prices.cost(meter.usage));
         let tool = pair.tool.as_ref().and_then(|tool| self.spec.tools.get(tool)?.implementation());
-        tokens_usd + tool.map_or(0.0, |tool| tool.call_price() * f64::from(meter.tool_calls))
+        meter.tokens_usd + tool.map_or(0.0, |tool| tool.call_price() * f64::from(meter.tool_calls))
     }
 
-    fn endpoint(&self, model: &str) -> Result<&Arc<Endpoint>, Failure> {
-        self.endpoints.get(model).ok_or_else(|| FailureKind::NotReady.because("the pool has no such model"))
+    fn model(&self, model: &str) -> Result<&Group, Failure> {
+        self.models.get(model).ok_or_else(|| FailureKind::NotReady.because("the pool has no such model"))
     }
 
     fn tool(&self, name: &str) -> Result<&dyn Tool, Failure> {

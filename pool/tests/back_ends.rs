@@ -1,9 +1,9 @@
 //! One suite for both model back ends, on SmolLM2-135M-Instruct.
 #![allow(clippy::unwrap_used)]
 
-use atlas_router_core::{FailureKind, Message, Pair, Parameters, Prompt, Role};
+use atlas_router_core::{Delta, FailureKind, Message, Pair, Parameters, Prompt, Role};
 use atlas_router_fakes::{eventually, free_port, installed};
-use atlas_router_pool::{Caller, Meter, Pool, PoolSpec, SoleCaller, TextSink};
+use atlas_router_pool::{Caller, Meter, Pool, PoolSpec, Sink, SoleCaller};
 use std::{
     path::Path,
     process::Stdio,
@@ -15,9 +15,9 @@ use std::{
 struct Pieces(Mutex<Vec<String>>);
 
 #[async_trait::async_trait]
-impl TextSink for Pieces {
-    async fn text(&self, text: &str) {
-        self.0.lock().unwrap().push(text.into());
+impl Sink for Pieces {
+    async fn send(&self, delta: Delta) {
+        self.0.lock().unwrap().push(delta.text().into());
     }
 }
 
@@ -35,7 +35,7 @@ async fn suite(back_end: &str) {
     let pool = Pool::new(PoolSpec::parse(&text, Path::new("pool.toml")).unwrap(), None);
     let caller: Arc<dyn Caller> = Arc::new(SoleCaller::default());
     let alone = Pair::new("m", None);
-    let run = async |pair: &Pair, prompt: Prompt, sink: Option<&dyn TextSink>| {
+    let run = async |pair: &Pair, prompt: Prompt, sink: Option<&dyn Sink>| {
         let mut meter = Meter::default();
         pool.run(pair, &prompt, &caller, &mut meter, sink).await.map(|reply| (reply, meter.usage))
     };

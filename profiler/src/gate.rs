@@ -35,7 +35,7 @@ pub struct Gate {
     pub false_alarms: f64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Novelty {
     /// The share of held-out queries that were more familiar.
     pub quantile: f64,

@@ -79,10 +79,28 @@ impl Server {
 
     pub async fn decide(&self, request: v1::RouteRequest) -> Result<v1::DecideResponse, Status> {
         let v1::RouteRequest {
-            query, messages, alpha, tenant, mode, max_output_tokens, session, max_latency_ms, ..
+            query,
+            messages,
+            alpha,
+            tenant,
+            mode,
+            max_output_tokens,
+            session,
+            max_latency_ms,
+            model,
+            ..
         } = request;
-        let request =
-            v1::DecideRequest { query, messages, alpha, tenant, mode, max_output_tokens, session, max_latency_ms };
+        let request = v1::DecideRequest {
+            query,
+            messages,
+            alpha,
+            tenant,
+            mode,
+            max_output_tokens,
+            session,
+            max_latency_ms,
+            model,
+        };
         Ok(self.router().decide(request).await?.into_inner())
     }
 

@@ -1,9 +1,17 @@
 //! The `messages` of a request or a log.
 
-use super::{own, raw, string, tool_calls::read_tool_call};
-use crate::{Allowance, writer::Writer};
-use atlas_router_core::{Json, Message, ModelMark, Part, Role, Text};
-use std::ops::Range;
+use super::{
+    raw,
+    reasoning::{EXTRA_CONTENT, ReasoningFields},
+    tool_calls::{read_tool_call, write_tool_call},
+};
+use crate::{
+    Allowance,
+    fields::{items, patched, string},
+    history::{is_written_in, marker_at, reasoning_in, unmarked_id, unseal, write_original},
+    writer::Writer,
+};
+use atlas_router_core::{Dialect, Json, Message, Part, Raw, Role};
 
 pub fn read_messages(list: &Json, allowance: &mut Allowance) -> Result<Vec<Message>, String> {
     if !list.is_list() {
@@ -17,62 +25,80 @@ pub fn read_messages(list: &Json, allowance: &mut Allowance) -> Result<Vec<Messa
     Ok(messages)
 }
 
-fn read_message(message: Json, allowance: &mut Allowance) -> Result<Message, String> {
-    let [role, content, calls, call_id] = message.pick(["role", "content", "tool_calls", "tool_call_id"]);
+fn read_message(original: Json, allowance: &mut Allowance) -> Result<Message, String> {
+    let [role, content, calls, call_id, refusal, marker, reasoning_content, reasoning, details] = original.pick([
+        "role",
+        "content",
+        "tool_calls",
+        "tool_call_id",
+        "refusal",
+        "cache_control",
+        "reasoning_content",
+        "reasoning",
+        "reasoning_details",
+    ]);
     let role = role.and_then(|role| role.text()).ok_or("each of `messages` must be an object with a `role`")?;
-    let parts = match content {
-        Some(content) => read_content(&content, allowance)?,
-        None => Vec::new(),
-    };
-    let mut tool_calls = Vec::new();
-    for call in calls.iter().flat_map(Json::items) {
+    let mut message = Message::with_parts(Role::named(&role.to_str()), Vec::new());
+    if let Some(content) = content.or(refusal.filter(|refusal| refusal.text().is_some())) {
+        read_content(&content, &mut message, allowance)?;
+    }
+    message.cache_markers.extend(marker.map(|marker| (message.parts.len(), raw(marker))));
+    let mut has_reasoning = reasoning_content.is_some() || reasoning.is_some() || details.is_some();
+    for call in items(calls) {
         // A call takes twice the memory of a part.
         allowance.take_piece()?;
         allowance.take_piece()?;
-        tool_calls.push(read_tool_call(call));
+        has_reasoning |= call.field(EXTRA_CONTENT).is_some();
+        message.tool_calls.push(read_tool_call(call));
     }
-    Ok(Message {
-        role: Role::named(&role.to_str()),
-        parts,
-        tool_calls,
-        tool_call_id: call_id.and_then(|id| id.text()),
-        original: Some(raw(message)),
-    })
+    message.tool_call_id = call_id.and_then(|id| id.text());
+    for sealed in items(details).filter_map(|detail| unseal(detail.field("data").as_ref())) {
+        allowance.take_piece()?;
+        message.reasoning.push(sealed);
+    }
+    if has_reasoning && message.reasoning.is_empty() {
+        message.reasoning = vec![raw(original.clone())];
+    }
+    message.original = vec![raw(original)];
+    Ok(message)
 }
 
-fn read_content(content: &Json, allowance: &mut Allowance) -> Result<Vec<Part>, String> {
+fn read_content(content: &Json, message: &mut Message, allowance: &mut Allowance) -> Result<(), String> {
     if let Some(text) = content.text() {
         allowance.take_piece()?;
-        return Ok(vec![Part::Text(text)]);
+        message.parts = vec![Part::Text(text)];
+        return Ok(());
     }
     if !content.is_list() {
         return Err("`content` must be a string or a list of parts".into());
     }
-    let mut parts = Vec::new();
     for part in content.items() {
         allowance.take_piece()?;
-        parts.push(read_part(part));
+        let (part, marker) = read_part(part);
+        message.cache_markers.extend(marker.map(|marker| (message.parts.len(), raw(marker))));
+        message.parts.push(part);
     }
-    Ok(parts)
+    Ok(())
 }
 
-fn read_part(part: Json) -> Part {
-    let [kind, text, image] = part.pick(["type", "text", "image_url"]);
-    if let Some(text) = text.and_then(|text| text.text()) {
-        return Part::Text(text);
+/// With its cache marker.
+fn read_part(part: Json) -> (Part, Option<Json>) {
+    let [kind, text, refusal, image, marker] = part.pick(["type", "text", "refusal", "image_url", "cache_control"]);
+    if let Some(text) = text.or(refusal).and_then(|text| text.text()) {
+        return (Part::Text(text), marker);
     }
     // Some clients give the URL in place of the object that should hold it.
     let url = image.and_then(|image| image.text().or_else(|| image.field("url")?.text()));
     match url {
-        Some(url) if matches!(string(kind).as_str(), "image_url" | "input_image" | "") => Part::Image(url),
-        _ => Part::Unknown(raw(part)),
+        Some(url) if matches!(string(kind).as_str(), "image_url" | "input_image" | "") => (Part::Image(url), marker),
+        _ => (Part::Unknown(raw(part)), None),
     }
 }
 
 /// On one line, as logs hold them.
 pub fn write_messages(messages: &[Message]) -> Json {
     let mut writer = Writer::default();
-    writer.list(messages, write_message);
+    write_turns(&mut writer, messages);
     writer.into_json().compact()
 }
 
@@ -96,54 +122,82 @@ pub fn canonical_messages(list: &Json) -> Json {
     Json::list(list.items().map(canonical))
 }
 
-pub(super) fn write_message(writer: &mut Writer, message: &Message) {
-    if let Some(original) = &message.original {
-        return writer.json_without(own(original), model_marks(own(original), message));
-    }
-    writer.object(|writer| {
-        writer.field("role").value(message.role.label());
-        match message.parts.as_slice() {
-            [] => writer.field("content").value(&()),
-            [Part::Text(text)] => writer.field("content").text(text),
-            parts => writer.field("content").list(parts, write_part),
-        }
-        if !message.tool_calls.is_empty() {
-            writer.field("tool_calls").list(&message.tool_calls, |writer, call| writer.json(own(&call.original)));
-        }
-        if let Some(id) = &message.tool_call_id {
-            writer.field("tool_call_id").text(id);
+pub(super) fn write_turns(writer: &mut Writer, messages: &[Message]) {
+    writer.items(|writer| {
+        for run in messages.chunk_by(|a, b| a.role == Role::Tool && b.role == Role::Tool) {
+            let mut attachments = Vec::new();
+            for message in run {
+                if is_written_in(message, Dialect::Chat) {
+                    write_original(writer, message);
+                    continue;
+                }
+                if message.role == Role::Tool {
+                    attachments.extend(message.parts.iter().filter(|part| !matches!(part, Part::Text(_))).cloned());
+                }
+                // Such a turn had only reasoning, which this model does not get.
+                if message.role != Role::Assistant || !message.parts.is_empty() || !message.tool_calls.is_empty() {
+                    writer.item().object(|writer| write_typed(writer, message));
+                }
+            }
+            // A tool's turn can hold only text, so its pictures follow the results as a user's.
+            if !attachments.is_empty() {
+                writer.item().object(|writer| write_typed(writer, &Message::with_parts(Role::User, attachments)));
+            }
         }
     });
 }
 
-/// Where in the text of a message its ids end in the router's marks.
-fn model_marks(original: &Json, message: &Message) -> Vec<Range<usize>> {
-    let mut marks = Vec::new();
-    for id in message.tool_calls.iter().map(|call| &call.id).chain(&message.tool_call_id) {
-        if let Text::Quoted(quoted) = id
-            && ModelMark::on(quoted.as_str().strip_suffix('"').unwrap_or_default()).is_some()
-            && let Some(range) = original.range_of(quoted)
-        {
-            let closing_quote = range.end - 1;
-            marks.push(closing_quote - ModelMark::BYTES..closing_quote);
-        }
+fn write_typed(writer: &mut Writer, message: &Message) {
+    // Few servers know the role of a developer, or take any but a user's text in parts.
+    let is_translated = !message.original.is_empty();
+    let role = if is_translated && message.is_instruction() { Role::System } else { message.role };
+    let has_markers = message.cache_markers.iter().any(|(_, marker)| marker.dialect == Dialect::Chat);
+    let is_joined = role == Role::Tool || (is_translated && message.attachments() == 0);
+    writer.field("role").value(role.label());
+    match message.parts.as_slice() {
+        [] if role == Role::Assistant => writer.field("content").value(&()),
+        [Part::Text(text)] if !has_markers => writer.field("content").text(text),
+        _ if is_joined && !has_markers => writer.field("content").value(&message.text()),
+        parts => writer.field("content").list(parts.iter().enumerate(), |writer, (at, part)| {
+            let marker = marker_at(message, at).or(marker_at(message, at + 1).filter(|_| at + 1 == parts.len()));
+            write_part(writer, part, marker);
+        }),
     }
-    marks.sort_by_key(|mark| mark.start);
-    marks
+    let mut reasoning = ReasoningFields::default();
+    for fields in reasoning_in(message, Dialect::Chat) {
+        reasoning.add(fields);
+    }
+    for (name, value) in reasoning.fields() {
+        writer.field(name).json(&value);
+    }
+    if !message.tool_calls.is_empty() {
+        let mut signatures = reasoning.signatures();
+        writer.field("tool_calls").list(&message.tool_calls, |writer, call| {
+            let call = write_tool_call(call, Json::of(&unmarked_id(&call.id)));
+            writer.json(&patched(&call, &[(EXTRA_CONTENT, signatures.next().flatten())]));
+        });
+    }
+    if let Some(id) = &message.tool_call_id {
+        writer.field("tool_call_id").value(&unmarked_id(id));
+    }
 }
 
-fn write_part(writer: &mut Writer, part: &Part) {
-    match part {
-        Part::Text(text) => writer.object(|writer| {
-            writer.field("type").value("text");
-            writer.field("text").text(text);
-        }),
-        Part::Image(url) => writer.object(|writer| {
-            writer.field("type").value("image_url");
-            writer.field("image_url").object(|writer| writer.field("url").text(url));
-        }),
-        Part::Unknown(unknown) => writer.json(own(unknown)),
-    }
+fn write_part(writer: &mut Writer, part: &Part, marker: Option<&Raw>) {
+    let (kind, value) = match part {
+        Part::Text(text) => ("text", text),
+        Part::Image(url) => ("image_url", url),
+        Part::Unknown(unknown) => return writer.json(&unknown.json),
+    };
+    writer.object(|writer| {
+        writer.field("type").value(kind);
+        match part {
+            Part::Image(_) => writer.field(kind).object(|writer| writer.field("url").text(value)),
+            _ => writer.field(kind).text(value),
+        }
+        if let Some(marker) = marker.and_then(|marker| marker.of(Dialect::Chat)) {
+            writer.field("cache_control").json(marker);
+        }
+    });
 }
 
 #[cfg(test)]
@@ -174,7 +228,8 @@ mod tests {
             {"role": "assistant", "content": null, "tool_calls": [call]},
             {"role": "tool", "content": "é \"quoted\"", "tool_call_id": "c"},
         ]);
-        let typed: Vec<_> = read(known.clone()).into_iter().map(|read| Message { original: None, ..read }).collect();
+        let typed: Vec<_> =
+            read(known.clone()).into_iter().map(|read| Message { original: Vec::new(), ..read }).collect();
         assert_eq!(write_messages(&typed).as_str(), known.to_string());
 
         let unknown = read(json!([{"name": "ana", "content": "Hi", "role": "user"}]));

@@ -1,37 +1,46 @@
 //! OpenAI's Chat Completions, as callers speak it to the router and as the router speaks it to upstreams.
 
 mod messages;
+mod reasoning;
 mod reply;
 mod request;
 mod response;
 mod task;
 mod tool_calls;
+mod translate;
 
-pub use crate::error::read_error;
-pub use crate::pricing::{check_allowed_params, withheld_parameters};
 pub use messages::{canonical_messages, read_messages, write_messages};
-pub use reply::{StreamReader, read_reply};
-pub use request::{CallerRequest, UpstreamRequest, read_request, write_function};
-pub use response::{Envelope, write_error};
 pub use task::Task;
+pub use translate::write_function;
 
+use crate::{CallerError, CallerRequest, Codec, Envelope, ReplyReader, ResponseWriter};
 use atlas_router_core::{Dialect, Json, Raw};
+use bytes::Bytes;
 
-/// Follows the base URL.
-pub const PATH: &str = "chat/completions";
+pub(crate) struct Chat;
 
-fn raw(json: Json) -> Raw {
-    Raw { dialect: Dialect::Chat, json }
-}
+impl Codec for Chat {
+    fn path(&self) -> &'static str {
+        "chat/completions"
+    }
 
-/// What `raw` holds, which must be in this dialect.
-fn own(raw: &Raw) -> &Json {
-    match raw.dialect {
-        Dialect::Chat => &raw.json,
+    fn read_request(&self, body: Bytes) -> Result<CallerRequest, String> {
+        request::read(body)
+    }
+
+    fn reply_reader(&self) -> Box<dyn ReplyReader> {
+        Box::<reply::Reader>::default()
+    }
+
+    fn response_writer(&self, envelope: Envelope) -> Box<dyn ResponseWriter> {
+        Box::new(response::Completion::new(envelope))
+    }
+
+    fn write_error(&self, error: &CallerError) -> Json {
+        response::write_error(error)
     }
 }
 
-/// The text of a field that should be a string, and otherwise nothing.
-pub(crate) fn string(value: Option<Json>) -> String {
-    value.and_then(|value| value.text()).map(|text| text.to_str().into_owned()).unwrap_or_default()
+fn raw(json: Json) -> Raw {
+    Raw { dialect: Dialect::Chat, json }
 }

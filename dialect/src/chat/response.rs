@@ -1,90 +1,117 @@
 //! What a caller is sent: a completion, the chunks of a stream, or an error.
 
-use super::own;
-use crate::writer::Writer;
-use atlas_router_core::{ModelMark, Reply, ToolCall, Usage};
+use super::{
+    reasoning::{ReasoningFields, USUAL_NAME},
+    tool_calls::write_tool_call,
+};
+use crate::{
+    CallerError, Ending, Envelope, ResponseWriter,
+    fields::{object, patched, string},
+    history::{marked_id, seal},
+    writer::Writer,
+};
+use atlas_router_core::{Citation, Delta, Dialect, Json, Reply, Usage};
 use serde_json::json;
 
-/// What a completion and each of its chunks begin with.
-pub struct Envelope {
-    pub id: String,
-    pub model: String,
-    /// Seconds since 1970.
-    pub created: i64,
+pub(super) struct Completion {
+    envelope: Envelope,
+    /// An upstream of this dialect gets its reasoning back under the name that it gave it.
+    reasoning_name: String,
 }
 
-impl Envelope {
-    pub fn completion(&self, reply: &Reply, usage: Usage) -> Vec<u8> {
+impl ResponseWriter for Completion {
+    fn whole(&mut self, Ending { reply, usage, .. }: &Ending) -> Vec<u8> {
+        for (_, aside) in &reply.asides {
+            self.note_name(aside);
+        }
         self.write("chat.completion", |writer| {
             write_choice(writer, Some(reply), |writer| {
-                writer.field("message").object(|writer| {
-                    writer.field("role").value("assistant");
-                    writer.field("content").value(&Some(&reply.text).filter(|text| !text.is_empty()));
-                    if !reply.tool_calls.is_empty() {
-                        writer.field("tool_calls").list(reply.tool_calls.iter().enumerate(), |writer, call| {
-                            self.write_call(writer, call, false)
-                        });
-                    }
-                });
+                writer.field("message").object(|writer| self.write_message(writer, reply));
             });
-            write_usage(writer, usage);
+            write_usage(writer, *usage);
         })
     }
 
-    /// The first event of a stream. This and the others come with their framing.
-    pub fn opening(&self) -> Vec<u8> {
-        self.delta(|writer| writer.value(&json!({"role": "assistant", "content": ""})))
+    fn opening(&mut self) -> Vec<u8> {
+        self.chunk_with(|writer| writer.value(&json!({"role": "assistant", "content": ""})))
     }
 
-    pub fn text(&self, text: &str) -> Vec<u8> {
-        self.delta(|writer| writer.object(|writer| writer.field("content").value(text)))
+    fn delta(&mut self, delta: Delta) -> Vec<u8> {
+        self.note_name(&delta);
+        let name = match delta {
+            Delta::Text(_) => "content",
+            Delta::Refusal(_) => "refusal",
+            Delta::Reasoning(_) => &self.reasoning_name,
+            // Clients join lists badly, so these are sent whole at the end.
+            Delta::Start(_) | Delta::Reasoned(_) | Delta::Citation(_) => return Vec::new(),
+        };
+        self.chunk_with(|writer| writer.object(|writer| writer.field(name).value(delta.text())))
     }
 
-    /// What follows the text. `usage` is given if the caller asked for it.
-    pub fn closing(&self, reply: &Reply, cost_usd: f64, usage: Option<Usage>) -> Vec<u8> {
+    fn closing(&mut self, Ending { reply, usage, cost_usd }: &Ending) -> Vec<u8> {
         let mut events = Vec::new();
-        for (index, call) in reply.tool_calls.iter().enumerate() {
-            events.extend(self.delta(|writer| {
-                let write_call = |writer: &mut Writer, call| self.write_call(writer, (index, call), true);
-                writer.object(|writer| writer.field("tool_calls").list([call], write_call));
-            }));
+        let mut deltas: Vec<_> = late_fields(reply).into_iter().map(|field| Json::object([field])).collect();
+        for (index, call) in self.calls(reply).enumerate() {
+            deltas.push(object! {"tool_calls": Json::list([patched(&call, &[("index", Some(Json::of(&index)))])])});
+        }
+        for delta in deltas {
+            // An event is one line.
+            events.extend(self.chunk_with(|writer| writer.json(&delta.compact())));
         }
         events.extend(self.chunk(|writer| {
             write_choice(writer, Some(reply), |writer| writer.field("delta").object(|_| {}));
-            writer.field("cost_usd").value(&cost_usd);
+            writer.field("cost_usd").value(cost_usd);
         }));
-        if let Some(usage) = usage {
+        if self.envelope.include_usage {
             events.extend(self.chunk(|writer| {
                 writer.field("choices").value(&json!([]));
-                write_usage(writer, usage);
+                write_usage(writer, *usage);
             }));
         }
         events.extend(event(b"[DONE]"));
         events
     }
 
-    /// Ends a stream that has failed.
-    pub fn failure(&self, error: &[u8]) -> Vec<u8> {
-        event(error)
+    fn failure(&mut self, error: &CallerError) -> Vec<u8> {
+        event(write_error(error).as_str().as_bytes())
+    }
+}
+
+impl Completion {
+    pub fn new(envelope: Envelope) -> Self {
+        Self { envelope, reasoning_name: USUAL_NAME.into() }
     }
 
-    /// `index` is its place among the reply's calls, which only a stream shows.
-    fn write_call(&self, writer: &mut Writer, (index, call): (usize, &ToolCall), is_streamed: bool) {
-        // Without an id the call could carry no mark, and could not be answered.
-        let id = if call.id.to_str().is_empty() { format!("call_{index}") } else { call.id.to_string() };
-        writer.object(|writer| {
-            writer.field("id").value(&ModelMark::of(&self.model).added_to(&id));
-            // An event is one line.
-            for (name, value) in own(&call.original).compact().fields().filter(|(name, _)| name.to_str() != "id") {
-                writer.field(&name.to_str()).json(&value);
-            }
-            if is_streamed {
-                writer.field("index").value(&index);
-            }
-        });
+    fn note_name(&mut self, delta: &Delta) {
+        if let Delta::Start(opening) = delta
+            && let Some(name) = opening.of(Dialect::Chat)
+        {
+            self.reasoning_name = string(Some(name.clone()));
+        }
     }
 
-    fn delta(&self, write_delta: impl Fn(&mut Writer)) -> Vec<u8> {
+    fn write_message(&self, writer: &mut Writer, reply: &Reply) {
+        writer.field("role").value("assistant");
+        writer.field("content").value(&Some(&reply.text).filter(|text| !text.is_empty()));
+        for (name, text) in [("refusal", reply.refusal()), (&self.reasoning_name, reply.reasoning())] {
+            if !text.is_empty() {
+                writer.field(name).value(&text);
+            }
+        }
+        for (name, value) in late_fields(reply) {
+            writer.field(name).json(&value);
+        }
+        if !reply.tool_calls.is_empty() {
+            writer.field("tool_calls").list(self.calls(reply), |writer, call| writer.json(&call));
+        }
+    }
+
+    fn calls(&self, reply: &Reply) -> impl Iterator<Item = Json> {
+        let calls = reply.tool_calls.iter().enumerate();
+        calls.map(|(index, call)| write_tool_call(call, marked_id(&self.envelope.model, index, call)))
+    }
+
+    fn chunk_with(&self, write_delta: impl Fn(&mut Writer)) -> Vec<u8> {
         self.chunk(|writer| write_choice(writer, None, |writer| write_delta(writer.field("delta"))))
     }
 
@@ -95,14 +122,47 @@ impl Envelope {
     fn write(&self, object: &str, write_rest: impl FnOnce(&mut Writer)) -> Vec<u8> {
         let mut writer = Writer::default();
         writer.object(|writer| {
-            writer.field("id").value(&self.id);
+            writer.field("id").value(&self.envelope.id);
             writer.field("object").value(object);
-            writer.field("created").value(&self.created);
-            writer.field("model").value(&self.model);
+            writer.field("created").value(&self.envelope.created);
+            writer.field("model").value(&self.envelope.model);
             write_rest(writer);
         });
         writer.finish().concat()
     }
+}
+
+/// The fields of a turn that no delta of text has carried: what its model wants back, and citations.
+fn late_fields(reply: &Reply) -> Vec<(&'static str, Json)> {
+    let is_tool_turn = !reply.tool_calls.is_empty();
+    let mut own = ReasoningFields::default();
+    let mut sealed = Vec::new();
+    for (index, reasoned) in reply.reasoned().enumerate() {
+        if let Some(fields) = reasoned.of(Dialect::Chat) {
+            own.add(fields);
+        } else if is_tool_turn {
+            sealed.push(
+                object! {"type": Json::of("reasoning.encrypted"), "data": seal(reasoned), "index": Json::of(&index)},
+            );
+        }
+    }
+    let mut fields = own.fields();
+    // DeepSeek wants even an empty text back.
+    fields.retain(|(name, _)| *name != own.name() || (is_tool_turn && !own.has_text()));
+    if !sealed.is_empty() {
+        fields.push(("reasoning_details", Json::list(sealed)));
+    }
+    if reply.citations().next().is_some() {
+        fields.push(("annotations", Json::list(reply.citations().map(write_citation))));
+    }
+    fields
+}
+
+fn write_citation(Citation { url, title, span, original }: &Citation) -> Json {
+    original.of(Dialect::Chat).cloned().unwrap_or_else(|| {
+        let source = json!({"url": url, "title": title, "start_index": span.start, "end_index": span.end});
+        Json::of(&json!({"type": "url_citation", "url_citation": source}))
+    })
 }
 
 fn event(data: &[u8]) -> Vec<u8> {
@@ -128,11 +188,14 @@ fn write_usage(writer: &mut Writer, usage: Usage) {
         writer
             .field("prompt_tokens_details")
             .object(|writer| writer.field("cached_tokens").value(&usage.cached_tokens));
+        if usage.reasoning_tokens > 0 {
+            writer.field("completion_tokens_details").value(&json!({"reasoning_tokens": usage.reasoning_tokens}));
+        }
         writer.field("estimated").value(&usage.estimated);
     });
 }
 
-pub fn write_error(message: &str, kind: &str, code: &str, cost_usd: f64) -> Vec<u8> {
+pub(super) fn write_error(CallerError { kind, code, message, cost_usd, .. }: &CallerError) -> Json {
     let error = json!({"message": message, "type": kind, "param": null, "code": code});
-    json!({"error": error, "cost_usd": cost_usd}).to_string().into()
+    Json::of(&json!({"error": error, "cost_usd": cost_usd}))
 }

@@ -1,11 +1,8 @@
 //! The parameters that make a conversation a different task, as logs hold them.
 
-use super::{
-    own, raw,
-    request::{read_format, read_tools, write_tool},
-};
-use crate::{Allowance, writer::Writer};
-use atlas_router_core::{Json, Parameters};
+use super::{raw, request::read_format};
+use crate::{Allowance, caller::read_tools, translator, upstream::write_tool};
+use atlas_router_core::{Dialect, Json, Parameters, Raw};
 use serde::Serialize;
 
 const TOOL_CHOICE: &str = "tool_choice";
@@ -20,22 +17,16 @@ pub struct Task {
 }
 
 impl Task {
-    /// Each part is on one line.
+    /// Each part is on one line. A tool that only another dialect has stays as it was written.
     pub fn of(parameters: &Parameters) -> Self {
-        let tools = (!parameters.tools.is_empty()).then(|| {
-            let mut writer = Writer::default();
-            writer.list(&parameters.tools, write_tool);
-            writer.into_json().compact()
-        });
-        let unknown = |wanted: &str| {
-            let (_, value) = parameters.unknown.iter().find(|(name, _)| name == wanted)?;
-            Some(own(value).compact())
-        };
+        let tools = parameters.tools.iter().map(|tool| write_tool(tool, Dialect::Chat).unwrap_or_else(|| tool.json()));
+        let own_format = parameters.response_format.as_ref().and_then(|format| format.of(Dialect::Chat));
+        let response_format = own_format.cloned().or_else(|| chat_parameter(parameters, "response_format"));
         Self {
-            tools,
-            tool_choice: unknown(TOOL_CHOICE),
-            parallel_tool_calls: unknown(PARALLEL_TOOL_CALLS),
-            response_format: parameters.response_format.as_ref().map(|format| own(format).compact()),
+            tools: (!parameters.tools.is_empty()).then(|| Json::list(tools).compact()),
+            tool_choice: chat_parameter(parameters, TOOL_CHOICE).map(|choice| choice.compact()),
+            parallel_tool_calls: chat_parameter(parameters, PARALLEL_TOOL_CALLS).map(|flag| flag.compact()),
+            response_format: response_format.map(|format| format.compact()),
         }
     }
 
@@ -48,13 +39,25 @@ impl Task {
         if self.response_format.as_ref().is_some_and(|format| !format.is_object()) {
             return Err("`response_format` must be an object".into());
         }
-        let tools = self.tools.map(|tools| read_tools(&tools, &mut Allowance::unlimited())).transpose()?;
         let unknown = [(TOOL_CHOICE, self.tool_choice), (PARALLEL_TOOL_CALLS, self.parallel_tool_calls)];
         Ok(Parameters {
-            tools: tools.unwrap_or_default(),
+            tools: read_tools(self.tools, Dialect::Chat, &mut Allowance::unlimited())?,
             response_format: self.response_format.and_then(read_format),
             unknown: unknown.into_iter().filter_map(|(name, value)| Some((name.into(), raw(value?)))).collect(),
             ..Parameters::default()
         })
     }
+}
+
+/// The value that a request in any dialect would have under `wanted` in this one.
+fn chat_parameter(parameters: &Parameters, wanted: &str) -> Option<Json> {
+    parameters.unknown.iter().find_map(|(name, Raw { dialect, json })| {
+        if *dialect == Dialect::Chat {
+            return (name == wanted).then(|| json.clone());
+        }
+        let settings = translator(*dialect).read_setting(name, json)?;
+        let mut fields =
+            settings.iter().filter_map(|setting| translator(Dialect::Chat).write_setting(setting)).flatten();
+        fields.find(|(field, _)| *field == wanted).map(|(_, value)| value)
+    })
 }

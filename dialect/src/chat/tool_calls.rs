@@ -1,19 +1,38 @@
 //! Tool calls, whole and in the fragments that a stream sends.
 
-use super::{raw, string};
-use crate::writer::Writer;
-use atlas_router_core::{Json, Text, ToolCall};
+use super::raw;
+use crate::{
+    fields::{object, string, text},
+    history::original_call,
+    writer::Writer,
+};
+use atlas_router_core::{Dialect, Json, Text, ToolCall};
 
 /// Far more than a model writes in one reply.
 const MAX_TOOL_CALLS: usize = 1024;
 
 pub(super) fn read_tool_call(call: Json) -> ToolCall {
-    let text = |value: Option<Json>| value.and_then(|value| value.text()).unwrap_or_default();
     let [id, function] = call.pick(["id", "function"]);
     let [name, arguments] = function.map(|function| function.pick(["name", "arguments"])).unwrap_or_default();
     // Some servers give the arguments as an object, and not as a string that holds one.
     let arguments = arguments.map(|arguments| arguments.text().unwrap_or_else(|| arguments.as_str().into()));
-    ToolCall { id: text(id), name: text(name), arguments: arguments.unwrap_or_default(), original: raw(call) }
+    ToolCall { id: text(id), name: text(name), arguments: arguments.unwrap_or_default(), original: Some(raw(call)) }
+}
+
+/// With `id` in place of its own.
+pub(super) fn write_tool_call(call: &ToolCall, id: Json) -> Json {
+    let Some(original) = original_call(call, Dialect::Chat) else {
+        let function = object! {"name": call.name.to_json(), "arguments": call.arguments.to_json()};
+        return object! {"id": id, "type": Json::of("function"), "function": function};
+    };
+    let mut writer = Writer::default();
+    writer.object(|writer| {
+        writer.field("id").json(&id);
+        for (name, value) in original.fields().filter(|(name, _)| name.to_str() != "id") {
+            writer.field(&name.to_str()).json(&value);
+        }
+    });
+    writer.into_json()
 }
 
 /// Joins fragments into calls. A fragment without an index is a whole call.

@@ -144,6 +144,6 @@ impl<'a> PaidCalls<'a> {
 /// The text, and then a line for each call to one of the query's own tools, as `name(arguments)`.
 fn gradable_text(reply: Reply) -> String {
     let calls = reply.tool_calls.iter().map(|call| format!("{}({})", call.name, call.arguments));
-    let text = Some(reply.text).filter(|text| !text.is_empty());
-    text.into_iter().chain(calls).collect::<Vec<_>>().join("\n")
+    let texts = [reply.refusal(), reply.text].into_iter().filter(|text| !text.is_empty());
+    texts.chain(calls).collect::<Vec<_>>().join("\n")
 }

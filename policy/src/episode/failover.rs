@@ -1,7 +1,7 @@
 //! What an episode's failed calls allow next.
 
 use super::transcript::Transcript;
-use FailureKind::{Broken, NoAnswer, NotReady, Rejected, Timeout, TooLong, ToolDown};
+use FailureKind::{Broken, NoAnswer, NotReady, Rejected, Timeout, TooLong, ToolDown, Unfit};
 use atlas_router_core::{FailureKind, Offer, Pair};
 
 /// Of calls that reached an upstream. More would multiply the load of an outage, and the caller's wait.
@@ -33,7 +33,7 @@ fn bears_on(kind: FailureKind, failed: &Pair, other: &Pair) -> bool {
     match kind {
         NoAnswer => failed == other,
         // These may lie with the tool, or with the longer prompt that it brings.
-        NotReady | TooLong | Rejected if failed.tool.is_some() => failed == other,
+        NotReady | TooLong | Rejected | Unfit if failed.tool.is_some() => failed == other,
         ToolDown => failed.tool == other.tool,
         _ => failed.model == other.model,
     }

@@ -17,7 +17,7 @@ pub const SCALE: CostScale = CostScale { usd: 1.0, usd_per_token: 0.0, included_
 pub fn offer(name: usize, price: f64, may_write: bool) -> Offer {
     Offer {
         pair: Pair::new(&name.to_string(), None),
-        prices: Prices { input: 0.0, output: price, cached_input: 0.0, cache_write: None },
+        prices: Prices { input: 0.0, output: price, cached_input: 0.0, cache_write: None, long_context: None },
         abilities: Abilities { context_window: None, vision: false, native_tools: false, structured_output: false },
         may_write,
         withdrawn: false,

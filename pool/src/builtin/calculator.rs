@@ -2,7 +2,7 @@
 
 use crate::{
     limits::Turn,
-    tool::{Manual, Output, Run, Tool, run_with_programs, takes_no_settings},
+    tool::{Context, Manual, Output, Run, Tool, run_with_programs, takes_no_settings},
 };
 use atlas_router_core::{Failure, FailureKind, Reply};
 use futures::FutureExt;
@@ -62,6 +62,12 @@ impl Tool for Calculator {
             evaluate(expression, turn).await
         };
         run_with_programs(run, &MANUAL, &|expression| in_turn(expression).boxed()).await
+    }
+
+    async fn try_out(&self, context: Context<'_>) -> Result<String, Failure> {
+        let turn = context.resources.processor.wait(context.caller).await;
+        let result = evaluate("6 * 7".into(), turn).await?.map_err(|error| FailureKind::ToolDown.because(error))?;
+        Ok(format!("6 * 7 = {result}"))
     }
 }
 

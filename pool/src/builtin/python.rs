@@ -1,7 +1,7 @@
 //! The machine's CPython as a tool.
 
 use crate::tool::{Context, Manual, Run, Tool, run_with_programs, takes_no_settings};
-use atlas_router_core::{Failure, Reply};
+use atlas_router_core::{Failure, FailureKind, Reply};
 use futures::FutureExt;
 use std::sync::Arc;
 
@@ -36,5 +36,11 @@ impl Tool for Python {
 
     async fn prepare(&self, context: Context<'_>) -> Result<(), Failure> {
         context.sandbox.prepare().await
+    }
+
+    async fn try_out(&self, Context { sandbox, caller, .. }: Context<'_>) -> Result<String, Failure> {
+        sandbox.prepare().await?;
+        let output = sandbox.evaluate("import sys; print('Python', sys.version.split()[0])", caller).await?;
+        output.map_err(|error| FailureKind::ToolDown.because(error))
     }
 }

@@ -1,8 +1,11 @@
 //! What one call to a model is charged: the upstream's counts where they can be true, and otherwise estimates.
 
-use crate::{Meter, model::Call};
+use crate::{
+    Meter,
+    model::{Call, ModelSpec},
+};
 use atlas_router_core::{
-    Chunk, Failure, FailureKind, Prompt, ReportedUsage, TOKENS_PER_MESSAGE, Usage, estimate_tokens,
+    Chunk, Delta, Failure, FailureKind, Prompt, ReportedUsage, TOKENS_PER_MESSAGE, Usage, estimate_tokens,
 };
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -14,36 +17,31 @@ const MOST_HIDDEN_INPUT_TOKENS: u64 = 1 << 20;
 const MOST_HIDDEN_OUTPUT_TOKENS: u64 = 256 << 10;
 /// For templates, control tokens and a server that overruns its limit a little.
 const SLACK_TOKENS: u64 = 1024;
+/// An upstream's own figure is believed up to this many times the pool's, for a dearer tier or provider.
+const MOST_DOLLARS_PER_LISTED: f64 = 10.0;
+/// And this much more, for fees and for a pool that lists no price.
+const SLACK_USD: f64 = 1.0;
 
 /// Adds itself to the meter when it is dropped, so that a call that is cut off at any point is counted.
 pub(super) struct Bill<'a> {
     pub meter: &'a mut Meter,
     model: &'a str,
-    context_window: Option<u64>,
+    spec: &'a ModelSpec,
     call: &'a Call<'a>,
     /// An estimate of the output so far.
-    pub written_tokens: u64,
+    written_tokens: u64,
     reported: Option<ReportedUsage>,
     has_begun: bool,
     is_finished: bool,
 }
 
 impl<'a> Bill<'a> {
-    pub fn new(meter: &'a mut Meter, model: &'a str, context_window: Option<u64>, call: &'a Call<'a>) -> Self {
-        Self {
-            meter,
-            model,
-            context_window,
-            call,
-            written_tokens: 0,
-            reported: None,
-            has_begun: false,
-            is_finished: false,
-        }
+    pub fn new(meter: &'a mut Meter, model: &'a str, spec: &'a ModelSpec, call: &'a Call<'a>) -> Self {
+        Self { meter, model, spec, call, written_tokens: 0, reported: None, has_begun: false, is_finished: false }
     }
 
     pub fn add(&mut self, chunk: &Chunk) {
-        for text in [&chunk.text, &chunk.reasoning, &chunk.tool_call_text] {
+        for text in chunk.deltas.iter().map(Delta::text).chain([chunk.tool_call_text.as_str()]) {
             self.written_tokens += estimate_tokens(text);
         }
         self.reported = chunk.usage.or(self.reported);
@@ -62,7 +60,7 @@ impl<'a> Bill<'a> {
         let input = reported.input_tokens.filter(|tokens| *tokens > 0);
         let output = reported.output_tokens.filter(|tokens| *tokens > 0 || self.written_tokens == 0);
         let possible_input = input.filter(|tokens| self.is_possible_input(*tokens));
-        let possible_output = output.filter(|tokens| *tokens <= self.most_output_tokens(reported.has_reasoning));
+        let possible_output = output.filter(|tokens| *tokens <= self.most_output_tokens(reported.reasoning_tokens > 0));
         if reported.is_malformed || possible_input != input || possible_output != output {
             tracing::warn!(
                 model = self.model,
@@ -80,12 +78,34 @@ impl<'a> Bill<'a> {
             cached_tokens,
             cache_write_tokens: possible_input
                 .map_or(0, |input| reported.cache_write_tokens.min(input - cached_tokens)),
+            reasoning_tokens: current_output.map_or(0, |output| reported.reasoning_tokens.min(output)),
             estimated: reported.is_malformed || possible_input.is_none() || current_output.is_none(),
         }
     }
 
+    fn dollars(&self, usage: Usage) -> f64 {
+        let reported = self.reported.unwrap_or_default();
+        let prices = self.spec.prices;
+        let hour_tokens = reported.hour_cache_write_tokens.min(usage.cache_write_tokens);
+        let surcharge = prices.for_prompt(usage.input_tokens as f64).surcharge_for_an_hour(hour_tokens as f64);
+        let listed = prices.cost(usage) + surcharge;
+        match reported.cost_usd.filter(|_| self.is_finished) {
+            Some(own) if own <= MOST_DOLLARS_PER_LISTED * listed + SLACK_USD => own,
+            Some(own) => {
+                tracing::warn!(
+                    model = self.model,
+                    cost_usd = own,
+                    "the upstream's cost cannot be true, so the pool's prices count"
+                );
+                listed
+            }
+            None => listed,
+        }
+    }
+
     fn is_possible_input(&self, tokens: u64) -> bool {
-        let hidden = self.context_window.unwrap_or(MOST_HIDDEN_INPUT_TOKENS).saturating_add(SLACK_TOKENS);
+        let hidden =
+            self.spec.abilities.context_window.unwrap_or(MOST_HIDDEN_INPUT_TOKENS).saturating_add(SLACK_TOKENS);
         // The prompt is measured only when it has to be.
         tokens <= hidden || tokens - hidden <= MOST_TOKENS_PER_ESTIMATED * estimate_input(self.call.prompt)
     }
@@ -101,7 +121,9 @@ impl<'a> Bill<'a> {
 impl Drop for Bill<'_> {
     fn drop(&mut self) {
         if self.call.billable.load(Relaxed) {
-            self.meter.usage = self.meter.usage + self.usage();
+            let usage = self.usage();
+            self.meter.tokens_usd += self.dollars(usage);
+            self.meter.usage = self.meter.usage + usage;
         }
     }
 }

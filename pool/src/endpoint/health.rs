@@ -1,4 +1,4 @@
-//! Whether a model is worth calling.
+//! Whether a model is worth calling at one endpoint.
 //!
 //! A failed call may be the fault of its prompt, so failures only put a model in doubt. It is ejected when the router's
 //! own test call fails too, or at once for what no prompt can cause. When the ejection ends, one call probes it.
@@ -93,13 +93,14 @@ impl Health {
 
     /// Takes the result of a caller's call.
     pub fn record(&self, failure: Option<FailureKind>) -> Verdict {
-        use FailureKind::{BadKey, Billing, Broken, Denied, NoAnswer, RateLimited, Timeout};
+        use FailureKind::{BadKey, Billing, Broken, Denied, NoAnswer, RateLimited, Timeout, Unpaid};
         self.update(|state| match failure {
             Some(RateLimited(wait)) => state.limit_rate(wait),
             // Calls that were under way when the model was ejected say nothing new.
             _ if state.phase == Phase::Ejected => Verdict::NoChange,
             Some(BadKey | Billing) => state.eject(FIRST_EJECTION_FOR_ACCESS),
             Some(Broken | Timeout | Denied) => state.count_failure(),
+            Some(Unpaid) => state.doubt(),
             None | Some(NoAnswer) => state.serve(),
             // A request may be turned down by a gateway, or by this machine, without ever reaching the model.
             Some(_) => Verdict::NoChange,
@@ -108,11 +109,11 @@ impl Health {
 
     /// Takes the result of the router's own test call.
     pub fn record_test(&self, failure: Option<FailureKind>) -> Verdict {
-        use FailureKind::{BadKey, Billing, Broken, Denied, RateLimited, Timeout};
+        use FailureKind::{BadKey, Billing, Broken, Denied, RateLimited, Timeout, Unpaid};
         self.update(|state| match failure {
             Some(RateLimited(wait)) => state.limit_rate(wait),
             _ if !state.is_in_doubt() => Verdict::NoChange,
-            Some(BadKey | Billing | Denied) => state.eject(FIRST_EJECTION_FOR_ACCESS),
+            Some(BadKey | Billing | Unpaid | Denied) => state.eject(FIRST_EJECTION_FOR_ACCESS),
             Some(Broken | Timeout) => state.eject(FIRST_EJECTION),
             _ => state.serve(),
         })
@@ -158,7 +159,11 @@ impl State {
 
     fn count_failure(&mut self) -> Verdict {
         self.failures_in_a_row += 1;
-        if self.phase != Phase::Serving || self.failures_in_a_row < FAILURES_TO_DOUBT {
+        if self.failures_in_a_row < FAILURES_TO_DOUBT { Verdict::NoChange } else { self.doubt() }
+    }
+
+    fn doubt(&mut self) -> Verdict {
+        if self.phase != Phase::Serving {
             return Verdict::NoChange;
         }
         self.phase = Phase::Doubted;

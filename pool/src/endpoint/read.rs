@@ -5,7 +5,7 @@ use crate::{
     Meter,
     model::{Call, Model, ModelSpec},
 };
-use atlas_router_core::{Failure, FailureKind, FinishReason, Reply};
+use atlas_router_core::{Delta, Failure, FailureKind, FinishReason, Reply};
 use futures::StreamExt;
 use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
@@ -13,10 +13,15 @@ use tokio::time::{Instant, timeout_at};
 /// Long enough for a busy server to read a long prompt.
 const STREAM_FIRST_TOKEN_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Takes an answer's text as it is written. While it waits, the upstream is not read.
+/// Takes a reply as it is written. While it waits, the upstream is not read.
 #[async_trait::async_trait]
-pub trait TextSink: Sync {
-    async fn text(&self, text: &str);
+pub trait Sink: Sync {
+    async fn send(&self, delta: Delta);
+
+    /// Whether its reader would see the words of this delta.
+    fn shows(&self, _delta: &Delta) -> bool {
+        true
+    }
 }
 
 pub(super) async fn read_reply(
@@ -25,14 +30,13 @@ pub(super) async fn read_reply(
     spec: &ModelSpec,
     call: &Call<'_>,
     meter: &mut Meter,
-    sink: Option<&dyn TextSink>,
+    sink: Option<&dyn Sink>,
 ) -> Result<Reply, Failure> {
-    let mut bill = Bill::new(meter, name, spec.abilities.context_window, call);
+    let mut bill = Bill::new(meter, name, spec, call);
     let mut clock = Clock::start(spec, call.stream);
     let mut chunks = clock.wait(model.start(call)).await??;
     let mut reply = Reply::default();
     let mut finish_reason = None;
-    let mut sent_bytes = 0;
     loop {
         let chunk = match clock.wait(chunks.next()).await.and_then(Option::transpose) {
             Ok(Some(chunk)) => chunk,
@@ -46,23 +50,17 @@ pub(super) async fn read_reply(
             Some(_) => break,
             None => {}
         }
-        if bill.written_tokens > 0 {
+        if !chunk.deltas.is_empty() || !chunk.tool_call_text.is_empty() {
             clock.first_token = None;
         }
-        // White space alone is held back, since another pair can take over until something has been sent.
-        let has_news = if sent_bytes == 0 { !chunk.text.trim().is_empty() } else { !chunk.text.is_empty() };
-        append(&mut reply.text, chunk.text);
-        append(&mut reply.reasoning, chunk.reasoning);
         reply.tool_calls.extend(chunk.tool_calls);
         finish_reason = finish_reason.or(chunk.finish_reason);
-        if let Some(sink) = sink.filter(|_| has_news) {
-            bill.meter.streamed = true;
-            let paused = Instant::now();
-            sink.text(&reply.text[sent_bytes..]).await;
-            // A slow reader is not the model's fault.
-            clock.started += paused.elapsed();
-            sent_bytes = reply.text.len();
+        let paused = Instant::now();
+        for delta in chunk.deltas {
+            pass_on(delta, &mut reply, bill.meter, sink).await;
         }
+        // A slow reader is not the model's fault.
+        clock.started += paused.elapsed();
         if chunk.is_last {
             break;
         }
@@ -70,16 +68,25 @@ pub(super) async fn read_reply(
     let finish_reason = finish_reason.filter(|reason| reason.label() != "error");
     reply.finish_reason =
         finish_reason.ok_or_else(|| FailureKind::Broken.because("the stream ended before the reply did"))?;
-    check_not_empty(reply, call)
+    // No other pair could take over from these.
+    let stands_as_it_is = bill.meter.streamed || call.prompt.parameters.is_model_named;
+    if stands_as_it_is { Ok(reply) } else { check_not_empty(reply, call) }
 }
 
-/// A reply that comes whole is not copied.
-fn append(text: &mut String, more: String) {
-    if text.is_empty() { *text = more } else { text.push_str(&more) }
+/// All is held back until there is something to read, since another pair can take over until something has been sent.
+async fn pass_on(delta: Delta, reply: &mut Reply, meter: &mut Meter, sink: Option<&dyn Sink>) {
+    let is_news = |sink: &&dyn Sink| meter.streamed || (sink.shows(&delta) && !delta.text().trim().is_empty());
+    let Some(sink) = sink.filter(is_news) else { return reply.add(delta) };
+    let held_back = if meter.streamed { Vec::new() } else { reply.deltas() };
+    meter.streamed = true;
+    reply.add(delta.clone());
+    for delta in held_back.into_iter().chain([delta]) {
+        sink.send(delta).await;
+    }
 }
 
 fn check_not_empty(reply: Reply, call: &Call) -> Result<Reply, Failure> {
-    if !reply.text.trim().is_empty() || !reply.tool_calls.is_empty() {
+    if !reply.text.trim().is_empty() || !reply.tool_calls.is_empty() || !reply.refusal().is_empty() {
         return Ok(reply);
     }
     Err(match &reply.finish_reason {

@@ -30,7 +30,7 @@ impl Tool for Toolbox {
     async fn run(&self, run: Run<'_>) -> Result<Reply, Failure> {
         let context = run.context;
         let mut turns = TurnSession::open(&self.0, &run.prompt.last_user_text(), context).await?;
-        if !self.0.spec.programs.contains(&run.model.endpoint.name) {
+        if !self.0.spec.programs.contains(&run.model.group.name) {
             return converse(run, &mut turns).await;
         }
         context.sandbox.prepare().await?;
@@ -39,6 +39,10 @@ impl Tool for Toolbox {
 
     async fn prepare(&self, context: Context<'_>) -> Result<(), Failure> {
         self.catalog(context.resources).await.map(drop)
+    }
+
+    async fn try_out(&self, context: Context<'_>) -> Result<String, Failure> {
+        Ok(format!("{} tools", self.catalog(context.resources).await?.entries.len()))
     }
 
     fn may_write(&self) -> bool {

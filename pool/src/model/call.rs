@@ -18,7 +18,6 @@ pub(crate) struct Call<'a> {
     /// How many leading messages are the same in many calls, and so worth caching.
     pub preamble: usize,
     pub stream: bool,
-    pub allow_params: &'a [String],
     pub caller: &'a dyn Caller,
     pub large_replies: &'a Limiter,
     /// The back end sets this once the model has the prompt, and clears it if the call is then refused.

@@ -3,7 +3,7 @@
 use super::call::Chunks;
 use crate::limits::Permit;
 use atlas_router_core::{Failure, FailureKind};
-use atlas_router_dialect::chat::StreamReader;
+use atlas_router_dialect::ReplyReader;
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt, future::ready};
 use std::{
@@ -47,17 +47,15 @@ pub(super) async fn whole(bytes: impl ByteStream, memory: Permit) -> Result<Byte
     Ok(body.into())
 }
 
-pub(super) fn events(bytes: impl ByteStream, memory: Permit) -> Chunks {
+pub(super) fn events(bytes: impl ByteStream, memory: Permit, mut reader: Box<dyn ReplyReader>) -> Chunks {
     let discarded = Arc::<AtomicUsize>::default();
-    let mut reader = StreamReader::default();
     let events = sse_stream::SseStream::from_bytes_stream(limited(bytes, memory, discarded.clone()));
     let data = events.map_err(broken_stream).try_filter_map(|event| ready(Ok(event.data)));
     let chunks = data.map(move |data| {
         let data = data?;
         let received = data.len();
         let chunk = reader.read_event(data)?;
-        let kept = chunk.text.len() + chunk.reasoning.len() + chunk.tool_call_text.len();
-        discarded.fetch_add(received.saturating_sub(kept), Relaxed);
+        discarded.fetch_add(received.saturating_sub(chunk.bytes()), Relaxed);
         Ok(chunk)
     });
     chunks.boxed()
@@ -73,13 +71,18 @@ fn broken_stream(error: sse_stream::Error) -> Failure {
 mod tests {
     use super::*;
     use crate::{SoleCaller, limits::Limiter};
-    use atlas_router_core::Chunk;
+    use atlas_router_core::{Chunk, Delta, Dialect};
+    use atlas_router_dialect::codec;
     use atlas_router_fakes::seeded;
     use futures::{executor::block_on, stream};
     use proptest::prelude::*;
 
     fn memory(bytes: usize) -> Permit {
         Limiter::new(bytes).empty_permit(&SoleCaller::default())
+    }
+
+    fn events(bytes: impl ByteStream, memory: Permit) -> Chunks {
+        super::events(bytes, memory, codec(Dialect::Chat).reply_reader())
     }
 
     fn read(bytes: &[u8], piece: usize) -> Vec<Result<Chunk, Failure>> {
@@ -109,7 +112,7 @@ mod tests {
             let delta = serde_json::json!({"choices": [{"delta": {"content": text}}]});
             let body = format!("\u{feff}: ping{end}{end}data: {delta}{end}{end}data:[DONE]{end}{end}");
             let chunks: Vec<_> = read(body.as_bytes(), piece).into_iter().map(Result::unwrap).collect();
-            prop_assert_eq!(&chunks[0].text, &text);
+            prop_assert_eq!(&chunks[0].deltas, &[Delta::Text(text)]);
             prop_assert!(chunks[1].is_last);
         }
 
@@ -121,7 +124,7 @@ mod tests {
             ], 0..20),
             piece in 1..40usize,
         ) {
-            prop_assert!(read(&noise.concat(), piece).iter().flatten().all(|chunk| chunk.text.is_empty()));
+            prop_assert!(read(&noise.concat(), piece).iter().flatten().all(|chunk| chunk.deltas.is_empty()));
         }
     }
 }

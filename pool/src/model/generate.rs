@@ -1,7 +1,7 @@
 //! Text generation with a Llama-family model in candle.
 
 use crate::hub;
-use atlas_router_core::{Chunk, Failure, FailureKind, FinishReason, Message, Prompt, ReportedUsage};
+use atlas_router_core::{Chunk, Delta, Failure, FailureKind, FinishReason, Message, Prompt, ReportedUsage};
 use candle_core::{DType, Device, Tensor};
 use candle_nn::VarBuilder;
 use candle_transformers::{
@@ -130,7 +130,8 @@ impl Generator {
                 output_tokens: Some(written as u64),
                 ..ReportedUsage::default()
             };
-            let chunk = Chunk { text: piece, usage: Some(usage), finish_reason, ..Chunk::default() };
+            let mut chunk = Chunk { usage: Some(usage), finish_reason, ..Chunk::default() };
+            chunk.write(Delta::Text, piece);
             job.chunks.unbounded_send(Ok(chunk))?;
             if is_last {
                 break;

@@ -1,16 +1,18 @@
 //! The back ends that run a model: a server, or this process.
 
 mod call;
+mod credentials;
 mod download;
 mod generate;
 mod local;
 mod remote;
 mod spec;
+mod table;
 mod upload;
 
 pub(crate) use call::{Call, Model};
-pub(crate) use spec::ModelTable;
 pub use spec::{Backend, ModelSpec};
+pub(crate) use table::ModelTable;
 
 use atlas_router_core::Failure;
 

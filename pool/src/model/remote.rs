@@ -1,19 +1,20 @@
-//! Any server that speaks OpenAI's chat completions.
+//! A model at a server, in any dialect.
 
 use super::{
     call::{Call, Chunks, Model},
+    credentials::Credentials,
     download,
-    spec::Remote,
+    spec::{Place, Remote},
     upload::Upload,
 };
 use atlas_router_core::{Failure, FailureKind, with_causes};
-use atlas_router_dialect::chat::{self, UpstreamRequest};
+use atlas_router_dialect::{Codec, Target, codec, read_error};
 use futures::{StreamExt, TryStreamExt, stream};
-use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
+use reqwest::header::{CONTENT_TYPE, HeaderMap};
 use std::{
     error::Error,
     io,
-    sync::atomic::Ordering::Relaxed,
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, SystemTime},
 };
 
@@ -26,63 +27,39 @@ pub(super) struct RemoteModel {
     client: reqwest::Client,
     url: reqwest::Url,
     upstream_name: String,
-    legacy_max_tokens: bool,
-    /// Marked sensitive, so it never prints.
-    authorization: Option<HeaderValue>,
+    codec: &'static dyn Codec,
+    credentials: Arc<Credentials>,
 }
 
 impl RemoteModel {
     pub fn new(remote: &Remote) -> Result<Self, Failure> {
-        let authorization = remote.api_key_env.as_deref().map(bearer).transpose()?;
+        let credentials = Arc::new(Credentials::read(remote)?);
         let client = reqwest::Client::builder()
             .connect_timeout(remote.connect_timeout)
             .redirect(reqwest::redirect::Policy::none())
             .retry(reqwest::retry::never())
             .build()
             .map_err(|error| FailureKind::NotReady.because(with_causes(&error)))?;
-        let mut url = remote.base_url.clone();
-        url.set_path(&format!("{}/{}", remote.base_url.path().trim_end_matches('/'), chat::PATH));
-        let upstream_name = remote.upstream_name.clone();
-        Ok(Self { client, url, upstream_name, legacy_max_tokens: remote.legacy_max_tokens, authorization })
+        let codec = codec(remote.rules.dialect);
+        let Place { base_url, upstream_name, .. } = &remote.place;
+        let mut url = base_url.clone();
+        url.set_path(&format!("{}/{}", base_url.path().trim_end_matches('/'), codec.path()));
+        Ok(Self { client, url, upstream_name: upstream_name.clone(), codec, credentials })
     }
 
-    fn request(&self, call: &Call<'_>) -> reqwest::RequestBuilder {
-        let body = UpstreamRequest {
-            model: &self.upstream_name,
-            prompt: call.prompt,
-            stream: call.stream,
-            legacy_max_tokens: self.legacy_max_tokens,
-            allow_params: call.allow_params,
-        };
-        let body = reqwest::Body::wrap(Upload::new(body.write(), call.billable.clone()));
-        let mut request = self.client.post(self.url.clone()).header(CONTENT_TYPE, "application/json").body(body);
-        if let Some(authorization) = &self.authorization {
-            request = request.header(AUTHORIZATION, authorization.clone());
+    fn request(&self, call: &Call<'_>) -> Result<reqwest::RequestBuilder, Failure> {
+        let Credentials { headers, rules, .. } = self.credentials.as_ref();
+        let body = Target { model: &self.upstream_name, rules }.write_request(call.prompt, call.stream)?;
+        let body = reqwest::Body::wrap(Upload::new(body, call.billable.clone()));
+        let mut request = self.client.post(self.url.clone()).headers(headers.clone()).body(body);
+        if let Some(betas) = rules.betas(call.prompt) {
+            request = request.header("anthropic-beta", betas);
         }
         if let Some(traceparent) = &call.prompt.parameters.traceparent {
             request = request.header("traceparent", traceparent);
         }
-        request
+        Ok(request)
     }
-}
-
-/// Some upstreams quote the key in their errors.
-fn without_key(mut failure: Failure, authorization: Option<&HeaderValue>) -> Failure {
-    if let Some(key) = authorization.and_then(|value| value.to_str().ok()?.strip_prefix("Bearer ")) {
-        failure.reason = failure.reason.replace(key, "[key]");
-    }
-    failure
-}
-
-fn bearer(variable: &str) -> Result<HeaderValue, Failure> {
-    let key = std::env::var(variable).unwrap_or_default();
-    if key.trim().is_empty() {
-        return Err(FailureKind::NotReady.because(format!("the API key is missing: set {variable}")));
-    }
-    let mut value = HeaderValue::try_from(format!("Bearer {}", key.trim()))
-        .map_err(|_| FailureKind::NotReady.because(format!("{variable} holds characters that no API key has")))?;
-    value.set_sensitive(true);
-    Ok(value)
 }
 
 fn transport_failure(error: reqwest::Error) -> Failure {
@@ -116,7 +93,7 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
 #[async_trait::async_trait]
 impl Model for RemoteModel {
     async fn start(&self, call: &Call<'_>) -> Result<Chunks, Failure> {
-        let response = self.request(call).send().await.map_err(transport_failure)?;
+        let response = self.request(call)?.send().await.map_err(transport_failure)?;
         let status = response.status();
         call.billable.store(status.is_success(), Relaxed);
         let wait = retry_after(response.headers());
@@ -124,20 +101,21 @@ impl Model for RemoteModel {
         let is_stream = content_type.is_some_and(|value| value.as_bytes().starts_with(b"text/event-stream"));
         let body = response.bytes_stream().map_err(transport_failure);
         let memory = call.large_replies.empty_permit(call.caller);
-        let authorization = self.authorization.clone();
+        let credentials = self.credentials.clone();
         if !status.is_success() {
             let body = download::whole(body, memory).await.unwrap_or_default();
             // A server may refuse before it has read all of the request, whose end then leaves after this.
             call.billable.store(false, Relaxed);
-            return Err(without_key(chat::read_error(status.as_u16(), wait, body), authorization.as_ref()));
+            return Err(credentials.without_secrets(read_error(status.as_u16(), wait, body)));
         }
+        let mut reader = self.codec.reply_reader();
         let chunks = if is_stream {
-            download::events(body, memory)
+            download::events(body, memory, reader)
         } else {
-            stream::iter([chat::read_reply(download::whole(body, memory).await?)]).boxed()
+            stream::iter([reader.read_whole(download::whole(body, memory).await?)]).boxed()
         };
         let chunks = chunks.map_ok(move |mut chunk| {
-            chunk.error = chunk.error.map(|failure| without_key(failure, authorization.as_ref()));
+            chunk.error = chunk.error.map(|failure| credentials.without_secrets(failure));
             chunk
         });
         Ok(chunks.boxed())

@@ -1,28 +1,17 @@
-//! A pool file's `[models]` tables.
+//! What a pool says of a model.
 
-use crate::values::{Price, Seconds, variable_name, web_url};
 use atlas_router_core::{Abilities, Prices};
-use atlas_router_dialect::chat;
-use serde::Deserialize;
-use std::{path::Path, time::Duration};
-
-/// A server that is up answers a connection far sooner.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// Room for a long reply from a reasoning model.
-const TIMEOUT: Duration = Duration::from_secs(300);
-/// A quarter of a replica's requests, so that one stalled model cannot hold them all.
-const REMOTE_CONCURRENCY: usize = 256;
-/// A local model runs one call at a time, so the others only wait.
-const LOCAL_CONCURRENCY: usize = 16;
+use atlas_router_dialect::Rules;
+use std::{collections::BTreeMap, fmt, time::Duration};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ModelSpec {
     pub prices: Prices,
     pub abilities: Abilities,
-    pub backend: Option<Backend>,
+    /// One for each endpoint. A model that has none can be decided on, and not run.
+    pub backends: Vec<Backend>,
+    pub rules: Rules,
     pub max_concurrency: usize,
-    /// What callers may send although it changes the model or the price.
-    pub allow_params: Vec<String>,
     /// When set, every call streams, since only a stream shows its first token.
     pub first_token_timeout: Option<Duration>,
     pub timeout: Duration,
@@ -30,86 +19,50 @@ pub struct ModelSpec {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Backend {
-    Remote(Remote),
+    Remote(Box<Remote>),
     /// A hub name or a folder.
     Local(String),
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Remote {
-    pub base_url: reqwest::Url,
-    pub upstream_name: String,
-    pub api_key_env: Option<String>,
-    pub legacy_max_tokens: bool,
+    pub place: Place,
+    /// Its share of the model's calls is in proportion to this.
+    pub weight: f64,
+    pub rules: Rules,
     pub connect_timeout: Duration,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct ModelTable {
-    input_price: Price,
-    output_price: Price,
-    cached_input_price: Option<Price>,
-    cache_write_price: Option<Price>,
-    context_window: Option<std::num::NonZeroU64>,
-    base_url: Option<String>,
-    upstream_name: Option<String>,
-    api_key_env: Option<String>,
-    local: Option<String>,
-    #[serde(default)]
-    vision: bool,
-    native_tools: Option<bool>,
-    structured_output: Option<bool>,
-    #[serde(default)]
-    legacy_max_tokens: bool,
-    #[serde(default)]
-    allow_params: Vec<String>,
-    max_concurrency: Option<std::num::NonZeroU16>,
-    connect_timeout_seconds: Option<Seconds>,
-    first_token_timeout_seconds: Option<Seconds>,
-    timeout_seconds: Option<Seconds>,
+/// A model at a server, under an account.
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub struct Place {
+    pub base_url: reqwest::Url,
+    pub upstream_name: String,
+    pub api_key_env: Option<String>,
+    /// With each `${VAR}` as it was written.
+    pub headers: BTreeMap<String, String>,
 }
 
-impl ModelTable {
-    pub fn resolve(self, name: &str, folder: &Path) -> Result<ModelSpec, String> {
-        let backend = match (self.base_url, self.local) {
-            (Some(_), Some(_)) => return Err("give base_url or local, not both".into()),
-            (Some(url), None) => Some(Backend::Remote(Remote {
-                base_url: web_url(&url).ok_or("base_url must be an http:// or https:// address")?,
-                upstream_name: self.upstream_name.unwrap_or_else(|| name.to_owned()),
-                api_key_env: self.api_key_env.map(variable_name).transpose()?,
-                legacy_max_tokens: self.legacy_max_tokens,
-                connect_timeout: Seconds::or(self.connect_timeout_seconds, CONNECT_TIMEOUT),
-            })),
-            (None, Some(local)) if folder.join(&local).is_dir() => {
-                Some(Backend::Local(folder.join(local).display().to_string()))
+impl Backend {
+    pub(crate) fn is_same_place(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Remote(own), Self::Remote(other)) => {
+                own.place == other.place && own.rules.dialect == other.rules.dialect
             }
-            (None, local) => local.map(Backend::Local),
-        };
-        let local = matches!(backend, Some(Backend::Local(_)));
-        if local && (self.vision || self.native_tools == Some(true) || self.structured_output == Some(true)) {
-            return Err("a local model has no vision, native_tools or structured_output".into());
+            _ => self == other,
         }
-        chat::check_allowed_params(&self.allow_params)?;
-        let usual_concurrency = if local { LOCAL_CONCURRENCY } else { REMOTE_CONCURRENCY };
-        Ok(ModelSpec {
-            prices: Prices {
-                input: self.input_price.0,
-                output: self.output_price.0,
-                cached_input: self.cached_input_price.unwrap_or(self.input_price).0,
-                cache_write: self.cache_write_price.map(|price| price.0),
-            },
-            abilities: Abilities {
-                context_window: self.context_window.map(Into::into),
-                vision: self.vision,
-                native_tools: self.native_tools.unwrap_or(!local),
-                structured_output: self.structured_output.unwrap_or(!local),
-            },
-            backend,
-            allow_params: self.allow_params,
-            max_concurrency: self.max_concurrency.map_or(usual_concurrency, |limit| limit.get().into()),
-            first_token_timeout: self.first_token_timeout_seconds.map(|seconds| seconds.0),
-            timeout: Seconds::or(self.timeout_seconds, TIMEOUT),
-        })
+    }
+}
+
+/// Without the user, password and query of an address, which may be secret.
+impl fmt::Display for Backend {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Local(source) => formatter.write_str(source),
+            Self::Remote(remote) => {
+                let Place { base_url, upstream_name, .. } = &remote.place;
+                write!(formatter, "{upstream_name} at {}{}", base_url.origin().ascii_serialization(), base_url.path())
+            }
+        }
     }
 }

@@ -6,7 +6,8 @@ use super::{
 };
 use crate::Meter;
 use atlas_router_core::{
-    Failure, FailureKind, Function, Json, Message, Prompt, Reply, Role, Text, ToolCall, ToolDefinition, text::unfence,
+    Failure, FailureKind, Function, Json, Message, Part, Prompt, Reply, Role, Text, ToolCall, ToolDefinition,
+    text::unfence,
 };
 
 /// A call as a model asked for it, natively or in its text.
@@ -18,7 +19,7 @@ struct Request {
 }
 
 pub(crate) async fn converse(run: Run<'_>, session: &mut dyn Session) -> Result<Reply, Failure> {
-    let is_native = run.model.endpoint.spec.abilities.native_tools;
+    let is_native = run.model.group.spec.abilities.native_tools;
     let mut prompt = instructed(run.prompt, &session.instructions());
     if !is_native {
         prompt = instructed(&prompt, &calling_in_text(&session.functions()));
@@ -104,10 +105,22 @@ impl Request {
 /// The caller's conversation with `instructions` joined to its system message, since many models take only one.
 pub(super) fn instructed(prompt: &Prompt, instructions: &str) -> Prompt {
     let mut prompt = prompt.clone();
-    let own = prompt.messages.iter().take_while(|message| message.is_instruction()).count();
-    let mut texts: Vec<_> = prompt.messages.drain(..own).map(|message| message.text().into_owned()).collect();
-    texts.push(instructions.to_owned());
-    prompt.messages.insert(0, Message::new(Role::System, texts.join("\n\n")));
+    let own = prompt.messages.iter().take_while(|turn| turn.is_instruction() && turn.attachments() == 0).count();
+    let mut system = Message::with_parts(Role::System, Vec::new());
+    for message in prompt.messages.drain(..own).filter(|message| !message.parts.is_empty()) {
+        let last = message.parts.len() - 1;
+        let markers = message.cache_markers.into_iter().map(|(at, marker)| (system.parts.len() + at.min(last), marker));
+        system.cache_markers.extend(markers);
+        system.parts.extend(message.parts);
+    }
+    system.parts.push(Part::Text(instructions.into()));
+    // Parts are kept apart only for the sake of a cache marker, since some servers take nothing but a string here.
+    if system.cache_markers.is_empty() {
+        let texts =
+            system.parts.iter().filter_map(|part| if let Part::Text(text) = part { Some(text.to_str()) } else { None });
+        system = Message::new(Role::System, texts.collect::<Vec<_>>().join("\n\n"));
+    }
+    prompt.messages.insert(0, system);
     prompt
 }
 

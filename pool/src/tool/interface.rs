@@ -16,6 +16,9 @@ pub(crate) trait Tool: Send + Sync {
         Ok(())
     }
 
+    /// Uses it once, with no model and in a way that changes nothing. Says what came of it.
+    async fn try_out(&self, context: Context<'_>) -> Result<String, Failure>;
+
     /// Dollars for each of the meter's `tool_calls`.
     fn call_price(&self) -> f64 {
         0.0

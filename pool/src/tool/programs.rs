@@ -34,7 +34,7 @@ pub(crate) async fn run_with_programs(
     manual: &Manual,
     evaluate: &Evaluate<'_>,
 ) -> Result<Reply, Failure> {
-    if run.model.endpoint.spec.abilities.native_tools {
+    if run.model.group.spec.abilities.native_tools {
         converse(run, &mut OneFunction { manual, evaluate }).await
     } else {
         teach_by_example(run, manual, evaluate).await

@@ -59,6 +59,7 @@ impl HarnessFile {
             output_tokens: output_tokens(&sample),
             cached_tokens: 0,
             cache_write_tokens: 0,
+            reasoning_tokens: 0,
             estimated: true,
         };
         let outcomes = vec![Outcome::new(&self.pair, score, usage).with_answer(answer(&sample))];

@@ -151,6 +151,7 @@ fn graded(pair: usize, correct: f64, outcome: Outcome, query_tokens: u64) -> Res
         output_tokens: outcome.output_tokens.unwrap_or(ASSUMED_OUTPUT_TOKENS),
         cached_tokens: outcome.cached_tokens.unwrap_or(0),
         cache_write_tokens: outcome.cache_write_tokens.unwrap_or(0),
+        reasoning_tokens: 0,
         estimated: outcome.estimated || outcome.input_tokens.is_none() || outcome.output_tokens.is_none(),
     };
     let answer = match &outcome.answer {

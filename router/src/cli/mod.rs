@@ -1,5 +1,6 @@
 //! The command line. Results go to stdout; progress and logs go to stderr.
 
+mod check;
 mod client;
 mod collect;
 mod eval;
@@ -52,6 +53,8 @@ enum Command {
     Serve(serve::Serve),
     /// Answer one query, in process or through a server
     Route(route::Route),
+    /// Try each endpoint and tool of a pool with a few tiny calls, and say what would mend those that fail
+    Check(check::Check),
     /// Run every pair on every query, and write the graded outcomes
     Collect(collect::Collect),
     /// Make a profile from outcome logs
@@ -100,6 +103,7 @@ fn run(Cli { command, json, .. }: Cli) -> anyhow::Result<()> {
     let result = match command {
         Command::Serve(command) => runtime.block_on(command.run(out)),
         Command::Route(command) => runtime.block_on(command.run(out)),
+        Command::Check(command) => runtime.block_on(command.run(out)),
         Command::Collect(command) => runtime.block_on(command.run(out)),
         Command::Profile(command) => command.run(out),
         Command::Train(command) => command.run(out),

@@ -31,6 +31,9 @@ pub struct Route {
     text: String,
     #[command(flatten)]
     files: Files,
+    /// Call this model of the pool, with no routing
+    #[arg(long, value_name = "NAME")]
+    model: Option<String>,
     /// From 0 (the best answer at any price) to 1 (the cheapest) [default: the tenant's, or 0.1]
     #[arg(long, allow_negative_numbers = true)]
     alpha: Option<Alpha>,
@@ -57,6 +60,7 @@ impl Route {
     pub async fn run(self, out: Output) -> anyhow::Result<()> {
         let request = v1::RouteRequest {
             query: self.text,
+            model: self.model.clone().unwrap_or_default(),
             alpha: self.alpha.map(Alpha::get),
             tenant: self.tenant.unwrap_or_default(),
             mode: mode_to_wire(self.mode),
@@ -69,7 +73,7 @@ impl Route {
             let mut client = self.server.router().await?;
             client.route_stream(request).await?.into_inner().boxed()
         } else {
-            let service = in_process(&self.files).await?;
+            let service = in_process(&self.files, self.model.is_some()).await?;
             service.route_stream(tonic::Request::new(request)).await?.into_inner()
         };
         loop {
@@ -83,11 +87,16 @@ impl Route {
     }
 }
 
-async fn in_process(files: &Files) -> anyhow::Result<RouterService> {
-    let (profile, version) = files.own_profile()?.context("--pool needs a --profile: `profile` makes one")?;
-    let pool = files.pool_for(&profile)?;
+async fn in_process(files: &Files, names_model: bool) -> anyhow::Result<RouterService> {
+    let deployment = match files.own_profile()? {
+        Some((profile, version)) => {
+            let pool = files.pool_for(&profile)?;
+            Deployment::new(profile, pool, version, None).await?
+        }
+        None if names_model => files.pool_alone(None)?,
+        None => anyhow::bail!("--pool needs a --profile, which `profile` makes, or a --model"),
+    };
     let service = Arc::new(Service::new(Access::default(), LIMITS));
-    let deployment = Deployment::new(profile, pool, version, None).await?;
     service.deploy(deployment);
     Ok(RouterService::in_process(service))
 }
@@ -95,7 +104,12 @@ async fn in_process(files: &Files) -> anyhow::Result<RouterService> {
 /// What follows the answer's text.
 fn footer(response: &v1::RouteResponse) -> String {
     let mut lines = Vec::new();
-    lines.push(format!("pair   {}, with a confidence of {}", pair_name(&response.pair), percent(response.confidence)));
+    let confidence = match response.path() {
+        v1::Path::Named => String::new(),
+        _ => format!(", with a confidence of {}", percent(response.confidence)),
+    };
+    lines.push(format!("pair   {}{confidence}", pair_name(&response.pair)));
+    lines.extend(response.citations.iter().map(|source| format!("source {} {}", source.title, source.url)));
     if response.finish_reason != "stop" {
         lines.push(format!("cut    {}", response.finish_reason));
     }
@@ -146,6 +160,8 @@ fn step_as_json(step: &v1::Step) -> Value {
 
 fn as_json(response: &v1::RouteResponse) -> Value {
     let steps: Vec<Value> = response.steps.iter().map(step_as_json).collect();
+    let citation = |source: &v1::Citation| json!({"url": source.url, "title": source.title, "start": source.start, "end": source.end});
+    let citations: Vec<Value> = response.citations.iter().map(citation).collect();
     json!({
         "id": response.id,
         "answer": response.answer,
@@ -158,6 +174,9 @@ fn as_json(response: &v1::RouteResponse) -> Value {
         "cost_usd": response.cost_usd,
         "confidence": response.confidence,
         "finish_reason": response.finish_reason,
+        "reasoning": response.reasoning,
+        "refusal": response.refusal,
+        "citations": citations,
         "steps": steps,
     })
 }

@@ -38,9 +38,12 @@ pub struct Serve {
     /// Where to serve gRPC
     #[arg(long, value_name = "ADDR", default_value = DEFAULT_ADDRESS)]
     listen: String,
-    /// Where to serve metrics and OpenAI's chat completions
+    /// Where to serve metrics and the HTTP APIs of OpenAI and Anthropic
     #[arg(long, value_name = "ADDR")]
     http: Option<String>,
+    /// Let pages of this origin call the HTTP port from a browser. May be repeated
+    #[arg(long, value_name = "ORIGIN", requires = "http")]
+    cors_origin: Vec<http::Origin>,
     /// sqlite://PATH or postgres://... [default: SQLite in the user's data folder]
     #[arg(long, value_name = "URL", env = "ATLAS_STATE", hide_env_values = true)]
     state: Option<String>,
@@ -90,7 +93,7 @@ impl Serve {
             stopping: stopping.clone(),
         };
         let grpc_port = port(grpc::app(control.clone()).await?, None);
-        let http_port = port(http::app(service.clone()), Some(HTTP_IDLE_TIMEOUT));
+        let http_port = port(http::app(service.clone(), &self.cors_origin), Some(HTTP_IDLE_TIMEOUT));
         announce(service, grpc.address, http_address, tls.is_some(), out).ok();
         let serve_grpc = grpc.serve(grpc_port);
         let serve_http = OptionFuture::from(http.map(|http| http.serve(http_port)));
@@ -152,21 +155,21 @@ fn announce(
     secure: bool,
     out: Output,
 ) -> anyhow::Result<()> {
-    let deployment = service.current().ok();
+    let deployment = service.current().ok().filter(|deployment| deployment.engine().is_ok());
     let version = deployment.as_ref().map(|deployment| deployment.version.as_str());
     let (scheme, server) = if secure { ("https", format!("https://{grpc}")) } else { ("http", grpc.to_string()) };
     out.show(&json!({"grpc": grpc, "http": http, "profile_version": version}), || {
         let http = http.map(|http| format!(", and for OpenAI clients on {scheme}://{http}/v1")).unwrap_or_default();
         let route = |query| format!("Try: atlas-router route --server {server} \"{query}\"");
         let next = match &deployment {
-            None => format!("There is no profile yet. Try: atlas-router publish --server {server} --profile FILE"),
+            None => format!("There is no profile yet, so a request must name its model. Try: atlas-router publish --server {server} --profile FILE"),
             Some(_) if version == Some(starter::VERSION) => {
                 format!(
                     "This is the starter: a demonstration with two tiny models and nominal prices.\n{}",
                     route("What is 347 times 29?")
                 )
             }
-            Some(deployment) if deployment.pool.spec().models.values().all(|model| model.backend.is_none()) => {
+            Some(deployment) if deployment.pool.spec().models.values().all(|model| model.backends.is_empty()) => {
                 "No model has a back end, so Decide works and Route does not. --pool gives them one.".into()
             }
             Some(deployment) => format!("The profile is {}.\n{}", deployment.version, route("Hello")),

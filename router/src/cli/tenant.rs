@@ -100,6 +100,12 @@ struct SettingChanges {
     /// For requests that give no limit on their wait, or none
     #[arg(long, value_name = "MS", value_parser = limit)]
     max_latency_ms: Option<f64>,
+    /// Treat whatever model a request names as auto, so that apps can move over unchanged
+    #[arg(long)]
+    route_named: bool,
+    /// Call named models as asked again
+    #[arg(long, conflicts_with = "route_named")]
+    no_route_named: bool,
     /// The share of decisions that go to a pair drawn at random
     #[arg(long, value_name = "SHARE", value_parser = share)]
     exploration: Option<f64>,
@@ -112,6 +118,7 @@ fn limit(text: &str) -> Result<f64, &'static str> {
 impl From<SettingChanges> for v1::TenantSettings {
     fn from(changes: SettingChanges) -> Self {
         let sets_pacing = changes.pacing || changes.no_pacing;
+        let sets_route_named = changes.route_named || changes.no_route_named;
         Self {
             alpha: changes.alpha,
             min_alpha: changes.min_alpha,
@@ -126,6 +133,7 @@ impl From<SettingChanges> for v1::TenantSettings {
             exploration: changes.exploration,
             keep_max_mib: changes.keep_max_mib,
             max_latency_ms: changes.max_latency_ms,
+            route_named: sets_route_named.then_some(changes.route_named),
         }
     }
 }

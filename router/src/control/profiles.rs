@@ -37,12 +37,10 @@ impl Files {
         })
     }
 
-    /// So that a broken pool is noticed before the first profile comes.
-    fn check_pool(&self) -> anyhow::Result<()> {
-        if let Some(file) = &self.pool {
-            PoolSpec::load(file)?;
-        }
-        Ok(())
+    /// Without a profile, only named models can be called.
+    pub fn pool_alone(&self, previous: Option<&Deployment>) -> anyhow::Result<Deployment> {
+        let spec = self.pool.as_deref().map(PoolSpec::load).transpose()?;
+        Ok(Deployment::without_profile(spec.unwrap_or_default(), previous))
     }
 
     pub fn pool_for(&self, profile: &Profile) -> anyhow::Result<Option<PoolSpec>> {
@@ -64,7 +62,7 @@ impl Control {
         };
         match chosen {
             Some((profile, version)) => self.service.deploy(self.build(profile, version).await?),
-            None => self.files.check_pool()?,
+            None => self.service.deploy(self.files.pool_alone(self.service.current().ok().as_deref())?),
         }
         *serving = live;
         Ok(())
@@ -103,7 +101,7 @@ impl Control {
             }
         }
         let mut deployment = self.tried(profile, String::new()).await?;
-        if let Some(names) = deployment.engine.profile.withdrawn().filter(|_| !force) {
+        if let Some(names) = deployment.engine()?.profile.withdrawn().filter(|_| !force) {
             return Err(
                 Cause::NotReady.because(format!("the server's pool lacks {names}: add that first, or give --force"))
             );

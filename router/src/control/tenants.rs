@@ -97,8 +97,9 @@ impl Control {
 
     /// A misspelt name would quietly take a model or a tool away from the tenant.
     fn check_new_names(&self, before: &TenantSettings, after: &TenantSettings) -> Result<()> {
-        let Ok(deployment) = self.service.current() else { return Ok(()) };
-        let pairs = [deployment.engine.profile.pair_names(), deployment.pool.spec().pairs()].concat();
+        let deployment = self.service.current()?;
+        let Ok(engine) = deployment.engine() else { return Ok(()) };
+        let pairs = [engine.profile.pair_names(), deployment.pool.spec().pairs()].concat();
         let is_new = |name: &String, old: &[String]| name != "*" && !old.contains(name);
         let model = after
             .models

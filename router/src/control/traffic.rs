@@ -39,7 +39,7 @@ impl Control {
     pub async fn grade(&self, tenant: &Tenant, id: &str, grade: Grade) -> Result<()> {
         require(Score::new(grade.score).is_some(), "`score` must be from 0 to 1")?;
         if let Some(pair) = &grade.pair {
-            let known = self.service.current()?.engine.profile.pairs.iter().any(|offer| offer.pair == *pair);
+            let known = self.service.current()?.offers.iter().any(|offer| offer.pair == *pair);
             require(known, "`pair` is not one of the profile's")?;
         }
         let usage = grade.usage.unwrap_or_default();

@@ -58,8 +58,9 @@ impl Admin for AdminService {
     }
 
     async fn get_profile(&self, _: Request<v1::GetProfileRequest>) -> Reply<v1::GetProfileResponse> {
-        let deployment = self.0.service.current().map_err(|refusal| Status::not_found(refusal.message))?;
-        let profile = deployment.engine.profile.to_bytes().map_err(|error| Status::internal(error.to_string()))?;
+        let deployment = self.0.service.current()?;
+        let engine = deployment.engine().map_err(|refusal| Status::not_found(refusal.message))?;
+        let profile = engine.profile.to_bytes().map_err(|error| Status::internal(error.to_string()))?;
         let version = deployment.version.clone();
         Ok(v1::GetProfileResponse { profile, starter: version == starter::VERSION, version }.into())
     }
@@ -105,6 +106,7 @@ fn tenant(tenants: &Tenants, name: &str) -> Refusable<v1::Tenant> {
         exploration: Some(own.exploration),
         keep_max_mib: Some(own.keep_max_mib),
         max_latency_ms: own.max_latency_ms,
+        route_named: Some(own.route_named),
     };
     Ok(v1::Tenant {
         name: name.into(),
@@ -139,6 +141,7 @@ fn apply(wire: v1::TenantSettings, settings: &mut TenantSettings) -> Refusable<(
     set(&mut settings.keep_queries_days, wire.keep_queries_days);
     set(&mut settings.exploration, wire.exploration);
     set(&mut settings.keep_max_mib, wire.keep_max_mib);
+    set(&mut settings.route_named, wire.route_named);
     set(&mut settings.max_latency_ms, wire.max_latency_ms.map(limit));
     Ok(())
 }

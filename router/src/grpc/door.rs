@@ -76,7 +76,7 @@ async fn pass(service: &Service, request: Request<Body>) -> Result<Request<Body>
         _ => return Ok(request),
     };
     let (mut parts, body) = request.into_parts();
-    let principal = service.identify(parts.headers.get("authorization").and_then(|value| value.to_str().ok()))?;
+    let principal = service.identify(&parts.headers)?;
     let admission = match principal {
         Principal::Tenant(_) => Some(service.admit(&service.tenant(&principal, "")?, rpc)?),
         Principal::Trusted => None,

@@ -27,7 +27,6 @@ use axum::{
     response::IntoResponse,
 };
 use door::Door;
-use requests::header;
 use std::sync::Arc;
 use tonic::{
     Status,
@@ -62,7 +61,7 @@ pub async fn app(control: Arc<Control>) -> anyhow::Result<axum::Router> {
     // The key is checked before a message, which may be large, is read.
     let admin = AdminServer::new(admin::AdminService(control)).max_decoding_message_size(MAX_ADMIN_BYTES);
     let admin = InterceptedService::new(admin, move |request: tonic::Request<()>| {
-        service.access.check_admin(header(request.metadata(), "authorization"), &service.tenants.load())?;
+        service.access.check_admin(request.metadata().as_ref(), &service.tenants.load())?;
         Ok(request)
     });
     let keyless = Routes::new(health.max_decoding_message_size(MAX_KEYLESS_BYTES))

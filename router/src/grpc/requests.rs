@@ -4,6 +4,7 @@ use crate::{
     control::Grade,
     refusal::{Cause, Result, require},
     service::{Options, Request},
+    tenant::Tenant,
 };
 use atlas_router_core::{Message, Pair, Parameters, Part, Prompt, Role, Usage};
 use atlas_router_policy::Mode;
@@ -15,24 +16,36 @@ use tonic::metadata::MetadataMap;
 const DEADLINE_MARGIN_DIVISOR: u32 = 10;
 const MAX_DEADLINE_MARGIN: Duration = Duration::from_millis(100);
 
-pub(super) fn header<'a>(metadata: &'a MetadataMap, name: &str) -> Option<&'a str> {
+fn header<'a>(metadata: &'a MetadataMap, name: &str) -> Option<&'a str> {
     metadata.get(name)?.to_str().ok()
 }
 
-pub(super) fn route(wire: v1::RouteRequest, metadata: &MetadataMap) -> Result<Request> {
-    let v1::RouteRequest { alpha, max_output_tokens, temperature, stop, max_cost_usd, max_latency_ms, session, .. } =
-        wire;
-    let traceparent = header(metadata, "traceparent").map(str::to_owned);
-    let parameters = Parameters { max_output_tokens, temperature, stop, traceparent, ..Parameters::default() };
+pub(super) fn route(wire: v1::RouteRequest, metadata: &MetadataMap, tenant: &Tenant) -> Result<Request> {
+    let parameters = Parameters {
+        max_output_tokens: wire.max_output_tokens,
+        temperature: wire.temperature,
+        stop: wire.stop,
+        traceparent: header(metadata, "traceparent").map(str::to_owned),
+        session: Some(wire.session).filter(|session| !session.is_empty()),
+        ..Parameters::default()
+    };
     let prompt = Prompt { messages: conversation(wire.query, wire.messages)?, parameters };
-    let session = Some(session).filter(|session| !session.is_empty());
-    let timeout = timeout(metadata);
-    Request::new(prompt, Options { alpha, mode: mode(wire.mode)?, max_cost_usd, max_latency_ms, session, timeout })
+    let options = Options {
+        model: wire.model,
+        alpha: wire.alpha,
+        mode: mode(wire.mode)?,
+        max_cost_usd: wire.max_cost_usd,
+        max_latency_ms: wire.max_latency_ms,
+        stream_reasoning: wire.stream_reasoning,
+        timeout: timeout(metadata),
+    };
+    Request::new(prompt, options, tenant)
 }
 
 /// Decide takes some of the fields of Route.
 pub(super) fn as_route(wire: v1::DecideRequest) -> v1::RouteRequest {
-    let v1::DecideRequest { query, messages, alpha, tenant, mode, max_output_tokens, session, max_latency_ms } = wire;
+    let v1::DecideRequest { query, messages, alpha, tenant, mode, max_output_tokens, session, max_latency_ms, model } =
+        wire;
     v1::RouteRequest {
         query,
         messages,
@@ -42,6 +55,7 @@ pub(super) fn as_route(wire: v1::DecideRequest) -> v1::RouteRequest {
         max_output_tokens,
         session,
         max_latency_ms,
+        model,
         ..Default::default()
     }
 }
@@ -59,7 +73,7 @@ pub fn pair_from_wire(pair: &v1::Pair) -> Pair {
 }
 
 pub fn usage_from_wire(v1::Usage { input_tokens, output_tokens, cached_tokens, estimated }: v1::Usage) -> Usage {
-    Usage { input_tokens, output_tokens, cached_tokens, cache_write_tokens: 0, estimated }
+    Usage { input_tokens, output_tokens, cached_tokens, estimated, ..Usage::default() }
 }
 
 pub(super) fn mode(wire: i32) -> Result<Option<Mode>> {

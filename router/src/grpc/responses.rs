@@ -1,12 +1,15 @@
 //! From results to wire messages.
 
 use crate::service::{Decided, Event, Routed, Step};
-use atlas_router_core::{Pair, Usage};
+use atlas_router_core::{Citation, Delta, Pair, Usage};
 use atlas_router_policy::Path;
 use atlas_router_proto::v1::{self, route_event};
 
 pub(super) fn routed(Routed { routing, reply, confidence, cost_usd, steps, .. }: Routed) -> v1::RouteResponse {
+    let refusal = reply.refusal();
     v1::RouteResponse {
+        reasoning: reply.reasoning(),
+        citations: reply.citations().map(citation).collect(),
         pair: Some(pair(routing.pair())),
         path: path(routing.path),
         alpha: routing.alpha.get(),
@@ -14,7 +17,8 @@ pub(super) fn routed(Routed { routing, reply, confidence, cost_usd, steps, .. }:
         novelty: routing.novelty.quantile,
         profile_version: routing.deployment.version.clone(),
         id: routing.id,
-        answer: reply.text,
+        answer: reply.text + &refusal,
+        refusal,
         cost_usd,
         steps: steps.into_iter().map(step).collect(),
         confidence,
@@ -22,9 +26,11 @@ pub(super) fn routed(Routed { routing, reply, confidence, cost_usd, steps, .. }:
     }
 }
 
-pub(super) fn decided(Decided { routing, ranked, is_explored }: Decided) -> v1::DecideResponse {
+pub(super) fn decided(Decided { routing, ranked, is_explored, keeps_loop }: Decided) -> v1::DecideResponse {
     let reason = match routing.path {
         _ if is_explored => "drawn at random, to explore",
+        _ if keeps_loop => "a tool loop is under way on this model",
+        Path::Named => "the request named this model",
         Path::Fast => "the best utility in the query's clusters",
         _ if routing.novelty.novel => "the query is unfamiliar, so this is the best utility over all profiled queries",
         _ => "the query's clusters have no statistics, so this is the best utility over all profiled queries",
@@ -51,12 +57,17 @@ pub(super) fn decided(Decided { routing, ranked, is_explored }: Decided) -> v1::
 
 pub(super) fn event(event: Event) -> Option<v1::RouteEvent> {
     let event = match event {
-        Event::Answering(_) => return None,
         Event::Step(own) => route_event::Event::Step(step(own)),
-        Event::Text(text) => route_event::Event::Text(text),
+        Event::Delta(Delta::Text(text) | Delta::Refusal(text)) => route_event::Event::Text(text),
+        Event::Delta(Delta::Reasoning(reasoning)) => return Some(v1::RouteEvent { event: None, reasoning }),
+        Event::Answering(_) | Event::Delta(_) => return None,
         Event::Done(own) => route_event::Event::Done(routed(*own)),
     };
-    Some(v1::RouteEvent { event: Some(event) })
+    Some(v1::RouteEvent { event: Some(event), reasoning: String::new() })
+}
+
+fn citation(Citation { url, title, span, .. }: &Citation) -> v1::Citation {
+    v1::Citation { url: url.clone(), title: title.clone(), start: span.start as u64, end: span.end as u64 }
 }
 
 fn step(step: Step) -> v1::Step {
@@ -83,6 +94,7 @@ fn path(path: Path) -> i32 {
         Path::Fast => v1::Path::Fast,
         Path::Policy => v1::Path::Policy,
         Path::Fallback => v1::Path::Fallback,
+        Path::Named => v1::Path::Named,
     }
     .into()
 }

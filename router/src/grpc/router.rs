@@ -48,7 +48,8 @@ impl RouterService {
     async fn read(&self, request: Request<v1::RouteRequest>, rpc: Rpc) -> Refusable<(Admission, service::Request)> {
         let (metadata, mut extensions, wire) = request.into_parts();
         let admission = self.admit(&mut extensions, &wire.tenant, rpc)?;
-        let request = self.service.in_proportion(&admission, move || requests::route(wire, &metadata)).await;
+        let tenant = admission.tenant.clone();
+        let request = self.service.in_proportion(&admission, move || requests::route(wire, &metadata, &tenant)).await;
         let request = request.map_err(|refusal| admission.counted(refusal))?;
         Ok((admission, request))
     }

@@ -1,63 +1,81 @@
-//! Metrics, and OpenAI's chat completions over the same service as gRPC.
+//! Metrics, and the three dialects, over the same service as gRPC.
 
+mod cors;
+mod error;
+mod models;
 mod request;
 mod response;
+
+pub use cors::Origin;
 
 use crate::{
     metrics,
     refusal::{Cause, Result},
-    service::Service,
+    service::{Rpc, Service},
 };
+use atlas_router_core::{Dialect, PromptSize};
+use atlas_router_dialect::codec;
 use axum::{
     Json, Router,
     body::Body,
-    extract::{Path, State},
+    extract::State,
     http::{HeaderMap, Method, StatusCode, Uri},
-    response::Response,
+    response::{IntoResponse, Response},
     routing::{get, post},
 };
-use request::MODEL;
-use serde_json::{Value, json};
+use serde_json::json;
 use std::sync::Arc;
 
-pub fn app(service: Arc<Service>) -> Router {
-    let unknown = async |method: Method, uri: Uri| {
-        Cause::NotFound.because(format!("there is no {method} {:.80}: the base URL ends in /v1", uri.path()))
-    };
-    Router::new()
+const SUPPORTED_ROUTES: &str = "POST /v1/chat/completions, POST /v1/responses, POST /v1/messages, \
+    POST /v1/messages/count_tokens, GET /v1/models, GET /v1/models/MODEL, GET /healthz and GET /metrics";
+
+pub fn app(service: Arc<Service>, origins: &[Origin]) -> Router {
+    let mut app = Router::new()
         .route("/metrics", get(async || metrics::render()))
         .route("/healthz", get(health))
-        .route("/v1/models", get(models))
-        .route("/v1/models/{model}", get(model))
-        .route("/v1/chat/completions", post(complete))
-        .fallback(unknown)
-        .method_not_allowed_fallback(unknown)
-        .with_state(service)
+        .route("/v1/models", get(models::list))
+        .route("/v1/models/{*model}", get(models::get))
+        .route("/v1/messages/count_tokens", post(count_tokens));
+    for dialect in Dialect::ALL {
+        let handler = async move |State(service), headers, body| {
+            error::or_refusal(answer(service, dialect, headers, body).await, dialect)
+        };
+        app = app.route(&format!("/v1/{}", codec(dialect).path()), post(handler));
+    }
+    let app = app.fallback(unsupported).method_not_allowed_fallback(unsupported).with_state(service);
+    if origins.is_empty() { app } else { app.layer(cors::layer(origins)) }
 }
 
 async fn health(State(service): State<Arc<Service>>) -> StatusCode {
     if *service.readiness().borrow() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }
 }
 
-async fn models(service: State<Arc<Service>>, headers: HeaderMap) -> Result<Json<Value>> {
-    let Json(auto) = model(service, Path(MODEL.into()), headers).await?;
-    Ok(Json(json!({"object": "list", "data": [auto]})))
+async fn unsupported(method: Method, uri: Uri, headers: HeaderMap) -> Response {
+    let message = format!(
+        "{method} {:.80} is not supported. The routes are {SUPPORTED_ROUTES}. \
+         The base URL ends in /v1 for OpenAI's clients, and not for Anthropic's",
+        uri.path()
+    );
+    error::or_refusal(Err(Cause::NotFound.because(message)), error::dialect_of(&headers))
 }
 
-async fn model(
-    State(service): State<Arc<Service>>,
-    Path(name): Path<String>,
-    headers: HeaderMap,
-) -> Result<Json<Value>> {
-    request::tenant(&service, &headers)?;
-    request::check_model(&name)?;
-    Ok(Json(json!({"id": MODEL, "object": "model", "created": 0, "owned_by": "atlas-router"})))
-}
-
-async fn complete(State(service): State<Arc<Service>>, headers: HeaderMap, body: Body) -> Result<Response> {
-    let (admission, chat) = request::read(&service, headers, body).await?;
-    if chat.stream {
-        return response::streamed(service.stream(admission, chat.request), chat.include_usage).await;
+async fn answer(service: Arc<Service>, dialect: Dialect, headers: HeaderMap, body: Body) -> Result<Response> {
+    let (admission, asked) = request::read(&service, Rpc::Route, dialect, headers, body).await?;
+    if asked.stream {
+        return response::streamed(service.stream(admission, asked.request), dialect, asked.include_usage).await;
     }
-    Ok(response::whole(&service.route(admission, chat.request).await?))
+    Ok(response::whole(&service.route(admission, asked.request).await?, dialect))
+}
+
+/// The router's own careful count, since it may not yet know which model will read the prompt.
+async fn count_tokens(State(service): State<Arc<Service>>, headers: HeaderMap, body: Body) -> Response {
+    let counted = async {
+        let (admission, asked) = request::read(&service, Rpc::Decide, Dialect::Anthropic, headers, body).await?;
+        if let Some(model) = asked.request.named_model() {
+            service.current()?.find_named(model, &admission.tenant)?;
+        }
+        let count = move || Ok(PromptSize::of(&asked.request.prompt).tokens_for(u64::MAX));
+        Ok(Json(json!({"input_tokens": service.in_proportion(&admission, count).await?})).into_response())
+    };
+    error::or_refusal(counted.await, Dialect::Anthropic)
 }

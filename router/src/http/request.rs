@@ -1,4 +1,4 @@
-//! From an OpenAI client's request to ours.
+//! From a request in any dialect to ours.
 
 use crate::{
     refusal::{Cause, Result, require},
@@ -6,8 +6,8 @@ use crate::{
     tenant::Tenant,
     upload::Upload,
 };
-use atlas_router_core::Prompt;
-use atlas_router_dialect::chat::{self, CallerRequest};
+use atlas_router_core::{Dialect, Prompt};
+use atlas_router_dialect::{CallerRequest, codec};
 use atlas_router_policy::Mode;
 use axum::{
     body::{Body, HttpBody},
@@ -16,54 +16,53 @@ use axum::{
 use bytes::Bytes;
 use std::sync::Arc;
 
-/// The one model that callers ask for.
-pub(super) const MODEL: &str = "auto";
 /// Ours, and then those that other clients send by themselves.
 const SESSION_HEADERS: [&str; 3] = ["x-atlas-session", "x-session-id", "x-claude-code-session-id"];
 /// A message counts as this much more than its bytes, for what it takes in memory.
 const MESSAGE_OVERHEAD_BYTES: usize = 32;
 
-pub(super) struct Chat {
+pub(super) struct Asked {
     pub request: Request,
     pub stream: bool,
     pub include_usage: bool,
 }
 
 pub(super) fn tenant(service: &Service, headers: &HeaderMap) -> Result<Arc<Tenant>> {
-    let principal = service.identify(text(headers, "authorization")?)?;
+    let principal = service.identify(headers)?;
     service.tenant(&principal, text(headers, "x-atlas-tenant")?.unwrap_or_default())
 }
 
-pub(super) fn check_model(name: &str) -> Result<()> {
-    if name == MODEL {
-        return Ok(());
-    }
-    Err(Cause::NotFound.because(format!("the router chooses the model: ask for `{MODEL}`, not `{name:.80}`")))
-}
-
-pub(super) async fn read(service: &Service, headers: HeaderMap, body: Body) -> Result<(Admission, Chat)> {
+pub(super) async fn read(
+    service: &Service,
+    rpc: Rpc,
+    dialect: Dialect,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<(Admission, Asked)> {
     let declared = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
     let mut upload = Upload::new(body);
-    let received = receive(service, &headers, &mut upload, declared).await;
+    let received = receive(service, rpc, &headers, &mut upload, declared).await;
     // A client that has asked first has sent nothing yet.
     if received.is_err() && !headers.contains_key(EXPECT) {
         upload.discard();
     }
     let (mut admission, body) = received?;
-    let parsed = service.in_proportion(&admission, move || parse(&headers, body)).await;
-    let chat = parsed.map_err(|refusal| admission.counted(refusal))?;
-    let bytes = admission.memory.bytes() + MESSAGE_OVERHEAD_BYTES * chat.request.prompt.messages.len();
+    let tenant = admission.tenant.clone();
+    let parsed = service.in_proportion(&admission, move || parse(dialect, &headers, body, &tenant)).await;
+    let asked = parsed.map_err(|refusal| admission.counted(refusal))?;
+    let bytes = admission.memory.bytes() + MESSAGE_OVERHEAD_BYTES * asked.request.prompt.messages.len();
     admission.memory.hold(bytes).map_err(|refusal| admission.counted(refusal))?;
-    Ok((admission, chat))
+    Ok((admission, asked))
 }
 
 async fn receive(
     service: &Service,
+    rpc: Rpc,
     headers: &HeaderMap,
     upload: &mut Upload,
     declared: usize,
 ) -> Result<(Admission, Bytes)> {
-    let mut admission = service.admit(&tenant(service, headers)?, Rpc::Route)?;
+    let mut admission = service.admit(&tenant(service, headers)?, rpc)?;
     check_content_type(headers).map_err(|refusal| admission.counted(refusal))?;
     let body = upload.read(declared, MAX_REQUEST_BYTES, &mut admission.memory).await;
     let body = body.map_err(|refusal| admission.counted(refusal))?;
@@ -77,10 +76,12 @@ fn check_content_type(headers: &HeaderMap) -> Result<()> {
     require(is_json, "`content-type` must be application/json")
 }
 
-fn parse(headers: &HeaderMap, body: Bytes) -> Result<Chat> {
-    let read = chat::read_request(body).map_err(|cause| Cause::Invalid.because(cause))?;
+fn parse(dialect: Dialect, headers: &HeaderMap, body: Bytes, tenant: &Tenant) -> Result<Asked> {
+    let read = codec(dialect).read_request(body).map_err(|cause| Cause::Invalid.because(cause))?;
     let CallerRequest { model, mut prompt, stream, include_usage } = read;
-    check_model(&model)?;
+    require(!model.is_empty(), "`model` must be `auto` or the name of a model")?;
+    prompt.parameters.session = session(headers, &prompt);
+    prompt.parameters.betas = text(headers, "anthropic-beta")?.map(str::to_owned);
     prompt.parameters.traceparent = text(headers, "traceparent")?.map(str::to_owned);
     let number = |text: &str| text.parse().ok();
     let options = Options {
@@ -88,10 +89,11 @@ fn parse(headers: &HeaderMap, body: Bytes) -> Result<Chat> {
         alpha: parsed(headers, "x-atlas-alpha", "a number", number)?,
         max_cost_usd: parsed(headers, "x-atlas-max-cost-usd", "a number", number)?,
         max_latency_ms: parsed(headers, "x-atlas-max-latency-ms", "a number", number)?,
-        session: session(headers, &prompt),
+        model,
+        stream_reasoning: true,
         timeout: None,
     };
-    Ok(Chat { request: Request::new(prompt, options)?, stream, include_usage })
+    Ok(Asked { request: Request::new(prompt, options, tenant)?, stream, include_usage })
 }
 
 fn session(headers: &HeaderMap, prompt: &Prompt) -> Option<String> {

@@ -1,18 +1,16 @@
-//! Answers, streams and errors in OpenAI's shapes.
+//! Answers, whole and streamed, in the caller's dialect.
 
+use super::error::for_caller;
 use crate::{
-    refusal::{Cause, Refusal, Result},
+    refusal::{Cause, Result},
     service::{Event, Routed, Routing},
 };
-use atlas_router_core::Usage;
-use atlas_router_dialect::chat::{self, Envelope};
+use atlas_router_core::{Dialect, Usage, text::shorten};
+use atlas_router_dialect::{Ending, Envelope, ResponseWriter, codec};
 use axum::{
     Extension,
     body::Body,
-    http::{
-        StatusCode,
-        header::{CACHE_CONTROL, CONTENT_TYPE},
-    },
+    http::header::{CACHE_CONTROL, CONTENT_TYPE},
     response::{AppendHeaders, IntoResponse, Response},
 };
 use futures::{StreamExt, future::ready, stream};
@@ -22,92 +20,77 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
 const COST_HEADER: &str = "x-atlas-cost-usd";
+/// Together they keep the headers well within the 4 KiB that proxies allow by default.
+const FAILURES_SHOWN: usize = 4;
+const FAILURE_BYTES: usize = 240;
 
-pub(super) fn whole(routed: &Routed) -> Response {
-    let body = envelope(&routed.routing).completion(&routed.reply, total_usage(routed));
+pub(super) fn whole(routed: &Routed, dialect: Dialect) -> Response {
+    let body = writer(&routed.routing, dialect, true).whole(&ending(routed));
     (headers(&routed.routing), Extension(routed.unsent.clone()), json(body, routed.cost_usd)).into_response()
 }
 
 /// Waits until a pair is answering, so that the headers can name it and an early failure has its own status.
-pub(super) async fn streamed(mut events: mpsc::Receiver<Result<Event>>, include_usage: bool) -> Result<Response> {
+pub(super) async fn streamed(
+    mut events: mpsc::Receiver<Result<Event>>,
+    dialect: Dialect,
+    include_usage: bool,
+) -> Result<Response> {
     let (routing, first) = loop {
         match events.recv().await.ok_or_else(|| Cause::Internal.because("the request ended without a result"))?? {
             Event::Answering(routing) => break (routing, None),
             Event::Done(routed) => break (routed.routing.clone(), Some(Ok(Event::Done(routed)))),
-            Event::Step(_) | Event::Text(_) => {}
+            Event::Step(_) | Event::Delta(_) => {}
         }
     };
-    let envelope = envelope(&routing);
-    let opening = envelope.opening();
-    let rest = stream::iter(first).chain(ReceiverStream::new(events)).filter_map(move |event| {
-        ready(match event {
-            Ok(Event::Text(text)) => Some(envelope.text(&text)),
-            Ok(Event::Done(routed)) => {
-                Some(envelope.closing(&routed.reply, routed.cost_usd, include_usage.then(|| total_usage(&routed))))
-            }
-            Ok(Event::Step(_) | Event::Answering(_)) => None,
-            Err(refusal) => Some(envelope.failure(&error(&refusal))),
-        })
+    let mut writer = writer(&routing, dialect, include_usage);
+    let opening = writer.opening();
+    let rest = stream::iter(first).chain(ReceiverStream::new(events)).map(move |event| match event {
+        Ok(Event::Delta(delta)) => writer.delta(delta),
+        Ok(Event::Done(routed)) => writer.closing(&ending(&routed)),
+        Ok(Event::Step(_) | Event::Answering(_)) => Vec::new(),
+        Err(refusal) => writer.failure(&for_caller(&refusal)),
     });
-    let body = Body::from_stream(stream::iter([opening]).chain(rest).map(Ok::<_, Infallible>));
+    let pieces = stream::iter([opening]).chain(rest).filter(|piece| ready(!piece.is_empty()));
+    let body = Body::from_stream(pieces.map(Ok::<_, Infallible>));
     let kind = [(CONTENT_TYPE, "text/event-stream"), (CACHE_CONTROL, "no-cache")];
     Ok((headers(&routing), kind, body).into_response())
 }
 
-fn json(body: Vec<u8>, cost_usd: f64) -> impl IntoResponse {
+pub(super) fn json(body: Vec<u8>, cost_usd: f64) -> impl IntoResponse {
     ([(CONTENT_TYPE, "application/json")], [(COST_HEADER, cost_usd.to_string())], body)
 }
 
-fn envelope(routing: &Routing) -> Envelope {
+fn writer(routing: &Routing, dialect: Dialect, include_usage: bool) -> Box<dyn ResponseWriter> {
     let created = jiff::Timestamp::now().as_second();
-    Envelope { id: routing.id.clone(), model: routing.pair().model.clone(), created }
+    let model = routing.pair().model.clone();
+    codec(dialect).response_writer(Envelope { id: routing.id.clone(), model, created, include_usage })
 }
 
-/// Of every call made.
-fn total_usage(routed: &Routed) -> Usage {
-    routed.steps.iter().fold(Usage::default(), |sum, step| sum + step.usage)
+/// The usage is that of every call made.
+fn ending(routed: &Routed) -> Ending<'_> {
+    let usage = routed.steps.iter().fold(Usage::default(), |sum, step| sum + step.usage);
+    Ending { reply: &routed.reply, usage, cost_usd: routed.cost_usd }
 }
 
 fn headers(routing: &Routing) -> AppendHeaders<Vec<(&'static str, String)>> {
     let mut headers = vec![
         ("x-atlas-id", routing.id.clone()),
-        ("x-atlas-pair", utf8_percent_encode(&routing.pair().to_string(), CONTROLS).to_string()),
+        ("x-atlas-pair", as_header(&routing.pair().to_string())),
         ("x-atlas-path", routing.path.label().into()),
         ("x-atlas-alpha", routing.alpha.get().to_string()),
     ];
     if !routing.withheld.is_empty() {
-        headers.push(("x-atlas-withheld-params", routing.withheld.join(", ")));
+        headers.push(("x-atlas-withheld-params", as_header(&routing.withheld.join(", "))));
+    }
+    for (pair, failure) in routing.failures.iter().take(FAILURES_SHOWN) {
+        let mut line = as_header(&shorten(&format!("{pair}: {}: {failure}", failure.kind.label()), FAILURE_BYTES));
+        // Encoding can make it three times as long.
+        line.truncate(2 * FAILURE_BYTES);
+        headers.push(("x-atlas-failures", line));
     }
     AppendHeaders(headers)
 }
 
-fn status_and_type(cause: Cause) -> (StatusCode, &'static str) {
-    match cause {
-        Cause::Invalid | Cause::TooLarge => (StatusCode::BAD_REQUEST, "invalid_request_error"),
-        Cause::NotFound => (StatusCode::NOT_FOUND, "invalid_request_error"),
-        Cause::Unauthenticated => (StatusCode::UNAUTHORIZED, "authentication_error"),
-        Cause::Forbidden => (StatusCode::FORBIDDEN, "permission_error"),
-        Cause::Overloaded => (StatusCode::TOO_MANY_REQUESTS, "rate_limit_error"),
-        Cause::BudgetSpent => (StatusCode::TOO_MANY_REQUESTS, "insufficient_quota"),
-        Cause::NotReady | Cause::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, "server_error"),
-        Cause::Aborted => (StatusCode::BAD_GATEWAY, "server_error"),
-        Cause::Expired => (StatusCode::GATEWAY_TIMEOUT, "server_error"),
-        Cause::Cancelled | Cause::Internal => (StatusCode::INTERNAL_SERVER_ERROR, "server_error"),
-    }
-}
-
-fn error(Refusal { cause, message, cost_usd, .. }: &Refusal) -> Vec<u8> {
-    let (_, kind) = status_and_type(*cause);
-    chat::write_error(message, kind, cause.label(), *cost_usd)
-}
-
-impl IntoResponse for Refusal {
-    fn into_response(self) -> Response {
-        let wait = self.retry_after.map(|wait| [("retry-after", wait.as_secs_f64().ceil().to_string())]);
-        // OpenAI's clients retry every 429 and 5xx unless told not to.
-        let futile = matches!(self.cause, Cause::BudgetSpent | Cause::NotReady | Cause::Aborted);
-        let retry = futile.then_some([("x-should-retry", "false")]);
-        let (status, _) = status_and_type(self.cause);
-        (status, wait, retry, json(error(&self), self.cost_usd)).into_response()
-    }
+fn as_header(text: &str) -> String {
+    utf8_percent_encode(text, CONTROLS).to_string()
 }

@@ -2,20 +2,28 @@
 
 use super::{
     ledger::Ledger,
+    relay::Relay,
+    request::Request,
     response::{Event, Events, Routing, Step},
 };
 use crate::refusal::{Cause, Refusal, Result};
 use atlas_router_core::{Failure, FailureKind, Prompt, Reply};
-use atlas_router_policy::episode::{Action, Call, CallResult, Environment, Thought, Transcript};
-use atlas_router_pool::{Caller, Meter, TextSink};
+use atlas_router_policy::{
+    Path,
+    episode::{Action, Call, CallResult, Environment, Route, Thought, Transcript},
+};
+use atlas_router_pool::{Caller, Meter, Sink};
 use parking_lot::Mutex;
-use std::sync::{Arc, OnceLock};
+use std::{
+    borrow::Cow,
+    sync::{Arc, OnceLock},
+};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 pub(super) struct LiveCalls<'a> {
     ledger: &'a Ledger<'a>,
-    prompt: &'a Prompt,
+    request: &'a Request,
     events: Option<&'a Events>,
     deadline: Instant,
     replica_halted: &'a CancellationToken,
@@ -28,23 +36,27 @@ pub(super) struct LiveCalls<'a> {
 impl<'a> LiveCalls<'a> {
     pub fn new(
         ledger: &'a Ledger<'a>,
-        prompt: &'a Prompt,
+        request: &'a Request,
         events: Option<&'a Events>,
         deadline: Instant,
         replica_halted: &'a CancellationToken,
     ) -> Self {
         let last_step_ended = Mutex::new(Instant::now());
-        Self { ledger, prompt, events, deadline, replica_halted, halt: OnceLock::new(), last_step_ended }
+        Self { ledger, request, events, deadline, replica_halted, halt: OnceLock::new(), last_step_ended }
     }
 
     pub fn halt_reason(&self) -> Option<Refusal> {
         self.halt.get().cloned()
     }
 
-    /// Sends an event, if the request is a stream.
-    pub async fn emit(&self, event: impl FnOnce() -> Event) -> Result<()> {
+    /// Sends an answer that was not passed on as it came, if the request is a stream.
+    pub async fn send_whole(&self, routing: &Routing, reply: &Reply) -> Result<()> {
         let Some(events) = self.events else { return Ok(()) };
-        self.in_time(events.send(Ok(event()))).await.map(drop)
+        let relay = Relay::new(events, routing.clone(), self.request.options.stream_reasoning);
+        for delta in reply.deltas() {
+            self.in_time(relay.send(delta)).await?;
+        }
+        Ok(())
     }
 
     /// Gives up on `work`, and on the episode, at the deadline or when the replica stops.
@@ -65,27 +77,39 @@ impl<'a> LiveCalls<'a> {
             self.halt.set(Cause::Unavailable.because("the retry budget is spent")).ok();
             return Err(FailureKind::Busy.because("not called, since the retry budget is spent"));
         }
-        let rewritten = call
-            .route
-            .input
-            .as_deref()
-            .map(|input| Prompt { parameters: self.prompt.parameters.clone(), ..Prompt::from_query(input) });
         let routing = &self.ledger.routing;
         let pair = call.route.estimate.pair;
-        let relay = self
-            .events
-            .filter(|_| call.is_final)
-            .map(|events| Relay { events, announcement: Mutex::new(Some(routing.answered_by(pair, self.prompt))) });
-        let sink = relay.as_ref().map(|relay| relay as &dyn TextSink);
+        let relay = self.events.filter(|_| call.is_final).map(|events| {
+            let announcement = routing.answered_by(pair, &self.request.prompt, &self.ledger.steps());
+            Relay::new(events, announcement, self.request.options.stream_reasoning)
+        });
+        let sink = relay.as_ref().map(|relay| relay as &dyn Sink);
         let caller: Arc<dyn Caller> = tenant.clone();
-        let prompt = rewritten.as_ref().unwrap_or(self.prompt);
-        let run = routing.deployment.pool.run(routing.deployment.pair(pair), prompt, &caller, meter, sink);
+        let prompt = self.prompt_for(&call.route);
+        let run = routing.deployment.pool.run(routing.deployment.pair(pair), &prompt, &caller, meter, sink);
         self.in_time(run).await.unwrap_or_else(|_| Err(FailureKind::Timeout.because("ended before it answered")))
     }
 
+    /// The pool gives marked reasoning to its author alone. Any other goes only to a model that is likely to be that.
+    fn prompt_for(&self, route: &Route) -> Cow<'a, Prompt> {
+        let prompt = &self.request.prompt;
+        if let Some(input) = route.input.as_deref() {
+            return Cow::Owned(Prompt { parameters: prompt.parameters.clone(), ..Prompt::from_query(input) });
+        }
+        let decision = self.ledger.decision;
+        let goes_on_with_loop = decision.keeps_loop && decision.ranked[0].pair == route.estimate.pair;
+        prompt.keeping_reasoning(|turn| {
+            turn.author().is_some()
+                || decision.path == Path::Named
+                || (goes_on_with_loop && !turn.tool_calls.is_empty())
+        })
+    }
+
     async fn announce(&self, step: Step) {
-        // A reader that has stalled has halted the episode by now, which is all that there is to do about it.
-        self.emit(|| Event::Step(step)).await.ok();
+        if let Some(events) = self.events {
+            // A reader that has stalled has halted the episode by now, which is all that there is to do about it.
+            self.in_time(events.send(Ok(Event::Step(step)))).await.ok();
+        }
         *self.last_step_ended.lock() = Instant::now();
     }
 }
@@ -170,24 +194,5 @@ impl Entry<'_> {
 impl Drop for Entry<'_> {
     fn drop(&mut self) {
         self.ledger.add(self.step());
-    }
-}
-
-/// Passes an upstream's text on to the caller as it comes.
-struct Relay<'a> {
-    events: &'a Events,
-    /// Until it has been sent, ahead of the first text.
-    announcement: Mutex<Option<Routing>>,
-}
-
-#[async_trait::async_trait]
-impl TextSink for Relay<'_> {
-    async fn text(&self, text: &str) {
-        let announcement = self.announcement.lock().take();
-        // A send fails only once the reader has gone, which cancels the request.
-        if let Some(routing) = announcement {
-            self.events.send(Ok(Event::Answering(routing))).await.ok();
-        }
-        self.events.send(Ok(Event::Text(text.to_owned()))).await.ok();
     }
 }

@@ -14,7 +14,7 @@ use crate::{
     tenant::Tenant,
 };
 use atlas_router_core::{Usage, answer::Answer};
-use atlas_router_policy::{Decision, Mode, Path, Query};
+use atlas_router_policy::{Decision, Mode, Path, Query, named};
 use atlas_router_profiler::Classification;
 use rand::Rng;
 use std::sync::Arc;
@@ -29,40 +29,56 @@ impl Service {
         let tenant = &admission.tenant;
         require(request.options.mode != Some(Mode::Policy), "`mode` cannot be policy in Decide, which calls nothing")?;
         let deployment = self.current()?;
-        let classification = self.classify(admission, request, &deployment).await?;
-        let mut query = Query { will_run: false, ..request.query(tenant, &classification) };
-        if query.mode == Mode::Policy {
-            query.mode = Mode::Auto;
+        let classification = self.classify_if_needed(admission, request, &deployment).await?;
+        let mut query = classification.as_ref().map(|classification| request.query(tenant, classification));
+        if let Some(query) = &mut query {
+            query.will_run = false;
+            if query.mode == Mode::Policy {
+                query.mode = Mode::Auto;
+            }
         }
-        let Choice { decision, probability, is_explored } = choose(&deployment, tenant, &query)?;
-        request.was_read_by(&deployment.engine.profile.pairs[decision.ranked[0].pair], tenant);
-        let routing = Routing::new(tenant, deployment, &query, &decision);
+        let Choice { decision, probability, is_explored } = choose(&deployment, tenant, request, query.as_ref())?;
+        request.was_read_by(&deployment.offers[decision.ranked[0].pair], tenant);
+        let routing = Routing::new(tenant, deployment, request, query.as_ref(), &decision);
         if tenant.keeps_queries() {
-            let usage = expected_usage(&routing, &query);
+            let usage = expected_usage(&routing, request, query.as_ref());
             let sampled = Sampled { usage, answer: Answer::Open, latency_ms: None, probability };
             self.kept.add(admission, &routing, &request.prompt, sampled);
         }
         report::decided(tenant, &routing, admission.arrived.elapsed());
-        Ok(Decided { routing, ranked: decision.ranked, is_explored })
+        Ok(Decided { routing, ranked: decision.ranked, is_explored, keeps_loop: decision.keeps_loop })
     }
 
-    pub(super) async fn classify(
+    /// A request that names its model is classified only for the sake of the query that is kept.
+    pub(super) async fn classify_if_needed(
+        &self,
+        admission: &Admission,
+        request: &Request,
+        deployment: &Arc<Deployment>,
+    ) -> Result<Option<Classification>> {
+        let is_needed =
+            request.named_model().is_none() || (admission.tenant.keeps_queries() && deployment.engine().is_ok());
+        if is_needed { self.classify(admission, request, deployment).await.map(Some) } else { Ok(None) }
+    }
+
+    async fn classify(
         &self,
         admission: &Admission,
         request: &Request,
         deployment: &Arc<Deployment>,
     ) -> Result<Classification> {
-        if !deployment.engine.encoder.is_slow() {
-            return Ok(deployment.engine.classify(&request.view)?);
+        let engine = deployment.engine()?;
+        if !engine.encoder.is_slow() {
+            return Ok(engine.classify(&request.view)?);
         }
         let tenant = admission.tenant.as_ref();
         let full = || Cause::Overloaded.because("the encoder's queue is full");
         let _place = self.encoder_places.try_acquire(tenant, 1).ok_or_else(full)?;
         let deployment = deployment.clone();
         let text = request.view.clone();
-        let classified = self.door.blocking.run(tenant, move || deployment.engine.classify(&text));
+        let classified = self.door.blocking.run(tenant, move || Ok(deployment.engine()?.classify(&text)?));
         match timeout_at(deadline(admission, request), classified).await {
-            Ok(Ok(classification)) => Ok(classification?),
+            Ok(Ok(classification)) => classification,
             Ok(Err(error)) => Err(Cause::Internal.because(error)),
             Err(_) => Err(Cause::Expired.because("the deadline passed while waiting for the encoder")),
         }
@@ -77,14 +93,29 @@ pub(super) fn deadline(admission: &Admission, request: &Request) -> Instant {
 
 pub(super) struct Choice {
     pub decision: Decision,
-    /// The chance that its first pair came first. `None` if earlier calls led to it.
+    /// The chance that its first pair came first. `None` if earlier calls or the caller led to it.
     pub probability: Option<f64>,
     pub is_explored: bool,
 }
 
+/// `query` is there unless the request names its model.
+pub(super) fn choose(
+    deployment: &Deployment,
+    tenant: &Tenant,
+    request: &Request,
+    query: Option<&Query>,
+) -> Result<Choice> {
+    if let Some(query) = query.filter(|_| request.named_model().is_none()) {
+        return choose_best(deployment, tenant, query);
+    }
+    let pair = deployment.find_named(&request.options.model, tenant)?;
+    let decision = named::decide(&deployment.offers, pair, &request.needs)?;
+    Ok(Choice { decision, probability: None, is_explored: false })
+}
+
 /// Among the pairs that the tenant may use now.
-pub(super) fn choose(deployment: &Deployment, tenant: &Tenant, query: &Query) -> Result<Choice> {
-    let mut decision = deployment.engine.decide(query, |offer| tenant.settings.allows(&offer.pair))?;
+fn choose_best(deployment: &Deployment, tenant: &Tenant, query: &Query) -> Result<Choice> {
+    let mut decision = deployment.engine()?.decide(query, |offer| tenant.settings.allows(&offer.pair))?;
     if query.will_run {
         deployment.remove_unrunnable(&mut decision.ranked)?;
     }
@@ -104,8 +135,11 @@ pub(super) fn choose(deployment: &Deployment, tenant: &Tenant, query: &Query) ->
     Ok(Choice { decision, probability: Some(probability), is_explored: drawn != 0 })
 }
 
-fn expected_usage(routing: &Routing, query: &Query) -> Usage {
-    let stats = routing.deployment.engine.profile.statistics.cell(&query.classification.placement, routing.pair);
-    let input_tokens = (query.needs.tokens as f32 + stats.overhead) as u64;
-    Usage { input_tokens, output_tokens: stats.output as u64, estimated: true, ..Usage::default() }
+fn expected_usage(routing: &Routing, request: &Request, query: Option<&Query>) -> Usage {
+    let profile = routing.deployment.engine().ok().map(|engine| &engine.profile);
+    let profiled = profile.filter(|profile| routing.pair < profile.pairs.len()).zip(query);
+    let stats = profiled.map(|(profile, query)| profile.statistics.cell(&query.classification.placement, routing.pair));
+    let (overhead, output) = stats.map_or((0.0, 0.0), |stats| (stats.overhead, stats.output));
+    let input_tokens = (request.needs.tokens as f32 + overhead) as u64;
+    Usage { input_tokens, output_tokens: output as u64, estimated: true, ..Usage::default() }
 }

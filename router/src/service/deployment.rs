@@ -1,8 +1,12 @@
 //! A profile and the pool that runs its pairs. It is built whole before it replaces another.
 
-use crate::refusal::{Cause, Result};
+use super::request::AUTO;
+use crate::{
+    refusal::{Cause, Result},
+    tenant::Tenant,
+};
 use anyhow::Context;
-use atlas_router_core::{FailureKind, Pair};
+use atlas_router_core::{FailureKind, Offer, Pair};
 use atlas_router_offline::ToolEmbedder;
 use atlas_router_policy::{Engine, Estimate};
 use atlas_router_pool::{Pool, PoolSpec, hub};
@@ -10,10 +14,13 @@ use atlas_router_profiler::Profile;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 pub struct Deployment {
-    pub engine: Engine,
+    engine: Option<Engine>,
     pub pool: Pool,
+    /// Empty without a profile.
     pub version: String,
-    /// For each pair of the profile, why it cannot be run.
+    /// The profile's pairs at their positions there, and then the pool's other models, which only a name can reach.
+    pub offers: Vec<Offer>,
+    /// For each offer, why it cannot be run.
     obstacles: Vec<Option<String>>,
 }
 
@@ -28,21 +35,62 @@ impl Deployment {
         if let Some(spec) = &spec {
             profile.reprice(&spec.offers())?;
         }
-        let spec = spec.unwrap_or_default();
-        let obstacles = profile.pairs.iter().map(|offer| missing_backend(&spec, &offer.pair.model)).collect();
-        let pool = match &previous {
+        let unprofiled = Self::offering(profile.pairs.clone(), spec.unwrap_or_default(), previous.as_deref());
+        let load = move || Engine::load(profile, previous.as_ref().and_then(|old| old.engine.as_ref()), hub::fetch);
+        let engine = tokio::task::spawn_blocking(load).await??;
+        Ok(Self { engine: Some(engine), version, ..unprofiled })
+    }
+
+    pub fn without_profile(spec: PoolSpec, previous: Option<&Self>) -> Self {
+        Self::offering(Vec::new(), spec, previous)
+    }
+
+    fn offering(mut offers: Vec<Offer>, spec: PoolSpec, previous: Option<&Self>) -> Self {
+        for offer in spec.offers() {
+            if offer.pair.tool.is_none() && offers.iter().all(|known| known.pair != offer.pair) {
+                offers.push(offer);
+            }
+        }
+        let obstacles = offers.iter().map(|offer| missing_backend(&spec, &offer.pair.model)).collect();
+        let pool = match previous {
             Some(previous) => previous.pool.reloaded(spec),
             None => Pool::new(spec, Some(Arc::new(ToolEmbedder::default()))),
         };
-        let load = move || Engine::load(profile, previous.as_ref().map(|previous| &previous.engine), hub::fetch);
-        let engine = tokio::task::spawn_blocking(load).await??;
-        Ok(Self { engine, pool, version, obstacles })
+        Self { engine: None, pool, version: String::new(), offers, obstacles }
     }
 
-    /// Loads models and starts tools ahead of the first request. A tool that cannot work here is turned off.
+    pub fn engine(&self) -> Result<&Engine> {
+        let missing =
+            || Cause::Unavailable.because("there is no profile yet: `publish` one, or name a model of the pool");
+        self.engine.as_ref().ok_or_else(missing)
+    }
+
+    /// The models that a tenant may name.
+    pub fn models_for<'a>(&'a self, tenant: &'a Tenant) -> impl Iterator<Item = &'a Offer> {
+        let runnable = self.offers.iter().zip(&self.obstacles).filter(|(_, obstacle)| obstacle.is_none());
+        runnable
+            .map(|(offer, _)| offer)
+            .filter(|offer| offer.pair.tool.is_none() && tenant.settings.allows(&offer.pair))
+    }
+
+    /// The position of the model that a tenant has named.
+    pub fn find_named(&self, model: &str, tenant: &Tenant) -> Result<usize> {
+        let pair = Pair::new(model, None);
+        let cause = match self.offers.iter().position(|offer| offer.pair == pair && !offer.withdrawn) {
+            Some(position) if tenant.settings.allows(&pair) => return Ok(position),
+            Some(_) => Cause::Forbidden,
+            None => Cause::NotFound,
+        };
+        let others: String = self.models_for(tenant).map(|offer| format!(", `{}`", offer.pair.model)).collect();
+        Err(cause.because(format!(
+            "the model `{model:.80}` is not among those that this tenant may ask for: `{AUTO}`{others}"
+        )))
+    }
+
+    /// Loads the profile's models and starts tools ahead of the first request. A tool that cannot work here is turned off.
     pub async fn warm(mut self) -> anyhow::Result<Self> {
         let mut tool_obstacles = BTreeMap::new();
-        for (offer, obstacle) in self.engine.profile.pairs.iter().zip(&mut self.obstacles) {
+        for (offer, obstacle) in self.engine.iter().flat_map(|engine| &engine.profile.pairs).zip(&mut self.obstacles) {
             let Pair { model, tool } = &offer.pair;
             if offer.withdrawn || obstacle.is_some() {
                 continue;
@@ -58,7 +106,7 @@ impl Deployment {
     }
 
     pub fn pair(&self, position: usize) -> &Pair {
-        &self.engine.profile.pairs[position].pair
+        &self.offers[position].pair
     }
 
     /// It is an error if no pair would be left.
@@ -93,7 +141,7 @@ impl Deployment {
 }
 
 fn missing_backend(spec: &PoolSpec, model: &str) -> Option<String> {
-    let has_backend = spec.models.get(model).is_some_and(|model| model.backend.is_some());
+    let has_backend = spec.models.get(model).is_some_and(|model| !model.backends.is_empty());
     (!has_backend).then(|| format!("{model} has no back end: give --pool a `base_url` or `local` for it"))
 }
 

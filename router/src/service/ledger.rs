@@ -9,14 +9,14 @@ use crate::{
     refusal::{Cause, Result},
     tenant::{Spend, Tenant},
 };
-use atlas_router_policy::Estimate;
+use atlas_router_policy::{Decision, Path};
 use parking_lot::Mutex;
 use std::sync::Arc;
 
 pub(super) struct Ledger<'a> {
     admission: &'a Admission,
     pub routing: Routing,
-    ranked: &'a [Estimate],
+    pub decision: &'a Decision,
     /// Set aside from the tenant's budget until the bill is known.
     reserved_usd: f64,
     steps: Mutex<Vec<Step>>,
@@ -25,11 +25,11 @@ pub(super) struct Ledger<'a> {
 }
 
 impl<'a> Ledger<'a> {
-    pub fn open(admission: &'a Admission, routing: Routing, ranked: &'a [Estimate]) -> Result<Self> {
-        let reserved_usd = admission.tenant.reserve(ranked[0].cost)?;
+    pub fn open(admission: &'a Admission, routing: Routing, decision: &'a Decision) -> Result<Self> {
+        let reserved_usd = admission.tenant.reserve(decision.ranked[0].cost)?;
         admission.tenant.account.retries.count_request();
         let outcome = Mutex::new(Err(Cause::Cancelled));
-        Ok(Self { admission, routing, ranked, reserved_usd, steps: Mutex::default(), outcome })
+        Ok(Self { admission, routing, decision, reserved_usd, steps: Mutex::default(), outcome })
     }
 
     pub fn tenant(&self) -> &Arc<Tenant> {
@@ -58,7 +58,7 @@ impl Drop for Ledger<'_> {
         let usd = self.spent_usd();
         let steps = self.steps.get_mut();
         let estimated_usd = steps.iter().filter(|step| step.usage.estimated).map(|step| step.cost_usd).sum();
-        let floor_usd = self.ranked.iter().map(|estimate| estimate.cost).fold(f64::MAX, f64::min);
+        let floor_usd = self.decision.ranked.iter().map(|estimate| estimate.cost).fold(f64::MAX, f64::min);
         let tenant = &self.admission.tenant;
         tenant.account.charge(Spend { usd, estimated_usd, floor_usd }, self.reserved_usd);
 
@@ -66,8 +66,11 @@ impl Drop for Ledger<'_> {
         if let Ok(pair) = outcome {
             self.routing.pair = pair;
         }
-        let most_accurate = self.ranked.iter().max_by(|a, b| a.accuracy.total_cmp(&b.accuracy));
-        let saved_usd = most_accurate.map_or(0.0, |best| best.cost) - usd;
+        let most_accurate = self.decision.ranked.iter().max_by(|a, b| a.accuracy.total_cmp(&b.accuracy));
+        let saved_usd = match self.decision.path {
+            Path::Named => 0.0,
+            _ => most_accurate.map_or(0.0, |best| best.cost) - usd,
+        };
         report::routed(tenant, &self.routing, steps, outcome.map(|_| saved_usd), self.admission.arrived.elapsed());
     }
 }

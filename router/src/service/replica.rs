@@ -12,6 +12,7 @@ use crate::{
 };
 use arc_swap::{ArcSwap, ArcSwapOption};
 use atlas_router_pool::limits::{Limiter, cores};
+use axum::http::HeaderMap;
 use std::{
     sync::{
         Arc,
@@ -58,9 +59,9 @@ impl Service {
         }
     }
 
-    /// Who a caller with this `authorization` header is.
-    pub fn identify(&self, authorization: Option<&str>) -> Result<Principal> {
-        let principal = self.access.principal(authorization, &self.tenants.load());
+    /// Who a caller with these headers is.
+    pub fn identify(&self, headers: &HeaderMap) -> Result<Principal> {
+        let principal = self.access.principal(headers, &self.tenants.load());
         principal.inspect_err(|refusal| metrics::refused(None, refusal.cause))
     }
 
@@ -113,16 +114,17 @@ impl Service {
     }
 
     pub fn current(&self) -> Result<Arc<Deployment>> {
-        self.deployment.load_full().ok_or_else(|| Cause::Unavailable.because("there is no profile yet: `publish` one"))
+        self.deployment.load_full().ok_or_else(|| Cause::Unavailable.because("this replica is starting"))
     }
 
     /// Requests in flight finish on the deployment that they began with.
     pub fn deploy(&self, deployment: Deployment) {
-        if self.deployment.load().is_some() {
+        let has_profile = deployment.engine().is_ok();
+        if has_profile && self.current().is_ok_and(|previous| previous.engine().is_ok()) {
             tracing::info!("now serving the profile {}", deployment.version);
         }
         self.deployment.store(Some(Arc::new(deployment)));
-        self.ready.send_modify(|ready| *ready = !self.is_draining.load(Relaxed));
+        self.ready.send_modify(|ready| *ready = has_profile && !self.is_draining.load(Relaxed));
     }
 
     pub fn readiness(&self) -> watch::Receiver<bool> {

@@ -33,6 +33,9 @@ pub(super) fn routed(
 ) {
     let routes = || steps.iter().filter(|step| step.thought.is_none());
     let failures: Vec<_> = routes().filter_map(|step| Some(step.failure.as_ref()?.kind.label())).collect();
+    let causes: Vec<_> = routes()
+        .filter_map(|step| Some(format!("{}: {}", step.pair.as_ref()?, step.failure.as_ref()?.summary())))
+        .collect();
     let last_tried = routes().next_back().and_then(|step| step.pair.as_ref()).filter(|_| outcome.is_err());
     tracing::info!(
         target: TARGET,
@@ -42,6 +45,7 @@ pub(super) fn routed(
         cost_usd = steps.iter().fold(0.0, |sum, step| sum + step.cost_usd),
         ms = latency.as_millis() as u64,
         failures = (!failures.is_empty()).then(|| failures.join(",")),
+        causes = (!causes.is_empty()).then(|| causes.join("; ")),
         error = outcome.err().map(Cause::label),
         "routed"
     );

@@ -10,9 +10,12 @@ use atlas_router_policy::{Mode, Query};
 use atlas_router_profiler::{Classification, view};
 use std::time::{Duration, Instant};
 
+/// In place of a model's name, it asks the router to choose.
+pub const AUTO: &str = "auto";
+
 pub struct Request {
     pub prompt: Prompt,
-    needs: Needs,
+    pub(super) needs: Needs,
     /// The text by which it is routed.
     pub view: String,
     prefixes: Prefixes,
@@ -22,29 +25,45 @@ pub struct Request {
 /// What a caller may say besides the prompt.
 #[derive(Default)]
 pub struct Options {
+    /// Empty if the caller gave none.
+    pub model: String,
     pub alpha: Option<f64>,
     pub mode: Option<Mode>,
     pub max_cost_usd: Option<f64>,
     pub max_latency_ms: Option<f64>,
-    pub session: Option<String>,
+    /// A stream sends reasoning as it is written.
+    pub stream_reasoning: bool,
     pub timeout: Option<Duration>,
 }
 
 impl Request {
     /// Takes time in proportion to the prompt.
-    pub fn new(prompt: Prompt, options: Options) -> Result<Self> {
+    pub fn new(mut prompt: Prompt, mut options: Options, tenant: &Tenant) -> Result<Self> {
         check_prompt(&prompt)?;
         if let Some(alpha) = options.alpha.filter(|alpha| Alpha::try_from(*alpha).is_err()) {
             return Err(Cause::Invalid.because(format!("`alpha` must be from 0 to 1, not {alpha}")));
         }
         require(options.max_cost_usd.is_none_or(|most| most >= 0.0), "`max_cost_usd` must be 0 or more")?;
         require(options.max_latency_ms.is_none_or(|most| most > 0.0), "`max_latency_ms` must be above 0")?;
-        let prefixes = Prefixes::of(&prompt, options.session.as_deref());
+        if options.model == AUTO || tenant.settings.route_named {
+            options.model.clear();
+        }
+        prompt.parameters.is_model_named = !options.model.is_empty();
+        let prefixes = Prefixes::of(&prompt, prompt.parameters.session.as_deref());
         Ok(Self { needs: prompt.needs(), view: view(&prompt.messages).into_owned(), prefixes, prompt, options })
     }
 
+    /// The model that must answer, unless the router is to choose.
+    pub fn named_model(&self) -> Option<&str> {
+        self.prompt.parameters.is_model_named.then_some(&self.options.model)
+    }
+
+    pub(super) fn alpha(&self, tenant: &Tenant) -> Alpha {
+        tenant.alpha(self.options.alpha.map(Alpha::nearest))
+    }
+
     pub(super) fn query<'a>(&'a self, tenant: &Tenant, classification: &'a Classification) -> Query<'a> {
-        let alpha = tenant.alpha(self.options.alpha.map(Alpha::nearest));
+        let alpha = self.alpha(tenant);
         let mode = self.options.mode.unwrap_or(tenant.settings.mode);
         let mut query = Query::new(&self.prompt, classification, self.needs, alpha, mode);
         query.max_cost_usd = self.options.max_cost_usd;

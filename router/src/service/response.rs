@@ -1,12 +1,11 @@
 //! What comes of a request, apart from any protocol.
 
-use super::deployment::Deployment;
+use super::{deployment::Deployment, request::Request};
 use crate::{
     refusal::{Cause, Result},
     tenant::{Tenant, Unsent},
 };
-use atlas_router_core::{Alpha, Failure, Pair, Prompt, Reply, Usage};
-use atlas_router_dialect::chat;
+use atlas_router_core::{Alpha, Delta, Failure, Pair, Prompt, Reply, Usage};
 use atlas_router_policy::{Decision, Estimate, Path, Query};
 use atlas_router_profiler::Novelty;
 use std::{sync::Arc, time::Duration};
@@ -25,27 +24,39 @@ pub struct Routing {
     pub cluster: usize,
     pub novelty: Novelty,
     /// The caller's parameters that the pair's model was not sent.
-    pub withheld: Vec<&'static str>,
+    pub withheld: Vec<String>,
+    /// The pairs that were tried and gave no answer.
+    pub failures: Vec<(Pair, Failure)>,
 }
 
 impl Routing {
-    pub(super) fn new(tenant: &Tenant, deployment: Arc<Deployment>, query: &Query, decision: &Decision) -> Self {
+    pub(super) fn new(
+        tenant: &Tenant,
+        deployment: Arc<Deployment>,
+        request: &Request,
+        query: Option<&Query>,
+        decision: &Decision,
+    ) -> Self {
+        let classification = query.map(|query| query.classification);
         Self {
             id: [&*Uuid::now_v7().hyphenated().encode_lower(&mut Uuid::encode_buffer()), &tenant.name].join("."),
             deployment,
             pair: decision.ranked[0].pair,
             path: decision.path,
-            alpha: query.alpha,
-            cluster: query.classification.placement.cluster(),
-            novelty: query.classification.novelty,
+            alpha: query.map_or_else(|| request.alpha(tenant), |query| query.alpha),
+            cluster: classification.map_or(0, |classification| classification.placement.cluster()),
+            novelty: classification.map(|classification| classification.novelty).unwrap_or_default(),
             withheld: Vec::new(),
+            failures: Vec::new(),
         }
     }
 
-    pub(super) fn answered_by(&self, pair: usize, prompt: &Prompt) -> Self {
+    /// After the calls that are `steps`.
+    pub(super) fn answered_by(&self, pair: usize, prompt: &Prompt, steps: &[Step]) -> Self {
         let model = self.deployment.pool.spec().models.get(&self.deployment.pair(pair).model);
-        let allow_params = model.map(|model| model.allow_params.as_slice()).unwrap_or_default();
-        Self { pair, withheld: chat::withheld_parameters(&prompt.parameters, allow_params), ..self.clone() }
+        let withheld = model.map(|model| model.rules.withheld(prompt)).unwrap_or_default();
+        let failures = steps.iter().filter_map(|step| Some((step.pair.clone()?, step.failure.clone()?))).collect();
+        Self { pair, withheld, failures, ..self.clone() }
     }
 
     pub fn pair(&self) -> &Pair {
@@ -65,6 +76,8 @@ pub struct Decided {
     pub ranked: Vec<Estimate>,
     /// The first pair was drawn at random, in place of the best.
     pub is_explored: bool,
+    /// The first pair is that of a tool loop which is under way.
+    pub keeps_loop: bool,
 }
 
 pub struct Routed {
@@ -92,9 +105,9 @@ pub struct Step {
 
 pub enum Event {
     Step(Step),
-    /// Comes before the first text.
+    /// Comes before the first delta.
     Answering(Routing),
-    Text(String),
+    Delta(Delta),
     Done(Box<Routed>),
 }
 

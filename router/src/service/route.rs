@@ -13,7 +13,7 @@ use super::{
 };
 use crate::refusal::{Refusal, Result};
 use atlas_router_core::answer::Answer;
-use atlas_router_policy::{Decision, Query, episode::Exchange};
+use atlas_router_policy::{Decision, Path, Query, episode::Exchange, named};
 use std::{sync::Arc, time::Duration};
 use tokio::sync::mpsc;
 
@@ -46,14 +46,16 @@ impl Service {
         let tenant = &admission.tenant;
         let counted = |refusal| admission.counted(refusal);
         let deployment = self.current().map_err(counted)?;
-        let classification = self.classify(admission, request, &deployment).await.map_err(counted)?;
-        let query = Query { is_streamed: events.is_some(), ..request.query(tenant, &classification) };
-        let Choice { decision, probability, .. } = choose(&deployment, tenant, &query).map_err(counted)?;
-        let routing = Routing::new(tenant, deployment, &query, &decision);
+        let classification = self.classify_if_needed(admission, request, &deployment).await.map_err(counted)?;
+        let query = classification.as_ref().map(|classification| request.query(tenant, classification));
+        let query = query.map(|query| Query { is_streamed: events.is_some(), ..query });
+        let query = query.as_ref();
+        let Choice { decision, probability, .. } = choose(&deployment, tenant, request, query).map_err(counted)?;
+        let routing = Routing::new(tenant, deployment, request, query, &decision);
 
-        let ledger = Ledger::open(admission, routing, &decision.ranked).map_err(counted)?;
-        let calls = LiveCalls::new(&ledger, &request.prompt, events, deadline(admission, request), &self.halted);
-        let answered = answer(request, &query, &decision, &ledger, &calls).await;
+        let ledger = Ledger::open(admission, routing, &decision).map_err(counted)?;
+        let calls = LiveCalls::new(&ledger, request, events, deadline(admission, request), &self.halted);
+        let answered = answer(request, query, &decision, &ledger, &calls).await;
         let (routed, sampled) = match answered {
             Ok(answered) => answered,
             Err(refusal) => {
@@ -74,36 +76,33 @@ impl Service {
 /// Runs the episode. Also gives the usage and latency of the call that answered.
 async fn answer(
     request: &Request,
-    query: &Query<'_>,
+    query: Option<&Query<'_>>,
     decision: &Decision,
     ledger: &Ledger<'_>,
     calls: &LiveCalls<'_>,
 ) -> Result<(Routed, Sampled)> {
     let deployment = &ledger.routing.deployment;
-    let (mut transcript, chosen) = deployment.engine.answer(query, decision, calls).await?;
+    let (mut transcript, chosen) = match query.filter(|_| decision.path != Path::Named) {
+        Some(query) => deployment.engine()?.answer(query, decision, calls).await?,
+        None => {
+            named::answer(&request.prompt, &deployment.offers, decision, request.options.max_cost_usd, calls).await?
+        }
+    };
     for exchange in transcript.exchanges.iter().filter(|exchange| exchange.result.reply.is_ok()) {
-        request.was_read_by(&deployment.engine.profile.pairs[exchange.pair()], ledger.tenant());
+        request.was_read_by(&deployment.offers[exchange.pair()], ledger.tenant());
     }
     let Some(chosen) = chosen else {
-        return Err(why_no_answer(&transcript, calls.halt_reason(), deployment, &decision.ranked));
+        return Err(why_no_answer(&transcript, calls.halt_reason(), deployment, decision));
     };
     let Exchange { call, result } = transcript.exchanges.swap_remove(chosen.exchange);
     let reply = result.reply.unwrap_or_default();
-    let routing = ledger.routing.answered_by(call.route.estimate.pair, query.prompt);
-    if !result.streamed && !reply.text.is_empty() {
-        calls.emit(|| Event::Answering(routing.clone())).await?;
-        calls.emit(|| Event::Text(reply.text.clone())).await?;
+    let steps = ledger.steps();
+    let routing = ledger.routing.answered_by(call.route.estimate.pair, &request.prompt, &steps);
+    if !result.streamed {
+        calls.send_whole(&routing, &reply).await?;
     }
-    let call_bytes: usize = reply.tool_calls.iter().map(|call| call.original.json.as_str().len()).sum();
-    let unsent = ledger.tenant().account.backlog.add(reply.text.len() + call_bytes);
-    let routed = Routed {
-        routing,
-        reply,
-        confidence: chosen.confidence,
-        cost_usd: ledger.spent_usd(),
-        steps: ledger.steps(),
-        unsent,
-    };
+    let unsent = ledger.tenant().account.backlog.add(reply.bytes());
+    let routed = Routed { routing, reply, confidence: chosen.confidence, cost_usd: ledger.spent_usd(), steps, unsent };
     let sampled =
         Sampled { usage: result.usage, answer: Answer::Open, latency_ms: result.latency_ms, probability: None };
     Ok((routed, sampled))

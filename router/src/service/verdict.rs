@@ -2,9 +2,9 @@
 
 use super::deployment::Deployment;
 use crate::refusal::{Cause, Refusal};
-use FailureKind::{Busy, Exhausted, NotReady, Rejected, TooLong};
+use FailureKind::{Busy, Exhausted, NotReady, RateLimited, Rejected, TooLong, Unfit};
 use atlas_router_core::FailureKind;
-use atlas_router_policy::{Estimate, episode::Transcript};
+use atlas_router_policy::{Decision, Path, episode::Transcript};
 
 /// More would not fit a gRPC trailer.
 const REASONS_SHOWN: usize = 8;
@@ -14,21 +14,21 @@ pub(super) fn why_no_answer(
     transcript: &Transcript,
     halt: Option<Refusal>,
     deployment: &Deployment,
-    ranked: &[Estimate],
+    decision: &Decision,
 ) -> Refusal {
     if transcript.exchanges.is_empty() {
         let too_dear = || Cause::Invalid.because("`max_cost_usd` is below the expected cost of the cheapest pair");
         return halt.unwrap_or_else(too_dear);
     }
-    let Refusal { cause, message, .. } = halt.unwrap_or_else(|| sum_up(transcript));
+    let Refusal { cause, message, .. } = halt.unwrap_or_else(|| sum_up(transcript, decision.path));
     let failures = transcript.failures().take(REASONS_SHOWN);
     let reasons: Vec<_> = failures.map(|(pair, failure)| format!("{}: {failure}", deployment.pair(pair))).collect();
     // A model that is not cooling counts as no wait at all.
-    let wait = ranked.iter().map(|estimate| deployment.cooling(estimate.pair)).min().flatten();
+    let wait = decision.ranked.iter().map(|estimate| deployment.cooling(estimate.pair)).min().flatten();
     cause.because(format!("{message} ({})", reasons.join("; "))).retry_after(wait)
 }
 
-fn sum_up(transcript: &Transcript) -> Refusal {
+fn sum_up(transcript: &Transcript, path: Path) -> Refusal {
     let results = || transcript.exchanges.iter().map(|exchange| &exchange.result);
     let kinds = || transcript.failures().map(|(_, failure)| failure.kind);
     let upstream_kinds = || kinds().filter(|kind| kind.reached_upstream());
@@ -39,6 +39,10 @@ fn sum_up(transcript: &Transcript) -> Refusal {
         Cause::Unavailable.because("the answer broke off")
     } else if reached_any && upstream_kinds().all(|kind| matches!(kind, Rejected | TooLong)) {
         Cause::Invalid.because("no model would take the request")
+    } else if kinds().all(|kind| kind == Unfit) {
+        Cause::Invalid.because("no model can be sent the request")
+    } else if path == Path::Named && kinds().all(|kind| matches!(kind, RateLimited(_))) {
+        Cause::Overloaded.because("the model is at its rate limit")
     } else if kinds().all(|kind| kind == NotReady) {
         Cause::NotReady.because("no pair can be run")
     } else if !reached_any && kinds().any(|kind| matches!(kind, Busy | Exhausted)) {

@@ -2,6 +2,7 @@
 
 use super::snapshot::{DEFAULT, Tenant, Tenants};
 use crate::refusal::{Cause, Result};
+use axum::http::HeaderMap;
 use sha2::{Digest, Sha256};
 use std::sync::Arc;
 
@@ -39,19 +40,22 @@ pub struct Access {
 }
 
 impl Access {
-    pub fn principal(&self, authorization: Option<&str>, tenants: &Tenants) -> Result<Principal> {
-        let hash = bearer(authorization).map(hash_key);
+    pub fn principal(&self, headers: &HeaderMap, tenants: &Tenants) -> Result<Principal> {
+        let hash = key_in(headers).map(hash_key);
         match hash.as_ref().and_then(|hash| tenants.keys.get(hash)) {
             Some(key) if key.revoked => Err(Cause::Unauthenticated.because("this key was revoked")),
             Some(key) => Ok(Principal::Tenant(key.tenant.clone())),
             None if self.is_open(tenants) || (hash.is_some() && hash == self.admin_key_hash) => Ok(Principal::Trusted),
             None if hash.is_some() => Err(Cause::Unauthenticated.because("this key is not known")),
-            None => Err(Cause::Unauthenticated.because("a key is needed, as `authorization: Bearer KEY`")),
+            None => {
+                Err(Cause::Unauthenticated
+                    .because("a key is needed, as `authorization: Bearer KEY` or `x-api-key: KEY`"))
+            }
         }
     }
 
-    pub fn check_admin(&self, authorization: Option<&str>, tenants: &Tenants) -> Result<()> {
-        let hash = bearer(authorization).map(hash_key);
+    pub fn check_admin(&self, headers: &HeaderMap, tenants: &Tenants) -> Result<()> {
+        let hash = key_in(headers).map(hash_key);
         if hash.as_ref().is_some_and(|hash| tenants.keys.contains_key(hash)) {
             return Err(Cause::Forbidden.because("a tenant's key cannot call Admin"));
         }
@@ -70,6 +74,12 @@ impl Access {
     fn is_open(&self, tenants: &Tenants) -> bool {
         self.trust_network || (!self.exposed && tenants.keys.is_empty())
     }
+}
+
+/// Anthropic's clients send it in a header of their own.
+fn key_in(headers: &HeaderMap) -> Option<&str> {
+    let header = |name| headers.get(name)?.to_str().ok();
+    bearer(header("authorization")).or_else(|| Some(header("x-api-key")?.trim()))
 }
 
 fn bearer(authorization: Option<&str>) -> Option<&str> {

@@ -29,6 +29,8 @@ pub struct TenantSettings {
     pub keep_max_mib: u32,
     /// For requests that give none.
     pub max_latency_ms: Option<f64>,
+    /// Whatever model a request names counts as `auto`.
+    pub route_named: bool,
 }
 
 impl Default for TenantSettings {
@@ -47,6 +49,7 @@ impl Default for TenantSettings {
             exploration: 0.0,
             keep_max_mib: DEFAULT_KEEP_MAX_MIB,
             max_latency_ms: None,
+            route_named: false,
         }
     }
 }

@@ -1,0 +1,153 @@
+//! The `system` and `messages` of a request for an upstream.
+
+use crate::{
+    fields::{object, patched},
+    history::{is_written_in, marker_at, original_call, reasoning_in, unmarked_id, write_original},
+    writer::Writer,
+};
+use atlas_router_core::{Dialect, Json, Message, Part, Raw, Role, Text, ToolCall};
+
+pub(super) fn write(writer: &mut Writer, messages: &[Message]) {
+    let leading = messages.iter().take_while(|message| message.is_instruction()).count();
+    let mut system = Vec::new();
+    let mut turns = Vec::new();
+    for (at, message) in messages.iter().enumerate().filter(|(_, message)| has_blocks(message)) {
+        // Only some models take instructions among the turns, which is for a caller of this dialect to know.
+        let is_system = message.is_instruction() && (at < leading || !is_written_in(message, Dialect::Anthropic));
+        if is_system { system.push(message) } else { turns.push(message) }
+    }
+    if !system.is_empty() {
+        write_blocks(writer.field("system"), &system);
+    }
+    writer.field("messages").list(turns.chunk_by(|a, b| role(a) == role(b)), |writer, run| {
+        writer.object(|writer| {
+            writer.field("role").value(role(run[0]));
+            write_blocks(writer.field("content"), run);
+        });
+    });
+}
+
+fn role(message: &Message) -> &'static str {
+    match message.role {
+        Role::Assistant => "assistant",
+        Role::System | Role::Developer => "system",
+        Role::User | Role::Tool | Role::Other => "user",
+    }
+}
+
+/// Anthropic refuses a turn that has none.
+fn has_blocks(message: &Message) -> bool {
+    is_written_in(message, Dialect::Anthropic)
+        || message.role == Role::Tool
+        || !message.tool_calls.is_empty()
+        || !message.parts.iter().all(is_blank)
+}
+
+/// Anthropic refuses such a block.
+fn is_blank(part: &Part) -> bool {
+    matches!(part, Part::Text(text) if text.to_str().trim().is_empty())
+}
+
+fn write_blocks(writer: &mut Writer, messages: &[&Message]) {
+    writer.items(|writer| {
+        for message in messages {
+            let mut ids = message.tool_calls.iter().map(|call| &call.id).chain(&message.tool_call_id);
+            if is_written_in(message, Dialect::Anthropic) && ids.all(|id| id.to_str().chars().all(is_allowed_in_id)) {
+                write_original(writer, message);
+            } else if let Some(id) = &message.tool_call_id {
+                writer.item().object(|writer| write_result(writer, id, message));
+            } else {
+                write_turn(writer, message);
+            }
+        }
+    });
+}
+
+fn write_turn(writer: &mut Writer, message: &Message) {
+    for block in reasoning_in(message, Dialect::Anthropic) {
+        writer.item().json(block);
+    }
+    let turn_marker = marker_at(message, message.parts.len());
+    write_parts(writer, message, turn_marker.filter(|_| message.tool_calls.is_empty()));
+    for (at, call) in message.tool_calls.iter().enumerate() {
+        let mut block = write_tool_use(call, upstream_id(&call.id));
+        if let Some(marker) = turn_marker.filter(|_| at + 1 == message.tool_calls.len()) {
+            block = patched(&block, &[("cache_control", Some(marker.json.clone()))]);
+        }
+        writer.item().json(&block);
+    }
+}
+
+fn write_result(writer: &mut Writer, id: &Text, message: &Message) {
+    writer.field("type").value("tool_result");
+    writer.field("tool_use_id").json(&upstream_id(id));
+    if !message.parts.iter().all(is_blank) {
+        writer.field("content").items(|writer| write_parts(writer, message, None));
+    }
+    write_marker(writer, marker_at(message, message.parts.len()));
+}
+
+fn write_parts(writer: &mut Writer, message: &Message, last_marker: Option<&Raw>) {
+    for (at, part) in message.parts.iter().enumerate().filter(|(_, part)| !is_blank(part)) {
+        let marker = marker_at(message, at).or(last_marker.filter(|_| at + 1 == message.parts.len()));
+        match part {
+            Part::Text(text) => writer.item().object(|writer| {
+                writer.field("type").value("text");
+                writer.field("text").text(text);
+                write_marker(writer, marker);
+            }),
+            Part::Image(url) => writer.item().object(|writer| {
+                writer.field("type").value("image");
+                writer.field("source").object(|writer| write_source(writer, &url.to_str()));
+                write_marker(writer, marker);
+            }),
+            Part::Unknown(unknown) => writer.item().json(&unknown.json),
+        }
+    }
+}
+
+fn write_marker(writer: &mut Writer, marker: Option<&Raw>) {
+    if let Some(marker) = marker {
+        writer.field("cache_control").json(&marker.json);
+    }
+}
+
+fn write_source(writer: &mut Writer, url: &str) {
+    match url.strip_prefix("data:").and_then(|inline| inline.split_once(";base64,")) {
+        Some((media_type, data)) => {
+            writer.field("type").value("base64");
+            writer.field("media_type").value(media_type);
+            writer.field("data").value(data);
+        }
+        None => {
+            writer.field("type").value("url");
+            writer.field("url").value(url);
+        }
+    }
+}
+
+/// With `id` in place of its own.
+pub(super) fn write_tool_use(call: &ToolCall, id: Json) -> Json {
+    match original_call(call, Dialect::Anthropic) {
+        Some(original) => patched(original, &[("id", Some(id))]),
+        None => object! {"type": Json::of("tool_use"), "id": id, "name": call.name.to_json(), "input": input_of(call)},
+    }
+}
+
+/// It must be an object, so arguments that are not one are put inside one.
+pub(super) fn input_of(call: &ToolCall) -> Json {
+    let arguments = call.arguments.to_string();
+    if arguments.trim().is_empty() {
+        return Json::object([]);
+    }
+    let object = Json::parse(arguments).ok().filter(Json::is_object);
+    object.unwrap_or_else(|| object! {"arguments": call.arguments.to_json()})
+}
+
+fn is_allowed_in_id(character: char) -> bool {
+    character.is_ascii_alphanumeric() || matches!(character, '_' | '-')
+}
+
+fn upstream_id(id: &Text) -> Json {
+    Json::of(&unmarked_id(id).replace(|character| !is_allowed_in_id(character), "_"))
+}

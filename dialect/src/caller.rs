@@ -1,0 +1,131 @@
+//! What the requests of all dialects have in common, as they are read from a caller.
+
+use crate::{Allowance, MAX_STOPS};
+use atlas_router_core::{Dialect, Json, Raw, Text, ToolDefinition};
+use bytes::Bytes;
+use serde::Deserialize;
+
+/// A request, taken apart at its top level.
+pub(crate) struct Body<const N: usize> {
+    /// The values of the names that were asked for. Null counts as absent.
+    pub known: [Option<Json>; N],
+    pub unknown: Vec<(String, Raw)>,
+    pub allowance: Allowance,
+}
+
+impl<const N: usize> Body<N> {
+    /// Each of `unsupported` is a parameter that is refused, and what to add to the refusal.
+    pub fn read(body: Bytes, dialect: Dialect, names: [&str; N], unsupported: &[(&str, &str)]) -> Result<Self, String> {
+        let mut allowance = Allowance::for_request(body.len());
+        let body = Json::parse(body).map_err(|error| format!("the request is not JSON: {error}"))?;
+        if !body.is_object() {
+            return Err("the request must be a JSON object".into());
+        }
+        let mut known = [const { None }; N];
+        let mut unknown = Vec::new();
+        for (name, value) in body.fields() {
+            let name = name.to_str();
+            if let Some(at) = names.iter().position(|known| *known == name) {
+                if known[at].replace(value).is_some() {
+                    return Err(format!("`{name}` is given twice"));
+                }
+                continue;
+            }
+            let is_set = !matches!(value.as_str(), "null" | "false" | "0");
+            match unsupported.iter().find(|(refused, _)| refused.eq_ignore_ascii_case(&name)) {
+                Some((_, advice)) if is_set => return Err(format!("`{name}` is not supported{advice}")),
+                Some(_) => {}
+                None => {
+                    allowance.take_piece()?;
+                    unknown.push((name.into_owned(), Raw { dialect, json: value }));
+                }
+            }
+        }
+        let known = known.map(|value: Option<Json>| value.filter(|value| !value.is_null()));
+        Ok(Self { known, unknown, allowance })
+    }
+}
+
+/// The value of a parameter that was not asked for by name.
+pub(crate) fn find<'a>(unknown: &'a [(String, Raw)], wanted: &str) -> Option<&'a Json> {
+    unknown.iter().rfind(|(name, _)| name == wanted).map(|(_, value)| &value.json)
+}
+
+pub(crate) fn read_model(model: Option<Json>) -> Result<String, String> {
+    Ok(model.and_then(|model| model.text()).ok_or("`model` is required, as a string")?.to_string())
+}
+
+pub(crate) fn read_stream(stream: Option<Json>) -> Result<bool, String> {
+    Ok(scalar(stream, "stream", "true or false")?.unwrap_or(false))
+}
+
+pub(crate) fn scalar<T: for<'de> Deserialize<'de> + Copy>(
+    value: Option<Json>,
+    name: &str,
+    kind: &str,
+) -> Result<Option<T>, String> {
+    value.map(|value| value.scalar().ok_or_else(|| format!("`{name}` must be {kind}"))).transpose()
+}
+
+pub(crate) fn read_stop(stop: Option<Json>, name: &str) -> Result<Vec<String>, String> {
+    let Some(stop) = stop else { return Ok(Vec::new()) };
+    // One past the limit is enough for the request to be refused.
+    let stops = if stop.is_list() { stop.items().take(MAX_STOPS + 1).collect() } else { vec![stop] };
+    let texts: Option<_> = stops.iter().map(|stop| Some(stop.text()?.to_string())).collect();
+    texts.ok_or_else(|| format!("`{name}` must be a string or a list of strings"))
+}
+
+pub(crate) fn read_tools(
+    list: Option<Json>,
+    dialect: Dialect,
+    allowance: &mut Allowance,
+) -> Result<Vec<ToolDefinition>, String> {
+    let Some(list) = list else { return Ok(Vec::new()) };
+    if !list.is_list() {
+        return Err("`tools` must be a list".into());
+    }
+    let mut tools = Vec::new();
+    for json in list.items() {
+        allowance.take_piece()?;
+        tools.push(match hosted_kind(&json, dialect) {
+            Some(kind) => ToolDefinition::Hosted { kind, definition: Raw { dialect, json } },
+            None => ToolDefinition::Callers(Raw { dialect, json }),
+        });
+    }
+    Ok(tools)
+}
+
+/// The provider runs any other kind of tool.
+fn is_run_by_caller(kind: &str, dialect: Dialect) -> bool {
+    match dialect {
+        Dialect::Chat => matches!(kind, "function" | "custom"),
+        Dialect::Responses => matches!(
+            kind,
+            "function" | "custom" | "namespace" | "local_shell" | "apply_patch" | "computer" | "computer_use_preview"
+        ),
+        // The rest of such a name is a date.
+        Dialect::Anthropic => {
+            kind == "custom"
+                || ["bash_2", "text_editor_2", "computer_2", "memory_2"].iter().any(|own| kind.starts_with(own))
+        }
+    }
+}
+
+fn hosted_kind(tool: &Json, dialect: Dialect) -> Option<Text> {
+    let is_hosted = |kind: &Text| !is_run_by_caller(&kind.to_str(), dialect);
+    let mut has_kind = false;
+    let mut other_field = None;
+    for (name, value) in tool.fields() {
+        // Every spelling and repeat of the field counts, since servers differ in which they read.
+        if !name.to_str().eq_ignore_ascii_case("type") {
+            other_field = other_field.or(Some(name).filter(is_hosted));
+        } else if let Some(kind) = value.text() {
+            if is_hosted(&kind) {
+                return Some(kind);
+            }
+            has_kind = true;
+        }
+    }
+    // Gemini's tools have no type, and are named by their one field.
+    other_field.filter(|_| !has_kind && dialect == Dialect::Chat)
+}

@@ -1,0 +1,148 @@
+//! A caller's request.
+
+use super::raw;
+use crate::{
+    Allowance, CallerRequest,
+    caller::{Body, find, read_model, read_stream, read_tools, scalar},
+    fields::{items, string, text, type_of},
+    history::{no_reasoning, unseal},
+};
+use atlas_router_core::{Dialect, Json, Message, Parameters, Part, Prompt, Raw, Role, ToolCall};
+use bytes::Bytes;
+
+const READ_PARAMETERS: [&str; 9] = [
+    "model",
+    "input",
+    "instructions",
+    "max_output_tokens",
+    "temperature",
+    "stream",
+    "stream_options",
+    "tools",
+    "store",
+];
+const STATELESS: &str = ", since the router stores no responses: send the whole conversation in `input`";
+const UNSUPPORTED: [(&str, &str); 5] = [
+    ("previous_response_id", STATELESS),
+    ("conversation", STATELESS),
+    ("prompt", ": send its text in `instructions` and `input`"),
+    ("background", ""),
+    ("top_logprobs", ""),
+];
+
+pub(super) fn read(body: Bytes) -> Result<CallerRequest, String> {
+    let Body { known, mut unknown, mut allowance } =
+        Body::read(body, Dialect::Responses, READ_PARAMETERS, &UNSUPPORTED)?;
+    let [model, input, instructions, max_output_tokens, temperature, stream, _stream_options, tools, store] = known;
+    // The caller is told that this is withheld.
+    unknown.extend(store.filter(|store| store.as_str() != "false").map(|store| ("store".into(), raw(store))));
+    let format = find(&unknown, "text").and_then(|text| text.field("format"));
+    let parameters = Parameters {
+        max_output_tokens: scalar(max_output_tokens, "max_output_tokens", "a whole number")?,
+        temperature: scalar(temperature, "temperature", "a number")?,
+        tools: read_tools(tools, Dialect::Responses, &mut allowance)?,
+        response_format: format.filter(|format| type_of(format) != "text").map(raw),
+        unknown,
+        ..Parameters::default()
+    };
+    let mut messages = Vec::new();
+    if let Some(instructions) = instructions {
+        messages.push(Message::new(Role::System, instructions.text().ok_or("`instructions` must be a string")?));
+    }
+    let input = input.filter(|input| input.is_list() || input.text().is_some());
+    let input = input.ok_or("`input` is required, as a string or a list of items")?;
+    messages.extend(input.text().map(|question| Message::new(Role::User, question)));
+    for item in input.items() {
+        add_turn(&mut messages, read_item(item, &mut allowance)?, &mut allowance)?;
+    }
+    Ok(CallerRequest {
+        model: read_model(model)?,
+        prompt: Prompt { messages, parameters },
+        stream: read_stream(stream)?,
+        include_usage: true,
+    })
+}
+
+/// The items that a model wrote in a row are one turn.
+fn add_turn(messages: &mut Vec<Message>, turn: Message, allowance: &mut Allowance) -> Result<(), String> {
+    match messages.last_mut().filter(|last| last.role == Role::Assistant && turn.role == Role::Assistant) {
+        Some(last) => {
+            // An item is kept as it came and as it is read, which takes twice the memory of a part.
+            allowance.take_piece()?;
+            allowance.take_piece()?;
+            last.parts.extend(turn.parts);
+            last.tool_calls.extend(turn.tool_calls);
+            last.reasoning.extend(turn.reasoning);
+            last.original.extend(turn.original);
+        }
+        None => {
+            allowance.take_message()?;
+            messages.push(turn);
+        }
+    }
+    Ok(())
+}
+
+fn read_item(item: Json, allowance: &mut Allowance) -> Result<Message, String> {
+    let [kind, role, content, call_id, output] = item.pick(["type", "role", "content", "call_id", "output"]);
+    let kind = string(kind);
+    let mut turn = Message::with_parts(Role::Assistant, Vec::new());
+    match kind.as_str() {
+        "message" | "" if role.is_some() => {
+            turn.role = Role::named(&string(role));
+            turn.parts = read_content(content, allowance)?;
+        }
+        "message" => return Err("a message of `input` must have a `role`".into()),
+        "item_reference" | "" => {
+            let advice = "the router stores no responses, so send each item whole, as clients do with `store: false`";
+            return Err(format!("an item of `input` has no `role` or `type`, or is an `item_reference`: {advice}"));
+        }
+        "reasoning" => turn.reasoning.push(read_reasoning(&item)),
+        _ if call_id.is_some() && kind.ends_with("_output") => {
+            turn.role = Role::Tool;
+            turn.tool_call_id = Some(text(call_id));
+            turn.parts = match kind.as_str() {
+                "function_call_output" => read_content(output, allowance)?,
+                _ => vec![Part::Unknown(raw(item.clone()))],
+            };
+        }
+        _ if call_id.is_some() => turn.tool_calls.push(read_call(item.clone())),
+        // The provider's use of its own tools.
+        _ if kind.ends_with("_call") || kind == "mcp_list_tools" => turn.reasoning.push(raw(item.clone())),
+        _ => turn = Message::with_parts(Role::Developer, vec![Part::Unknown(raw(item.clone()))]),
+    }
+    turn.original = vec![raw(item)];
+    Ok(turn)
+}
+
+fn read_reasoning(item: &Json) -> Raw {
+    match unseal(item.field("encrypted_content").as_ref()) {
+        Some(foreign) => foreign,
+        None if is_self_contained(item) => raw(item.clone()),
+        None => no_reasoning(),
+    }
+}
+
+/// Reasoning that has only its id and a summary refers to what an upstream has stored, and none is asked to store.
+pub(super) fn is_self_contained(item: &Json) -> bool {
+    let [encrypted, content] = item.pick(["encrypted_content", "content"]);
+    type_of(item) != "reasoning" || !text(encrypted).is_empty() || items(content).next().is_some()
+}
+
+pub(super) fn read_call(item: Json) -> ToolCall {
+    let [id, name, arguments, input] = item.pick(["call_id", "name", "arguments", "input"]);
+    ToolCall { id: text(id), name: text(name), arguments: text(arguments.or(input)), original: Some(raw(item)) }
+}
+
+fn read_content(content: Option<Json>, allowance: &mut Allowance) -> Result<Vec<Part>, String> {
+    if let Some(text) = content.as_ref().and_then(Json::text) {
+        return Ok(vec![Part::Text(text)]);
+    }
+    let list = content.filter(Json::is_list).ok_or("`content` and `output` must be a string or a list of parts")?;
+    list.items().map(|part| allowance.take_piece().map(|()| read_part(part))).collect()
+}
+
+fn read_part(part: Json) -> Part {
+    let [words, refusal, url] = part.pick(["text", "refusal", "image_url"]).map(|value| value?.text());
+    words.or(refusal).map(Part::Text).or(url.map(Part::Image)).unwrap_or_else(|| Part::Unknown(raw(part)))
+}

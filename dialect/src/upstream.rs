@@ -1,0 +1,269 @@
+//! A request for one model, in that model's dialect and by its rules.
+//!
+//! What the caller asked for is carried over, or named as withheld, or else rules the model out.
+
+use crate::{
+    fields::type_of,
+    pricing::{find_alike, is_allowed, is_withheld_tool, withheld_as},
+    setting::{Fields, Setting, ToolChoice},
+    translator,
+    writer::Writer,
+};
+use atlas_router_core::{Dialect, Failure, FailureKind, Json, Part, Prompt, Raw, ToolDefinition};
+use bytes::Bytes;
+use std::borrow::Cow;
+
+/// These say nothing of what the answer should be, so another dialect does without them.
+#[rustfmt::skip]
+const HINTS: [&str; 13] = [
+    "user", "safety_identifier", "metadata", "client_metadata", "store", "include", "prediction",
+    "prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "cache_control",
+    // The router cuts no prompt, and refuses one that is too long.
+    "truncation", "context_management",
+];
+/// Servers refuse these in a request that has no tools.
+const TOOL_PARAMETERS: [&str; 2] = ["tool_choice", "parallel_tool_calls"];
+const OUTPUT_LIMITS: [&str; 3] = ["max_tokens", "max_completion_tokens", "max_output_tokens"];
+/// No call could be made or read if an operator changed these.
+const FIXED: [&str; 8] = ["model", "messages", "input", "system", "instructions", "tools", "stream", "n"];
+/// The name under which a caller's `anthropic-beta` header is allowed or withheld.
+const BETAS: &str = "anthropic-beta";
+
+/// What a pool says of the requests for one model.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Rules {
+    pub dialect: Dialect,
+    /// The server knows `max_tokens`, and not `max_completion_tokens`.
+    pub legacy_max_tokens: bool,
+    /// What the caller may send although it changes the model or the price.
+    pub allow_params: Vec<String>,
+    pub drop_params: Vec<String>,
+    /// Added to every call, in place of the caller's own.
+    pub params: Vec<(String, Json)>,
+}
+
+impl Rules {
+    pub fn check(&self) -> Result<(), String> {
+        let own = translator(self.dialect).own_parameters();
+        if let Some(name) = self.allow_params.iter().find_map(|name| find_alike(own, name)) {
+            return Err(format!("allow_params cannot have `{name}`, which the router itself sets"));
+        }
+        let mut changed = self.params.iter().map(|(name, _)| name).chain(&self.drop_params);
+        if let Some(name) = changed.find_map(|name| find_alike(&FIXED, name)) {
+            return Err(format!("params and drop_params cannot have `{name}`, which the router itself sets"));
+        }
+        match self.params.iter().find(|(name, value)| is_output_limit(name) && value.scalar::<u32>().is_none()) {
+            Some((name, _)) => Err(format!("`{name}` in params must be a whole number")),
+            None => Ok(()),
+        }
+    }
+
+    /// The caller's `anthropic-beta` header, if the model may have it.
+    pub fn betas<'a>(&self, prompt: &'a Prompt) -> Option<&'a str> {
+        let is_wanted = self.dialect == Dialect::Anthropic && is_allowed(BETAS, &self.allow_params);
+        prompt.parameters.betas.as_deref().filter(|_| is_wanted)
+    }
+
+    /// What of the prompt the model is not sent. The names are never the caller's text.
+    pub fn withheld(&self, prompt: &Prompt) -> Vec<String> {
+        let mut names = self.fields(prompt, false).map(|fields| fields.withheld).unwrap_or_default();
+        if prompt.parameters.tools.iter().any(|tool| is_withheld_tool(tool, &self.allow_params)) {
+            names.push("tools".into());
+        }
+        if prompt.parameters.betas.is_some() && self.betas(prompt).is_none() {
+            names.push(BETAS.into());
+        }
+        for message in &prompt.messages {
+            for foreign in message.original.iter().filter(|piece| piece.dialect != self.dialect) {
+                names.extend(translator(foreign.dialect).hints_in(&foreign.json).into_iter().map(Cow::from));
+            }
+            let is_lost = |(_, marker): &(usize, Raw)| ![marker.dialect, Dialect::Anthropic].contains(&self.dialect);
+            if message.cache_markers.iter().any(is_lost) {
+                names.push("cache_control".into());
+            }
+        }
+        names.sort_unstable();
+        names.dedup();
+        names.into_iter().map(Cow::into_owned).collect()
+    }
+
+    /// The entry of `drop_params` that names it.
+    fn dropped_as(&self, name: &str) -> Option<&str> {
+        self.drop_params.iter().map(String::as_str).find(|dropped| dropped.eq_ignore_ascii_case(name))
+    }
+
+    /// The error is the name of a parameter that cannot be carried over.
+    fn fields<'a>(&'a self, prompt: &'a Prompt, stream: bool) -> Result<Fields<'a>, &'a str> {
+        let mut fields = Fields::default();
+        let mut settings = self.typed_settings(prompt);
+        self.add_raw(prompt, &mut fields, &mut settings)?;
+        let forbids_tools =
+            settings.iter().any(|(_, setting)| matches!(setting, Setting::ToolChoice(ToolChoice::None)));
+        settings.retain(|(_, setting)| !(forbids_tools && matches!(setting, Setting::ParallelToolCalls(_))));
+        settings.sort_by_key(|(_, setting)| !setting.is_general());
+        for (name, setting) in settings {
+            self.add_setting(name, &setting, &mut fields)?;
+        }
+        self.add_params(&mut fields);
+        translator(self.dialect).complete(prompt, stream, &mut fields);
+        fields.values.retain(|(name, _)| self.dropped_as(name).is_none());
+        Ok(fields)
+    }
+
+    /// An operator's limit on output is the default, and the most that a caller gets.
+    fn typed_settings<'a>(&self, prompt: &Prompt) -> Vec<(&'a str, Setting)> {
+        let parameters = &prompt.parameters;
+        let limits = self.params.iter().filter(|(name, _)| is_output_limit(name));
+        let limit = limits.filter_map(|(_, value)| value.scalar()).chain(parameters.max_output_tokens).min();
+        let mut settings = Vec::new();
+        settings.extend(limit.map(|limit| ("max_tokens", Setting::MaxOutputTokens(limit))));
+        settings.extend(parameters.temperature.map(|temperature| ("temperature", Setting::Temperature(temperature))));
+        if !parameters.stop.is_empty() {
+            settings.push(("stop", Setting::Stop(parameters.stop.clone())));
+        }
+        settings
+    }
+
+    /// Passes on the parameters that are in the model's dialect, and reads the others into `settings`.
+    fn add_raw<'a>(
+        &'a self,
+        prompt: &'a Prompt,
+        fields: &mut Fields<'a>,
+        settings: &mut Vec<(&'a str, Setting)>,
+    ) -> Result<(), &'a str> {
+        let parameters = &prompt.parameters;
+        let has_tools = parameters.tools.iter().any(|tool| !is_withheld_tool(tool, &self.allow_params));
+        let mut raw = Vec::new();
+        // The other dialects have the format inside a parameter with more in it.
+        let format = parameters.response_format.as_ref().filter(|format| format.dialect == Dialect::Chat);
+        raw.extend(format.map(|format| ("response_format", format)));
+        for (name, value) in &parameters.unknown {
+            let is_as_given = parameters.tools.is_empty() && value.dialect == self.dialect;
+            match withheld_as(name, translator(self.dialect).own_parameters(), &self.allow_params) {
+                Some(usual_name) => fields.withhold(usual_name),
+                None if TOOL_PARAMETERS.contains(&name.as_str()) && !has_tools && !is_as_given => {}
+                None => raw.push((name.as_str(), value)),
+            }
+        }
+        for (name, Raw { dialect, json }) in raw {
+            if let Some(dropped) = self.dropped_as(name) {
+                fields.withhold(dropped);
+            } else if *dialect == self.dialect {
+                fields.values.push((name.into(), json.clone()));
+            } else if matches!(json.as_str(), "null" | "[]" | "{}") {
+                continue;
+            } else if let Some(hint) = HINTS.iter().find(|hint| **hint == name) {
+                fields.withhold(hint);
+            } else {
+                // Of a parameter that is given twice, servers read the last.
+                settings.retain(|(earlier, _)| *earlier != name);
+                let read = translator(*dialect).read_setting(name, json).ok_or(name)?;
+                settings.extend(read.into_iter().map(|setting| (name, setting)));
+            }
+        }
+        Ok(())
+    }
+
+    fn add_setting<'a>(&'a self, name: &'a str, setting: &Setting, fields: &mut Fields<'a>) -> Result<(), &'a str> {
+        // A limit goes by three names, and dropping one of them must not lose the others.
+        if let Some(dropped) = self.dropped_as(name).filter(|_| !is_output_limit(name)) {
+            fields.withhold(dropped);
+            return Ok(());
+        }
+        for (mut written, value) in translator(self.dialect).write_setting(setting).ok_or(name)? {
+            if written == "max_completion_tokens" && self.legacy_max_tokens {
+                written = "max_tokens";
+            }
+            match self.dropped_as(written) {
+                Some(dropped) => fields.withhold(dropped),
+                None => fields.merge(written, value),
+            }
+        }
+        Ok(())
+    }
+
+    fn add_params<'a>(&'a self, fields: &mut Fields<'a>) {
+        for (name, value) in self.params.iter().filter(|(name, _)| !is_output_limit(name)) {
+            // An object with a type is one of several shapes, which do not mix.
+            let is_whole = !value.is_object() || value.field("type").is_some();
+            if fields.get(name).is_some_and(|callers| overrides(value, callers, is_whole)) {
+                fields.withhold(name);
+            }
+            if is_whole { fields.set(name, value.clone()) } else { fields.merge(name, value.clone()) }
+        }
+    }
+
+    /// The error is the type of a tool that cannot be carried over.
+    fn tools(&self, prompt: &Prompt) -> Result<Vec<Json>, String> {
+        let sent = prompt.parameters.tools.iter().filter(|tool| !is_withheld_tool(tool, &self.allow_params));
+        sent.map(|tool| write_tool(tool, self.dialect).ok_or_else(|| type_of(&tool.json()))).collect()
+    }
+}
+
+fn is_output_limit(name: &str) -> bool {
+    OUTPUT_LIMITS.contains(&name)
+}
+
+/// Whether the operator's value changes any of the caller's.
+fn overrides(operators: &Json, callers: &Json, is_whole: bool) -> bool {
+    if is_whole {
+        return operators.compact() != callers.compact();
+    }
+    operators
+        .fields()
+        .any(|(name, value)| callers.field(&name.to_str()).is_some_and(|own| overrides(&value, &own, true)))
+}
+
+/// `None` if `dialect` has no such tool.
+pub(crate) fn write_tool(tool: &ToolDefinition, dialect: Dialect) -> Option<Json> {
+    let function = match tool {
+        ToolDefinition::Function(function) => function.into(),
+        ToolDefinition::Callers(raw) if raw.dialect != dialect => translator(raw.dialect).read_function(&raw.json)?,
+        ToolDefinition::Callers(raw) | ToolDefinition::Hosted { definition: raw, .. } => {
+            return raw.of(dialect).cloned();
+        }
+    };
+    Some(translator(dialect).write_function(function))
+}
+
+/// One model at one server.
+pub struct Target<'a> {
+    /// Its name there.
+    pub model: &'a str,
+    pub rules: &'a Rules,
+}
+
+impl Target<'_> {
+    /// The body, as slices to send one after another.
+    pub fn write_request(&self, prompt: &Prompt, stream: bool) -> Result<Vec<Bytes>, Failure> {
+        let dialect = self.rules.dialect;
+        let unfit = |what: String| {
+            FailureKind::Unfit
+                .because(format!("not called, since its dialect, {}, cannot carry {what}", dialect.label()))
+        };
+        for part in prompt.messages.iter().flat_map(|message| &message.parts) {
+            if let Part::Unknown(unknown) = part
+                && unknown.dialect != dialect
+            {
+                return Err(unfit(format!("content of the type `{:.64}`", type_of(&unknown.json))));
+            }
+        }
+        let tools = self.rules.tools(prompt).map_err(|kind| unfit(format!("a tool of the type `{kind:.64}`")))?;
+        let fields = self.rules.fields(prompt, stream).map_err(|name| unfit(format!("this `{name:.64}`")))?;
+        let mut writer = Writer::default();
+        writer.object(|writer| {
+            writer.field("model").value(self.model);
+            translator(dialect).write_conversation(writer, &prompt.messages);
+            if !tools.is_empty() {
+                writer.field("tools").list(&tools, Writer::json);
+            }
+            for (name, value) in &fields.values {
+                writer.field(name).json(value);
+            }
+            if stream {
+                writer.field("stream").value(&true);
+            }
+        });
+        Ok(writer.finish())
+    }
+}
