@@ -3,9 +3,11 @@
 
 mod access;
 mod billing;
+mod check;
 mod collect;
 mod conversations;
 mod deploy;
+mod endpoints;
 mod evaluation;
 mod failures;
 mod harness;
@@ -14,10 +16,13 @@ mod load;
 mod logs;
 mod mcp;
 mod memory;
+mod named;
 mod openai;
 mod policy;
 mod profiles;
+mod providers;
 mod real;
+mod reasoning;
 mod released;
 mod reprofiling;
 mod requests;

@@ -71,6 +71,26 @@ async fn errors_have_the_shape_that_clients_expect() {
 }
 
 #[tokio::test]
+async fn an_unsupported_route_lists_the_others_and_cors_is_for_named_origins_alone() {
+    let (site, closed) = Server::start(&Upstream::start().await, "", "").await;
+    let response = reqwest::Client::new().post(format!("{}/v1/embeddings", closed.http)).send().await.unwrap();
+    assert_has(&response.text().await.unwrap(), "/v1/embeddings is not supported. The routes are POST /v1/chat");
+
+    let open = site.serve_with("--pool pool.toml --http 127.0.0.1:0 --cors-origin https://App.example.com/").await;
+    for (server, origin, is_allowed) in [
+        (&closed, "https://app.example.com", false),
+        (&open, "https://app.example.com", true),
+        (&open, "https://other.example.com", false),
+    ] {
+        let preflight =
+            reqwest::Client::new().request(reqwest::Method::OPTIONS, format!("{}/v1/messages", server.http));
+        let response = preflight.header("origin", origin).header("access-control-request-method", "POST").send().await;
+        assert_eq!(response.unwrap().headers().contains_key("access-control-allow-origin"), is_allowed, "{origin}");
+    }
+    assert_has(&site.fails("serve --http 127.0.0.1:0 --cors-origin *").await, "a scheme and a host");
+}
+
+#[tokio::test]
 #[ignore = "needs the openai package"]
 async fn the_official_client_works() {
     let script = |request: &Value| match last_text(request) {

@@ -194,6 +194,7 @@ fn reply(message: &Value, usage: &Value, is_stream: bool) -> Response {
 /// A message as a stream sends it: text a word at a time, and each call's arguments a character at a time.
 fn deltas(message: &Value) -> Vec<String> {
     let mut deltas = vec![json!({"role": "assistant", "content": ""})];
+    deltas.extend(message.get("reasoning_content").map(|thought| json!({"reasoning_content": thought})));
     deltas.extend(
         message["content"].as_str().unwrap_or_default().split_inclusive(' ').map(|word| json!({"content": word})),
     );
