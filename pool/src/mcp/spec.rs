@@ -1,15 +1,11 @@
-//! The settings of MCP servers: a pool's tables, and the `mcpServers` file that it may point to.
+//! The settings of MCP servers in a pool's tables.
 
-use crate::{
-    read_text,
-    values::{Seconds, variable_name, web_url},
-};
+use super::transport::{Secrets, Transport};
+use crate::values::{Seconds, variable_name, web_url};
 use serde::Deserialize;
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fmt,
     num::{NonZeroU32, NonZeroUsize},
-    path::Path,
     time::Duration,
 };
 
@@ -31,21 +27,6 @@ pub(crate) struct McpSpec {
     pub timeout: Duration,
     pub max_result_bytes: usize,
     pub max_calls: u32,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Transport {
-    Stdio { command: String, args: Vec<String>, env: Secrets },
-    Http { url: String, api_key_env: Option<String>, headers: Secrets },
-}
-
-#[derive(Clone, Default, PartialEq, Deserialize)]
-pub(crate) struct Secrets(pub BTreeMap<String, String>);
-
-impl fmt::Debug for Secrets {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_set().entries(self.0.keys()).finish()
-    }
 }
 
 /// A `[tools]` table that is not a builtin.
@@ -75,6 +56,16 @@ enum Programs {
 }
 
 impl ServerTable {
+    pub(super) fn of_entry(
+        command: Option<String>,
+        args: Vec<String>,
+        env: Secrets,
+        url: Option<String>,
+        headers: Secrets,
+    ) -> Self {
+        Self { command, args, env, url, headers, ..Self::default() }
+    }
+
     pub fn transport(&self) -> Result<Option<Transport>, String> {
         Ok(match (&self.command, &self.url) {
             (Some(command), _) => {
@@ -114,39 +105,4 @@ impl ServerTable {
             max_calls: self.max_calls.map_or(MAX_CALLS, Into::into),
         })
     }
-}
-
-/// Other programs keep their own keys in this file, so unknown ones are passed over.
-#[derive(Deserialize)]
-struct ServersFile {
-    #[serde(rename = "mcpServers")]
-    servers: BTreeMap<String, FileEntry>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct FileEntry {
-    command: Option<String>,
-    args: Vec<String>,
-    env: Secrets,
-    url: Option<String>,
-    headers: Secrets,
-    disabled: bool,
-}
-
-/// The servers that are not disabled, by name.
-pub(crate) fn read_servers_file(file: &Path) -> Result<BTreeMap<String, Transport>, String> {
-    let text = read_text(file).map_err(|error| error.to_string())?;
-    let listed: ServersFile = serde_json::from_str(&text).map_err(|error| error.to_string())?;
-    let mut servers = BTreeMap::new();
-    for (name, FileEntry { command, args, env, url, headers, disabled }) in listed.servers {
-        if disabled {
-            continue;
-        }
-        let fail = |cause: String| format!("server {name}: {cause}");
-        let table = ServerTable { command, args, env, url, headers, ..ServerTable::default() };
-        let transport = table.transport().map_err(fail)?.ok_or_else(|| fail("it has no command or url".into()))?;
-        servers.insert(name, transport);
-    }
-    Ok(servers)
 }
