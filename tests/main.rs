@@ -11,6 +11,7 @@ mod endpoints;
 mod evaluation;
 mod failures;
 mod harness;
+mod hub;
 mod isolation;
 mod load;
 mod logs;

@@ -1,6 +1,9 @@
 //! Model files, from a folder or from the Hugging Face hub by way of the cache that its own clients use.
 
+mod damage;
+
 use atlas_router_core::with_causes;
+use damage::is_damaged;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use reqwest::{
     blocking::{Client, RequestBuilder},
@@ -23,7 +26,7 @@ const MAX_REDIRECTS: usize = 5;
 
 /// The path of `file` in `source`, a folder or an `owner/name` on the hub. Blocks while it downloads.
 ///
-/// A cached file needs no network. A download gets its name only once it is whole.
+/// A cached file needs no network, unless it is damaged. A download gets its name only once it is whole.
 pub fn fetch(source: &str, file: &str) -> Result<PathBuf, String> {
     let fail = |cause: &str| format!("cannot get {file} of {source}: {cause}");
     if Path::new(source).is_dir() {
@@ -38,6 +41,12 @@ pub fn fetch(source: &str, file: &str) -> Result<PathBuf, String> {
     let cache = path_in("HF_HUB_CACHE", "hub").ok_or_else(|| fail("there is no cache folder: set HF_HOME"))?;
     let model = cache.join(format!("models--{owner}--{name}"));
     match cached(&model, file) {
+        Some(path) if is_damaged(&path) => {
+            let damage = format!("{} is damaged", path.display());
+            tracing::warn!("{damage}, and is fetched again");
+            let fetched = download(source, file, &model);
+            fetched.map_err(|error| fail(&format!("{damage}, and cannot be replaced: {}", with_causes(error.as_ref()))))
+        }
         Some(path) => Ok(path),
         None => download(source, file, &model).map_err(|error| fail(&with_causes(error.as_ref()))),
     }
