@@ -29,11 +29,21 @@ pub(super) fn made_safe(message: Bytes) -> Option<Json> {
 /// A tool's result without its structured content, which reaches the model only as text in any case.
 fn as_text(result: &Json) -> Option<Json> {
     let [content, structured, is_error] = result.pick(["content", "structuredContent", "isError"]);
-    let content = match content.filter(|content| content.items().next().is_some()) {
-        Some(content) => content,
-        None => Json::list([Json::object([("type", Json::of("text")), ("text", Json::of(structured?.as_str()))])]),
+    let content = match (content, structured) {
+        (Some(content), _) if content.items().any(|part| has_text(&part)) => content,
+        (content, Some(structured)) => {
+            let mut parts = vec![Json::object([("type", Json::of("text")), ("text", Json::of(structured.as_str()))])];
+            parts.extend(content.iter().flat_map(Json::items));
+            Json::list(parts)
+        }
+        (content, None) => content?,
     };
     Some(Json::object([("content", content), ("isError", is_error.unwrap_or_else(|| Json::of(&false)))]))
+}
+
+fn has_text(part: &Json) -> bool {
+    let Some(text) = part.field("text") else { return false };
+    serde_json::from_str::<String>(text.as_str()).is_ok_and(|text| !text.trim().is_empty())
 }
 
 #[cfg(test)]
@@ -47,8 +57,12 @@ mod tests {
             let message = format!(r#"{{"jsonrpc": "2.0", "id": 7, "result": {result}}}"#);
             made_safe(message.into()).unwrap().to_tree().unwrap()
         };
-        let structured = safe(format!(r#"{{"content": [], "structuredContent": {dense}}}"#));
-        assert!(structured["id"] == 7 && structured["result"]["content"][0]["text"] == dense);
+        for content in ["[]", r#"[{"type": "text", "text": "\n"}]"#] {
+            let structured = safe(format!(r#"{{"content": {content}, "structuredContent": {dense}}}"#));
+            assert!(structured["id"] == 7 && structured["result"]["content"][0]["text"] == dense);
+        }
+        let linked = safe(format!(r#"{{"content": [{{"uri": "file:///a"}}], "structuredContent": {dense}}}"#));
+        assert_eq!(linked["result"]["content"][1]["uri"], "file:///a");
         assert_eq!(safe(format!(r#"{{"content": {dense}}}"#))["error"]["code"], INTERNAL_ERROR);
         assert_eq!(made_safe(format!("{dense} and no JSON").into()), None);
     }
