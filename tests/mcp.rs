@@ -13,6 +13,16 @@ fn site() -> Site {
     site
 }
 
+/// The server `web`, and its address.
+async fn web(site: &Site) -> (Process, String) {
+    let port = free_port();
+    let mut python = std::process::Command::new("python3");
+    python.args([&repository("tests/mcp_server.py"), "web", &port.to_string()]).current_dir(site.path(""));
+    let process = Process::spawn(&mut python);
+    eventually("it listens", async || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()).await;
+    (process, format!("http://127.0.0.1:{port}/mcp"))
+}
+
 fn offered(upstream: &Upstream) -> Vec<String> {
     let tools = upstream.requests().pop().unwrap()["tools"].take();
     tools.as_array().unwrap().iter().map(|tool| tool["function"]["name"].as_str().unwrap().into()).collect()
@@ -78,21 +88,83 @@ async fn bad_arguments_hangs_large_results_and_the_budget_are_told_to_the_model(
 
 #[tokio::test]
 async fn a_forgotten_session_is_renewed_and_only_a_safe_call_is_repeated() {
-    let (site, upstream, port) = (site(), Upstream::scripted(puppet).await, free_port());
-    let mut python = std::process::Command::new("python3");
-    let _mcp = Process::spawn(
-        python.args([&repository("tests/mcp_server.py"), "web", &port.to_string()]).current_dir(site.path("")),
-    );
-    eventually("it listens", async || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()).await;
-    let server = site
-        .serve_kit(&upstream, json!({"web": {"url": format!("http://127.0.0.1:{port}/mcp")}}), "allow = ['write']")
-        .await;
+    let (site, upstream) = (site(), Upstream::scripted(puppet).await);
+    let (_web, url) = web(&site).await;
+    let server = site.serve_kit(&upstream, json!({"web": {"url": url}}), "allow = ['write']").await;
     let results = server
         .results(json!([["web__forget", {}], ["web__search", {}], ["web__forget", {}], ["web__write", {}]]))
         .await;
     assert_eq!(results[1], "web ran search");
     assert_has(&results[3], "may or may not have run");
     assert_eq!(site.read("web.calls"), "forget\nsearch\nforget\n");
+}
+
+#[tokio::test]
+async fn variables_are_filled_in_and_an_unusable_entry_spoils_only_itself() {
+    let (mut site, upstream) = (site(), Upstream::scripted(puppet).await);
+    let (_web, url) = web(&site).await;
+    std::fs::create_dir(site.path("inner")).unwrap();
+    site.env.extend([
+        ("PYTHON", "python3".into()),
+        ("SCRIPT", repository("tests/mcp_server.py")),
+        ("FOLDER", "inner".into()),
+        ("ADDRESS", url.clone()),
+        ("KEY", "right-key".into()),
+        ("WRONG", "sk-secret".into()),
+    ]);
+    let servers = json!({
+        "a": {"command": "${PYTHON}", "args": ["${SCRIPT}", "a"], "cwd": "${FOLDER}", "env": {"WORD": "${env:KEY}"}},
+        "web": {"type": "http", "url": "${ADDRESS}", "headers": {"x-key": "${KEY}"}},
+        "events": {"type": "sse", "url": url},
+        "untyped": {"url": url.replace("/mcp", "/sse")},
+        "keyless": {"url": url, "headers": {"x-key": "${ATLAS_UNSET}"}},
+        "refused": {"url": "${ADDRESS}?key=${WRONG}", "headers": {"x-key": "${WRONG}"}},
+        "lost": {"command": "python3", "cwd": "nowhere"},
+    });
+    let server = site.serve_kit(&upstream, servers, "").await;
+    let results = server.results(json!([["a__search", {"text": "where"}], ["web__search", {}]])).await;
+    assert_eq!(results, [r#"{"place":"inner right-key"}"#, "web ran search"]);
+    for cause in [
+        "cannot be used: the transport sse is not supported",
+        "ends in /sse, and the transport sse is not supported",
+        "ATLAS_UNSET is not set",
+        "HTTP 401",
+        "nowhere is not a folder",
+    ] {
+        eventually(cause, async || server.log().contains(cause)).await;
+    }
+    assert!(!server.log().contains("sk-secret"), "{}", server.log());
+}
+
+#[tokio::test]
+async fn a_table_leaves_its_args_to_the_shell_and_a_vs_code_file_is_read() {
+    let mut site = site();
+    site.env.extend([("SCRIPT", repository("tests/mcp_server.py")), ("own", "the router's".into())]);
+    std::fs::create_dir_all(site.path("project/.vscode")).unwrap();
+    std::fs::copy(repository("tests/mcp_server.py"), site.path("project/server.py")).unwrap();
+    let file = r#"{
+        // For the whole team.
+        "servers": {
+            "editor": {"type": "stdio", "command": "python3", "args": ["${workspaceFolder}/server.py", "editor"],},
+            "asks": {"command": "python3", "env": {"KEY": "${input:key}"}},
+        },
+    }"#;
+    site.write("project/.vscode/mcp.json", format!("\u{feff}{}", file.replace('\n', "\r\n")));
+    let pool = r#"
+        mcp_servers = ".vscode/mcp.json"
+        models.a = { input_price = 1, output_price = 1 }
+        tools.keyless = { command = "python3", env = { KEY = "${ATLAS_UNSET}" } }
+        [tools.shell]
+        command = "sh"
+        args = ["-c", 'test -f mcp.json && exec python3 "${own}" shell']
+        env = { own = "${SCRIPT}" }
+        cwd = ".vscode"
+    "#;
+    site.write("project/pool.toml", pool);
+    let found = site.json("tools search orders --pool project/pool.toml --limit 2").await;
+    let mut servers = [found[0]["server"].as_str(), found[1]["server"].as_str()];
+    servers.sort();
+    assert_eq!(servers, [Some("editor"), Some("shell")]);
 }
 
 #[tokio::test]

@@ -1,11 +1,13 @@
 """An MCP server that injects faults: `mcp_server.py NAME` on stdio, or `mcp_server.py NAME PORT` over HTTP.
 
-It writes each call to NAME.calls, and refuses to start while NAME.down exists.
+It writes each call to NAME.calls, and refuses to start while NAME.down exists. Some names select a fault:
+`endless` lists for ever, `mute` never answers, `slow` takes 7 s to start, and `old` dies on the probe.
 """
 
 import json
 import os
 import sys
+import time
 import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -14,6 +16,8 @@ NAME = sys.argv[1]
 SCHEMA = {"type": "object", "properties": {"text": {"type": "string"}}, "additionalProperties": False}
 PAGES = [["search", "dotted.name", "dotted_name"], ["x" * 100, "hang", "die"], ["write", "forget", "orders"]]
 sessions: set[str] = set()
+# How a lost session is refused: the status, the form of the body, and the words.
+refusal = ["404", "page", "gone"]
 
 
 def note(what: str) -> None:
@@ -37,6 +41,10 @@ def call(name: str, arguments: dict) -> dict | None:
         os._exit(1)
     if name == "forget":
         sessions.clear()
+        refusal[:] = arguments.get("text", "404 page gone").split()
+    if arguments.get("text") == "where":
+        place = f"{Path.cwd().name} {os.environ.get('WORD')}"
+        return {"content": [{"type": "text", "text": ""}], "structuredContent": {"place": place}}
     orders = [{"id": n, "customer": f"customer {n % 40}", "total": n % 97} for n in range(1000)]
     text = json.dumps(orders) if name == "orders" else f"{NAME} ran {name}"
     return None if name == "hang" else {"content": [{"type": "text", "text": text}]}
@@ -48,6 +56,12 @@ def answer(message: dict) -> dict | None:
         case "initialize":
             about = {"name": NAME, "version": "1"}
             result = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": about}
+        case "server/discover" if NAME == "old":
+            note("probed")
+            os._exit(1)
+        case "tools/call" if params.get("arguments", {}).get("text") == "refuse":
+            note("refuse")
+            return reply | {"error": {"code": -32000, "message": "no such browser session"}}
         case "tools/list":
             result = listing(params.get("cursor"))
         case "tools/call":
@@ -63,10 +77,14 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         message = json.loads(self.rfile.read(int(self.headers["content-length"])))
         session = self.headers["mcp-session-id"]
+        if self.path == "/sse":
+            return self.send_error(405)
+        if self.headers["x-key"] not in (None, "right-key"):
+            return self.send(401, "text/plain", f"{self.headers['x-key']} is no key for {self.path}")
         if message["method"] == "initialize":
             sessions.add(session := uuid.uuid4().hex)
         if session and session not in sessions:
-            return self.send_error(404)
+            return self.refuse(message)
         reply = answer(message)
         self.send_response(200 if reply else 202)
         self.send_header("content-type", "application/json")
@@ -74,6 +92,23 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header("mcp-session-id", session)
         self.end_headers()
         self.wfile.write(json.dumps(reply).encode() if reply else b"")
+
+    def refuse(self, message: dict) -> None:
+        status, form, words = refusal
+        if form == "page":
+            return self.send(int(status), "text/html", words)
+        ids = {"anonymous": None, "misnamed": "server-error"}
+        error = {"code": -32000, "message": words}
+        body = json.dumps({"jsonrpc": "2.0", "id": ids.get(form, message.get("id")), "error": error})
+        if form == "event":
+            return self.send(int(status), "text/event-stream", f"data: {body}\n\n")
+        return self.send(int(status), "application/json", body)
+
+    def send(self, status: int, kind: str, body: str) -> None:
+        self.send_response(status)
+        self.send_header("content-type", kind)
+        self.end_headers()
+        self.wfile.write(body.encode())
 
     def do_GET(self) -> None:
         self.send_error(405)
@@ -84,6 +119,10 @@ class Handler(BaseHTTPRequestHandler):
 
 if Path(f"{NAME}.down").exists():
     sys.exit(1)
+if NAME == "mute":
+    sys.stdin.read()
+if NAME == "slow":
+    time.sleep(7)
 if len(sys.argv) > 2:
     ThreadingHTTPServer(("127.0.0.1", int(sys.argv[2])), Handler).serve_forever()
 for line in sys.stdin:

@@ -3,7 +3,7 @@
 use super::{
     http::HttpClient,
     stdio,
-    transport::{Secrets, Transport},
+    transport::{Address, Transport},
 };
 use rmcp::{
     ClientLifecycleMode, ClientServiceExt, RoleClient,
@@ -18,25 +18,30 @@ pub(super) async fn connect(name: &str, transport: &Transport) -> Result<Running
     let lifecycle =
         ClientLifecycleMode::Auto { preferred_versions: vec![ProtocolVersion::V_2026_07_28], legacy_version: None };
     match transport {
-        Transport::Stdio { command, args, env: Secrets(env) } => {
-            let transport = stdio::start(name, command, args, env)?;
+        Transport::Stdio(program) => {
+            let transport = stdio::start(name, program)?;
             Ok(().serve_with_lifecycle(transport, lifecycle).await?)
         }
-        Transport::Http { url, api_key_env, headers: Secrets(headers) } => {
-            let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
-            // Whether a call may be repeated is decided in `Server::call`.
-            config.reinit_on_expired_session = false;
-            for (name, value) in headers {
-                config.custom_headers.insert(name.parse()?, value.parse()?);
-            }
-            if let Some(variable) = api_key_env {
-                let key = std::env::var(variable).map_err(|_| format!("the API key is missing: set {variable}"))?;
-                config.auth_header = Some(key);
-            }
-            let transport = StreamableHttpClientTransport::with_client(HttpClient::new()?, config);
-            let service = ().serve_with_lifecycle(transport, lifecycle).await;
-            // Some servers take their key in the address.
-            Ok(service.map_err(|error| error.to_string().replace(url, "[url]"))?)
+        Transport::Http(address) => {
+            let transport = StreamableHttpClientTransport::with_client(HttpClient::new()?, http_config(address)?);
+            Ok(().serve_with_lifecycle(transport, lifecycle).await?)
         }
     }
+}
+
+fn http_config(address: &Address) -> Result<StreamableHttpClientTransportConfig, String> {
+    let mut config = StreamableHttpClientTransportConfig::with_uri(address.url.as_str());
+    // Whether a call may be repeated is decided in `Server::call`.
+    config.reinit_on_expired_session = false;
+    for (name, value) in &address.headers {
+        // A whole header that is pasted in place of the name would hold the key.
+        let parsed_name = name.parse().map_err(|_| "a header's name has a character that HTTP does not allow")?;
+        let value = value.parse().map_err(|_| format!("the header {name} has a character that HTTP does not allow"))?;
+        config.custom_headers.insert(parsed_name, value);
+    }
+    if let Some(variable) = &address.api_key_env {
+        let key = std::env::var(variable).map_err(|_| format!("the API key is missing: set {variable}"))?;
+        config.auth_header = Some(key);
+    }
+    Ok(config)
 }

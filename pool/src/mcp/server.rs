@@ -4,7 +4,7 @@ use super::{
     ToolListing,
     result::read_result,
     supervisor::{Link, Status, supervise},
-    transport::Transport,
+    transport::ServerSpec,
 };
 use crate::tool::Output;
 use rmcp::{ServiceError, model::CallToolRequestParams};
@@ -22,9 +22,9 @@ pub(super) struct Server {
 }
 
 impl Server {
-    pub fn start(name: &str, transport: &Transport) -> Self {
+    pub fn start(name: &str, spec: &ServerSpec) -> Self {
         let (sender, status) = watch::channel(Status::default());
-        let supervisor = tokio::spawn(supervise(name.to_owned(), transport.clone(), sender));
+        let supervisor = tokio::spawn(supervise(name.to_owned(), spec.clone(), sender));
         Self { name: name.to_owned(), status, supervisor }
     }
 

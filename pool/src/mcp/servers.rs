@@ -25,7 +25,7 @@ impl Servers {
     }
 
     fn running(&self) -> &[Server] {
-        let start_all = || self.spec.servers.iter().map(|(name, transport)| Server::start(name, transport)).collect();
+        let start_all = || self.spec.servers.iter().map(|(name, spec)| Server::start(name, spec)).collect();
         self.running.get_or_init(start_all)
     }
 

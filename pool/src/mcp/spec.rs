@@ -1,11 +1,12 @@
 //! The settings of MCP servers in a pool's tables.
 
-use super::transport::{Secrets, Transport};
+use super::transport::{Address, Args, NOT_A_WEB_URL, Program, ServerSpec, Strings, Transport};
 use crate::values::{Seconds, variable_name, web_url};
 use serde::Deserialize;
 use std::{
     collections::{BTreeMap, BTreeSet},
     num::{NonZeroU32, NonZeroUsize},
+    path::{Path, PathBuf},
     time::Duration,
 };
 
@@ -17,9 +18,9 @@ const MAX_RESULT_BYTES: usize = 100_000;
 const MAX_CALLS: u32 = 100;
 
 /// One or more servers that a model sees as one tool.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct McpSpec {
-    pub servers: BTreeMap<String, Transport>,
+    pub servers: BTreeMap<String, ServerSpec>,
     /// Tools offered although their server does not mark them read-only, as `tool` or `server/tool`.
     pub allow: BTreeSet<String>,
     /// The models that write programs in place of taking turns.
@@ -35,10 +36,11 @@ pub(crate) struct McpSpec {
 pub(crate) struct ServerTable {
     command: Option<String>,
     args: Vec<String>,
-    env: Secrets,
+    env: Strings,
+    cwd: Option<PathBuf>,
     url: Option<String>,
     api_key_env: Option<String>,
-    headers: Secrets,
+    headers: Strings,
     /// The members of a group.
     pub servers: Vec<String>,
     allow: BTreeSet<String>,
@@ -56,28 +58,28 @@ enum Programs {
 }
 
 impl ServerTable {
-    pub(super) fn of_entry(
-        command: Option<String>,
-        args: Vec<String>,
-        env: Secrets,
-        url: Option<String>,
-        headers: Secrets,
-    ) -> Self {
-        Self { command, args, env, url, headers, ..Self::default() }
-    }
-
-    pub fn transport(&self) -> Result<Option<Transport>, String> {
-        Ok(match (&self.command, &self.url) {
-            (Some(command), _) => {
-                Some(Transport::Stdio { command: command.clone(), args: self.args.clone(), env: self.env.clone() })
-            }
-            (None, Some(url)) => Some(Transport::Http {
-                url: web_url(url).ok_or("url must be an http:// or https:// address")?.into(),
+    /// Its own server, if it has one. `folder` is the pool file's.
+    pub fn server(&self, folder: &Path) -> Result<Option<ServerSpec>, String> {
+        if self.cwd.is_some() && self.command.is_none() {
+            return Err("cwd needs a command".into());
+        }
+        let written = match (&self.command, &self.url) {
+            (Some(command), _) => Transport::Stdio(Program {
+                command: command.clone(),
+                args: self.args.clone(),
+                env: self.env.clone(),
+                cwd: self.cwd.clone(),
+            }),
+            (None, Some(url)) if web_url(url).is_none() && !url.contains("${") => return Err(NOT_A_WEB_URL.into()),
+            (None, Some(url)) => Transport::Http(Address {
+                url: url.clone(),
                 api_key_env: self.api_key_env.clone().map(variable_name).transpose()?,
                 headers: self.headers.clone(),
             }),
-            (None, None) => None,
-        })
+            (None, None) => return Ok(None),
+        };
+        // Released pools may have a `${x}` in `args` that is meant for a shell.
+        Ok(Some(ServerSpec::new(written, Args::Literal, folder)))
     }
 
     /// Whether it has settings that belong to a tool as a whole.
@@ -87,7 +89,7 @@ impl ServerTable {
     }
 
     /// `models` are those of the pool.
-    pub fn spec(&self, servers: BTreeMap<String, Transport>, models: &BTreeSet<String>) -> Result<McpSpec, String> {
+    pub fn spec(&self, servers: BTreeMap<String, ServerSpec>, models: &BTreeSet<String>) -> Result<McpSpec, String> {
         let programs = match &self.programs {
             Some(Programs::All(true)) => models.clone(),
             Some(Programs::Models(named)) => named.clone(),

@@ -1,10 +1,13 @@
 //! A server as a child process.
 
-use super::dense::{MAX_MESSAGE_BYTES, made_safe};
+use super::{
+    dense::{MAX_MESSAGE_BYTES, made_safe},
+    transport::Program,
+};
 use bytes::{Buf, Bytes};
 use futures::{StreamExt, stream};
 use rmcp::{RoleClient, transport::async_rw::AsyncRwTransport};
-use std::{collections::BTreeMap, io, process::Stdio, time::Duration};
+use std::{io, process::Stdio, time::Duration};
 use tokio::{
     io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader},
     process::{Child, ChildStderr, ChildStdin, ChildStdout, Command},
@@ -23,13 +26,19 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 /// Dropping the result ends the process.
 pub(super) fn start(
     name: &str,
-    command: &str,
-    args: &[String],
-    env: &BTreeMap<String, String>,
+    program: &Program,
 ) -> Result<AsyncRwTransport<RoleClient, impl AsyncRead + Send + Unpin + use<>, ChildStdin>, String> {
+    let Program { command, args, env, cwd } = program;
     let inherited = INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
     let mut process = Command::new(command);
     process.args(args).env_clear().envs(inherited).envs(env).kill_on_drop(true);
+    if let Some(cwd) = cwd {
+        // The system's own error would seem to be about the command.
+        if !cwd.is_dir() {
+            return Err(format!("its cwd {} is not a folder", cwd.display()));
+        }
+        process.current_dir(cwd);
+    }
     process.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = process.spawn().map_err(|error| format!("cannot run {command}: {error}"))?;
     let (Some(stdin), Some(stdout), Some(stderr)) = (child.stdin.take(), child.stdout.take(), child.stderr.take())

@@ -3,7 +3,7 @@
 use super::{
     ServerListing, ToolListing,
     connect::{BoxError, connect},
-    transport::Transport,
+    transport::{ServerSpec, Transport, lacking},
 };
 use atlas_router_core::with_causes;
 use rmcp::{Peer, RoleClient, service::ClientCacheConfig};
@@ -39,7 +39,15 @@ pub(super) struct Link {
     pub broken: Notify,
 }
 
-pub(super) async fn supervise(name: String, transport: Transport, status: watch::Sender<Status>) {
+pub(super) async fn supervise(name: String, spec: ServerSpec, status: watch::Sender<Status>) {
+    let transport = match spec.transport {
+        Ok(transport) => transport,
+        Err(cause) => {
+            tracing::warn!(server = name, "the MCP server cannot be used: {cause}");
+            status.send_modify(|status| status.link = Some(Err(cause)));
+            return;
+        }
+    };
     let mut backoff = FIRST_BACKOFF;
     loop {
         let started = Instant::now();
@@ -47,7 +55,10 @@ pub(super) async fn supervise(name: String, transport: Transport, status: watch:
         if started.elapsed() > LONGEST_BACKOFF {
             backoff = FIRST_BACKOFF;
         }
-        let cause = with_causes(error.as_ref());
+        let mut cause = spec.secrets.hide_in(with_causes(error.as_ref()));
+        if transport.seems_to_be_sse() {
+            cause = format!("{cause}; its url ends in /sse, and {}", lacking("sse"));
+        }
         tracing::warn!(server = name, "the MCP server is down, and is tried again in {backoff:?}: {cause}");
         status.send_modify(|status| status.link = Some(Err(cause)));
         sleep(backoff).await;

@@ -1,19 +1,150 @@
-//! How a server is reached.
+//! How a server is reached: its settings as written, and what they come to once the variables are filled in.
 
-use serde::Deserialize;
-use std::{collections::BTreeMap, fmt};
+use crate::{
+    values::web_url,
+    variables::{expand, secrets_in},
+};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Transport {
-    Stdio { command: String, args: Vec<String>, env: Secrets },
-    Http { url: String, api_key_env: Option<String>, headers: Secrets },
+/// A shorter value is no key, and hiding it would garble a message.
+const MIN_SECRET_BYTES: usize = 4;
+/// The programs whose `-c` takes a script, which may have a `${x}` of its own.
+const SHELLS: [&str; 6] = ["sh", "ash", "bash", "dash", "ksh", "zsh"];
+
+pub(super) type Strings = BTreeMap<String, String>;
+
+/// Holds secrets, and so has no `Debug`.
+#[derive(Clone, PartialEq)]
+pub(crate) struct ServerSpec {
+    /// Or why the server cannot be used, which is no reason to refuse the rest of the pool.
+    pub(super) transport: Result<Transport, String>,
+    pub(super) secrets: Secrets,
 }
 
-#[derive(Clone, Default, PartialEq, Deserialize)]
-pub(crate) struct Secrets(pub BTreeMap<String, String>);
+#[derive(Clone, PartialEq)]
+pub(super) enum Transport {
+    Stdio(Program),
+    Http(Address),
+}
 
-impl fmt::Debug for Secrets {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_set().entries(self.0.keys()).finish()
+#[derive(Clone, PartialEq)]
+pub(super) struct Program {
+    pub command: String,
+    pub args: Vec<String>,
+    pub env: Strings,
+    pub cwd: Option<PathBuf>,
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) struct Address {
+    pub url: String,
+    pub api_key_env: Option<String>,
+    pub headers: Strings,
+}
+
+/// Whether `${VAR}` is filled in within a program's `args`.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Args {
+    Literal,
+    Expanded,
+}
+
+impl ServerSpec {
+    pub(super) fn unusable(cause: String) -> Self {
+        Self { transport: Err(cause), secrets: Secrets::default() }
+    }
+
+    /// A relative `cwd` starts from `folder`.
+    pub(super) fn new(written: Transport, args: Args, folder: &Path) -> Self {
+        let mut secrets = Secrets::default();
+        let transport = match written {
+            Transport::Stdio(program) => program.filled(args, folder, &mut secrets).map(Transport::Stdio),
+            Transport::Http(address) => address.filled(&mut secrets).map(Transport::Http),
+        };
+        Self { transport, secrets }
+    }
+}
+
+impl Transport {
+    /// Many files give no `type`, and then only the path tells of the older HTTP transport. Some newer servers keep it.
+    pub fn seems_to_be_sse(&self) -> bool {
+        let Self::Http(address) = self else { return false };
+        web_url(&address.url).is_some_and(|url| url.path().trim_end_matches('/').ends_with("/sse"))
+    }
+}
+
+impl Program {
+    fn filled(mut self, args: Args, folder: &Path, secrets: &mut Secrets) -> Result<Self, String> {
+        self.command = secrets.fill("command", &self.command)?;
+        for at in 0..self.args.len() {
+            if args == Args::Expanded && !self.is_left_to_shell(at) {
+                self.args[at] = secrets.fill("args", &self.args[at])?;
+            }
+        }
+        for (name, value) in &mut self.env {
+            *value = secrets.fill(&format!("env {name}"), value)?;
+        }
+        if let Some(cwd) = &self.cwd {
+            let cwd = secrets.fill("cwd", &cwd.to_string_lossy())?;
+            self.cwd = (!cwd.is_empty()).then(|| folder.join(cwd));
+        }
+        Ok(self)
+    }
+
+    /// Whether an argument is a shell's script with variables that the shell has, or that the router lacks.
+    fn is_left_to_shell(&self, at: usize) -> bool {
+        let is_shell = SHELLS.iter().any(|shell| Path::new(&self.command).ends_with(shell));
+        let follows_c = self.args[..at].last().is_some_and(|flags| flags.starts_with('-') && flags.ends_with('c'));
+        let script = &self.args[at];
+        let uses_own_env = self.env.keys().any(|name| script.contains(&format!("${{{name}")));
+        is_shell && follows_c && (uses_own_env || expand(script).is_err())
+    }
+}
+
+impl Address {
+    fn filled(mut self, secrets: &mut Secrets) -> Result<Self, String> {
+        let url = secrets.fill("url", &self.url)?;
+        if url.starts_with("ws://") || url.starts_with("wss://") {
+            return Err(lacking("WebSocket"));
+        }
+        self.url = web_url(&url).ok_or(NOT_A_WEB_URL)?.into();
+        // Some servers take their key in the address.
+        secrets.0.push(self.url.clone());
+        for (name, value) in &mut self.headers {
+            *value = secrets.fill(&format!("header {name}"), value)?;
+            secrets.0.push(value.clone());
+        }
+        Ok(self)
+    }
+}
+
+pub(super) const NOT_A_WEB_URL: &str = "url must be an http:// or https:// address";
+
+pub(super) fn lacking(transport: &str) -> String {
+    format!("the transport {transport} is not supported, only stdio and streamable HTTP")
+}
+
+/// What a message about a server must not show.
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct Secrets(Vec<String>);
+
+impl Secrets {
+    /// Expands the text of a setting, and notes what came from the environment.
+    fn fill(&mut self, setting: &str, text: &str) -> Result<String, String> {
+        self.0.extend(secrets_in(text));
+        expand(text).map_err(|cause| format!("{setting}: {cause}"))
+    }
+
+    pub fn hide_in(&self, mut message: String) -> String {
+        let mut secrets: Vec<_> = self.0.iter().filter(|secret| secret.len() >= MIN_SECRET_BYTES).collect();
+        // The longest first, since one may be a part of another.
+        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        for secret in secrets {
+            message = message.replace(secret, "[hidden]");
+        }
+        message
     }
 }

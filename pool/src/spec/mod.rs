@@ -58,7 +58,7 @@ impl PoolSpec {
             let model = table.into_inner().resolve(&name, folder);
             models.insert(name.clone(), model.map_err(|cause| format!("{}: model {name}: {cause}", at(start)))?);
         }
-        let mut tools = ToolTables::new(models.keys().cloned().collect());
+        let mut tools = ToolTables::new(models.keys().cloned().collect(), folder);
         if let Some(path) = file.mcp_servers {
             tools.read_servers_file(&folder.join(path))?;
         }

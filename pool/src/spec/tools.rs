@@ -2,12 +2,12 @@
 
 use crate::{
     builtin,
-    mcp::{ServerTable, Toolbox, Transport, read_servers_file},
+    mcp::{ServerSpec, ServerTable, Toolbox, read_servers_file},
     tool::Tool,
 };
 use std::{
     collections::{BTreeMap, BTreeSet},
-    path::Path,
+    path::{Path, PathBuf},
     sync::Arc,
 };
 
@@ -42,15 +42,23 @@ impl ToolSpec {
 
 pub(super) struct ToolTables {
     models: BTreeSet<String>,
+    /// The pool file's, where a relative `cwd` starts.
+    folder: PathBuf,
     builtins: BTreeMap<String, ToolSpec>,
     /// Each with its place in the file, for errors.
     others: BTreeMap<String, (ServerTable, String)>,
-    from_file: BTreeMap<String, Transport>,
+    from_file: BTreeMap<String, ServerSpec>,
 }
 
 impl ToolTables {
-    pub fn new(models: BTreeSet<String>) -> Self {
-        Self { models, builtins: BTreeMap::new(), others: BTreeMap::new(), from_file: BTreeMap::new() }
+    pub fn new(models: BTreeSet<String>, folder: &Path) -> Self {
+        Self {
+            models,
+            folder: folder.into(),
+            builtins: BTreeMap::new(),
+            others: BTreeMap::new(),
+            from_file: BTreeMap::new(),
+        }
     }
 
     pub fn read_servers_file(&mut self, file: &Path) -> Result<(), String> {
@@ -84,8 +92,8 @@ impl ToolTables {
                 tools.insert(name.clone(), tool);
             }
         }
-        for (name, transport) in self.from_file.iter().filter(|(name, _)| !grouped.contains(name)) {
-            let tool = self.toolbox(&ServerTable::default(), [(name.clone(), transport.clone())].into())?;
+        for (name, server) in self.from_file.iter().filter(|(name, _)| !grouped.contains(name)) {
+            let tool = self.toolbox(&ServerTable::default(), [(name.clone(), server.clone())].into())?;
             if tools.insert(name.clone(), tool).is_some() {
                 return Err(format!(
                     "{name} is both a tool and in mcp_servers: to configure it, give it servers = [{name:?}]"
@@ -97,7 +105,7 @@ impl ToolTables {
 
     fn resolve_table(&self, name: &str, table: &ServerTable) -> Result<ToolSpec, String> {
         let mut servers = BTreeMap::new();
-        if let Some(own) = table.transport()? {
+        if let Some(own) = table.server(&self.folder)? {
             servers.insert(name.to_owned(), own);
         }
         for member in &table.servers {
@@ -113,16 +121,16 @@ impl ToolTables {
     }
 
     /// A server that a group names: a table of the pool, or else an entry of the file.
-    fn member(&self, name: &str) -> Result<Transport, String> {
+    fn member(&self, name: &str) -> Result<ServerSpec, String> {
         let table = self.others.get(name).map(|(table, _)| table).filter(|table| table.servers.is_empty());
         if table.is_some_and(ServerTable::has_group_settings) {
             return Err(format!("{name} is in this group, so its allow, programs and limits belong here"));
         }
-        let own = table.map(ServerTable::transport).transpose()?.flatten();
+        let own = table.map(|table| table.server(&self.folder)).transpose()?.flatten();
         own.or_else(|| self.from_file.get(name).cloned()).ok_or_else(|| format!("no server is named {name}"))
     }
 
-    fn toolbox(&self, table: &ServerTable, servers: BTreeMap<String, Transport>) -> Result<ToolSpec, String> {
+    fn toolbox(&self, table: &ServerTable, servers: BTreeMap<String, ServerSpec>) -> Result<ToolSpec, String> {
         let spec = table.spec(servers, &self.models)?;
         Ok(ToolSpec(Kind::Mcp(Arc::new(Toolbox::new(spec)))))
     }
