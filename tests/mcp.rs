@@ -1,6 +1,7 @@
 //! MCP servers that misbehave, and models that misuse them.
 
 use crate::harness::*;
+use std::time::{Duration, Instant};
 
 fn stdio(name: &str) -> Value {
     json!({"command": "python3", "args": [repository("tests/mcp_server.py"), name]})
@@ -100,6 +101,57 @@ async fn a_forgotten_session_is_renewed_and_only_a_safe_call_is_repeated() {
 }
 
 #[tokio::test]
+async fn a_lost_session_is_renewed_in_any_form_and_however_often() {
+    let (site, upstream) = (site(), Upstream::scripted(puppet).await);
+    let (_web, url) = web(&site).await;
+    let server = site.serve_kit(&upstream, json!({"web": {"url": url}}), "allow = ['write']").await;
+    for status in [200, 400, 401, 404, 410, 500] {
+        for form in ["page gone", "error session", "error gone", "anonymous gone", "misnamed gone", "event gone"] {
+            site.write("web.calls", "");
+            let forget = json!(["web__forget", {"text": format!("{status} {form}")}]);
+            let calls = json!([forget, ["web__search", {}], forget, ["web__write", {}], ["web__write", {}]]);
+            let results = server.results(calls).await;
+            assert_eq!(results[1], "web ran search", "{status} {form}");
+            assert_has(&results[3], "may or may not have run");
+            assert_eq!(site.read("web.calls"), "forget\nsearch\nforget\nwrite\n", "{status} {form}");
+        }
+    }
+    site.write("web.calls", "");
+    assert_has(&server.results(json!([["web__search", {"text": "refuse"}]])).await[0], "no such browser session");
+    assert_eq!(site.read("web.calls"), "refuse\n");
+}
+
+#[tokio::test]
+async fn a_server_that_dies_on_the_probe_is_probed_only_once() {
+    let (site, upstream) = (site(), Upstream::scripted(puppet).await);
+    let server = site.serve_kit(&upstream, json!({"old": stdio("old")}), "").await;
+    let results = server.results(json!([["old__search", {}], ["old__die", {}]])).await;
+    assert_each_has(&results, &["old ran search", "broke"]);
+    assert_eq!(site.read("old.calls"), "probed\nsearch\ndie\ndie\n");
+}
+
+#[tokio::test]
+async fn a_mute_server_holds_up_neither_the_start_nor_its_group_and_a_slow_one_joins_later() {
+    let (site, upstream) = (site(), Upstream::scripted(puppet).await);
+    let started = Instant::now();
+    let servers = json!({"mute": stdio("mute"), "quick": stdio("quick"), "slow": stdio("slow")});
+    let server = site.serve_kit(&upstream, servers, "").await;
+    assert_eq!(server.results(json!([["quick__search", {}]])).await, ["quick ran search"]);
+    assert!(started.elapsed() < Duration::from_secs(30), "the mute server's 60 s were waited for");
+    let works = async || server.results(json!([["slow__search", {}]])).await == ["slow ran search"];
+    eventually("the slow one joins", works).await;
+}
+
+#[tokio::test]
+async fn collecting_waits_for_every_server_of_a_group() {
+    let (site, upstream) = (site(), Upstream::scripted(puppet).await);
+    drop(site.serve_kit(&upstream, json!({"quick": stdio("quick"), "slow": stdio("slow")}), "").await);
+    site.write("queries.jsonl", lines([json!({"query": r#"[["slow__search", {}]]"#, "reference": "none"})]));
+    site.run("collect --pool pool.toml --queries queries.jsonl --out out.jsonl").await;
+    assert_eq!(site.read("slow.calls"), "search\nsearch\n");
+}
+
+#[tokio::test]
 async fn variables_are_filled_in_and_an_unusable_entry_spoils_only_itself() {
     let (mut site, upstream) = (site(), Upstream::scripted(puppet).await);
     let (_web, url) = web(&site).await;
@@ -119,6 +171,7 @@ async fn variables_are_filled_in_and_an_unusable_entry_spoils_only_itself() {
         "untyped": {"url": url.replace("/mcp", "/sse")},
         "keyless": {"url": url, "headers": {"x-key": "${ATLAS_UNSET}"}},
         "refused": {"url": "${ADDRESS}?key=${WRONG}", "headers": {"x-key": "${WRONG}"}},
+        "absent": {"url": format!("http://127.0.0.1:{}/mcp", free_port())},
         "lost": {"command": "python3", "cwd": "nowhere"},
     });
     let server = site.serve_kit(&upstream, servers, "").await;
@@ -129,6 +182,7 @@ async fn variables_are_filled_in_and_an_unusable_entry_spoils_only_itself() {
         "ends in /sse, and the transport sse is not supported",
         "ATLAS_UNSET is not set",
         "HTTP 401",
+        "Connection refused",
         "nowhere is not a folder",
     ] {
         eventually(cause, async || server.log().contains(cause)).await;

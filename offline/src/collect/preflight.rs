@@ -1,7 +1,7 @@
 //! What comes before the first paid call: checking the models and tools, and saying what the run may cost.
 
 use super::{budget::estimate, journal::Journal, options::CollectOptions, query::PendingQuery};
-use atlas_router_core::Pair;
+use atlas_router_core::{Failure, Pair};
 use atlas_router_pool::Pool;
 use atlas_router_profiler::{Error, Result};
 use std::collections::BTreeSet;
@@ -25,7 +25,7 @@ pub(super) async fn prepare(pool: &Pool, queries: &mut [PendingQuery], options: 
         pool.prepare_model(model).await.map_err(|failure| Error::Refused(format!("model {model}: {failure}")))?;
     }
     for tool in tools {
-        let Err(failure) = pool.prepare_tool(tool).await else { continue };
+        let Err(failure) = prepare_tool(pool, tool).await else { continue };
         if !pool.spec().tools[tool].can_run() {
             return Err(Error::Refused(failure.reason));
         }
@@ -34,6 +34,13 @@ pub(super) async fn prepare(pool: &Pool, queries: &mut [PendingQuery], options: 
             query.wanted.retain(|pair| pair.tool.as_ref() != Some(tool));
         }
     }
+    Ok(())
+}
+
+/// Waits for all of a tool's MCP servers, since outcomes without some of them would misjudge it.
+async fn prepare_tool(pool: &Pool, tool: &str) -> std::result::Result<(), Failure> {
+    pool.prepare_tool(tool).await?;
+    pool.catalog(tool).await.transpose()?;
     Ok(())
 }
 

@@ -1,31 +1,109 @@
-//! Opening a connection to a server.
+//! Opening a connection to a server, by whichever handshake it survives.
 
 use super::{
     http::HttpClient,
     stdio,
     transport::{Address, Transport},
 };
+use atlas_router_core::with_causes;
 use rmcp::{
     ClientLifecycleMode, ClientServiceExt, RoleClient,
     model::ProtocolVersion,
-    service::RunningService,
-    transport::{StreamableHttpClientTransport, streamable_http_client::StreamableHttpClientTransportConfig},
+    service::{ClientInitializeError, RunningService},
+    transport::{
+        StreamableHttpClientTransport,
+        streamable_http_client::{StreamableHttpClientTransportConfig, StreamableHttpError},
+    },
 };
+use std::time::Duration;
+use tokio::time::timeout;
 
-pub(super) type BoxError = Box<dyn std::error::Error + Send + Sync>;
+/// A server that `npx` or `uvx` starts may have to be downloaded first.
+pub(super) const START_TIME: Duration = Duration::from_secs(60);
 
-pub(super) async fn connect(name: &str, transport: &Transport) -> Result<RunningService<RoleClient, ()>, BoxError> {
-    let lifecycle =
-        ClientLifecycleMode::Auto { preferred_versions: vec![ProtocolVersion::V_2026_07_28], legacy_version: None };
-    match transport {
+pub(super) const CLOSED: &str = "it closed the connection";
+
+type Service = RunningService<RoleClient, ()>;
+
+#[derive(Clone, Copy)]
+pub(super) enum Handshake {
+    /// `server/discover`, and then `initialize` if the server turns that down.
+    Probe,
+    /// `initialize` alone, for a server that dies or hangs on a method that it does not know.
+    Initialize,
+}
+
+impl Handshake {
+    fn other(self) -> Self {
+        match self {
+            Self::Probe => Self::Initialize,
+            Self::Initialize => Self::Probe,
+        }
+    }
+
+    fn lifecycle(self) -> ClientLifecycleMode {
+        let preferred_versions = vec![ProtocolVersion::V_2026_07_28];
+        match self {
+            Self::Probe => ClientLifecycleMode::Auto { preferred_versions, legacy_version: None },
+            Self::Initialize => ClientLifecycleMode::Initialize,
+        }
+    }
+}
+
+pub(super) fn no_reply() -> String {
+    format!("no reply within {START_TIME:?}")
+}
+
+/// Tries `handshake` and then the other one, and leaves in it the one to begin with next time.
+pub(super) async fn connect(name: &str, transport: &Transport, handshake: &mut Handshake) -> Result<Service, String> {
+    let other = handshake.other();
+    let first_cause = match timeout(START_TIME, attempt(name, transport, *handshake)).await {
+        Ok(Ok(service)) => return Ok(service),
+        Ok(Err(cause)) => cause,
+        Err(_) => {
+            *handshake = other;
+            return Err(no_reply());
+        }
+    };
+    let second_cause = match timeout(START_TIME, attempt(name, transport, other)).await {
+        Ok(Ok(service)) => {
+            *handshake = other;
+            return Ok(service);
+        }
+        Ok(Err(cause)) => cause,
+        Err(_) => no_reply(),
+    };
+    if first_cause == second_cause {
+        return Err(first_cause);
+    }
+    Err(format!("{first_cause}; with the other handshake: {second_cause}"))
+}
+
+async fn attempt(name: &str, transport: &Transport, handshake: Handshake) -> Result<Service, String> {
+    let served = match transport {
         Transport::Stdio(program) => {
             let transport = stdio::start(name, program)?;
-            Ok(().serve_with_lifecycle(transport, lifecycle).await?)
+            ().serve_with_lifecycle(transport, handshake.lifecycle()).await
         }
         Transport::Http(address) => {
-            let transport = StreamableHttpClientTransport::with_client(HttpClient::new()?, http_config(address)?);
-            Ok(().serve_with_lifecycle(transport, lifecycle).await?)
+            let client = HttpClient::new().map_err(|error| with_causes(&error))?;
+            let transport = StreamableHttpClientTransport::with_client(client, http_config(address)?);
+            ().serve_with_lifecycle(transport, handshake.lifecycle()).await
         }
+    };
+    served.map_err(|error| cause_of(&error))
+}
+
+/// rmcp's own text is mostly the names of its types, and leaves out why a request could not be sent.
+fn cause_of(error: &ClientInitializeError) -> String {
+    match error {
+        ClientInitializeError::LegacyFallbackFailed { fallback, .. } => cause_of(fallback),
+        ClientInitializeError::ConnectionClosed(_) => CLOSED.into(),
+        ClientInitializeError::TransportError { error, .. } => match error.error.downcast_ref() {
+            Some(StreamableHttpError::<reqwest::Error>::Client(error)) => with_causes(error),
+            _ => error.error.to_string(),
+        },
+        other => with_causes(other),
     }
 }
 

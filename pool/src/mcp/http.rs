@@ -69,12 +69,14 @@ impl StreamableHttpClient for HttpClient {
         if let Some(session) = &session {
             request = request.header(SESSION_HEADER, &**session);
         }
-        let response = request.send().await?;
+        let response = request.send().await.map_err(reqwest::Error::without_url)?;
         let status = response.status();
         match &message {
             _ if status == StatusCode::NOT_FOUND && session.is_some() => Err(StreamableHttpError::SessionExpired),
-            ClientJsonRpcMessage::Request(request) if !status.is_success() => read_refusal(response, request).await,
-            ClientJsonRpcMessage::Request(_) => read_reply(response).await,
+            ClientJsonRpcMessage::Request(request) if !status.is_success() => {
+                read_refusal(response, request, session.is_some()).await
+            }
+            ClientJsonRpcMessage::Request(request) => read_reply(response, request).await,
             _ if status.is_success() => Ok(Posted::Accepted),
             _ => Err(unexpected(format!("HTTP {status}"))),
         }
@@ -87,7 +89,7 @@ impl StreamableHttpClient for HttpClient {
         key: Option<String>,
         headers: Headers,
     ) -> Result<()> {
-        self.0.delete_session(uri, session, key, headers).await
+        self.0.delete_session(uri, session, key, headers).await.map_err(without_url)
     }
 
     async fn get_stream(
@@ -100,11 +102,11 @@ impl StreamableHttpClient for HttpClient {
     ) -> Result<Events> {
         let events =
             self.0.get_stream_with_max_sse_event_size(uri, session, last_event, key, headers, MAX_MESSAGE_BYTES);
-        Ok(events.await?.map_ok(safe_event).boxed())
+        Ok(events.await.map_err(without_url)?.map_ok(safe_event).boxed())
     }
 }
 
-async fn read_reply(response: Response) -> Result<Posted> {
+async fn read_reply(response: Response, request: &JsonRpcRequest<ClientRequest>) -> Result<Posted> {
     if matches!(response.status(), StatusCode::ACCEPTED | StatusCode::NO_CONTENT) {
         return Ok(Posted::Accepted);
     }
@@ -114,22 +116,47 @@ async fn read_reply(response: Response) -> Result<Posted> {
         return Ok(Posted::Sse(SseStream::from_bytes_stream(limited(response)).map_ok(safe_event).boxed(), session));
     }
     let message = parse(whole(response).await?).ok_or_else(|| unexpected("the reply is not JSON-RPC".into()))?;
-    Ok(Posted::Json(message, session))
+    match message {
+        // A server that refuses before it reads the request does not know the id.
+        ServerJsonRpcMessage::Error(reply) => Ok(error_for(request, reply.error)),
+        message => Ok(Posted::Json(message, session)),
+    }
 }
 
-async fn read_refusal(response: Response, request: &JsonRpcRequest<ClientRequest>) -> Result<Posted> {
+async fn read_refusal(
+    response: Response,
+    request: &JsonRpcRequest<ClientRequest>,
+    has_session: bool,
+) -> Result<Posted> {
     let status = response.status();
     let body = whole(response).await.unwrap_or_default();
     let described = format!("HTTP {status}: {}", shorten(&String::from_utf8_lossy(&body), MAX_ERROR_BYTES));
     let is_probe = matches!(request.request, ClientRequest::DiscoverRequest(_));
     let error = match parse(body) {
         _ if matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => return Err(unexpected(described)),
+        Some(ServerJsonRpcMessage::Error(reply))
+            if has_session && reply.error.message.to_lowercase().contains("session") =>
+        {
+            return Err(StreamableHttpError::SessionExpired);
+        }
         Some(ServerJsonRpcMessage::Error(reply)) => reply.error,
         // An older server turns the probe for the current protocol down in any way that it likes.
         _ if is_probe && status.is_client_error() => ErrorData::invalid_request(described, None),
         _ => return Err(unexpected(described)),
     };
-    Ok(Posted::Json(ServerJsonRpcMessage::error(error, Some(request.id.clone())), None))
+    Ok(error_for(request, error))
+}
+
+fn error_for(request: &JsonRpcRequest<ClientRequest>, error: ErrorData) -> Posted {
+    Posted::Json(ServerJsonRpcMessage::error(error, Some(request.id.clone())), None)
+}
+
+/// rmcp logs these errors, and some servers take their key in the address.
+fn without_url(error: StreamableHttpError<reqwest::Error>) -> StreamableHttpError<reqwest::Error> {
+    match error {
+        StreamableHttpError::Client(error) => StreamableHttpError::Client(error.without_url()),
+        other => other,
+    }
 }
 
 fn parse(body: Bytes) -> Option<ServerJsonRpcMessage> {

@@ -2,20 +2,19 @@
 
 use super::{
     ServerListing, ToolListing,
-    connect::{BoxError, connect},
-    transport::{ServerSpec, Transport, lacking},
+    connect::{CLOSED, Handshake, START_TIME, connect, no_reply},
+    transport::{Secrets, Transport, lacking},
 };
 use atlas_router_core::with_causes;
-use rmcp::{Peer, RoleClient, service::ClientCacheConfig};
+use rmcp::{Peer, RoleClient, ServiceError, service::ClientCacheConfig};
 use serde_json::Value;
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use tokio::{
-    sync::{Notify, watch},
+    sync::{oneshot, watch},
     time::{Instant, sleep, timeout},
 };
+use tokio_util::sync::CancellationToken;
 
-/// A server that `npx` or `uvx` starts may have to be downloaded first.
-const START_TIME: Duration = Duration::from_secs(60);
 /// Not every server gives notice when its tools change.
 const RELIST_EVERY: Duration = Duration::from_secs(60);
 /// Doubles with each start that fails.
@@ -25,87 +24,140 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 /// Ends a list whose cursor goes round in a circle.
 const MAX_PAGES: usize = 200;
 
-#[derive(Clone, Default)]
+pub(super) const NOTHING_OFFERED: &str = "no tool is marked read-only: name those to offer in `allow`";
+
+#[derive(Clone)]
 pub(super) struct Status {
-    /// Kept while the server is down, so that its tools keep their names.
+    /// The tools on offer. Kept while the server is down, so that they keep their names.
     pub listing: Option<Arc<ServerListing>>,
-    /// `None` until the first start has succeeded or failed.
-    pub link: Option<Result<Arc<Link>, String>>,
+    pub state: State,
+}
+
+#[derive(Clone)]
+pub(super) enum State {
+    /// The first start has neither succeeded nor failed.
+    Starting,
+    Up(Arc<Link>),
+    /// Its session was lost at this time, and a new one is being opened.
+    Renewing(Instant),
+    Down(String),
 }
 
 pub(super) struct Link {
     pub peer: Peer<RoleClient>,
-    /// Tells the supervisor that a call found the connection broken.
-    pub broken: Notify,
+    /// Cancelled by a call that finds the session lost or the connection broken.
+    pub lost: CancellationToken,
+    _in_use: oneshot::Sender<()>,
 }
 
-pub(super) async fn supervise(name: String, spec: ServerSpec, status: watch::Sender<Status>) {
-    let transport = match spec.transport {
-        Ok(transport) => transport,
-        Err(cause) => {
-            tracing::warn!(server = name, "the MCP server cannot be used: {cause}");
-            status.send_modify(|status| status.link = Some(Err(cause)));
-            return;
+pub(super) struct Supervisor {
+    pub name: String,
+    pub transport: Transport,
+    pub secrets: Secrets,
+    /// As in `McpSpec`.
+    pub allow: BTreeSet<String>,
+    pub status: watch::Sender<Status>,
+}
+
+impl Supervisor {
+    pub async fn run(self) {
+        let mut handshake = Handshake::Probe;
+        let mut backoff = FIRST_BACKOFF;
+        loop {
+            let started = Instant::now();
+            let ended = self.keep_session(&mut handshake).await;
+            if started.elapsed() > LONGEST_BACKOFF {
+                backoff = FIRST_BACKOFF;
+            }
+            // Losing a session is no sign that a server is unwell, so the next one is opened at once.
+            let Err(cause) = ended else {
+                tracing::info!(server = self.name, "the MCP session is lost, and is renewed");
+                backoff = FIRST_BACKOFF;
+                self.status.send_modify(|status| status.state = State::Renewing(Instant::now()));
+                continue;
+            };
+            let cause = self.explain(cause);
+            tracing::warn!(server = self.name, "the MCP server is down, and is tried again in {backoff:?}: {cause}");
+            self.status.send_modify(|status| status.state = State::Down(cause));
+            sleep(backoff).await;
+            backoff = (backoff * 2).min(LONGEST_BACKOFF);
         }
-    };
-    let mut backoff = FIRST_BACKOFF;
-    loop {
-        let started = Instant::now();
-        let Err(error) = keep_connected(&name, &transport, &status).await;
-        if started.elapsed() > LONGEST_BACKOFF {
-            backoff = FIRST_BACKOFF;
-        }
-        let mut cause = spec.secrets.hide_in(with_causes(error.as_ref()));
-        if transport.seems_to_be_sse() {
-            cause = format!("{cause}; its url ends in /sse, and {}", lacking("sse"));
-        }
-        tracing::warn!(server = name, "the MCP server is down, and is tried again in {backoff:?}: {cause}");
-        status.send_modify(|status| status.link = Some(Err(cause)));
-        sleep(backoff).await;
-        backoff = (backoff * 2).min(LONGEST_BACKOFF);
     }
-}
 
-/// Connects, and keeps the list of tools fresh until something fails.
-async fn keep_connected(
-    name: &str,
-    transport: &Transport,
-    status: &watch::Sender<Status>,
-) -> Result<std::convert::Infallible, BoxError> {
-    let late = |_| format!("no reply within {START_TIME:?}");
-    let service = timeout(START_TIME, connect(name, transport)).await.map_err(late)??;
-    // The cache would pass off an old list as new when a refresh fails.
-    service.set_response_cache_config(ClientCacheConfig::disabled()).await;
-    let link = Arc::new(Link { peer: service.peer().clone(), broken: Notify::new() });
-    let mut closed = std::pin::pin!(service.waiting());
-    loop {
-        let listing = timeout(START_TIME, list(name, &link.peer)).await.map_err(late)??;
-        status.send_modify(|status| {
-            status.link = Some(Ok(link.clone()));
-            if status.listing.as_deref() != Some(&listing) {
+    /// The cause of an outage as it may be shown.
+    fn explain(&self, cause: String) -> String {
+        let cause = self.secrets.hide_in(cause);
+        if self.transport.seems_to_be_sse() {
+            return format!("{cause}; its url ends in /sse, and {}", lacking("sse"));
+        }
+        cause
+    }
+
+    /// Ends well when a session that has worked is lost, and with the cause when the server is down.
+    async fn keep_session(&self, handshake: &mut Handshake) -> Result<(), String> {
+        let service = connect(&self.name, &self.transport, handshake).await?;
+        // The cache would pass off an old list as new when a refresh fails.
+        service.set_response_cache_config(ClientCacheConfig::disabled()).await;
+        let (in_use, unused) = oneshot::channel();
+        let link = Arc::new(Link { peer: service.peer().clone(), lost: CancellationToken::new(), _in_use: in_use });
+        let mut closed = Box::pin(service.waiting());
+        let listed = timeout(START_TIME, self.list(&link)).await.map_err(|_| no_reply())?;
+        listed.map_err(|error| with_causes(&error))?;
+        tokio::select! {
+            biased;
+            _ = &mut closed => return Err(CLOSED.into()),
+            () = link.lost.cancelled() => {}
+            ended = self.keep_listing(&link) => ended?,
+        }
+        // A process is not started afresh on every call that breaks it.
+        if matches!(self.transport, Transport::Stdio(_)) {
+            return Err("the connection broke".into());
+        }
+        // The other calls on the old session may yet be answered.
+        tokio::spawn(futures::future::select(closed, unused));
+        Ok(())
+    }
+
+    /// Ends well when the server refuses, as it does once it has forgotten the session.
+    async fn keep_listing(&self, link: &Arc<Link>) -> Result<(), String> {
+        loop {
+            sleep(RELIST_EVERY).await;
+            let listed = timeout(START_TIME, self.list(link)).await.map_err(|_| no_reply())?;
+            if listed.is_err() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Publishes the link with the tools on offer: those marked read-only, and those allowed by name.
+    async fn list(&self, link: &Arc<Link>) -> Result<(), ServiceError> {
+        let mut tools = Vec::new();
+        for tool in link.peer.list_all_tools_with_max_pages(MAX_PAGES).await?.items {
+            tools.push(ToolListing {
+                name: tool.name.into(),
+                description: tool.description.map(Into::into),
+                input_schema: Value::Object(tool.input_schema.as_ref().clone()),
+                read_only: tool.annotations.and_then(|hints| hints.read_only_hint).unwrap_or(false),
+            });
+        }
+        tools.retain(|tool| tool.read_only || self.allows(&tool.name));
+        let listing = ServerListing { name: self.name.clone(), description: description(&link.peer), tools };
+        let is_new = self.status.borrow().listing.as_deref() != Some(&listing);
+        if is_new && listing.tools.is_empty() {
+            tracing::warn!(server = self.name, "{NOTHING_OFFERED}");
+        }
+        self.status.send_modify(|status| {
+            status.state = State::Up(link.clone());
+            if is_new {
                 status.listing = Some(Arc::new(listing));
             }
         });
-        tokio::select! {
-            () = sleep(RELIST_EVERY) => {}
-            () = link.broken.notified() => return Err("the connection broke".into()),
-            _ = &mut closed => return Err("it closed the connection".into()),
-        }
+        Ok(())
     }
-}
 
-async fn list(name: &str, peer: &Peer<RoleClient>) -> Result<ServerListing, BoxError> {
-    let listed = peer.list_all_tools_with_max_pages(MAX_PAGES).await?;
-    let mut tools = Vec::new();
-    for tool in listed.items {
-        tools.push(ToolListing {
-            name: tool.name.into(),
-            description: tool.description.map(Into::into),
-            input_schema: Value::Object(tool.input_schema.as_ref().clone()),
-            read_only: tool.annotations.and_then(|hints| hints.read_only_hint).unwrap_or(false),
-        });
+    fn allows(&self, tool: &str) -> bool {
+        self.allow.contains(tool) || self.allow.contains(&format!("{}/{tool}", self.name))
     }
-    Ok(ServerListing { name: name.to_owned(), description: description(peer), tools })
 }
 
 /// What the server says of itself, or else its instructions.

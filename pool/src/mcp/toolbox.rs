@@ -20,8 +20,9 @@ impl Toolbox {
         self.0.spec == other.0.spec
     }
 
+    /// Waits until every server has started or failed to.
     pub async fn catalog(&self, resources: &Resources) -> Result<Arc<Catalog>, Failure> {
-        self.0.catalog(resources).await
+        self.0.whole_catalog(resources).await
     }
 }
 
@@ -37,8 +38,8 @@ impl Tool for Toolbox {
         converse(run, &mut ProgramSession::new(turns, context)).await
     }
 
-    async fn prepare(&self, context: Context<'_>) -> Result<(), Failure> {
-        self.catalog(context.resources).await.map(drop)
+    async fn prepare(&self, _context: Context<'_>) -> Result<(), Failure> {
+        self.0.start()
     }
 
     async fn try_out(&self, context: Context<'_>) -> Result<String, Failure> {

@@ -70,7 +70,7 @@ fn summary(name: &str, description: &Option<String>) -> String {
 
 impl<'a> TurnSession<'a> {
     pub async fn open(servers: &'a Servers, request: &str, context: Context<'a>) -> Result<Self, Failure> {
-        let catalog = servers.catalog(context.resources).await?;
+        let catalog = servers.catalog_for_request(context.resources).await?;
         let mut session = Self { servers, context, catalog, shown: Vec::new() };
         session.shown = session.best_matches(request).await?;
         Ok(session)
