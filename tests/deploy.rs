@@ -59,7 +59,7 @@ async fn the_chart_the_compose_file_and_the_rules_are_valid() {
         (installed("TEST_CONDA_BIN"), "chart --set-file pool=../examples/pools/openai.toml --set reprofile.claim=logs");
     run(&format!("{bin}/helm"), &format!("lint --strict {chart}")).await;
     let rendered = run(&format!("{bin}/helm"), &format!("template {chart}")).await;
-    ["gpt-4o-mini", "HorizontalPodAutoscaler", "PodDisruptionBudget", "atlas-router publish"]
+    ["api.openai.com", "HorizontalPodAutoscaler", "PodDisruptionBudget", "atlas-router publish"]
         .iter()
         .for_each(|part| assert_has(&rendered, part));
     assert_has(&run(&format!("{bin}/docker-compose"), "config").await, "postgres://");
