@@ -65,6 +65,24 @@ async fn the_chart_the_compose_file_and_the_rules_are_valid() {
     assert_has(&run(&format!("{bin}/docker-compose"), "config").await, "postgres://");
     run("promtool", "check config monitoring/prometheus.yaml").await;
 
+    // The alerts fire on the series of alerts.test.yaml, and those have the labels that each deployment gives.
+    run("promtool", "test rules monitoring/alerts.test.yaml").await;
+    let series = read("deploy/monitoring/alerts.test.yaml");
+    assert_has(&read("deploy/monitoring/prometheus.yaml"), "job_name: atlas-router\n");
+    let monitored = format!("template prod {chart} --set podMonitor.enabled=true --show-only");
+    let server = run(&format!("{bin}/helm"), &format!("{monitored} templates/server.yaml")).await;
+    let (_, pod) = server.split_once("template:").unwrap();
+    let (labels, annotations) = pod.split_once("annotations:").unwrap();
+    assert_has(annotations, r#"prometheus.io/scrape: "true""#);
+    let labels: Vec<String> = labels
+        .lines()
+        .filter_map(|line| line.trim().split_once(": "))
+        .map(|(name, value)| format!("{}={value:?}", name.replace(['.', '/'], "_")))
+        .collect();
+    assert_has(&series, &format!(r#"up{{job="kubernetes-pods",{}}}"#, labels.join(",")));
+    let monitor = run(&format!("{bin}/helm"), &format!("{monitored} templates/monitor.yaml")).await;
+    assert_has(&monitor, "jobLabel: app.kubernetes.io/name\n");
+
     let dashboard: Value =
         serde_json::from_str(&read("deploy/monitoring/dashboard.json").replace("$__rate_interval", "5m")).unwrap();
     let panels = dashboard["panels"].as_array().unwrap().iter();

@@ -20,6 +20,12 @@ autoscaling:
   maxReplicas: 10
   cpuPercent: 70
 
+# For the Prometheus Operator, which ignores the pods' prometheus.io annotations.
+podMonitor:
+  enabled: false
+  # The labels by which your Prometheus selects monitors, such as release: kube-prometheus-stack.
+  labels: {}
+
 # Profiles recent graded traffic together with a collected log, and publishes the result unless it is worse.
 reprofile:
   enabled: true

@@ -1,11 +1,19 @@
 groups:
   - name: atlas-router
     rules:
+      # Compose and the chart's PodMonitor name the job. Scraping by annotation puts all of a cluster's pods in one job,
+      # and copies their labels.
       - alert: AtlasRouterDown
-        expr: up{job="atlas-router"} == 0
+        expr: (up{job="atlas-router"} or up{app_kubernetes_io_name="atlas-router"}) == 0
         for: 2m
         annotations:
           summary: A replica cannot be scraped.
+      # A pod that is gone has no `up` at all.
+      - alert: AtlasRouterAbsent
+        expr: absent(up{job="atlas-router"} or up{app_kubernetes_io_name="atlas-router"})
+        for: 5m
+        annotations:
+          summary: Prometheus finds no replica. None runs, or its labels do not match these rules.
       - alert: AtlasRouterErrors
         expr: >-
           sum(rate(atlas_errors_total{cause=~"unavailable|overloaded|deadline_exceeded|internal"}[5m]))
