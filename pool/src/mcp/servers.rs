@@ -52,8 +52,12 @@ impl Servers {
         if servers.iter().any(Server::is_usable) {
             return Ok(());
         }
-        let causes: Vec<_> = servers.iter().filter_map(Server::outage).collect();
-        Err(FailureKind::NotReady.because(causes.join("; ")))
+        Err(FailureKind::NotReady.because(self.outages().join("; ")))
+    }
+
+    /// For each server that is off or down, why.
+    pub fn outages(&self) -> Vec<String> {
+        self.running().servers.iter().filter_map(Server::outage).collect()
     }
 
     /// The tools on offer, once every server has started or failed to.
@@ -77,7 +81,7 @@ impl Servers {
 
     fn present_catalog(&self, resources: &Resources) -> Result<Arc<Catalog>, Failure> {
         let servers = &self.running().servers;
-        let mut causes: Vec<_> = servers.iter().filter_map(Server::outage).collect();
+        let mut causes = self.outages();
         if causes.len() == servers.len() {
             return Err(FailureKind::ToolDown.because(causes.join("; ")));
         }

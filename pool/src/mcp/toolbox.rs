@@ -5,7 +5,7 @@ use crate::{
     resources::Resources,
     tool::{Context, Run, Tool, converse},
 };
-use atlas_router_core::{Failure, Reply};
+use atlas_router_core::{Failure, FailureKind, Reply};
 use std::sync::Arc;
 
 pub(crate) struct Toolbox(Servers);
@@ -43,7 +43,11 @@ impl Tool for Toolbox {
     }
 
     async fn try_out(&self, context: Context<'_>) -> Result<String, Failure> {
-        Ok(format!("{} tools", self.catalog(context.resources).await?.entries.len()))
+        let tools = self.catalog(context.resources).await?.entries.len();
+        match self.0.outages().as_slice() {
+            [] => Ok(format!("it lists {tools} tools")),
+            causes => Err(FailureKind::ToolDown.because(format!("it lists {tools} tools, but {}", causes.join("; ")))),
+        }
     }
 
     fn may_write(&self) -> bool {
