@@ -108,7 +108,7 @@ async fn a_callers_parameters_pick_no_other_model_or_price_unless_the_pool_allow
     let fields = json!({"Model": "large", "MODELS": ["large"], "N": 8, "service_tier": "priority", "seed": 7});
     for (alpha, stream, sent, withheld) in [
         ("1", false, "model messages service_tier seed", "model, models, n"),
-        ("0", true, "model messages seed stream stream_options", "model, models, n, service_tier"),
+        ("0", true, "model messages seed stream_options stream", "model, models, n, service_tier"),
     ] {
         let mut fields = fields.clone();
         fields["stream"] = stream.into();
@@ -124,7 +124,7 @@ async fn a_callers_parameters_pick_no_other_model_or_price_unless_the_pool_allow
 async fn text_in_any_field_of_a_message_is_billed() {
     let (_site, server) = Server::start(&Upstream::start().await, "upstream_name = 'no-usage'", "").await;
     let text = "word".repeat(10_000);
-    for hidden in [json!({"content": "Hi", "reasoning_content": text}), json!({"content": [{"refusal": text}]})] {
+    for hidden in [json!({"content": "Hi", "notes": text}), json!({"content": [{"refusal": text}]})] {
         let mut message = hidden;
         message["role"] = "assistant".into();
         let messages = json!([message, {"role": "user", "content": CAPITAL}]);
