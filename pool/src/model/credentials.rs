@@ -7,7 +7,7 @@ use atlas_router_dialect::Rules;
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use serde_json::Value;
 
-/// Anthropic requires one, and has had no other since.
+/// Anthropic requires a version. Servers that copy its API know this one, and a later one takes no `temperature`.
 const ANTHROPIC_VERSION: &str = "2023-06-01";
 /// A shorter value is no secret, and hiding it would garble messages.
 const SHORTEST_SECRET_BYTES: usize = 8;
