@@ -170,7 +170,13 @@ impl Rules {
             fields.withhold(dropped);
             return Ok(());
         }
-        for (mut written, value) in translator(self.dialect).write_setting(setting).ok_or(name)? {
+        let translated = translator(self.dialect).write_setting(setting);
+        // It is only a hint, and the Agents SDK sends it unasked.
+        if translated.is_none() && matches!(setting, Setting::Verbosity(_)) {
+            fields.withhold("verbosity");
+            return Ok(());
+        }
+        for (mut written, value) in translated.ok_or(name)? {
             if written == "max_completion_tokens" && self.legacy_max_tokens {
                 written = "max_tokens";
             }

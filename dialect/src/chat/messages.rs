@@ -39,8 +39,12 @@ fn read_message(original: Json, allowance: &mut Allowance) -> Result<Message, St
     ]);
     let role = role.and_then(|role| role.text()).ok_or("each of `messages` must be an object with a `role`")?;
     let mut message = Message::with_parts(Role::named(&role.to_str()), Vec::new());
-    if let Some(content) = content.or(refusal.filter(|refusal| refusal.text().is_some())) {
+    if let Some(content) = content {
         read_content(&content, &mut message, allowance)?;
+    }
+    if let Some(refusal) = refusal.and_then(|refusal| refusal.text()).filter(|refusal| !refusal.is_empty()) {
+        message.parts.retain(|part| !matches!(part, Part::Text(text) if text.is_empty()));
+        message.parts.push(Part::Text(refusal));
     }
     message.cache_markers.extend(marker.map(|marker| (message.parts.len(), raw(marker))));
     let mut has_reasoning = reasoning_content.is_some() || reasoning.is_some() || details.is_some();

@@ -25,11 +25,18 @@ pub(super) struct Reader {
     /// Perplexity's addresses, which it repeats in every chunk.
     sources: Option<Json>,
     pieces: ReplyPieces,
+    has_choice: bool,
 }
 
 impl ReplyReader for Reader {
     fn read_whole(&mut self, body: Bytes) -> Result<Chunk, Failure> {
         let mut chunk = self.read_completion(body)?;
+        if !self.has_choice && chunk.error.is_none() {
+            let cause = "the reply is not a chat completion: it has no `choices` (check dialect)";
+            // The server has not refused the call, so it is billed.
+            chunk.usage.get_or_insert_default();
+            chunk.error = Some(FailureKind::Broken.because(cause));
+        }
         chunk.finish_reason.get_or_insert(FinishReason::Stop);
         self.finish(chunk)
     }
@@ -53,6 +60,7 @@ impl Reader {
             return Ok(Chunk { error: Some(read_error_in_reply(&error)), ..chunk });
         }
         let Some(choice) = items(choices).next() else { return Ok(chunk) };
+        self.has_choice = true;
         let [delta, message, finish_reason] = choice.pick(["delta", "message", "finish_reason"]);
         chunk.finish_reason = match string(finish_reason).as_str() {
             "" => None,
@@ -145,6 +153,12 @@ fn read_parts(parts: &Json, chunk: &mut Chunk) -> String {
 mod tests {
     use super::*;
     use serde_json::json;
+
+    #[test]
+    fn a_reply_in_another_dialect_is_no_empty_answer() {
+        let chunk = Reader::default().read_whole(r#"{"content": [{"type": "text", "text": "Hi"}]}"#.into()).unwrap();
+        assert!(chunk.error.unwrap().reason.contains("check dialect"));
+    }
 
     #[test]
     fn fragments_join_by_their_index_and_keep_fields_that_are_not_known() {

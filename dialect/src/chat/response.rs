@@ -185,9 +185,10 @@ fn write_usage(writer: &mut Writer, usage: Usage) {
         writer.field("prompt_tokens").value(&usage.input_tokens);
         writer.field("completion_tokens").value(&usage.output_tokens);
         writer.field("total_tokens").value(&usage.input_tokens.saturating_add(usage.output_tokens));
-        writer
-            .field("prompt_tokens_details")
-            .object(|writer| writer.field("cached_tokens").value(&usage.cached_tokens));
+        writer.field("prompt_tokens_details").object(|writer| {
+            writer.field("cached_tokens").value(&usage.cached_tokens);
+            writer.field("cache_write_tokens").value(&usage.cache_write_tokens);
+        });
         if usage.reasoning_tokens > 0 {
             writer.field("completion_tokens_details").value(&json!({"reasoning_tokens": usage.reasoning_tokens}));
         }

@@ -7,7 +7,7 @@ use super::{
     response::{Event, Events, Routing, Step},
 };
 use crate::refusal::{Cause, Refusal, Result};
-use atlas_router_core::{Failure, FailureKind, Prompt, Reply};
+use atlas_router_core::{Failure, FailureKind, Message, Prompt, Reply};
 use atlas_router_policy::{
     Path,
     episode::{Action, Call, CallResult, Environment, Route, Thought, Transcript},
@@ -97,12 +97,13 @@ impl<'a> LiveCalls<'a> {
             return Cow::Owned(Prompt { parameters: prompt.parameters.clone(), ..Prompt::from_query(input) });
         }
         let decision = self.ledger.decision;
-        let goes_on_with_loop = decision.keeps_loop && decision.ranked[0].pair == route.estimate.pair;
-        prompt.keeping_reasoning(|turn| {
-            turn.author().is_some()
-                || decision.path == Path::Named
-                || (goes_on_with_loop && !turn.tool_calls.is_empty())
-        })
+        let is_likely_author =
+            decision.ranked[0].pair == route.estimate.pair && (decision.keeps_loop || decision.path == Path::Named);
+        // A turn that is last is one that its model is to go on with, as after Anthropic's `pause_turn`.
+        let is_unfinished = |turn: &Message| {
+            !turn.tool_calls.is_empty() || prompt.messages.last().is_some_and(|last| std::ptr::eq(last, turn))
+        };
+        prompt.keeping_reasoning(|turn| turn.author().is_some() || (is_likely_author && is_unfinished(turn)))
     }
 
     async fn announce(&self, step: Step) {
