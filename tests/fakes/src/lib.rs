@@ -1,8 +1,10 @@
-//! What the tests of several crates share: an upstream that injects faults, and an encoder that needs no download.
+//! What the tests of several crates share: an upstream that injects faults, a provider that is strict in each dialect,
+//! and an encoder that needs no download.
 
 mod act;
 mod bill;
 mod encoder;
+pub mod provider;
 mod upstream;
 
 pub use act::Act;
