@@ -7,6 +7,7 @@ mod check;
 mod collect;
 mod conversations;
 mod deploy;
+mod dialects;
 mod endpoints;
 mod evaluation;
 mod failures;

@@ -15,7 +15,7 @@ def asking(text: str) -> dict:
 
 class Client(unittest.TestCase):
     def test_models(self) -> None:
-        self.assertEqual([model.id for model in client.models.list()], ["auto"])
+        self.assertCountEqual([model.id for model in client.models.list()], ["auto", "small", "large"])
 
     def test_plain(self) -> None:
         raw = client.chat.completions.with_raw_response.create(**asking("Hi"), extra_headers={"x-atlas-alpha": "1"})
@@ -33,11 +33,14 @@ class Client(unittest.TestCase):
             streamed = stream.get_final_completion()
         for whole in (plain, streamed):
             (call,) = whole.choices[0].message.tool_calls
-            self.assertEqual((call.id, call.function.arguments), ("call_1", '{"city": "Oslo"}'))
+            self.assertRegex(call.id, "^call_1_at[0-9a-f]{7}$")
+            self.assertEqual(call.function.arguments, '{"city": "Oslo"}')
 
     def test_errors(self) -> None:
         with self.assertRaisesRegex(openai.BadRequestError, "temperature"):
             client.chat.completions.create(**asking("Hi"), temperature=9)
+        with self.assertRaisesRegex(openai.NotFoundError, "absent"):
+            client.chat.completions.create(**asking("Hi") | {"model": "absent"})
         with self.assertRaisesRegex(openai.APIError, "broke off"):
             list(client.chat.completions.create(**asking("Break."), stream=True))
 
