@@ -15,10 +15,15 @@ fn table(name: &str, dialect: Dialect, origin: &str) -> String {
     format!("[models.{name}]\ninput_price = 1\noutput_price = 1\nvision = true\n{back_end}\n")
 }
 
-/// A router with no profile, whose models are named after their dialects.
+fn twin(dialect: Dialect) -> String {
+    format!("{}-twin", dialect.name())
+}
+
+/// A router with no profile, whose models are named after their dialects. Each has a twin, such as `chat-twin`.
 async fn serve_each_dialect(site: &mut Site, origin: &str) -> Server {
     site.env.push(("PROVIDER_KEY", KEY.into()));
-    site.write("pool.toml", Dialect::ALL.map(|dialect| table(dialect.name(), dialect, origin)).concat());
+    let both = |dialect: Dialect| table(dialect.name(), dialect, origin) + &table(&twin(dialect), dialect, origin);
+    site.write("pool.toml", Dialect::ALL.map(both).concat());
     site.serve_with("--pool pool.toml --http 127.0.0.1:0").await
 }
 
@@ -154,12 +159,12 @@ async fn reasoning_that_is_only_sealed_goes_back_too() {
 
 #[tokio::test]
 async fn another_model_gets_the_calls_and_none_of_the_reasoning() {
-    matrix(async |mut caller, back, provider| {
+    matrix(async |mut caller, _, provider| {
         run_tool_loop(&mut caller, "Oslo and Tromsø?", &[2]).await;
         caller.say("Thanks.");
-        for other in Dialect::ALL.into_iter().filter(|other| *other != back) {
+        for other in Dialect::ALL {
             let mut caller = caller.clone();
-            caller.body["model"] = other.name().into();
+            caller.body["model"] = twin(other).into();
             assert_has(&caller.hear().await.text, "Tromsø? | weather(Oslo): 4° | weather(Tromsø): 6° | assistant: ");
             let sent = provider.last_request().to_string();
             assert!(!sent.contains("tricky"), "{sent}");
@@ -211,6 +216,39 @@ async fn limits_and_the_choice_of_tools_keep_their_meaning() {
 }
 
 #[tokio::test]
+async fn the_effort_of_reasoning_is_carried_over() {
+    matrix(async |mut caller, back, provider| {
+        caller.set([
+            json!({"reasoning_effort": "low"}),
+            json!({"reasoning": {"effort": "low"}}),
+            json!({"output_config": {"effort": "low"}}),
+        ]);
+        caller.say("Hi.").hear().await;
+        let place = back.pick(["/reasoning_effort", "/reasoning/effort", "/output_config/effort"]);
+        assert_eq!(provider.last_request().pointer(place), Some(&json!("low")));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn an_empty_result_and_a_remark_after_it_are_put_as_the_upstream_wants_them() {
+    matrix(async |mut caller, _, _| {
+        let heard = caller.offer_weather().say("Oslo?").hear().await;
+        caller.give_results(&heard);
+        caller.body = serde_json::from_str(&caller.body.to_string().replace("4°", "")).unwrap();
+        match caller.dialect {
+            Dialect::Anthropic => {
+                let results = caller.turns().last_mut().unwrap()["content"].as_array_mut().unwrap();
+                results.push(json!({"type": "text", "text": "Never mind."}));
+            }
+            _ => caller.turns().push(json!({"role": "user", "content": "Never mind."})),
+        }
+        assert_eq!(caller.hear().await.text, "user: Oslo? | weather(Oslo):  | user: Never mind.");
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_schema_shapes_the_answer() {
     let properties = json!({"town": {"type": "string"}});
     let schema =
@@ -239,7 +277,8 @@ async fn a_refusal_keeps_its_own_field_and_the_conversation_goes_on() {
             Dialect::Anthropic => assert_eq!(heard.ending, "refusal"),
             _ => assert_eq!(heard.text, ""),
         }
-        assert!(caller.say("Why?").hear().await.text.ends_with("user: Why?"));
+        let next = caller.say("Why?").hear().await;
+        assert!(next.text.ends_with("user: Why?"), "{next:?}");
     })
     .await;
 }
@@ -367,8 +406,9 @@ async fn tokens_are_counted_for_the_whole_request() {
     let mut caller = Caller::new(Dialect::Anthropic, &server.http, "chat", false);
     caller.url += "/count_tokens";
     caller.body = json!({"model": "chat", "messages": []});
+    let key = new_key(&site, &server, "acme", "").await;
     caller.say("word ".repeat(100)).refused(401).await;
-    caller.key = new_key(&site, &server, "acme", "").await;
+    caller.key = key;
     let count = async |caller: &Caller| {
         let body: Value = caller.request().send().await.unwrap().json().await.unwrap();
         body["input_tokens"].as_u64().unwrap_or_else(|| panic!("{body}"))
