@@ -7,6 +7,9 @@ use crate::{
 use atlas_router_core::{ModelMark, Needs};
 use atlas_router_profiler::{Profile, statistics::PairStats};
 
+/// How often a later turn reads what a call writes to a cache. It did best of 0 to 0.75 on conversations of training queries.
+const CACHE_REUSE: f64 = 0.5;
+
 /// By utility, except that a tool loop's model comes first, and pairs that are too slow come last.
 pub(crate) fn rank(profile: &Profile, query: &Query, path: Path, able: &[usize]) -> Decision {
     let mut ranked = by_utility(profile, query, &query.needs, path, able);
@@ -25,7 +28,10 @@ fn by_utility(profile: &Profile, query: &Query, needs: &Needs, path: Path, able:
             Path::Policy | Path::Fallback | Path::Named => profile.statistics.overall.cells[pair],
         };
         let stats = for_request(profile, query, pair, profiled);
-        terms.estimate(pair, &stats, terms.cost(&stats, &profile.pairs[pair].prices))
+        let prices = &profile.pairs[pair].prices;
+        let cost = terms.cost(&stats, prices);
+        let later_saving = CACHE_REUSE * terms.saving_from_cache(&stats, prices);
+        Estimate { cost, ..terms.estimate(pair, &stats, cost - later_saving) }
     };
     let mut ranked: Vec<_> = able.iter().map(estimate).collect();
     // Of the pairs that are too slow, the least slow comes first.

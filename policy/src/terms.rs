@@ -43,6 +43,14 @@ impl Terms {
         stats.cost(prices, self.tokens) + prices.for_prompt(self.tokens).surcharge_for_writing(written_tokens)
     }
 
+    /// The dollars that a later call would save by finding this one's context in the model's cache.
+    pub fn saving_from_cache(&self, stats: &PairStats, prices: &Prices) -> f64 {
+        let unseen_tokens = (self.context_tokens - f64::from(stats.cached)).max(0.0);
+        let tier = prices.for_prompt(self.tokens);
+        let written = tier.cost_of(unseen_tokens, 0.0, 0.0) + tier.surcharge_for_writing(unseen_tokens);
+        written - tier.cost_of(unseen_tokens, unseen_tokens, 0.0)
+    }
+
     pub fn estimate(&self, pair: usize, stats: &PairStats, cost: f64) -> Estimate {
         let accuracy = f64::from(stats.accuracy);
         let utility = self.alpha.utility(accuracy, cost / self.cost_scale);
