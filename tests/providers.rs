@@ -8,6 +8,8 @@ const SECRET: &str = "a-secret-of-the-operator";
 async fn a_model_gets_its_headers_and_params_and_no_error_shows_their_secrets() {
     let upstream = Upstream::scripted(|request| match last_text(request) {
         "Fail." => Act::Refuse { status: 400, error: json!({"message": format!("bad {SECRET}")}), retry_after: None },
+        // The router cuts a message at 500 bytes.
+        "Ramble." => Act::Raw { status: 400, body: format!("{} {SECRET}", "x".repeat(485)) },
         _ => Act::say("Fine."),
     });
     let upstream = upstream.await;
@@ -27,6 +29,8 @@ async fn a_model_gets_its_headers_and_params_and_no_error_shows_their_secrets() 
     assert_eq!(upstream.last_header("api-key").unwrap(), SECRET);
     let failed = server.route(v1::RouteRequest { model: "small".into(), ..query("Fail.") }).await;
     assert_refused(failed, Code::InvalidArgument, "bad [key]");
+    let rambled = server.route(v1::RouteRequest { model: "small".into(), ..query("Ramble.") }).await;
+    assert_refused(rambled, Code::InvalidArgument, "x [key]…");
 }
 
 #[tokio::test]

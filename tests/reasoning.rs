@@ -42,3 +42,21 @@ async fn a_grpc_stream_has_reasoning_only_if_it_asks() {
     let mut events = server.router().route_stream(asking).await.unwrap().into_inner();
     assert_eq!(events.message().await.unwrap().unwrap().reasoning, THOUGHT);
 }
+
+#[tokio::test]
+async fn an_endpoint_that_cannot_verify_reasoning_is_asked_again_without_it() {
+    let upstream = Upstream::scripted(|request| match request["messages"][1].get("reasoning_content") {
+        Some(_) => Act::Refuse { status: 400, error: json!({"code": "invalid_encrypted_content"}), retry_after: None },
+        None => Act::say("It is sunny."),
+    });
+    let upstream = upstream.await;
+    let (_site, server) = Server::start(&upstream, "", "").await;
+    let call = json!({"id": "c", "type": "function", "function": {"name": "weather", "arguments": "{}"}});
+    let messages = json!([
+        {"role": "user", "content": CAPITAL},
+        {"role": "assistant", "tool_calls": [call], "reasoning_content": THOUGHT},
+        {"role": "tool", "tool_call_id": "c", "content": "Sunny."},
+    ]);
+    let response = post(&server, json!({"model": "small", "messages": messages})).send().await.unwrap();
+    assert_eq!((response.status().as_u16(), upstream.calls("small")), (200, 2));
+}

@@ -45,6 +45,11 @@ pub struct Raw {
 }
 
 impl Raw {
+    /// Stands where a turn had reasoning that no model gets. It adds nothing to a turn in any dialect.
+    pub fn no_reasoning() -> Self {
+        Self { dialect: Dialect::Chat, json: Json::object([]) }
+    }
+
     /// The JSON, if it is in `dialect`.
     pub fn of(&self, dialect: Dialect) -> Option<&Json> {
         (self.dialect == dialect).then_some(&self.json)
@@ -148,6 +153,17 @@ impl Message {
     /// The model that wrote it, which only the ids of tool calls can tell.
     pub fn author(&self) -> Option<ModelMark> {
         ModelMark::on(&self.tool_calls.first()?.id.to_str())
+    }
+
+    /// Whether it has reasoning that some model may get.
+    pub fn has_reasoning(&self) -> bool {
+        self.reasoning.iter().any(|reasoning| reasoning.json.as_str() != "{}")
+    }
+
+    /// The other dialects keep their pieces, since what is not reasoning in them is still of use.
+    pub fn replace_reasoning(&mut self, reasoning: Raw) {
+        self.reasoning = vec![reasoning];
+        self.original.retain(|piece| piece.dialect != Dialect::Chat);
     }
 
     pub fn is_instruction(&self) -> bool {

@@ -49,6 +49,11 @@ pub enum FailureKind {
 }
 
 impl Failure {
+    /// Agents look for Anthropic's words or OpenAI's code, and then shorten their conversation.
+    pub const TOO_LONG: &'static str = "prompt is too long (context_length_exceeded)";
+    /// The `parameter` of a refusal to take back reasoning, which only the account that wrote it can verify.
+    pub const EARLIER_REASONING: &'static str = "earlier_reasoning";
+
     /// For a log.
     pub fn summary(&self) -> String {
         let words = [self.kind.label(), &self.codes, self.parameter.unwrap_or_default()];

@@ -146,10 +146,8 @@ impl Prompt {
     pub fn keeping_reasoning(&self, keeps: impl Fn(&Message) -> bool) -> Cow<'_, Self> {
         let mut prompt = Cow::Borrowed(self);
         for (at, message) in self.messages.iter().enumerate() {
-            if !message.reasoning.is_empty() && !keeps(message) {
-                let stripped = &mut prompt.to_mut().messages[at];
-                stripped.reasoning.clear();
-                stripped.original.clear();
+            if message.has_reasoning() && !keeps(message) {
+                prompt.to_mut().messages[at].replace_reasoning(Raw::no_reasoning());
             }
         }
         prompt

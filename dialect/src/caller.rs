@@ -5,6 +5,9 @@ use atlas_router_core::{Dialect, Json, Raw, Text, ToolDefinition};
 use bytes::Bytes;
 use serde::Deserialize;
 
+/// A tool is held again in another dialect, where it may be much longer.
+const PIECES_PER_TOOL: usize = 4;
+
 /// A request, taken apart at its top level.
 pub(crate) struct Body<const N: usize> {
     /// The values of the names that were asked for. Null counts as absent.
@@ -86,7 +89,9 @@ pub(crate) fn read_tools(
     }
     let mut tools = Vec::new();
     for json in list.items() {
-        allowance.take_piece()?;
+        for _ in 0..PIECES_PER_TOOL {
+            allowance.take_piece()?;
+        }
         tools.push(match hosted_kind(&json, dialect) {
             Some(kind) => ToolDefinition::Hosted { kind, definition: Raw { dialect, json } },
             None => ToolDefinition::Callers(Raw { dialect, json }),

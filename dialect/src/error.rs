@@ -61,6 +61,8 @@ const MODERATION_PHRASES: [&str; 5] = ["content_filter", "content_policy", "mode
 /// Gemini and xAI refuse a key with a 400, and Groq a model that it has retired.
 const ACCESS_PHRASES: [&str; 6] =
     ["api key", "your account", "account has been", "decommissioned", "model_not_found", "invalid model"];
+/// How OpenAI, Anthropic and Gemini refuse reasoning that they cannot verify.
+const REASONING_PHRASES: [&str; 3] = ["encrypted_content", "encrypted content", "signature"];
 /// A 402 that says one of these may be about the one request.
 const REQUEST_PHRASES: [&str; 3] = ["token", "prompt", "request"];
 
@@ -122,6 +124,10 @@ impl Error {
 
     /// The one that the error names, or else the first that its message does.
     fn parameter(&self) -> Option<&'static str> {
+        let words = format!("{} {}", self.code, self.message).to_lowercase();
+        if REASONING_PHRASES.iter().any(|phrase| words.contains(phrase)) {
+            return Some(Failure::EARLIER_REASONING);
+        }
         let is_between_words = |c: char| !c.is_ascii_alphanumeric() && c != '_';
         let mut words = self.param.split(is_between_words).chain(self.message.split(is_between_words));
         words.find_map(|word| PARAMETERS.into_iter().find(|parameter| *parameter == word))

@@ -12,11 +12,6 @@ pub(crate) fn seal(reasoning: &Raw) -> Json {
     Json::of(&format!("{SEAL_PREFIX}{}:{}", reasoning.dialect.label(), reasoning.json))
 }
 
-/// Stands where a model showed reasoning and wants none back. It adds nothing to a turn in any dialect.
-pub(crate) fn no_reasoning() -> Raw {
-    Raw { dialect: Dialect::Chat, json: Json::object([]) }
-}
-
 /// `None` for anything that `seal` did not make.
 pub(crate) fn unseal(sealed: Option<&Json>) -> Option<Raw> {
     let sealed = sealed.filter(|sealed| sealed.as_str()[1..].starts_with(SEAL_PREFIX))?.text()?;

@@ -17,6 +17,8 @@ mod responses;
 #[cfg(test)]
 mod round_trip;
 mod setting;
+#[cfg(test)]
+mod translation;
 mod upstream;
 mod usage;
 mod writer;

@@ -15,7 +15,7 @@ const PRICED_PARAMETERS: &[&str] = &[
     "api_base", "base_url", "api_key", "api_version", "custom_llm_provider", "user_config", "litellm_params",
     "router_settings_override", "extra_body", "extra_headers", "extra_query", "headers", "azure_ad_token",
     "vertex_project", "vertex_location", "vertex_credentials", "aws_region_name", "aws_role_name", "num_retries",
-    "workspace_id",
+    "workspace_id", "user_profile_id", "billing_policy", "fallback_credit_token", "thread",
     // Another price for a token.
     "service_tier", "priority", "speed", "inference_geo", "modalities", "anthropic_beta",
     // Several replies for one.
@@ -24,6 +24,19 @@ const PRICED_PARAMETERS: &[&str] = &[
     "plugins", "web_search_options", "search_parameters", "enable_search", "data_sources", "mcp_servers",
     "compound_custom", "search_settings", "container",
 ];
+
+/// Anthropic's betas that change no price and reach nothing that an account has stored. A date follows each.
+#[rustfmt::skip]
+const FREE_BETAS: [&str; 18] = [
+    "claude-code", "interleaved-thinking", "thinking", "redact-thinking", "effort", "task-budgets", "structured-outputs",
+    "fine-grained-tool-streaming", "token-efficient-tools", "advanced-tool-use", "computer-use", "context-management",
+    "prompt-caching", "extended-cache-ttl", "cache-diagnosis", "model-context-window-exceeded",
+    "mid-conversation-system", "mid-conversation-output-config",
+];
+
+pub(crate) fn is_free_beta(beta: &str) -> bool {
+    FREE_BETAS.iter().any(|name| beta.starts_with(name))
+}
 
 /// Some servers match names in any letter case, Unicode's included, and some ignore `_` and `-` too.
 fn folded(name: &str) -> String {

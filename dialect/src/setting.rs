@@ -64,10 +64,10 @@ impl Setting {
         matches!(self, Self::ParallelToolCalls(_) | Self::Thinking(_))
     }
 
-    /// The `reasoning` of Responses and OpenRouter. Reasoning is always shown, so a wish for a summary adds nothing.
+    /// The `reasoning` of Responses and OpenRouter. What it says of summaries and of earlier turns is the router's to settle.
     pub fn read_reasoning(reasoning: &Json) -> Option<Vec<Self>> {
         let is_understood =
-            reasoning.is_object() && !has_more_than(reasoning, &["effort", "summary", "generate_summary"]);
+            reasoning.is_object() && !has_more_than(reasoning, &["effort", "summary", "generate_summary", "context"]);
         let effort = reasoning.field("effort").map(|effort| Self::Effort(string(Some(effort))));
         is_understood.then(|| effort.into_iter().collect())
     }

@@ -4,20 +4,21 @@
 
 use crate::{
     fields::type_of,
-    pricing::{find_alike, is_allowed, is_withheld_tool, withheld_as},
+    history::reasoning_in,
+    pricing::{find_alike, is_allowed, is_free_beta, is_withheld_tool, withheld_as},
     setting::{Fields, Setting, ToolChoice},
     translator,
     writer::Writer,
 };
-use atlas_router_core::{Dialect, Failure, FailureKind, Json, Part, Prompt, Raw, ToolDefinition};
+use atlas_router_core::{Dialect, Failure, FailureKind, Json, Message, Part, Prompt, Raw, ToolDefinition};
 use bytes::Bytes;
 use std::borrow::Cow;
 
 /// These say nothing of what the answer should be, so another dialect does without them.
 #[rustfmt::skip]
-const HINTS: [&str; 13] = [
+const HINTS: [&str; 14] = [
     "user", "safety_identifier", "metadata", "client_metadata", "store", "include", "prediction",
-    "prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "cache_control",
+    "prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "cache_control", "diagnostics",
     // The router cuts no prompt, and refuses one that is too long.
     "truncation", "context_management",
 ];
@@ -40,10 +41,15 @@ pub struct Rules {
     pub drop_params: Vec<String>,
     /// Added to every call, in place of the caller's own.
     pub params: Vec<(String, Json)>,
+    /// The fields of reasoning that a tool turn gets if it has none, for a model that would refuse it.
+    pub default_reasoning: Option<Json>,
 }
 
 impl Rules {
     pub fn check(&self) -> Result<(), String> {
+        if self.default_reasoning.is_some() && self.dialect != Dialect::Chat {
+            return Err("default_reasoning is for the dialect chat alone".into());
+        }
         let own = translator(self.dialect).own_parameters();
         if let Some(name) = self.allow_params.iter().find_map(|name| find_alike(own, name)) {
             return Err(format!("allow_params cannot have `{name}`, which the router itself sets"));
@@ -58,10 +64,16 @@ impl Rules {
         }
     }
 
-    /// The caller's `anthropic-beta` header, if the model may have it.
-    pub fn betas<'a>(&self, prompt: &'a Prompt) -> Option<&'a str> {
-        let is_wanted = self.dialect == Dialect::Anthropic && is_allowed(BETAS, &self.allow_params);
-        prompt.parameters.betas.as_deref().filter(|_| is_wanted)
+    /// What the model may have of the caller's `anthropic-beta` header.
+    pub fn betas(&self, prompt: &Prompt) -> Option<String> {
+        let sent: Vec<_> = betas_in(prompt).filter(|beta| self.takes_beta(beta)).collect();
+        (!sent.is_empty()).then(|| sent.join(","))
+    }
+
+    fn takes_beta(&self, beta: &str) -> bool {
+        let is_let_through =
+            is_free_beta(beta) || [BETAS, beta].iter().any(|name| is_allowed(name, &self.allow_params));
+        self.dialect == Dialect::Anthropic && is_let_through
     }
 
     /// What of the prompt the model is not sent. The names are never the caller's text.
@@ -70,7 +82,7 @@ impl Rules {
         if prompt.parameters.tools.iter().any(|tool| is_withheld_tool(tool, &self.allow_params)) {
             names.push("tools".into());
         }
-        if prompt.parameters.betas.is_some() && self.betas(prompt).is_none() {
+        if betas_in(prompt).any(|beta| !self.takes_beta(beta)) {
             names.push(BETAS.into());
         }
         for message in &prompt.messages {
@@ -171,12 +183,17 @@ impl Rules {
             return Ok(());
         }
         let translated = translator(self.dialect).write_setting(setting);
-        // It is only a hint, and the Agents SDK sends it unasked.
-        if translated.is_none() && matches!(setting, Setting::Verbosity(_)) {
-            fields.withhold("verbosity");
+        // These two are only hints, which clients send unasked.
+        let hint = match setting {
+            Setting::Verbosity(_) => Some("verbosity"),
+            Setting::Thinking(_) => Some("thinking"),
+            _ => None,
+        };
+        let Some(translated) = translated else {
+            fields.withhold(hint.ok_or(name)?);
             return Ok(());
-        }
-        for (mut written, value) in translated.ok_or(name)? {
+        };
+        for (mut written, value) in translated {
             if written == "max_completion_tokens" && self.legacy_max_tokens {
                 written = "max_tokens";
             }
@@ -199,11 +216,27 @@ impl Rules {
         }
     }
 
+    fn turns<'a>(&self, prompt: &'a Prompt) -> Cow<'a, [Message]> {
+        let mut turns = Cow::Borrowed(prompt.messages.as_slice());
+        let Some(default) = &self.default_reasoning else { return turns };
+        for (at, turn) in prompt.messages.iter().enumerate() {
+            let has_own = turn.has_reasoning() && reasoning_in(turn, self.dialect).next().is_some();
+            if !turn.tool_calls.is_empty() && !has_own {
+                turns.to_mut()[at].replace_reasoning(Raw { dialect: self.dialect, json: default.clone() });
+            }
+        }
+        turns
+    }
+
     /// The error is the type of a tool that cannot be carried over.
     fn tools(&self, prompt: &Prompt) -> Result<Vec<Json>, String> {
         let sent = prompt.parameters.tools.iter().filter(|tool| !is_withheld_tool(tool, &self.allow_params));
         sent.map(|tool| write_tool(tool, self.dialect).ok_or_else(|| type_of(&tool.json()))).collect()
     }
+}
+
+fn betas_in(prompt: &Prompt) -> impl Iterator<Item = &str> {
+    prompt.parameters.betas.iter().flat_map(|betas| betas.split(',')).map(str::trim)
 }
 
 fn is_output_limit(name: &str) -> bool {
@@ -259,7 +292,7 @@ impl Target<'_> {
         let mut writer = Writer::default();
         writer.object(|writer| {
             writer.field("model").value(self.model);
-            translator(dialect).write_conversation(writer, &prompt.messages);
+            translator(dialect).write_conversation(writer, &self.rules.turns(prompt));
             if !tools.is_empty() {
                 writer.field("tools").list(&tools, Writer::json);
             }

@@ -1,6 +1,9 @@
 //! The token counts of a reply. One in an odd form spoils only itself, and never the answer.
 
-use crate::setting::is_true;
+use crate::{
+    fields::{items, type_of},
+    setting::is_true,
+};
 use atlas_router_core::{Json, ReportedUsage};
 
 /// No count is written with more characters than this.
@@ -16,9 +19,9 @@ pub(crate) const RESPONSES_NAMES: [&str; 4] =
 
 /// All that is read of Anthropic's usage.
 #[rustfmt::skip]
-pub(crate) const ANTHROPIC_NAMES: [&str; 9] = [
+pub(crate) const ANTHROPIC_NAMES: [&str; 10] = [
     "input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "cache_creation",
-    "output_tokens_details", "cost", "is_byok", "cost_details",
+    "output_tokens_details", "iterations", "cost", "is_byok", "cost_details",
 ];
 
 pub(crate) fn read_usage(usage: &Json, names: [&str; 4]) -> ReportedUsage {
@@ -52,8 +55,23 @@ pub(crate) fn read_usage(usage: &Json, names: [&str; 4]) -> ReportedUsage {
     }
 }
 
-/// Anthropic's input leaves out what was read from its cache or written to it.
+/// Anthropic's counts leave out the calls by which it has summarised the conversation.
 pub(crate) fn read_anthropic_usage(usage: &Json) -> ReportedUsage {
+    let mut total = read_anthropic_counts(usage);
+    for compaction in items(usage.field("iterations")).filter(|iteration| type_of(iteration) == "compaction") {
+        let more = read_anthropic_counts(&compaction);
+        total.input_tokens = total.input_tokens.map(|tokens| tokens.saturating_add(more.input_tokens.unwrap_or(0)));
+        total.output_tokens = total.output_tokens.map(|tokens| tokens.saturating_add(more.output_tokens.unwrap_or(0)));
+        total.cached_tokens = total.cached_tokens.saturating_add(more.cached_tokens);
+        total.cache_write_tokens = total.cache_write_tokens.saturating_add(more.cache_write_tokens);
+        // Like reasoning, a summary is outside the caller's limit on output.
+        total.reasoning_tokens = total.reasoning_tokens.saturating_add(more.output_tokens.unwrap_or(0));
+    }
+    total
+}
+
+/// Its input leaves out what was read from its cache or written to it.
+fn read_anthropic_counts(usage: &Json) -> ReportedUsage {
     let counts =
         usage.pick(["input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"]);
     let is_malformed = !usage.is_object() || counts.iter().any(is_odd);
@@ -120,6 +138,14 @@ mod tests {
         }
         let only_in_total = read(json!({"prompt_tokens": 10, "completion_tokens": 400, "total_tokens": 1010}));
         assert_eq!((only_in_total.output_tokens, only_in_total.reasoning_tokens), (Some(1000), 600));
+    }
+
+    #[test]
+    fn anthropics_cache_and_compaction_are_added_to_its_counts() {
+        let step = |kind| json!({"type": kind, "input_tokens": 5000, "output_tokens": 300});
+        let usage = read_anthropic_usage(&Json::of(&json!({"input_tokens": 10, "cache_read_input_tokens": 90,
+            "output_tokens": 7, "iterations": [step("compaction"), step("message")]})));
+        assert_eq!((usage.input_tokens, usage.cached_tokens, usage.output_tokens), (Some(5100), 90, Some(307)));
     }
 
     #[test]

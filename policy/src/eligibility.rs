@@ -1,7 +1,7 @@
 //! Which pairs can take a request at all.
 
 use crate::{Error, Result, decision::Query};
-use atlas_router_core::{Lack, Offer, PromptSize};
+use atlas_router_core::{Failure, Lack, Offer, PromptSize};
 use atlas_router_profiler::Profile;
 
 /// Positions in the profile. If there are none, the error names the need that ruled out the last of them.
@@ -50,8 +50,9 @@ fn with_room(profile: &Profile, query: &Query, mut pairs: Vec<usize>) -> Result<
     if pairs.is_empty() {
         let tokens = size.tokens_for(largest).max(query.needs.tokens);
         return Err(Error::Unfit(format!(
-            "the request needs about {tokens} tokens and room for a reply, \
-             and the largest context window that it may use holds {largest}"
+            "the {}: the request needs about {tokens} tokens and room for a reply, \
+             and the largest context window that it may use holds {largest}",
+            Failure::TOO_LONG
         )));
     }
     Ok(pairs)

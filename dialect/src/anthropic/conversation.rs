@@ -1,7 +1,8 @@
 //! The `system` and `messages` of a request for an upstream.
 
+use super::request::is_reasoning;
 use crate::{
-    fields::{object, patched},
+    fields::{object, patched, type_of},
     history::{is_written_in, marker_at, original_call, reasoning_in, unmarked_id, write_original},
     writer::Writer,
 };
@@ -64,7 +65,7 @@ fn write_blocks(writer: &mut Writer, messages: &[&Message]) {
 }
 
 fn write_turn(writer: &mut Writer, message: &Message) {
-    for block in reasoning_in(message, Dialect::Anthropic) {
+    for block in reasoning_in(message, Dialect::Anthropic).filter(|block| is_reasoning(&type_of(block))) {
         writer.item().json(block);
     }
     let turn_marker = marker_at(message, message.parts.len());

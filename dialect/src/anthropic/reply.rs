@@ -146,6 +146,11 @@ impl Reader {
         chunk.tool_call_text += &input;
         chunk.write(Delta::Reasoning, thinking);
         chunk.write(Delta::Text, text);
+        if block.kind == "compaction" {
+            self.pieces.take()?;
+            chunk.held_bytes += delta.as_str().len();
+            block.start = patched(delta, &[("type", Some(Json::of(&block.kind)))]);
+        }
         if let Some(citation) = delta.field("citation") {
             self.pieces.take()?;
             chunk.held_bytes += citation.as_str().len();

@@ -76,6 +76,10 @@ impl TurnReader {
                 self.messages.push(result);
                 continue;
             }
+            // Other dialects' models write such blocks, and Anthropic refuses them.
+            if role == Role::Assistant && kind == "text" && text(block.field("text")).to_str().trim().is_empty() {
+                continue;
+            }
             if open.is_none() {
                 self.allowance.take_message()?;
             }
@@ -125,7 +129,7 @@ fn add_block(message: &mut Message, kind: &str, mut block: Json) {
 }
 
 /// Thinking, and the provider's use of its own tools.
-fn is_reasoning(kind: &str) -> bool {
+pub(super) fn is_reasoning(kind: &str) -> bool {
     ["thinking", "_tool_use", "_tool_result"].iter().any(|ending| kind.ends_with(ending))
 }
 

@@ -5,9 +5,9 @@ use crate::{
     CallerError, Ending, Envelope, ResponseWriter,
     blocks::{Block, Blocks, Kind, Watcher},
     fields::{given, merged, named_event, object, patched, string, type_of},
-    history::{marked_id, no_reasoning, seal},
+    history::{marked_id, seal},
 };
-use atlas_router_core::{Citation, Delta, Dialect, FinishReason, Json, Reply, Usage};
+use atlas_router_core::{Citation, Delta, Dialect, FinishReason, Json, Raw, Reply, Usage};
 use serde_json::json;
 
 pub(super) struct MessageWriter {
@@ -157,7 +157,7 @@ fn opaque(block: &Block) -> Option<Json> {
 }
 
 fn signature(block: &Block) -> Json {
-    let reasoned = block.reasoned.clone().unwrap_or_else(no_reasoning);
+    let reasoned = block.reasoned.clone().unwrap_or_else(Raw::no_reasoning);
     match reasoned.of(Dialect::Anthropic) {
         Some(own) => Json::of(&string(own.field("signature"))),
         None => seal(&reasoned),

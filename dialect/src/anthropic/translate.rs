@@ -81,7 +81,10 @@ impl Translator for Anthropic {
         if fields.get("max_tokens").is_none() {
             fields.set("max_tokens", Json::of(&(DEFAULT_MAX_TOKENS + budget.map_or(0, u64::from))));
         }
-        if budget.is_some() && is_in_loop_without_thinking(prompt) {
+        let limit = fields.get("max_tokens").and_then(|limit| limit.scalar::<u32>());
+        // Anthropic refuses a budget that leaves no room for an answer.
+        let has_no_room = budget.zip(limit).is_some_and(|(budget, limit)| budget >= limit);
+        if has_no_room || (budget.is_some() && is_in_loop_without_thinking(prompt)) {
             fields.remove("thinking");
             fields.withhold("thinking");
         }

@@ -11,6 +11,8 @@ pub(super) const USUAL_NAME: &str = "reasoning_content";
 const OTHER_NAME: &str = "reasoning";
 /// The fields of one of `reasoning_details` that a stream sends in fragments.
 const GROWING_FIELDS: [&str; 3] = ["text", "summary", "signature"];
+/// Those that the fragments of one detail have in common.
+const NAMING_FIELDS: [&str; 2] = ["type", "index"];
 /// Far more than a model writes in one reply. What follows is joined to the last.
 const MAX_DETAILS: usize = 1024;
 
@@ -26,6 +28,8 @@ pub(super) struct ReasoningFields {
 
 struct Detail {
     first_fragment: Json,
+    /// Its values of `NAMING_FIELDS`.
+    name: [Option<Json>; 2],
     /// The values of `GROWING_FIELDS` so far.
     grown: [String; 3],
 }
@@ -68,7 +72,7 @@ impl ReasoningFields {
             }
             None => {
                 let bytes = fragment.as_str().len();
-                self.details.push(Detail { first_fragment: fragment, grown });
+                self.details.push(Detail { name: fragment.pick(NAMING_FIELDS), first_fragment: fragment, grown });
                 bytes
             }
         }
@@ -101,7 +105,7 @@ impl ReasoningFields {
 impl Detail {
     fn goes_on_with(&self, fragment: &Json) -> bool {
         let [_, _, signature] = &self.grown;
-        let is_same_block = fragment.pick(["type", "index"]) == self.first_fragment.pick(["type", "index"]);
+        let is_same_block = fragment.pick(NAMING_FIELDS) == self.name;
         is_same_block && signature.is_empty() && type_of(fragment) != "reasoning.encrypted"
     }
 

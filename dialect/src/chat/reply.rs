@@ -168,6 +168,9 @@ mod tests {
             json!({"index": 1, "function": {"arguments": ": 1}"}}),
             json!({"index": 5, "function": {"arguments": "{}"}}),
             json!({"index": 5, "id": "c", "function": {"name": "third", "arguments": {"y": 2}}}),
+            json!({"index": 9, "id": "d"}),
+            json!({"function": {"arguments": "{}"}}),
+            json!({"index": 9, "function": {"name": "fourth"}}),
         ];
         let mut reader = Reader::default();
         for fragment in fragments {
@@ -175,7 +178,7 @@ mod tests {
         }
         let calls = reader.read_event("[DONE]".into()).unwrap().tool_calls;
         let shown: Vec<_> = calls.iter().map(|call| format!("{} {}{}", call.id, call.name, call.arguments)).collect();
-        assert_eq!(shown, ["a first{\"x\": 1}", "b second{}", "c third{\"y\":2}"]);
+        assert_eq!(shown, ["a first{\"x\": 1}", "b second{}", "c third{\"y\":2}", "d fourth{}"]);
         assert_eq!(
             calls[0].json().to_tree().unwrap(),
             json!({"id": "a", "signature": "s", "function": {"name": "first", "arguments": "{\"x\": 1}"}})

@@ -1,8 +1,8 @@
 //! Tool calls, whole and in the fragments that a stream sends.
 
-use super::raw;
+use super::{raw, reasoning::EXTRA_CONTENT};
 use crate::{
-    fields::{object, string, text},
+    fields::{object, patched, string, text},
     history::original_call,
     writer::Writer,
 };
@@ -35,7 +35,7 @@ pub(super) fn write_tool_call(call: &ToolCall, id: Json) -> Json {
     writer.into_json()
 }
 
-/// Joins fragments into calls. A fragment without an index is a whole call.
+/// Joins fragments into calls. A fragment without an index is a new call, unless it has no id or name either.
 #[derive(Default)]
 pub(super) struct Assembler {
     started: Vec<Started>,
@@ -48,6 +48,9 @@ struct Started {
     first_fragment: Json,
     /// Once a second fragment has come.
     arguments: Option<String>,
+    /// What some servers give only in a later fragment.
+    late_name: Option<Json>,
+    late_signature: Option<Json>,
 }
 
 impl Assembler {
@@ -57,11 +60,21 @@ impl Assembler {
         let index = index.and_then(|index| index.scalar());
         let id = string(id);
         let ToolCall { name, arguments, .. } = read_tool_call(fragment.clone());
-        let latest = self.started.iter_mut().rfind(|call| index.is_some() && call.index == index);
+        let is_nameless = id.is_empty() && name.is_empty();
+        let latest =
+            self.started.iter_mut().rfind(|call| if index.is_some() { call.index == index } else { is_nameless });
         // Some servers give every call the index 0, and tell them apart by id alone.
         match latest.filter(|call| id.is_empty() || call.id == id) {
-            Some(call) => call.continue_with(&arguments),
-            None => self.started.push(Started { index, id, first_fragment: fragment, arguments: None }),
+            Some(call) => call.continue_with(&fragment, &arguments),
+            None if is_nameless && index.is_none() => return Err("a tool call has no name".into()),
+            None => self.started.push(Started {
+                index,
+                id,
+                first_fragment: fragment,
+                arguments: None,
+                late_name: None,
+                late_signature: None,
+            }),
         }
         if self.started.len() > MAX_TOOL_CALLS {
             return Err(format!("the reply is over the limit of {MAX_TOOL_CALLS} tool calls"));
@@ -76,32 +89,27 @@ impl Assembler {
 }
 
 impl Started {
-    fn continue_with(&mut self, more: &Text) {
+    fn continue_with(&mut self, fragment: &Json, more: &Text) {
         let first = || read_tool_call(self.first_fragment.clone()).arguments.to_string();
         self.arguments.get_or_insert_with(first).push_str(&more.to_str());
+        let [function, signature] = fragment.pick(["function", EXTRA_CONTENT]);
+        let name = function.and_then(|function| function.field("name")).filter(|name| name.as_str() != "\"\"");
+        self.late_name = self.late_name.take().or(name);
+        self.late_signature = self.late_signature.take().or(signature);
     }
 
-    /// The first fragment, without its index and with all the arguments.
+    /// The first fragment, without its index and with what the others have added.
     fn whole(self) -> Json {
-        let mut writer = Writer::default();
-        writer.object(|writer| {
-            for (name, value) in self.first_fragment.fields() {
-                match (&*name.to_str(), &self.arguments) {
-                    ("index", _) => {}
-                    ("function", Some(arguments)) => write_function(writer.field("function"), &value, arguments),
-                    (name, _) => writer.field(name).json(&value),
-                }
-            }
-        });
-        writer.into_json()
-    }
-}
-
-fn write_function(writer: &mut Writer, function: &Json, arguments: &str) {
-    writer.object(|writer| {
-        for (name, value) in function.fields().filter(|(name, _)| name.to_str() != "arguments") {
-            writer.field(&name.to_str()).json(&value);
+        let mut changes = vec![("index", None)];
+        if let Some(arguments) = &self.arguments {
+            let function = self.first_fragment.field("function").unwrap_or_else(|| Json::object([]));
+            let name = function.field("name").filter(|name| name.as_str() != "\"\"").or(self.late_name);
+            changes.push((
+                "function",
+                Some(patched(&function, &[("name", name), ("arguments", Some(Json::of(arguments)))])),
+            ));
         }
-        writer.field("arguments").value(arguments);
-    });
+        changes.extend(self.late_signature.map(|signature| (EXTRA_CONTENT, Some(signature))));
+        patched(&self.first_fragment, &changes)
+    }
 }

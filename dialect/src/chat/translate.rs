@@ -45,10 +45,7 @@ impl Translator for Chat {
             Setting::TopK(count) => ("top_k", count.clone()),
             Setting::ParallelToolCalls(are_allowed) => ("parallel_tool_calls", Json::of(are_allowed)),
             Setting::ToolChoice(choice) => ("tool_choice", write_tool_choice(choice)),
-            Setting::Thinking(thinking) => match effort_of(thinking) {
-                Some(effort) => ("reasoning_effort", Json::of(effort)),
-                None => return Some(Vec::new()),
-            },
+            Setting::Thinking(thinking) => ("reasoning_effort", Json::of(effort_of(thinking)?)),
             Setting::Effort(effort) => ("reasoning_effort", Json::of(effort)),
             Setting::Verbosity(verbosity) => ("verbosity", verbosity.clone()),
             Setting::JsonReply => ("response_format", object! {"type": Json::of("json_object")}),

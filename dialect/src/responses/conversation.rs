@@ -1,6 +1,6 @@
 //! The `instructions` and `input` of a request for an upstream.
 
-use super::request::is_self_contained;
+use super::request::is_whole_reasoning;
 use crate::{
     fields::{object, patched},
     history::{is_written_in, original_call, reasoning_in, unmarked_id, write_original},
@@ -30,10 +30,16 @@ pub(super) fn write(writer: &mut Writer, mut messages: &[Message]) {
 }
 
 fn write_typed(writer: &mut Writer, message: &Message) {
-    for item in reasoning_in(message, Dialect::Responses).filter(|item| is_self_contained(item)) {
+    for item in reasoning_in(message, Dialect::Responses).filter(|item| is_whole_reasoning(item)) {
         writer.item().json(item);
     }
-    if let Some(id) = &message.tool_call_id {
+    let own_items = message.original.iter().filter_map(|piece| piece.of(Dialect::Responses));
+    let own_texts: Vec<_> = own_items.filter(|item| item.field("role").is_some()).collect();
+    if !own_texts.is_empty() {
+        for item in own_texts {
+            writer.item().json(&without_id(item));
+        }
+    } else if let Some(id) = &message.tool_call_id {
         writer.item().object(|writer| {
             writer.field("type").value("function_call_output");
             writer.field("call_id").value(&unmarked_id(id));
@@ -48,9 +54,13 @@ fn write_typed(writer: &mut Writer, message: &Message) {
     }
     for call in &message.tool_calls {
         let item = write_call(call, Json::of(&unmarked_id(&call.id)));
-        // OpenAI refuses an item's own id without the reasoning that came with it.
-        writer.item().json(&patched(&item, &[("id", None)]));
+        writer.item().json(&without_id(&item));
     }
+}
+
+/// OpenAI refuses an item's own id without the reasoning that came with it.
+fn without_id(item: &Json) -> Json {
+    patched(item, &[("id", None)])
 }
 
 fn write_content(writer: &mut Writer, message: &Message) {

@@ -3,9 +3,9 @@
 use crate::{
     blocks::{Block, Kind, Watcher},
     fields::{given, merged, named_event, object, patched, type_of},
-    history::{no_reasoning, seal},
+    history::seal,
 };
-use atlas_router_core::{Citation, Dialect, Json};
+use atlas_router_core::{Citation, Dialect, Json, Raw};
 use serde_json::json;
 
 /// Of the response's id in an item's. OpenAI refuses an id of over 64, should the item ever be sent to it.
@@ -131,7 +131,7 @@ impl Output {
                 ("phase", from_upstream(block, "phase")),
             ]);
         }
-        let reasoned = block.reasoned.clone().or_else(|| part.is_some().then(no_reasoning));
+        let reasoned = block.reasoned.clone().or_else(|| part.is_some().then(Raw::no_reasoning));
         if let Some(own) = reasoned.as_ref().and_then(|reasoned| reasoned.of(Dialect::Responses)) {
             return own.clone();
         }

@@ -5,9 +5,9 @@ use crate::{
     Allowance, CallerRequest,
     caller::{Body, find, read_model, read_stream, read_tools, scalar},
     fields::{items, string, text, type_of},
-    history::{no_reasoning, unseal},
+    history::unseal,
 };
-use atlas_router_core::{Dialect, Json, Message, Parameters, Part, Prompt, Raw, Role, ToolCall};
+use atlas_router_core::{Dialect, Json, Message, Parameters, Part, Prompt, Raw, Role, ToolCall, ToolDefinition};
 use bytes::Bytes;
 
 const READ_PARAMETERS: [&str; 9] = [
@@ -37,7 +37,7 @@ pub(super) fn read(body: Bytes) -> Result<CallerRequest, String> {
     // The caller is told that this is withheld.
     unknown.extend(store.filter(|store| store.as_str() != "false").map(|store| ("store".into(), raw(store))));
     let format = find(&unknown, "text").and_then(|text| text.field("format"));
-    let parameters = Parameters {
+    let mut parameters = Parameters {
         max_output_tokens: scalar(max_output_tokens, "max_output_tokens", "a whole number")?,
         temperature: scalar(temperature, "temperature", "a number")?,
         tools: read_tools(tools, Dialect::Responses, &mut allowance)?,
@@ -53,6 +53,18 @@ pub(super) fn read(body: Bytes) -> Result<CallerRequest, String> {
     let input = input.ok_or("`input` is required, as a string or a list of items")?;
     messages.extend(input.text().map(|question| Message::new(Role::User, question)));
     for item in input.items() {
+        if let Some(tools) = item.field("tools") {
+            let tools = read_tools(Some(tools), Dialect::Responses, &mut allowance)?;
+            let kind = type_of(&item);
+            // Codex gives its tools this way. As the request's own, they are routed, translated and withheld like any.
+            if kind == "additional_tools" {
+                parameters.tools.extend(tools);
+                continue;
+            }
+            if tools.iter().any(|tool| matches!(tool, ToolDefinition::Hosted { .. })) {
+                return Err("a tool that the provider runs must be in `tools`, and not in an item of `input`".into());
+            }
+        }
         add_turn(&mut messages, read_item(item, &mut allowance)?, &mut allowance)?;
     }
     Ok(CallerRequest {
@@ -94,7 +106,7 @@ fn read_item(item: Json, allowance: &mut Allowance) -> Result<Message, String> {
         }
         "message" => return Err("a message of `input` must have a `role`".into()),
         "item_reference" | "" => {
-            let advice = "the router stores no responses, so send each item whole, as clients do with `store: false`";
+            let advice = "the router stores no responses, so send each item whole, as clients such as Vercel's AI SDK do when they are given `store: false`";
             return Err(format!("an item of `input` has no `role` or `type`, or is an `item_reference`: {advice}"));
         }
         "reasoning" => turn.reasoning.push(read_reasoning(&item)),
@@ -107,8 +119,7 @@ fn read_item(item: Json, allowance: &mut Allowance) -> Result<Message, String> {
             };
         }
         _ if call_id.is_some() => turn.tool_calls.push(read_call(item.clone())),
-        // The provider's use of its own tools.
-        _ if kind.ends_with("_call") || kind == "mcp_list_tools" => turn.reasoning.push(raw(item.clone())),
+        _ if is_hosted_call(&kind) => turn.reasoning.push(raw(item.clone())),
         _ => turn = Message::with_parts(Role::Developer, vec![Part::Unknown(raw(item.clone()))]),
     }
     turn.original = vec![raw(item)];
@@ -118,15 +129,23 @@ fn read_item(item: Json, allowance: &mut Allowance) -> Result<Message, String> {
 fn read_reasoning(item: &Json) -> Raw {
     match unseal(item.field("encrypted_content").as_ref()) {
         Some(foreign) => foreign,
-        None if is_self_contained(item) => raw(item.clone()),
-        None => no_reasoning(),
+        None if is_whole_reasoning(item) => raw(item.clone()),
+        None => Raw::no_reasoning(),
     }
 }
 
 /// Reasoning that has only its id and a summary refers to what an upstream has stored, and none is asked to store.
-pub(super) fn is_self_contained(item: &Json) -> bool {
-    let [encrypted, content] = item.pick(["encrypted_content", "content"]);
-    type_of(item) != "reasoning" || !text(encrypted).is_empty() || items(content).next().is_some()
+pub(super) fn is_whole_reasoning(item: &Json) -> bool {
+    let [kind, encrypted, content] = item.pick(["type", "encrypted_content", "content"]);
+    match string(kind).as_str() {
+        "reasoning" => !text(encrypted).is_empty() || items(content).next().is_some(),
+        other => is_hosted_call(other),
+    }
+}
+
+/// The provider's use of its own tools.
+fn is_hosted_call(kind: &str) -> bool {
+    kind.ends_with("_call") || kind == "mcp_list_tools"
 }
 
 pub(super) fn read_call(item: Json) -> ToolCall {

@@ -48,10 +48,7 @@ impl Translator for Responses {
             Setting::TopP(share) => ("top_p", share.clone()),
             Setting::ParallelToolCalls(are_allowed) => ("parallel_tool_calls", Json::of(are_allowed)),
             Setting::ToolChoice(choice) => ("tool_choice", write_tool_choice(choice)),
-            Setting::Thinking(thinking) => match effort_of(thinking) {
-                Some(effort) => ("reasoning", object! {"effort": Json::of(effort)}),
-                None => return Some(Vec::new()),
-            },
+            Setting::Thinking(thinking) => ("reasoning", object! {"effort": Json::of(effort_of(thinking)?)}),
             Setting::Effort(effort) => ("reasoning", object! {"effort": Json::of(effort)}),
             Setting::Verbosity(verbosity) => ("text", object! {"verbosity": verbosity.clone()}),
             Setting::JsonReply => ("text", object! {"format": object! {"type": Json::of("json_object")}}),

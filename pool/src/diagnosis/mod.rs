@@ -66,12 +66,8 @@ async fn try_out(endpoint: &Endpoint, trial: Trial, caller: &dyn Caller) -> Resu
     endpoint.load().await?;
     let prompt = trial.prompt();
     let reply = tokio::time::timeout(PATIENCE, endpoint.try_out(&prompt, trial == Trial::Stream, caller)).await;
-    match reply.map_err(|_| FailureKind::Timeout.because(format!("no reply within {PATIENCE:?}")))? {
-        Ok(reply) => trial.judge(&reply).map_err(|cause| FailureKind::NoAnswer.because(cause)),
-        // It has spent its few tokens on reasoning, and so has taken the request.
-        Err(failure) if failure.kind == FailureKind::NoAnswer => Ok(()),
-        Err(failure) => Err(failure),
-    }
+    let reply = reply.map_err(|_| FailureKind::Timeout.because(format!("no reply within {PATIENCE:?}")))??;
+    trial.judge(&reply).map_err(|cause| FailureKind::NoAnswer.because(cause))
 }
 
 pub(crate) async fn of_tool(name: &str, tool: Result<&dyn Tool, Failure>, context: Context<'_>) -> Finding {

@@ -48,6 +48,7 @@ impl Trial {
             _ => "Reply with the word OK.",
         });
         let parameters = &mut prompt.parameters;
+        parameters.is_model_named = true;
         parameters.max_output_tokens = Some(OUTPUT_TOKENS);
         match self {
             Self::Answer | Self::Stream => {}
@@ -67,6 +68,7 @@ impl Trial {
         let has_city = || Json::parse(reply.text.clone()).is_ok_and(|json| json.field("city").is_some());
         match self {
             _ if reply.finish_reason == FinishReason::Length => Ok(()),
+            _ if reply.text.trim().is_empty() && reply.tool_calls.is_empty() => Err("its reply is empty"),
             Self::Tools if reply.tool_calls.is_empty() => Err("it was asked to call a tool, and did not"),
             Self::Format if !has_city() => Err("its reply does not fit the schema that it was given"),
             _ => Ok(()),

@@ -13,10 +13,16 @@ use tokio::time::{Instant, timeout_at};
 /// Long enough for a busy server to read a long prompt.
 const STREAM_FIRST_TOKEN_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// Tool calls are sent whole. Proxies and clients give up on a stream that is silent for half a minute.
+const KEEP_ALIVE_AFTER: Duration = Duration::from_secs(5);
+
 /// Takes a reply as it is written. While it waits, the upstream is not read.
 #[async_trait::async_trait]
 pub trait Sink: Sync {
     async fn send(&self, delta: Delta);
+
+    /// Shows the reader that the reply is still under way.
+    async fn keep_alive(&self) {}
 
     /// Whether its reader would see the words of this delta.
     fn shows(&self, _delta: &Delta) -> bool {
@@ -37,6 +43,7 @@ pub(super) async fn read_reply(
     let mut chunks = clock.wait(model.start(call)).await??;
     let mut reply = Reply::default();
     let mut finish_reason = None;
+    let mut writing_call_since = None;
     loop {
         let chunk = match clock.wait(chunks.next()).await.and_then(Option::transpose) {
             Ok(Some(chunk)) => chunk,
@@ -59,6 +66,13 @@ pub(super) async fn read_reply(
         for delta in chunk.deltas {
             pass_on(delta, &mut reply, bill.meter, sink).await;
         }
+        if let Some(sink) = sink.filter(|_| !chunk.tool_call_text.is_empty())
+            && writing_call_since.get_or_insert(paused).elapsed() >= KEEP_ALIVE_AFTER
+        {
+            begin_stream(&reply, bill.meter, sink).await;
+            sink.keep_alive().await;
+            writing_call_since = Some(paused);
+        }
         // A slow reader is not the model's fault.
         clock.started += paused.elapsed();
         if chunk.is_last {
@@ -77,11 +91,17 @@ pub(super) async fn read_reply(
 async fn pass_on(delta: Delta, reply: &mut Reply, meter: &mut Meter, sink: Option<&dyn Sink>) {
     let is_news = |sink: &&dyn Sink| meter.streamed || (sink.shows(&delta) && !delta.text().trim().is_empty());
     let Some(sink) = sink.filter(is_news) else { return reply.add(delta) };
-    let held_back = if meter.streamed { Vec::new() } else { reply.deltas() };
-    meter.streamed = true;
+    begin_stream(reply, meter, sink).await;
     reply.add(delta.clone());
-    for delta in held_back.into_iter().chain([delta]) {
-        sink.send(delta).await;
+    sink.send(delta).await;
+}
+
+/// Sends what has been held back, unless that has been done.
+async fn begin_stream(reply: &Reply, meter: &mut Meter, sink: &dyn Sink) {
+    if !std::mem::replace(&mut meter.streamed, true) {
+        for delta in reply.deltas() {
+            sink.send(delta).await;
+        }
     }
 }
 
@@ -119,5 +139,53 @@ impl Clock {
         };
         let late = |_| FailureKind::Timeout.because(format!("no {awaited} within {limit:?}"));
         timeout_at(self.started + limit, next).await.map_err(late)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{PoolSpec, SoleCaller, limits::Limiter, model::Chunks};
+    use atlas_router_core::{Chunk, Prompt};
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+    /// Writes a piece of a tool call each second, for twelve.
+    struct Slow;
+
+    #[async_trait::async_trait]
+    impl Model for Slow {
+        async fn start(&self, _: &Call<'_>) -> Result<Chunks, Failure> {
+            let piece = async |second| {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+                let finish_reason = (second == 12).then_some(FinishReason::ToolCalls);
+                Ok(Chunk { tool_call_text: "x".into(), finish_reason, ..Chunk::default() })
+            };
+            Ok(futures::stream::iter(1..=12).then(piece).boxed())
+        }
+    }
+
+    #[async_trait::async_trait]
+    impl Sink for AtomicUsize {
+        async fn send(&self, _: Delta) {}
+
+        async fn keep_alive(&self) {
+            self.fetch_add(1, Relaxed);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stream_is_kept_alive_while_a_tool_call_is_written() {
+        let pool = PoolSpec::parse("[models.m]\ninput_price = 1\noutput_price = 1", "pool.toml".as_ref()).unwrap();
+        let call = Call {
+            prompt: &Prompt::from_query("Hi"),
+            preamble: 0,
+            stream: true,
+            caller: &SoleCaller::default(),
+            large_replies: &Limiter::new(0),
+            billable: Default::default(),
+        };
+        let signs = AtomicUsize::new(0);
+        read_reply(&Slow, "m", &pool.models["m"], &call, &mut Meter::default(), Some(&signs)).await.unwrap();
+        assert_eq!(signs.into_inner(), 2);
     }
 }

@@ -50,7 +50,17 @@ impl<'a> Slot<'a> {
         let prompt = fitted(&prompt, self.group.spec.abilities.context_window)?;
         let mut telling: Option<Failure> = None;
         for endpoint in &self.endpoints {
-            let failure = match self.complete_at(endpoint, &prompt, preamble, meter, sink).await {
+            let mut result = self.complete_at(endpoint, &prompt, preamble, meter, sink).await;
+            // A loop that has moved from another endpoint has reasoning that this one cannot verify.
+            let is_unverified =
+                result.as_ref().is_err_and(|failure| failure.parameter == Some(Failure::EARLIER_REASONING));
+            if is_unverified
+                && !meter.streamed
+                && let Cow::Owned(bare) = prompt.keeping_reasoning(|_| false)
+            {
+                result = self.complete_at(endpoint, &bare, preamble, meter, sink).await;
+            }
+            let failure = match result {
                 Err(failure) if !meter.streamed && may_lie_with_endpoint(failure.kind) => failure,
                 settled => return settled,
             };
@@ -119,10 +129,10 @@ impl<'a> Slot<'a> {
     }
 }
 
-/// Otherwise every endpoint would say the same.
+/// Otherwise every endpoint would say the same. A prompt may be too long for one account's quota alone.
 fn may_lie_with_endpoint(kind: FailureKind) -> bool {
-    use FailureKind::{Exhausted, NoAnswer, Rejected, TooLong, Unfit};
-    !matches!(kind, Rejected | TooLong | Unfit | NoAnswer | Exhausted)
+    use FailureKind::{Exhausted, NoAnswer, Rejected, Unfit};
+    !matches!(kind, Rejected | Unfit | NoAnswer | Exhausted)
 }
 
 /// The prompt, with its limit on output lowered to what the window has room for.

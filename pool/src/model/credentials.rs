@@ -86,6 +86,10 @@ impl Credentials {
     pub fn without_secrets(&self, mut failure: Failure) -> Failure {
         for secret in &self.secrets {
             failure.reason = failure.reason.replace(secret, "[key]");
+            // The message may have been shortened in the middle of it.
+            for (end, _) in secret.char_indices().rev().filter(|(end, _)| *end >= SHORTEST_SECRET_BYTES) {
+                failure.reason = failure.reason.replace(&format!("{}…", &secret[..end]), "[key]…");
+            }
             failure.codes = failure.codes.replace(secret, "[key]");
         }
         failure

@@ -10,6 +10,8 @@ mod spec;
 mod table;
 mod upload;
 
+#[cfg(test)]
+pub(crate) use call::Chunks;
 pub(crate) use call::{Call, Model};
 pub use spec::{Backend, ModelSpec};
 pub(crate) use table::ModelTable;

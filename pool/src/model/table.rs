@@ -49,6 +49,7 @@ pub(crate) struct ModelTable {
     drop_params: Vec<String>,
     #[serde(default)]
     params: toml::Table,
+    default_reasoning: Option<toml::Table>,
     max_concurrency: Option<std::num::NonZeroU16>,
     connect_timeout_seconds: Option<Seconds>,
     first_token_timeout_seconds: Option<Seconds>,
@@ -85,6 +86,7 @@ impl ModelTable {
             allow_params: self.allow_params.clone(),
             drop_params: self.drop_params.clone(),
             params: self.params.iter().map(|(name, value)| (name.clone(), Json::of(value))).collect(),
+            default_reasoning: self.default_reasoning.as_ref().map(Json::of),
         };
         rules.check()?;
         let backends = self.backends(name, folder, &rules)?;

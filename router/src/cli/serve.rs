@@ -159,7 +159,7 @@ fn announce(
     let version = deployment.as_ref().map(|deployment| deployment.version.as_str());
     let (scheme, server) = if secure { ("https", format!("https://{grpc}")) } else { ("http", grpc.to_string()) };
     out.show(&json!({"grpc": grpc, "http": http, "profile_version": version}), || {
-        let http = http.map(|http| format!(", and for OpenAI clients on {scheme}://{http}/v1")).unwrap_or_default();
+        let http = http.map(|http| format!(", and for HTTP clients on {scheme}://{http}/v1")).unwrap_or_default();
         let route = |query| format!("Try: atlas-router route --server {server} \"{query}\"");
         let next = match &deployment {
             None => format!("There is no profile yet, so a request must name its model. Try: atlas-router publish --server {server} --profile FILE"),

@@ -20,6 +20,8 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
 const COST_HEADER: &str = "x-atlas-cost-usd";
+/// A server-sent event that every client ignores.
+const COMMENT: &[u8] = b": keep-alive\n\n";
 /// Together they keep the headers well within the 4 KiB that proxies allow by default.
 const FAILURES_SHOWN: usize = 4;
 const FAILURE_BYTES: usize = 240;
@@ -39,13 +41,14 @@ pub(super) async fn streamed(
         match events.recv().await.ok_or_else(|| Cause::Internal.because("the request ended without a result"))?? {
             Event::Answering(routing) => break (routing, None),
             Event::Done(routed) => break (routed.routing.clone(), Some(Ok(Event::Done(routed)))),
-            Event::Step(_) | Event::Delta(_) => {}
+            Event::Step(_) | Event::Delta(_) | Event::KeepAlive => {}
         }
     };
     let mut writer = writer(&routing, dialect, include_usage);
     let opening = writer.opening();
     let rest = stream::iter(first).chain(ReceiverStream::new(events)).map(move |event| match event {
         Ok(Event::Delta(delta)) => writer.delta(delta),
+        Ok(Event::KeepAlive) => COMMENT.into(),
         Ok(Event::Done(routed)) => writer.closing(&ending(&routed)),
         Ok(Event::Step(_) | Event::Answering(_)) => Vec::new(),
         Err(refusal) => writer.failure(&for_caller(&refusal)),

@@ -16,19 +16,24 @@ impl<'a> Relay<'a> {
     pub fn new(events: &'a Events, routing: Routing, shows_reasoning: bool) -> Self {
         Self { events, shows_reasoning, announcement: Mutex::new(Some(routing)) }
     }
+
+    async fn announce_and_send(&self, event: Option<Event>) {
+        let announcement = self.announcement.lock().take().map(Event::Answering);
+        for event in announcement.into_iter().chain(event) {
+            // A send fails only once the reader has gone, which cancels the request.
+            self.events.send(Ok(event)).await.ok();
+        }
+    }
 }
 
 #[async_trait::async_trait]
 impl Sink for Relay<'_> {
     async fn send(&self, delta: Delta) {
-        let announcement = self.announcement.lock().take();
-        // A send fails only once the reader has gone, which cancels the request.
-        if let Some(routing) = announcement {
-            self.events.send(Ok(Event::Answering(routing))).await.ok();
-        }
-        if self.shows(&delta) {
-            self.events.send(Ok(Event::Delta(delta))).await.ok();
-        }
+        self.announce_and_send(self.shows(&delta).then_some(Event::Delta(delta))).await;
+    }
+
+    async fn keep_alive(&self) {
+        self.announce_and_send(Some(Event::KeepAlive)).await;
     }
 
     fn shows(&self, delta: &Delta) -> bool {

@@ -108,6 +108,8 @@ pub enum Event {
     /// Comes before the first delta.
     Answering(Routing),
     Delta(Delta),
+    /// The model is writing a tool call, which is sent once it is whole.
+    KeepAlive,
     Done(Box<Routed>),
 }
 

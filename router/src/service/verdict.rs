@@ -3,7 +3,7 @@
 use super::deployment::Deployment;
 use crate::refusal::{Cause, Refusal};
 use FailureKind::{Busy, Exhausted, NotReady, RateLimited, Rejected, TooLong, Unfit};
-use atlas_router_core::FailureKind;
+use atlas_router_core::{Failure, FailureKind};
 use atlas_router_policy::{Decision, Path, episode::Transcript};
 
 /// More would not fit a gRPC trailer.
@@ -37,6 +37,8 @@ fn sum_up(transcript: &Transcript, path: Path) -> Refusal {
         Cause::Aborted.because("a tool may have changed something, so no other pair was tried")
     } else if results().any(|result| result.streamed) {
         Cause::Unavailable.because("the answer broke off")
+    } else if reached_any && upstream_kinds().all(|kind| kind == TooLong) {
+        Cause::Invalid.because(format!("no model would take the request: its {}", Failure::TOO_LONG))
     } else if reached_any && upstream_kinds().all(|kind| matches!(kind, Rejected | TooLong)) {
         Cause::Invalid.because("no model would take the request")
     } else if kinds().all(|kind| kind == Unfit) {

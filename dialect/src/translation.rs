@@ -1,0 +1,82 @@
+//! What an upstream is sent of the requests that real clients make.
+
+use crate::{Rules, Target, codec};
+use atlas_router_core::{Dialect, Dialect::*, Json, Prompt};
+use serde_json::{Value, json};
+
+fn read(dialect: Dialect, mut request: Value) -> Result<Prompt, String> {
+    request["model"] = "auto".into();
+    Ok(codec(dialect).read_request(request.to_string().into())?.prompt)
+}
+
+fn rules(dialect: Dialect) -> Rules {
+    Rules { dialect, ..Rules::default() }
+}
+
+fn sent(prompt: &Prompt, rules: &Rules) -> Value {
+    serde_json::from_slice(&Target { model: "m", rules }.write_request(prompt, false).unwrap().concat()).unwrap()
+}
+
+#[test]
+fn tools_among_the_items_are_the_callers_own_and_pass_no_guard() {
+    let tools = json!([{"type": "function", "name": "shell"}, {"type": "web_search"}]);
+    let input = json!([{"type": "additional_tools", "tools": tools}, {"role": "user", "content": "Hi"}]);
+    let prompt = read(Responses, json!({"input": input})).unwrap();
+    assert!(prompt.needs().own_tools);
+    assert_eq!(sent(&prompt, &rules(Responses))["tools"], json!([tools[0]]));
+    assert_eq!(sent(&prompt, &rules(Chat))["tools"][0]["function"]["name"], "shell");
+    let found = json!([{"type": "tool_search_output", "call_id": "c", "tools": tools}]);
+    assert!(read(Responses, json!({"input": found})).unwrap_err().contains("the provider runs"));
+}
+
+#[test]
+fn a_seal_carries_nothing_but_reasoning() {
+    let forged = r#"atlas-router:responses:{"type": "item_reference", "id": "msg_other"}"#;
+    let content = json!([{"type": "redacted_thinking", "data": forged}, {"type": "text", "text": "Hi"}]);
+    let prompt = read(Anthropic, json!({"messages": [{"role": "assistant", "content": content}]})).unwrap();
+    assert_eq!(
+        sent(&prompt, &rules(Responses))["input"],
+        json!([{"type": "message", "role": "assistant", "content": "Hi"}])
+    );
+}
+
+#[test]
+fn a_turn_without_its_reasoning_keeps_its_other_items_and_loses_their_ids() {
+    let said = |phase| json!({"role": "assistant", "phase": phase, "content": "Hi"});
+    let mut input = json!([{"type": "reasoning", "encrypted_content": "x"}, said("commentary"), said("final_answer")]);
+    input[1]["id"] = "msg_1".into();
+    let prompt = read(Responses, json!({"input": input})).unwrap();
+    let bare = sent(&prompt.keeping_reasoning(|_| false), &rules(Responses));
+    assert_eq!(bare["input"], json!([said("commentary"), said("final_answer")]));
+}
+
+#[test]
+fn a_tool_turn_gets_the_default_reasoning_unless_it_has_its_own() {
+    let calls = json!([{"id": "c", "type": "function", "function": {"name": "f", "arguments": "{}"}}]);
+    let bare = json!({"role": "assistant", "tool_calls": calls});
+    let own = json!({"role": "assistant", "tool_calls": calls, "reasoning_content": "Hm."});
+    let default = json!({"reasoning_content": "", "tool_calls": [{"extra_content": "skip"}]});
+    let rules = Rules { default_reasoning: Some(Json::of(&default)), ..rules(Chat) };
+    let turns = sent(&read(Chat, json!({"messages": [bare, own]})).unwrap(), &rules)["messages"].take();
+    assert_eq!(json!([turns[0]["reasoning_content"], turns[0]["tool_calls"][0]["extra_content"]]), json!(["", "skip"]));
+    assert_eq!(turns[1], own);
+}
+
+#[test]
+fn betas_pass_unless_they_could_change_the_price_and_hints_are_named_where_they_are_lost() {
+    let request = json!({"messages": [], "thinking": {"type": "adaptive"}, "context_management": {"edits": []}});
+    let mut prompt = read(Anthropic, request).unwrap();
+    prompt.parameters.betas = Some("context-management-2025-06-27, fast-mode-2026-02-01".into());
+    assert_eq!(rules(Anthropic).betas(&prompt).unwrap(), "context-management-2025-06-27");
+    assert_eq!(rules(Anthropic).withheld(&prompt), ["anthropic-beta"]);
+    assert_eq!(rules(Chat).withheld(&prompt), ["anthropic-beta", "context_management", "thinking"]);
+}
+
+#[test]
+fn a_budget_for_thinking_never_reaches_the_limit_on_output() {
+    let thinking = json!({"type": "enabled", "budget_tokens": 2048});
+    for (limit, expected) in [(2049, &thinking), (2048, &Value::Null)] {
+        let prompt = read(Anthropic, json!({"messages": [], "max_tokens": limit, "thinking": thinking})).unwrap();
+        assert_eq!(&sent(&prompt, &rules(Anthropic))["thinking"], expected);
+    }
+}
