@@ -2,6 +2,7 @@
 
 use atlas_router_core::Json;
 use bytes::Bytes;
+use serde::Serialize;
 use serde_json::json;
 
 /// From the JSON-RPC specification.
@@ -18,32 +19,58 @@ pub(super) fn made_safe(message: Bytes) -> Option<Json> {
     }
     let [id, method, result] = message.pick(["id", "method", "result"]);
     let id = id.filter(|id| method.is_none() && id.as_str().len() <= MAX_ID_BYTES)?;
-    let refusal = json!({"code": INTERNAL_ERROR, "message": "the server's reply has too many values for its size"});
-    let outcome = match result.and_then(|result| as_text(&result)).filter(Json::fits_a_tree) {
-        Some(result) => ("result", result),
-        None => ("error", Json::of(&refusal)),
-    };
-    Some(Json::object([("jsonrpc", Json::of("2.0")), ("id", id), outcome]))
+    let as_text = result.and_then(|result| as_text(&id, &result)).filter(Json::fits_a_tree);
+    as_text.or_else(|| {
+        let refusal = json!({"code": INTERNAL_ERROR, "message": "the server's reply has too many values for its size"});
+        Some(Json::object([("jsonrpc", Json::of("2.0")), ("id", id), ("error", Json::of(&refusal))]))
+    })
 }
 
-/// A tool's result without its structured content, which reaches the model only as text in any case.
-fn as_text(result: &Json) -> Option<Json> {
+/// The reply with a tool's result and without its structured content, which reaches the model only as text in any case.
+fn as_text(id: &Json, result: &Json) -> Option<Json> {
     let [content, structured, is_error] = result.pick(["content", "structuredContent", "isError"]);
-    let content = match (content, structured) {
-        (Some(content), _) if content.items().any(|part| has_text(&part)) => content,
-        (content, Some(structured)) => {
-            let mut parts = vec![Json::object([("type", Json::of("text")), ("text", Json::of(structured.as_str()))])];
-            parts.extend(content.iter().flat_map(Json::items));
-            Json::list(parts)
-        }
-        (content, None) => content?,
-    };
-    Some(Json::object([("content", content), ("isError", is_error.unwrap_or_else(|| Json::of(&false)))]))
+    let is_a_tools_result = content.is_some() || structured.is_some();
+    if !is_a_tools_result || !content.iter().all(Json::fits_a_tree) {
+        return None;
+    }
+    let own_parts = || content.iter().flat_map(Json::items);
+    let mut parts: Vec<Part> = own_parts().map(Part::Own).collect();
+    if let Some(structured) = structured.as_ref().filter(|_| !own_parts().any(|part| has_text(&part))) {
+        parts.insert(0, Part::Text { text: structured.as_str() });
+    }
+    let result = ToolResult { content: parts, is_error };
+    Some(Json::of(&Reply { jsonrpc: "2.0", id, result }))
+}
+
+/// Written in one pass, since a text of megabytes would otherwise be copied at each level.
+#[derive(Serialize)]
+struct Reply<'a> {
+    jsonrpc: &'a str,
+    id: &'a Json,
+    result: ToolResult<'a>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ToolResult<'a> {
+    content: Vec<Part<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    is_error: Option<Json>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+enum Part<'a> {
+    Text {
+        text: &'a str,
+    },
+    #[serde(untagged)]
+    Own(Json),
 }
 
 fn has_text(part: &Json) -> bool {
-    let Some(text) = part.field("text") else { return false };
-    serde_json::from_str::<String>(text.as_str()).is_ok_and(|text| !text.trim().is_empty())
+    let text = part.field("text").and_then(|text| text.text());
+    text.is_some_and(|text| !text.to_str().trim().is_empty())
 }
 
 #[cfg(test)]
@@ -63,7 +90,9 @@ mod tests {
         }
         let linked = safe(format!(r#"{{"content": [{{"uri": "file:///a"}}], "structuredContent": {dense}}}"#));
         assert_eq!(linked["result"]["content"][1]["uri"], "file:///a");
-        assert_eq!(safe(format!(r#"{{"content": {dense}}}"#))["error"]["code"], INTERNAL_ERROR);
+        for other in [r#""content""#, r#""structuredContent": {}, "content""#, r#""tools""#] {
+            assert_eq!(safe(format!("{{{other}: {dense}}}"))["error"]["code"], INTERNAL_ERROR);
+        }
         assert_eq!(made_safe(format!("{dense} and no JSON").into()), None);
     }
 }
