@@ -55,7 +55,7 @@ fn rows_under(system: &str, site: &Site, profile: &Profile) -> Vec<Row> {
     }
     site.write("test.jsonl", lines(log));
     let sources = [LogFile::from(site.path("test.jsonl").as_path())];
-    Log { sources: &sources, pairs: &profile.pair_names(), skip_unknown: false }.rows(100_000).unwrap()
+    Log { sources: &sources, pairs: &profile.pair_names(), skip_unknown: false, examples: None }.rows(100_000).unwrap()
 }
 
 /// Means of accuracy, calls and rounds of calls.

@@ -107,6 +107,17 @@ pub struct ToolCall {
 }
 
 impl ToolCall {
+    /// As a log holds it, with no id.
+    pub fn new(name: &str, arguments: &str) -> Self {
+        Self { id: Text::default(), name: name.into(), arguments: arguments.into(), original: None }
+    }
+
+    /// `None` unless they are JSON. Some servers write nothing for a function that takes nothing.
+    pub fn parsed_arguments(&self) -> Option<Json> {
+        let written = self.arguments.to_str();
+        if written.trim().is_empty() { Some(Json::object([])) } else { Json::parse(written.into_owned()).ok() }
+    }
+
     /// All that a model may read of it.
     pub fn json(&self) -> Json {
         match &self.original {

@@ -5,6 +5,7 @@
 
 mod alpha;
 pub mod answer;
+mod checks;
 mod conversation;
 mod failure;
 mod json;
@@ -13,13 +14,16 @@ mod offer;
 mod pair;
 pub mod progress;
 mod prompt;
+pub mod python;
 mod reply;
 mod scan;
+pub mod schema;
 pub mod text;
 mod usage;
 mod window;
 
 pub use alpha::Alpha;
+pub use checks::{Check, Checks};
 pub use conversation::{Dialect, Message, Part, Raw, Role, ToolCall};
 pub use failure::{Failure, FailureKind, with_causes};
 pub use json::Json;

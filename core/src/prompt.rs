@@ -77,6 +77,8 @@ pub struct Needs {
     /// The caller runs tools of its own, or is reporting their results.
     pub own_tools: bool,
     pub own_format: bool,
+    /// The question shows examples that a reply's Python will be run on. Only whoever runs them can say.
+    pub has_examples: bool,
 }
 
 impl Needs {

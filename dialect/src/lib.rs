@@ -8,6 +8,7 @@ mod anthropic;
 mod blocks;
 mod caller;
 pub mod chat;
+mod check;
 mod codec;
 mod error;
 mod fields;
@@ -24,6 +25,7 @@ mod usage;
 mod writer;
 
 pub use allowance::{Allowance, MAX_MESSAGES, MAX_STOPS};
+pub use check::check_reply;
 pub use codec::{CallerError, CallerRequest, Codec, Ending, Envelope, ReplyReader, ResponseWriter};
 pub use error::read_error;
 pub use upstream::{Rules, Target};

@@ -6,11 +6,13 @@
 pub mod collect;
 mod embedder;
 pub mod eval;
+mod examples;
 pub mod figures;
 pub mod overview;
 mod progress;
 pub mod report;
 
 pub use embedder::ToolEmbedder;
+pub use examples::SandboxedExamples;
 pub use progress::Terminal;
 use progress::progress_bar;

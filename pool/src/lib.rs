@@ -5,6 +5,7 @@
 
 mod builtin;
 mod caller;
+mod checks;
 mod diagnosis;
 mod endpoint;
 pub mod hub;
@@ -21,6 +22,7 @@ mod values;
 mod variables;
 
 pub use caller::{Caller, SoleCaller};
+pub use checks::Checker;
 pub use diagnosis::Finding;
 pub use endpoint::Sink;
 pub use meter::Meter;

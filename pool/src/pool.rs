@@ -1,7 +1,7 @@
 //! A pool that is ready to run pairs.
 
 use crate::{
-    Caller, Embedder, Finding, Meter, PoolSpec, SoleCaller, diagnosis,
+    Caller, Checker, Embedder, Finding, Meter, PoolSpec, SoleCaller, diagnosis,
     endpoint::{Group, Sink},
     mcp::Catalog,
     resources::Resources,
@@ -19,6 +19,7 @@ pub struct Pool {
     models: BTreeMap<String, Group>,
     resources: Arc<Resources>,
     sandbox: Sandbox,
+    checker: Checker,
 }
 
 impl Pool {
@@ -45,11 +46,22 @@ impl Pool {
         for (name, model) in &spec.models {
             models.insert(name.clone(), Group::new(name, model, &resources, previous.get(name)));
         }
-        Self { spec, models, sandbox: Sandbox::new(resources.clone()), resources }
+        Self {
+            spec,
+            models,
+            sandbox: Sandbox::new(resources.clone()),
+            checker: Checker::new(resources.clone()),
+            resources,
+        }
     }
 
     pub fn spec(&self) -> &PoolSpec {
         &self.spec
+    }
+
+    /// `None` unless the pool file asks for replies to be run on their queries' examples.
+    pub fn example_checker(&self) -> Option<&Checker> {
+        self.spec.checks.examples.then_some(&self.checker)
     }
 
     /// How long until a model takes calls again, if it is ejected or rate limited.

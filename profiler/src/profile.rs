@@ -10,7 +10,7 @@ use crate::{
     statistics::{GroupStats, Statistics},
     write_atomically,
 };
-use atlas_router_core::{Offer, Pair, text::shorten};
+use atlas_router_core::{Offer, Pair, is_default, text::shorten};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use std::{fs::File, io::Read, path::Path};
@@ -40,6 +40,9 @@ pub struct Profile {
     /// See `context_in_scale`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub scale_context: Option<f32>,
+    /// Its pool has replies run on their queries' examples, so `train` and `eval` do that too.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub runs_examples: bool,
     pub policy: Option<StoredPolicy>,
 }
 

@@ -20,14 +20,17 @@ impl Task {
     /// Each part is on one line. A tool that only another dialect has stays as it was written.
     pub fn of(parameters: &Parameters) -> Self {
         let tools = parameters.tools.iter().map(|tool| write_tool(tool, Dialect::Chat).unwrap_or_else(|| tool.json()));
-        let own_format = parameters.response_format.as_ref().and_then(|format| format.of(Dialect::Chat));
-        let response_format = own_format.cloned().or_else(|| chat_parameter(parameters, "response_format"));
         Self {
             tools: (!parameters.tools.is_empty()).then(|| Json::list(tools).compact()),
             tool_choice: chat_parameter(parameters, TOOL_CHOICE).map(|choice| choice.compact()),
             parallel_tool_calls: chat_parameter(parameters, PARALLEL_TOOL_CALLS).map(|flag| flag.compact()),
-            response_format: response_format.map(|format| format.compact()),
+            response_format: Self::response_format(parameters).map(|format| format.compact()),
         }
+    }
+
+    pub(crate) fn response_format(parameters: &Parameters) -> Option<Json> {
+        let own_format = parameters.response_format.as_ref().and_then(|format| format.of(Dialect::Chat));
+        own_format.cloned().or_else(|| chat_parameter(parameters, "response_format"))
     }
 
     /// One spelling for each task. It is empty for a plain conversation, whose name in logs and journals must not change.

@@ -1,87 +1,115 @@
-//! The graders, and the work of those that compare a reply with a reference.
+//! Which grader a query gets, and the work of those that compare a reply's text with a reference.
 
-use atlas_router_core::answer::{Answer, normalise, number, pattern};
-use atlas_router_profiler::log::{Grader, Record};
-use regex::Regex;
-use std::sync::LazyLock;
+use super::structured::{expected_calls, expected_json};
+use atlas_router_core::answer::{Answer, Value, numbers_in, without_reasoning};
+use atlas_router_profiler::log::{Grader, Record, Reference};
 
 /// The query's own grader, or the one asked for, or the one that suits what the query brings.
 pub(super) fn grader_for(record: &Record, asked: Option<Grader>, has_judge: bool) -> Result<Grader, String> {
-    let reference = record.reference.as_deref().map(normalise).filter(|reference| !reference.is_empty());
-    let reference = reference.as_deref();
+    let reference = record.reference.as_ref().filter(|reference| !reference.as_str().trim().is_empty());
     let has_claims = record.claims.as_ref().is_some_and(|claims| !claims.is_empty());
-    let grader = record.grader.or(asked).unwrap_or_else(|| suitable_grader(reference, has_claims));
-
-    if grader == Grader::Claims && !has_claims {
-        return Err("the claims grader needs `claims`".into());
-    }
-    if grader == Grader::Relative && reference.is_none() && !has_judge {
-        return Err("give the query a `reference`, or name a --judge".into());
-    }
-    if !grader.is_judged() {
-        check_reference(grader, reference)?;
-    } else if !has_judge {
-        return Err("its grader needs a --judge".into());
+    let has_tests = record.tests.as_ref().is_some_and(|tests| !tests.trim().is_empty());
+    let suitable = || match reference {
+        _ if has_claims => Grader::Claims,
+        _ if has_tests => Grader::Tests,
+        Some(reference) => grader_of(reference, record.tools.is_some()),
+        None => Grader::Relative,
+    };
+    let grader = record.grader.or(asked).unwrap_or_else(suitable);
+    match grader {
+        Grader::Claims if !has_claims => return Err("the claims grader needs `claims`".into()),
+        Grader::Tests if !has_tests => return Err("the tests grader needs `tests`".into()),
+        Grader::Tests => {}
+        Grader::Relative if reference.is_none() && !has_judge => {
+            return Err("give the query a `reference`, or name a --judge".into());
+        }
+        _ if grader.is_judged() && !has_judge => return Err("its grader needs a --judge".into()),
+        _ if grader.is_judged() => {}
+        _ => check_reference(grader, reference.ok_or("its grader needs a `reference`")?)?,
     }
     Ok(grader)
 }
 
-/// `reference` is normalised.
-fn suitable_grader(reference: Option<&str>, has_claims: bool) -> Grader {
-    if has_claims {
-        return Grader::Claims;
+fn grader_of(reference: &Reference, has_tools: bool) -> Grader {
+    if has_tools && expected_calls(reference).is_some() {
+        return Grader::ToolCall;
     }
-    let Some(reference) = reference else { return Grader::Relative };
-    let is_choice_letter = matches!(reference.as_bytes(), [b'a'..=b'j']);
-    if number(reference).is_some() {
+    let Reference::Text(text) = reference else { return Grader::Json };
+    let value = expected_value(text);
+    // With any more than a letter, "E. coli" would be choice E.
+    let is_letter = value.letter().is_some() && text.matches(char::is_alphanumeric).count() == 1;
+    if value.is_number() {
         Grader::Numeric
-    } else if is_choice_letter {
+    } else if is_letter {
         Grader::MultipleChoice
     } else {
         Grader::Exact
     }
 }
 
-fn check_reference(grader: Grader, reference: Option<&str>) -> Result<(), String> {
-    let Some(reference) = reference else {
-        return Err("its grader needs a `reference`".into());
+fn check_reference(grader: Grader, reference: &Reference) -> Result<(), String> {
+    let value = expected_value(reference.as_str());
+    let (is_usable, wanted) = match grader {
+        Grader::Numeric => (value.is_number(), "a number"),
+        Grader::MultipleChoice => (choice(reference.as_str()).is_some(), "a choice's letter"),
+        Grader::Json => (expected_json(reference).is_some(), "JSON"),
+        Grader::ToolCall => {
+            (expected_calls(reference).is_some(), "a call with `name` and `arguments`, or a list of them")
+        }
+        _ => return Ok(()),
     };
-    if grader == Grader::Numeric && number(reference).is_none() {
-        return Err("the reference is not a number".into());
-    }
-    if grader == Grader::MultipleChoice && choice(reference).is_none() {
-        return Err("the reference is not a choice's letter".into());
-    }
-    Ok(())
+    if is_usable { Ok(()) } else { Err(format!("the reference is not {wanted}")) }
 }
 
-/// Whether a reply is right, by a grader that needs no judge.
-pub(super) fn accepts(grader: Grader, reply: &str, reference: &str) -> bool {
-    let reference = normalise(reference);
-    let whole = normalise(reply);
-    let answer = match Answer::in_reply(reply) {
-        Answer::Value(value) => value,
-        Answer::Open | Answer::Missing => whole.clone(),
+/// A worked solution that marks its answer, with "#### 18" or a box, stands for that answer.
+fn expected_value(reference: &str) -> Value {
+    if let Some((_, answer)) = reference.rsplit_once("####").filter(|(_, answer)| !answer.trim().contains('\n')) {
+        return Value::of(answer.trim());
+    }
+    match reference.contains("\\boxed{").then(|| Answer::in_text(reference, "")) {
+        Some(Answer::Value(value)) => value,
+        _ => Value::of(reference.trim()),
+    }
+}
+
+/// Whether a reply, which comes to `answer`, is right.
+pub(super) fn accepts(grader: Grader, reply: &str, answer: &Answer, reference: &str) -> bool {
+    let reply = without_reasoning(reply);
+    let expected = expected_value(reference);
+    let stated = match answer {
+        Answer::Value(value) if value.matches(&expected) => return true,
+        Answer::Value(value) => Some(value),
+        Answer::Open => None,
+        Answer::Missing => return grader == Grader::Exact && Value::of(reply).matches(&expected),
     };
-    match grader {
-        Grader::Numeric => number(&answer).or_else(|| last_number(&answer)) == Some(reference),
-        Grader::MultipleChoice => choice(&answer).or_else(|| choice(&whole)) == choice(&reference),
-        Grader::Contains => answer == reference || holds_as_words(&whole, &reference),
-        _ => answer == reference || whole == reference,
+    match (grader, stated) {
+        (Grader::Numeric, Some(value)) if value.is_number() => false,
+        // "2 dozen eggs" is right if 2 is, and "2 or 3" is not.
+        (Grader::Numeric, Some(value)) => matches!(&*numbers_in(&value.to_string()), [only] if only.matches(&expected)),
+        (Grader::Numeric, None) => numbers_in(reply).last().is_some_and(|last| last.matches(&expected)),
+        (Grader::MultipleChoice, _) => {
+            let given =
+                stated.and_then(|value| value.letter().map(str::to_owned).or_else(|| choice(&value.to_string())));
+            given.or_else(|| choice(reply)) == choice(reference)
+        }
+        (Grader::Contains, _) => holds_as_words(&folded(reply), &folded(reference)),
+        _ => Value::of(reply).matches(&expected),
     }
 }
 
-fn last_number(text: &str) -> Option<String> {
-    static DIGITS: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?-u:\B-)?[0-9]+(?:,[0-9]{3})*(?:\.[0-9]+)?"));
-    let last = DIGITS.find_iter(text).last()?;
-    number(last.as_str())
+/// The letter or digit of "b", "(b) Paris" or "option b".
+fn choice(text: &str) -> Option<String> {
+    let text = folded(text);
+    let text = text.strip_prefix("option ").or(text.strip_prefix("choice ")).unwrap_or(&text);
+    let mut characters = text.trim_start_matches(['(', '*']).chars();
+    let letter = characters.next().filter(char::is_ascii_alphanumeric)?;
+    characters.next().is_none_or(|next| ").:".contains(next)).then(|| letter.into())
 }
 
-/// The letter of "b", "(b) Paris" or "option b".
-fn choice(text: &str) -> Option<&str> {
-    static LETTER: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(?:option |choice )?\(?([a-z0-9])(?:$|[).:])"));
-    let letter = LETTER.captures(text)?.get(1)?;
-    Some(letter.as_str())
+/// In lower case, with single spaces, and without the punctuation around it.
+fn folded(text: &str) -> String {
+    let words: Vec<&str> = text.split_whitespace().collect();
+    words.join(" ").to_lowercase().trim_matches(['*', '"', '\'', '`']).trim_end_matches('.').into()
 }
 
 /// "12" is not in "112", nor "Rome" in "Jerome".
@@ -106,26 +134,43 @@ mod tests {
     fn replies_are_graded_by_value() {
         for (grader, reply, reference, expected) in [
             (Exact, "The capital of Japan is Tokyo.", "Tokyo", true),
+            (Exact, "Answer: \"Tokyo\"", "tokyo", true),
             (Exact, "Not Tokyo", "Tokyo", false),
+            (Exact, "Answer: ab", "'Ab'", false),
+            (Exact, "(0.5, 2)", "So it is $\\boxed{(\\frac12, 2)}$.", true),
             (Numeric, "Answer: 1,000", "1000.0", true),
+            (Numeric, "Answer: $18", "She sells 9 eggs.\n9 * 2 = <<9*2=18>>18\n#### 18", true),
+            (Numeric, "Answer: 9", "She sells 9 eggs.\n#### 18", false),
+            (Numeric, "Answer: 25%", "25", true),
+            (Numeric, "Answer: 2 dozen eggs", "2", true),
+            (Numeric, "Answer: 2 or 3", "3", false),
+            (Numeric, "5 seconds", "5 minutes", false),
             (Numeric, "She had 7. After losing 10 she owes, leaving -3 in all.", "-3", true),
+            (Numeric, "Work.\nThe change is -$15.", "15", false),
             (Numeric, "Answer: 12\nThat took 3 steps.", "3", false),
+            (Numeric, "<think>It is 3.</think>That is hard.\nI pass.", "3", false),
             (MultipleChoice, "The answer is (B) Paris", "b", true),
             (MultipleChoice, "B. Paris is on the Seine", "(B)", true),
             (MultipleChoice, "A cat sat", "a", false),
             (Contains, "I would go to New  York. It is large.", "new york", true),
             (Contains, "It is 112 or so, by Jerome", "12", false),
         ] {
-            assert_eq!(accepts(grader, reply, reference), expected, "{reply}");
+            assert_eq!(accepts(grader, reply, &Answer::in_text(reply, ""), reference), expected, "{reply}");
         }
     }
 
     #[test]
-    fn a_query_that_cannot_be_graded_is_refused() {
+    fn a_query_gets_the_grader_that_suits_it_or_is_refused() {
         let grader = |json: &str| grader_for(&serde_json::from_str(json).unwrap(), None, false);
         assert_eq!(grader(r#"{"reference": 12}"#), Ok(Numeric));
+        assert_eq!(grader(r#"{"reference": "Nine and nine.\n#### 18"}"#), Ok(Numeric));
+        assert_eq!(grader(r#"{"reference": "E. coli"}"#), Ok(Exact));
         assert_eq!(grader(r#"{"reference": "b", "grader": "Multiple choice"}"#), Ok(MultipleChoice));
+        assert_eq!(grader(r#"{"reference": {"name": "f", "arguments": {}}}"#), Ok(Json));
+        assert_eq!(grader(r#"{"reference": {"name": "f", "arguments": {}}, "tools": []}"#), Ok(ToolCall));
+        assert_eq!(grader(r#"{"tests": ["assert f(1)"]}"#), Ok(Tests));
         assert!(grader("{}").unwrap_err().contains("--judge"));
         assert!(grader(r#"{"reference": "x", "grader": "numeric"}"#).unwrap_err().contains("not a number"));
+        assert!(grader(r#"{"reference": "x", "grader": "json"}"#).unwrap_err().contains("not JSON"));
     }
 }

@@ -1,8 +1,8 @@
 //! Every paid call of an unfinished collection, so that none is paid for twice.
 
-use atlas_router_core::{Json, Pair, Prompt, Usage};
+use atlas_router_core::{Checks, Json, Pair, Prompt, Usage};
 use atlas_router_dialect::chat;
-use atlas_router_profiler::{Error, Result};
+use atlas_router_profiler::{Error, Result, log::LoggedCall};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use std::{
@@ -17,6 +17,10 @@ use std::{
 pub(super) struct Attempt {
     /// `None` where the pair worked and produced nothing.
     pub reply: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool_calls: Option<Vec<LoggedCall>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checks: Option<Checks>,
     pub trace: Vec<String>,
     pub usage: Usage,
     pub latency_ms: Option<f64>,

@@ -5,7 +5,7 @@ use atlas_router_core::{Json, Message, Pair, Parameters, Prompt, Role};
 use atlas_router_dialect::chat;
 use atlas_router_profiler::{
     Result,
-    log::{Check, Group},
+    log::{Criterion, Group},
 };
 use rand::{SeedableRng, seq::SliceRandom};
 use rand_xoshiro::Xoshiro256Plus;
@@ -42,13 +42,8 @@ pub(super) struct Judge<'a> {
 }
 
 /// An attempt as a judge reads it.
-pub(super) fn transcript(attempt: &Attempt) -> String {
-    let reply = attempt.reply.as_deref().unwrap_or_default();
-    if attempt.trace.is_empty() {
-        reply.into()
-    } else {
-        format!("Tool calls:\n{}\n\nAnswer:\n{reply}", attempt.trace.join("\n"))
-    }
+pub(super) fn transcript(reply: String, trace: &[String]) -> String {
+    if trace.is_empty() { reply } else { format!("Tool calls:\n{}\n\nAnswer:\n{reply}", trace.join("\n")) }
 }
 
 /// The field `name` of the last JSON object in a reply that has it, since a model may reason, or quote, before it concludes.
@@ -97,19 +92,19 @@ impl<'a> Judge<'a> {
         Ok(Some(f64::from(passes)))
     }
 
-    pub async fn write_rubric(&self) -> Result<Option<Vec<Check>>> {
+    pub async fn write_rubric(&self) -> Result<Option<Vec<Criterion>>> {
         let prompt = asking(WRITE_RUBRIC, [("query", self.query.clone())]);
         self.calls.call(&self.pair, &prompt, read_rubric).await
     }
 
     /// The weighted mean of the attempt's scores on the checks.
-    pub async fn rubric(&self, checks: &[Check], attempt: &str) -> Result<Option<f64>> {
+    pub async fn rubric(&self, checks: &[Criterion], attempt: &str) -> Result<Option<f64>> {
         let data = [("query", self.query.clone()), ("attempt", Json::of(attempt)), ("checks", Json::of(checks))];
         let prompt = asking(RUBRIC, data);
         let Some(scores) = self.scores(&prompt, checks.len(), is_share).await? else {
             return Ok(None);
         };
-        let weight = |check: &Check| f64::from(check.weight.get());
+        let weight = |check: &Criterion| f64::from(check.weight.get());
         let earned: f64 = scores.iter().zip(checks).map(|(score, check)| score * weight(check)).sum();
         let possible: f64 = checks.iter().map(weight).sum();
         Ok(Some(earned / possible))
@@ -144,8 +139,8 @@ impl<'a> Judge<'a> {
     }
 }
 
-fn read_rubric(attempt: &Attempt) -> Option<Vec<Check>> {
-    let checks: Vec<Check> = field(attempt.reply.as_ref()?, "checks")?;
+fn read_rubric(attempt: &Attempt) -> Option<Vec<Criterion>> {
+    let checks: Vec<Criterion> = field(attempt.reply.as_ref()?, "checks")?;
     let has_group = |group: &Group| checks.iter().any(|check| check.group == *group);
     let is_whole = RUBRIC_GROUPS.iter().all(has_group);
     is_whole.then_some(checks)

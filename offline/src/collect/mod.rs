@@ -9,9 +9,13 @@ mod paid_calls;
 mod preflight;
 mod query;
 mod query_file;
+mod regrade;
 mod run;
+mod structured;
+mod suspicion;
 mod synthesize;
 
 pub use options::CollectOptions;
+pub use regrade::{GradeOptions, Regraded, regrade};
 pub use run::{Summary, collect, write_records};
 pub use synthesize::synthesize;

@@ -5,8 +5,9 @@ use super::{
     journal::{Attempt, Journal},
 };
 use atlas_router_core::{Failure, FailureKind, Pair, Prompt, Reply};
+use atlas_router_dialect::check_reply;
 use atlas_router_pool::{Caller, Meter, Pool, SoleCaller};
-use atlas_router_profiler::Result;
+use atlas_router_profiler::{Result, log::LoggedCall};
 use std::{
     cell::RefCell,
     collections::{HashMap, HashSet},
@@ -90,12 +91,7 @@ impl<'a> PaidCalls<'a> {
             self.budget.borrow_mut().settle(pair, reserved, self.pool.cost(pair, &meter), outage.is_none());
             let Some(failure) = outage else {
                 self.failing.borrow_mut().remove(&pair.model);
-                return Some(Attempt {
-                    reply: result.ok().map(gradable_text),
-                    trace: meter.trace,
-                    usage: meter.usage,
-                    latency_ms,
-                });
+                return Some(attempt(result.ok(), prompt, meter, latency_ms));
             };
             if !matches!(failure.kind, FailureKind::Busy | FailureKind::Cooling(_)) {
                 self.report(pair, failure);
@@ -141,9 +137,18 @@ impl<'a> PaidCalls<'a> {
     }
 }
 
-/// The text, and then a line for each call to one of the query's own tools, as `name(arguments)`.
-fn gradable_text(reply: Reply) -> String {
-    let calls = reply.tool_calls.iter().map(|call| format!("{}({})", call.name, call.arguments));
-    let texts = [reply.refusal(), reply.text].into_iter().filter(|text| !text.is_empty());
-    texts.chain(calls).collect::<Vec<_>>().join("\n")
+fn attempt(reply: Option<Reply>, prompt: &Prompt, meter: Meter, latency_ms: Option<f64>) -> Attempt {
+    let calls: Vec<_> = reply.iter().flat_map(|reply| &reply.tool_calls).map(LoggedCall::of).collect();
+    let text = |reply: Reply| {
+        let texts = [reply.refusal(), reply.text].into_iter().filter(|text| !text.is_empty());
+        texts.collect::<Vec<_>>().join("\n")
+    };
+    Attempt {
+        checks: reply.as_ref().map(|reply| check_reply(reply, &prompt.parameters)),
+        reply: reply.map(text),
+        tool_calls: (!calls.is_empty()).then_some(calls),
+        trace: meter.trace,
+        usage: meter.usage,
+        latency_ms,
+    }
 }

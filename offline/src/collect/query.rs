@@ -5,13 +5,34 @@ use super::{
     journal::Attempt,
     judge::{Judge, transcript},
     paid_calls::PaidCalls,
+    structured::{calls_are_right, json_score},
 };
-use atlas_router_core::{Pair, Prompt, answer::Answer};
+use atlas_router_core::{Pair, Prompt, Reply, answer::Answer};
+use atlas_router_pool::{Checker, SoleCaller};
 use atlas_router_profiler::{
-    Result,
+    Error, Result,
     log::{Grader, Outcome, Record, Score},
 };
 use futures::future::try_join_all;
+
+/// What grading may need besides the query.
+pub(super) struct Graders<'a> {
+    pub checker: Checker,
+    /// Whether replies are also run on their queries' examples.
+    pub runs_examples: bool,
+    /// The model, and the calls that pay for it.
+    pub judge: Option<(&'a PaidCalls<'a>, &'a str)>,
+}
+
+impl Graders<'_> {
+    /// Finds the sandbox if it will be needed, before anything is paid for.
+    pub async fn prepare(&self, queries: &[PendingQuery]) -> Result<()> {
+        if self.runs_examples || queries.iter().any(|query| query.grader == Grader::Tests) {
+            self.checker.prepare().await.map_err(|failure| Error::Refused(failure.reason))?;
+        }
+        Ok(())
+    }
+}
 
 /// A query, and the pairs that are still to be run on it.
 pub(super) struct PendingQuery {
@@ -25,13 +46,10 @@ pub(super) struct PendingQuery {
 
 impl PendingQuery {
     /// Adds an outcome for each wanted pair that can be run and graded.
-    pub async fn complete(&mut self, calls: &PaidCalls<'_>, judge_model: Option<&str>) -> Result<()> {
-        let mut new = self.run_wanted(calls).await?;
-        let needs_judge = new.iter().any(|outcome| outcome.attempt.is_some());
-        if needs_judge && let Some(model) = judge_model {
-            let judge = Judge::new(calls, model, &self.prompt);
-            self.grade_by(&judge, &mut new).await?;
-        }
+    pub async fn complete(&mut self, calls: &PaidCalls<'_>, graders: &Graders<'_>) -> Result<()> {
+        let runs = self.wanted.iter().map(|pair| self.run(pair, calls, graders));
+        let mut new: Vec<Outcome> = try_join_all(runs).await?.into_iter().flatten().collect();
+        self.ask_judge(graders, &mut new).await?;
         new.retain(|outcome| outcome.correct.is_some());
         self.wanted.retain(|pair| new.iter().all(|outcome| outcome.pair() != *pair));
         self.record.outcomes.extend(new);
@@ -39,29 +57,70 @@ impl PendingQuery {
         Ok(())
     }
 
+    /// Grades again each outcome that has its reply, and says how many do.
+    pub async fn regrade(&mut self, graders: &Graders<'_>) -> Result<usize> {
+        let outcomes = std::mem::take(&mut self.record.outcomes);
+        let (kept, others): (Vec<_>, _) = outcomes.into_iter().partition(|outcome| outcome.kept_reply().is_some());
+        self.record.outcomes = others;
+        let mut new = try_join_all(kept.into_iter().map(|outcome| self.graded(outcome, &[], graders))).await?;
+        self.ask_judge(graders, &mut new).await?;
+        let count = new.len();
+        self.record.outcomes.extend(new);
+        Ok(count)
+    }
+
     /// A pair that could not be run gives no outcome.
-    async fn run_wanted(&self, calls: &PaidCalls<'_>) -> Result<Vec<Outcome>> {
-        let mut runs = Vec::new();
-        for pair in &self.wanted {
-            runs.push(calls.call(pair, &self.prompt, move |attempt| Some(self.outcome(pair, attempt))));
-        }
-        let outcomes = try_join_all(runs).await?;
-        Ok(outcomes.into_iter().flatten().collect())
+    async fn run(&self, pair: &Pair, calls: &PaidCalls<'_>, graders: &Graders<'_>) -> Result<Option<Outcome>> {
+        let Some(attempt) = calls.call(pair, &self.prompt, |attempt| Some(attempt.clone())).await? else {
+            return Ok(None);
+        };
+        let Attempt { reply, tool_calls, checks, trace, usage, latency_ms } = attempt;
+        let outcome = Outcome { reply, tool_calls, checks, ..Outcome::new(pair, 0.0, usage).with_latency(latency_ms) };
+        self.graded(outcome, &trace, graders).await.map(Some)
     }
 
     /// Where a judge must decide, the outcome has the attempt and no score yet.
-    fn outcome(&self, pair: &Pair, attempt: &Attempt) -> Outcome {
-        let outcome = |score| Outcome::new(pair, score, attempt.usage).with_latency(attempt.latency_ms);
-        let Some(reply) = &attempt.reply else {
-            return outcome(0.0).with_answer(Answer::Missing);
+    async fn graded(&self, outcome: Outcome, trace: &[String], graders: &Graders<'_>) -> Result<Outcome> {
+        let (Some(reply), Some((answer, mut checks))) = (outcome.kept_reply(), outcome.read_reply(&self.prompt)) else {
+            return Ok(outcome.with_answer(Answer::Missing));
         };
-        let scored = |score| outcome(score).with_answer(Answer::in_reply(reply));
-        if self.grader.is_judged() {
-            return Outcome { correct: None, attempt: Some(transcript(attempt)), ..scored(0.0) };
+        if graders.runs_examples {
+            let question = self.prompt.last_user_text();
+            let run = graders.checker.run_examples(&question, &reply.text, &SoleCaller::default()).await;
+            checks = run.map_err(|failure| Error::Refused(failure.reason))?.or(checks);
         }
-        let reference = self.record.reference.as_deref().unwrap_or_default();
-        let is_right = accepts(self.grader, reply, reference);
-        scored(f64::from(is_right))
+        let (correct, attempt) = if self.grader.is_judged() {
+            // An earlier attempt also shows the calls to the pair's own tool.
+            (None, outcome.attempt.clone().or_else(|| Some(transcript(as_text(&reply), trace))))
+        } else {
+            (Score::new(self.score(&reply, &answer, graders).await?), None)
+        };
+        Ok(Outcome { correct, attempt, checks: Some(checks), judge: None, ..outcome }.with_answer(answer))
+    }
+
+    /// By a grader that needs no judge.
+    async fn score(&self, reply: &Reply, answer: &Answer, graders: &Graders<'_>) -> Result<f64> {
+        if let (Grader::Tests, Some(tests)) = (self.grader, &self.record.tests) {
+            let question = self.prompt.last_user_text();
+            let passed = graders.checker.passes_tests(&question, &reply.text, tests, &SoleCaller::default()).await;
+            return passed.map(f64::from).map_err(|failure| Error::Refused(failure.reason));
+        }
+        let Some(reference) = &self.record.reference else { return Ok(0.0) };
+        Ok(match self.grader {
+            Grader::Json => json_score(&reply.text, reference),
+            Grader::ToolCall => calls_are_right(&reply.tool_calls, reference).into(),
+            grader if reply.tool_calls.is_empty() => accepts(grader, &reply.text, answer, reference.as_str()).into(),
+            grader => {
+                let text = as_text(reply);
+                accepts(grader, &text, &Answer::in_text(&text, ""), reference.as_str()).into()
+            }
+        })
+    }
+
+    async fn ask_judge(&mut self, graders: &Graders<'_>, new: &mut [Outcome]) -> Result<()> {
+        let is_needed = new.iter().any(|outcome| outcome.attempt.is_some());
+        let Some((calls, model)) = graders.judge.filter(|_| is_needed) else { return Ok(()) };
+        self.grade_by(&Judge::new(calls, model, &self.prompt), new).await
     }
 
     /// Scores the new outcomes that wait for a judge.
@@ -102,4 +161,11 @@ impl PendingQuery {
         }
         Ok(())
     }
+}
+
+/// The text, and then a line for each call to one of the query's own tools, as `name(arguments)`.
+fn as_text(reply: &Reply) -> String {
+    let calls = reply.tool_calls.iter().map(|call| format!("{}({})", call.name, call.arguments));
+    let text = Some(reply.text.clone()).filter(|text| !text.is_empty());
+    text.into_iter().chain(calls).collect::<Vec<_>>().join("\n")
 }

@@ -5,7 +5,7 @@ use atlas_router_core::{Offer, Pair, PromptSize};
 use atlas_router_pool::Pool;
 use atlas_router_profiler::{
     Error, Result,
-    log::{self, Record},
+    log::{self, Grader, Record},
 };
 use std::{collections::HashMap, path::Path};
 
@@ -84,6 +84,7 @@ fn pending_query(mut record: Record, options: &CollectOptions) -> Result<Pending
 
 fn is_graded_alike(query: &PendingQuery, other: &Record) -> bool {
     other.reference == query.record.reference
+        && (other.tests == query.record.tests || query.grader != Grader::Tests)
         && other.claims == query.record.claims
         && other.grader.is_none_or(|grader| grader == query.grader)
 }

@@ -5,8 +5,9 @@ use super::{
     options::CollectOptions,
     paid_calls::PaidCalls,
     preflight::{announce, prepare},
-    query::PendingQuery,
+    query::{Graders, PendingQuery},
     query_file::{QueryFile, read_queries},
+    suspicion::warn_if_nearly_all_wrong,
 };
 use crate::{figures::dollars, progress_bar};
 use atlas_router_pool::Pool;
@@ -39,8 +40,12 @@ pub async fn collect(pool: &Pool, file: &Path, out: &Path, options: &CollectOpti
 
     let wanted = count_missing(&queries);
     let calls = PaidCalls::new(pool, journal, options.concurrency, options.max_cost);
-    complete_all(&mut queries, &calls, options).await?;
+    let judge = options.judge.as_deref().map(|model| (&calls, model));
+    let graders = Graders { checker: Default::default(), runs_examples: pool.spec().checks.examples, judge };
+    graders.prepare(&queries).await?;
+    complete_all(&mut queries, &calls, &graders, options).await?;
     pool.cancel_tests().await;
+    warn_if_nearly_all_wrong(&queries);
 
     let summary = Summary {
         queries: queries.len(),
@@ -82,10 +87,15 @@ fn earlier_records(out: &Path) -> Result<Vec<Record>> {
     Ok(lines.into_iter().map(|(_, record)| record).collect())
 }
 
-async fn complete_all(queries: &mut [PendingQuery], calls: &PaidCalls<'_>, options: &CollectOptions) -> Result<()> {
+async fn complete_all(
+    queries: &mut [PendingQuery],
+    calls: &PaidCalls<'_>,
+    graders: &Graders<'_>,
+    options: &CollectOptions,
+) -> Result<()> {
     let bar = progress_bar("collecting", queries.len());
     let complete = async |query: &mut PendingQuery| {
-        query.complete(calls, options.judge.as_deref()).await?;
+        query.complete(calls, graders).await?;
         bar.inc(1);
         bar.set_message(format!("${:.4}", calls.spent()));
         Ok::<_, Error>(())

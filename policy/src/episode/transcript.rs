@@ -98,7 +98,7 @@ impl CallResult {
     pub fn answer(&self) -> Answer {
         match (&self.logged_answer, &self.reply) {
             (Some(answer), _) => answer.clone(),
-            (None, Ok(reply)) => Answer::in_reply(&reply.text),
+            (None, Ok(reply)) => Answer::of_reply(reply, ""),
             (None, Err(_)) => Answer::Missing,
         }
     }

@@ -281,6 +281,7 @@ mod tests {
                     correct: is_right.into(),
                     usage,
                     answer,
+                    checks: Default::default(),
                     probability: None,
                 });
             }

@@ -28,6 +28,8 @@ pub(super) struct Interpreter {
     output: BufReader<ChildStdout>,
     gauge: Gauge,
     _scratch: tempfile::TempDir,
+    /// For each program.
+    time_limit: Duration,
     time_left: Duration,
 }
 
@@ -61,11 +63,15 @@ impl Interpreter {
         let input = process.stdin.take().ok_or("the process has no stdin")?;
         let output = BufReader::new(process.stdout.take().ok_or("the process has no stdout")?);
         let gauge = Gauge { folder: scratch.path().into(), process: process.id().ok_or("the process has ended")? };
-        Ok(Self { process, input, output, gauge, _scratch: scratch, time_left: TIME_LIMIT })
+        Ok(Self { process, input, output, gauge, _scratch: scratch, time_limit: TIME_LIMIT, time_left: TIME_LIMIT })
+    }
+
+    pub fn with_time_limit(self, time_limit: Duration) -> Self {
+        Self { time_limit, ..self }
     }
 
     pub async fn run(&mut self, code: &str, functions: &[&str]) -> Event {
-        self.time_left = TIME_LIMIT;
+        self.time_left = self.time_limit;
         self.exchange(json!({"code": code, "functions": functions})).await
     }
 
@@ -86,7 +92,7 @@ impl Interpreter {
         let unreadable = || Event::Stopped("the interpreter stopped, or its output could not be read".into());
         let mut event = tokio::select! {
             event = talk => event.unwrap_or_else(unreadable),
-            () = sleep(self.time_left) => Event::Stopped(format!("the program ran past the limit of {TIME_LIMIT:?}")),
+            () = sleep(self.time_left) => Event::Stopped(format!("the program ran past the limit of {:?}", self.time_limit)),
             () = self.gauge.until_overfull() => overfull(),
         };
         self.signal(libc::SIGSTOP);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// For each program, not counting the time that it waits for tools or for its turn.
-pub(super) const TIME_LIMIT: Duration = Duration::from_secs(10);
+pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(10);
 /// Room for the interpreter and some millions of objects.
 pub(super) const MAX_MEMORY_BYTES: u64 = 512 << 20;
 /// Scratch files may be held in memory too.

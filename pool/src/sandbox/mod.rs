@@ -11,12 +11,13 @@ mod scratch;
 mod tests;
 
 pub(crate) use interpreter::Event;
+pub(crate) use limits::TIME_LIMIT;
 
 use crate::{Caller, limits::Turn, resources::Resources};
 use atlas_router_core::{Failure, FailureKind};
 use installation::Installation;
 use interpreter::Interpreter;
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 use tokio::sync::OnceCell;
 
 pub(crate) struct Sandbox {
@@ -36,9 +37,18 @@ impl Sandbox {
 
     /// What one program prints, or what went wrong with it.
     pub async fn evaluate(&self, program: &str, caller: &dyn Caller) -> Result<Result<String, String>, Failure> {
+        self.evaluate_within(TIME_LIMIT, program, caller).await
+    }
+
+    pub async fn evaluate_within(
+        &self,
+        limit: Duration,
+        program: &str,
+        caller: &dyn Caller,
+    ) -> Result<Result<String, String>, Failure> {
         let installation = self.installation().await?;
         let _turn = self.resources.processor.wait(caller).await;
-        run_once(installation, program).await
+        run_once(installation, program, limit).await
     }
 
     /// An interpreter that keeps its variables from one program to the next.
@@ -61,15 +71,19 @@ impl Sandbox {
         };
         let find_and_prove = async || {
             let installation = Installation::find().await?;
-            run_once(&installation, "1").await.map_err(|failure| failure.reason)??;
+            run_once(&installation, "1", TIME_LIMIT).await.map_err(|failure| failure.reason)??;
             Ok(installation)
         };
         self.installation.get_or_try_init(find_and_prove).await.map_err(off)
     }
 }
 
-async fn run_once(installation: &Installation, program: &str) -> Result<Result<String, String>, Failure> {
-    Ok(match Interpreter::start(installation)?.run(program, &[]).await {
+async fn run_once(
+    installation: &Installation,
+    program: &str,
+    limit: Duration,
+) -> Result<Result<String, String>, Failure> {
+    Ok(match Interpreter::start(installation)?.with_time_limit(limit).run(program, &[]).await {
         Event::Printed(text) if !text.trim().is_empty() => Ok(text.trim_end().to_owned()),
         Event::Printed(_) | Event::Call { .. } => Err("the program printed nothing".into()),
         Event::Failed(error) | Event::Stopped(error) => Err(error),

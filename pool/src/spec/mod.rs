@@ -28,6 +28,15 @@ pub struct SpecError {
 pub struct PoolSpec {
     pub models: BTreeMap<String, ModelSpec>,
     pub tools: BTreeMap<String, ToolSpec>,
+    pub checks: ChecksSpec,
+}
+
+/// The checks that are made only on request.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ChecksSpec {
+    /// Run a reply's Python on the examples that its query shows.
+    pub examples: bool,
 }
 
 impl PoolSpec {
@@ -66,7 +75,7 @@ impl PoolSpec {
             let place = format!("{}: tool {name}", at(table.span().start));
             tools.add(name, table.into_inner(), place)?;
         }
-        Ok(Self { models, tools: tools.resolve()? })
+        Ok(Self { models, tools: tools.resolve()?, checks: file.checks })
     }
 
     /// Each model alone and with each tool.
@@ -100,6 +109,8 @@ struct PoolFile {
     #[serde(default)]
     tools: BTreeMap<String, toml::Spanned<toml::Table>>,
     mcp_servers: Option<PathBuf>,
+    #[serde(default)]
+    checks: ChecksSpec,
 }
 
 #[cfg(test)]
@@ -122,6 +133,7 @@ mod tests {
             ("[tools.t]\nbuiltin = 'ruby'", "line 4: tool t: builtin is calculator or python, not ruby"),
             ("[tools.t]\nbuiltin = 'python'\ncommand = 'x'", "line 4: tool t: give only one of"),
             ("[tools.t]\nbuiltin = 'python'\ncolour = 1", "line 4: tool t: unknown field `colour`"),
+            ("[checks]\nexample = true", "line 5: unknown field `example`"),
             ("allow_params = ['Model']", "allow_params cannot have `model`"),
             ("dialect = 'gemini'", "line 4: unknown variant `gemini`"),
             ("params = { stream = true }", "cannot have `stream`"),

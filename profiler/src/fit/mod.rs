@@ -46,7 +46,7 @@ pub fn profile(
     options: &Options,
 ) -> Result<(Profile, Vec<EncoderError>)> {
     let offered: Vec<Pair> = offers.iter().map(|offer| offer.pair.clone()).collect();
-    let log = Log { sources, pairs: &offered, skip_unknown: options.skip_unknown };
+    let log = Log { sources, pairs: &offered, skip_unknown: options.skip_unknown, examples: options.examples };
     let mut sample = log.sample(SAMPLE_QUERIES, SAMPLE_REPEATS)?;
     if !sample.unbiased {
         return Err(Error::Refused(
@@ -77,7 +77,7 @@ pub fn profile(
     tally_sample(&sample, &placements, &mut tallies);
     if !sample.whole {
         let stage = options.progress.stage("counting outcomes", sample.rows_read);
-        let whole_log = Log { sources, pairs: &pairs, skip_unknown: true };
+        let whole_log = Log { sources, pairs: &pairs, skip_unknown: true, examples: None };
         tally_whole_log(whole_log, &encoder, &clusters, &mut tallies, &*stage)?;
     }
     let statistics = Statistics::new(&tallies, shrinkage);
@@ -96,6 +96,7 @@ pub fn profile(
         statistics,
         cost_scale,
         scale_context: Some(old.as_ref().map_or(0.0, Profile::context_in_scale)),
+        runs_examples: options.examples.is_some(),
         policy: old.and_then(|old| old.policy),
     };
     Ok((profile, comparison))

@@ -1,6 +1,9 @@
 //! What a user may fix about how a profile is made.
 
-use crate::encoder::{EncoderName, Fetch};
+use crate::{
+    encoder::{EncoderName, Fetch},
+    log::ExampleRunner,
+};
 use atlas_router_core::progress::Progress;
 
 /// What is left as `None` is chosen by cross-validation.
@@ -11,6 +14,8 @@ pub struct Options<'a> {
     pub shrinkage: Option<f64>,
     pub false_alarms: f64,
     pub skip_unknown: bool,
+    /// `None` unless the pool asks for replies to be run on their queries' examples.
+    pub examples: Option<&'a dyn ExampleRunner>,
     pub seed: u64,
     pub fetch: Fetch,
     pub progress: &'a dyn Progress,

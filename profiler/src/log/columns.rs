@@ -32,6 +32,7 @@ pub(super) struct Columns {
     id: Option<usize>,
     task: Option<usize>,
     reference: Option<usize>,
+    tests: Option<usize>,
     grader: Option<usize>,
     claims: Option<usize>,
     outcomes: Vec<OutcomeColumns>,
@@ -121,7 +122,7 @@ impl Unclaimed {
             cached_tokens: self.claim_prefixed(prefix, &["cached_tokens"])?,
             latency_ms: self.claim_prefixed(prefix, &["latency_ms"])?,
             answer: self.claim_prefixed(prefix, &["answer"])?,
-            response: self.claim_prefixed(prefix, &["response", "model_response"])?,
+            response: self.claim_prefixed(prefix, &["response", "model_response", "reply"])?,
             probability: self.claim_prefixed(prefix, &["probability"])?,
         })
     }
@@ -137,6 +138,7 @@ impl Columns {
             id: free.claim(&["id", "sample_id"])?,
             task: free.claim(&["task", "eval_name"])?,
             reference: free.claim(&["reference", "expected", "target", "answer"])?,
+            tests: free.claim(&["tests"])?,
             grader: free.claim(&["grader"])?,
             claims: free.claim(&["claims"])?,
             outcomes,
@@ -165,7 +167,8 @@ impl Columns {
             id: text(self.id),
             task: text(self.task),
             query: Some(text(self.query).unwrap_or_default()),
-            reference: text(self.reference),
+            reference: text(self.reference).map(super::Reference::Text),
+            tests: text(self.tests),
             grader: cell(row, self.grader).map(str::parse).transpose()?,
             claims: cell(row, self.claims).map(|claims| claims.lines().map(Into::into).collect()),
             ..Record::default()
@@ -229,14 +232,11 @@ impl OutcomeColumns {
             cached_tokens: tokens(row, self.cached_tokens)?,
             latency_ms: latency(row, self.latency_ms),
             estimated: output_tokens.is_none(),
+            reply: response.map(|response| response.replace("\r\n", "\n")),
             probability: probability(row, self.probability)?,
             ..Outcome::default()
         };
-        let answer = if self.answer.is_some() {
-            Answer::of(cell(row, self.answer).unwrap_or_default())
-        } else {
-            response.map_or(Answer::Open, Answer::in_reply)
-        };
+        let answer = self.answer.map_or(Answer::Open, |at| Answer::of(cell(row, Some(at)).unwrap_or_default()));
         Ok(Some(outcome.with_answer(answer)))
     }
 }

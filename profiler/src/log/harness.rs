@@ -109,8 +109,8 @@ fn answer(sample: &Value) -> Answer {
     let filtered = &sample["filtered_resps"];
     match filtered[0].as_str() {
         Some(NO_ANSWER) => Answer::Missing,
-        Some(text) => Answer::in_reply(text),
-        None => likeliest_choice(filtered).map_or(Answer::Open, Answer::Value),
+        Some(text) => Answer::in_text(text, ""),
+        None => likeliest_choice(filtered).map_or(Answer::Open, |choice| Answer::of(&choice)),
     }
 }
 

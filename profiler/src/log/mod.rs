@@ -7,6 +7,7 @@ mod harness;
 mod json;
 mod lines;
 mod record;
+mod reply;
 mod row;
 mod sample;
 mod sheet;
@@ -14,8 +15,9 @@ mod source;
 mod stream;
 
 pub use formats::records;
-pub use grading::{Check, Grader, Group};
+pub use grading::{Criterion, Grader, Group, Reference};
 pub use record::{Outcome, Record, Score};
+pub use reply::{ExampleRunner, LoggedCall};
 pub use row::{Graded, Row};
 pub(crate) use sample::Sample;
 pub use source::LogFile;

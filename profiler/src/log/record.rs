@@ -1,12 +1,15 @@
 //! One line of an outcome log or a query file.
 
-use super::{Check, Grader};
-use atlas_router_core::{Json, Pair, Prompt, Usage, answer::Answer};
+use super::{Criterion, Grader, LoggedCall, Reference};
+use atlas_router_core::{Checks, Json, Pair, Prompt, Usage, answer::Answer};
 use atlas_router_dialect::{
     Allowance,
     chat::{self, Task},
 };
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
+use serde::{
+    Deserialize, Deserializer, Serialize, Serializer,
+    de::{DeserializeOwned, Error as _},
+};
 use serde_json::Value;
 use std::sync::Mutex;
 
@@ -33,8 +36,11 @@ pub struct Record {
     pub parallel_tool_calls: Option<Json>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub response_format: Option<Json>,
-    #[serde(deserialize_with = "text", skip_serializing_if = "Option::is_none")]
-    pub reference: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reference: Option<Reference>,
+    /// Python that a right reply passes.
+    #[serde(deserialize_with = "tests", skip_serializing_if = "Option::is_none")]
+    pub tests: Option<String>,
     #[serde(deserialize_with = "text", skip_serializing_if = "Option::is_none")]
     pub tenant: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -44,7 +50,7 @@ pub struct Record {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub claims: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub rubric: Option<Vec<Check>>,
+    pub rubric: Option<Vec<Criterion>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub outcomes: Vec<Outcome>,
 }
@@ -72,6 +78,14 @@ pub struct Outcome {
     /// Null where the pair gave no answer; absent where its reply was open-ended, or was not kept.
     #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
     pub answer: Option<Option<String>>,
+    /// The whole text.
+    #[serde(default, deserialize_with = "reply", skip_serializing_if = "Option::is_none")]
+    pub reply: Option<String>,
+    /// The reply's calls to the query's own tools.
+    #[serde(default, deserialize_with = "tool_calls", skip_serializing_if = "Option::is_none")]
+    pub tool_calls: Option<Vec<LoggedCall>>,
+    #[serde(default, deserialize_with = "checks", skip_serializing_if = "Option::is_none")]
+    pub checks: Option<Checks>,
     /// The model that labelled this outcome.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub judge: Option<String>,
@@ -146,7 +160,7 @@ impl Outcome {
         let answer = match answer {
             Answer::Missing => Some(None),
             Answer::Open => None,
-            Answer::Value(value) => Some(Some(value)),
+            Answer::Value(value) => Some(Some(value.to_string())),
         };
         Self { answer, ..self }
     }
@@ -168,6 +182,10 @@ pub struct Score(pub(crate) f64);
 impl Score {
     pub fn new(score: f64) -> Option<Self> {
         (0.0..=1.0).contains(&score).then_some(Self(score))
+    }
+
+    pub fn get(self) -> f64 {
+        self.0
     }
 
     /// As people and spreadsheets write one.
@@ -213,6 +231,12 @@ fn text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D:
     }
 }
 
+/// The same of a value that has been read. `None` for a list or an object.
+pub(super) fn text_of(json: &Json) -> Option<String> {
+    let is_scalar = !json.is_list() && !json.is_object();
+    is_scalar.then(|| json.text().map_or_else(|| json.to_string(), |text| text.to_string()))
+}
+
 fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Option<String>>, D::Error> {
     text(deserializer).map(Some)
 }
@@ -229,6 +253,42 @@ pub(super) fn unless_foreign<T>(key: &'static str, value: Option<T>) -> Option<T
         tracing::warn!("some values of `{key}` are not in the form that the manual gives, and are ignored");
     }
     value
+}
+
+/// The value of a key that logs gained after their first release.
+fn later<'de, D: Deserializer<'de>, T: DeserializeOwned>(
+    key: &'static str,
+    deserializer: D,
+) -> Result<Option<T>, D::Error> {
+    let json = Option::<Json>::deserialize(deserializer)?;
+    Ok(json.and_then(|json| unless_foreign(key, serde_json::from_str(json.as_str()).ok())))
+}
+
+fn reply<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    let json = Option::<Json>::deserialize(deserializer)?;
+    Ok(json.and_then(|json| unless_foreign("reply", text_of(&json))))
+}
+
+fn tool_calls<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<LoggedCall>>, D::Error> {
+    later("tool_calls", deserializer)
+}
+
+fn checks<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Checks>, D::Error> {
+    later("checks", deserializer)
+}
+
+/// A program, or a list of its lines.
+fn tests<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged)]
+    enum Tests {
+        Program(String),
+        Lines(Vec<String>),
+    }
+    Ok(later("tests", deserializer)?.map(|tests| match tests {
+        Tests::Program(program) => program,
+        Tests::Lines(lines) => lines.join("\n"),
+    }))
 }
 
 fn latency<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<f64>, D::Error> {

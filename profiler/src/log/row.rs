@@ -1,8 +1,8 @@
 //! A logged query as routing sees it: no id, no reference, and pairs by their position.
 
-use super::{Outcome, Record, Score};
+use super::{ExampleRunner, Outcome, Record, Score};
 use crate::view;
-use atlas_router_core::{Needs, Pair, Prompt, Usage, answer::Answer};
+use atlas_router_core::{Checks, Needs, Pair, Prompt, Usage, answer::Answer, estimate_tokens};
 use atlas_router_dialect::chat::Task;
 use foldhash::HashMap;
 use sha2::{Digest, Sha256};
@@ -33,6 +33,7 @@ pub struct Graded {
     pub correct: f64,
     pub usage: Usage,
     pub answer: Answer,
+    pub checks: Checks,
     pub latency_ms: Option<f64>,
     /// For served traffic, the chance that this pair was the one run.
     pub probability: Option<f64>,
@@ -60,10 +61,15 @@ pub(super) struct Remarks {
 pub(super) type Positions<'a> = HashMap<&'a str, Vec<(Option<&'a str>, usize)>>;
 
 impl Row {
-    pub(super) fn new(mut record: Record, positions: &Positions) -> Result<(Self, Remarks), String> {
+    pub(super) fn new(
+        mut record: Record,
+        positions: &Positions,
+        runner: Option<&dyn ExampleRunner>,
+    ) -> Result<(Self, Remarks), String> {
         record.drop_foreign_keys();
         let prompt = record.take_prompt()?;
-        let needs = prompt.needs();
+        let has_examples = runner.is_some_and(|runner| runner.has_examples(&prompt.last_user_text()));
+        let needs = Needs { has_examples, ..prompt.needs() };
         let mut remarks = Remarks::default();
         let mut outcomes = Vec::with_capacity(record.outcomes.len());
         for outcome in record.outcomes {
@@ -76,7 +82,8 @@ impl Row {
                 remarks.selected += 1;
                 continue;
             }
-            outcomes.push(graded(pair, correct, outcome, needs.tokens)?);
+            let evidence = outcome.evidence(&prompt, runner)?;
+            outcomes.push(graded(pair, correct, outcome, evidence, needs.tokens)?);
         }
         remarks.estimated = outcomes.iter().filter(|outcome| outcome.usage.estimated).count();
         outcomes.sort_by_key(|outcome| outcome.pair);
@@ -142,22 +149,34 @@ fn conversation_hash(prompt: &Prompt) -> u64 {
     u64::from_be_bytes(first_bytes)
 }
 
-fn graded(pair: usize, correct: f64, outcome: Outcome, query_tokens: u64) -> Result<Graded, String> {
+fn graded(
+    pair: usize,
+    correct: f64,
+    outcome: Outcome,
+    (answer, checks): (Answer, Checks),
+    query_tokens: u64,
+) -> Result<Graded, String> {
     if outcome.probability.is_some_and(|probability| !(LEAST_PROBABILITY..=1.0).contains(&probability)) {
         return Err("`probability` must be above 0 and at most 1".into());
     }
     let usage = Usage {
         input_tokens: outcome.input_tokens.unwrap_or(query_tokens),
-        output_tokens: outcome.output_tokens.unwrap_or(ASSUMED_OUTPUT_TOKENS),
+        output_tokens: outcome
+            .output_tokens
+            .or_else(|| outcome.reply.as_deref().map(estimate_tokens))
+            .unwrap_or(ASSUMED_OUTPUT_TOKENS),
         cached_tokens: outcome.cached_tokens.unwrap_or(0),
         cache_write_tokens: outcome.cache_write_tokens.unwrap_or(0),
         reasoning_tokens: 0,
         estimated: outcome.estimated || outcome.input_tokens.is_none() || outcome.output_tokens.is_none(),
     };
-    let answer = match &outcome.answer {
-        Some(Some(text)) => Answer::of(text),
-        Some(None) => Answer::Missing,
-        None => Answer::Open,
-    };
-    Ok(Graded { pair, correct, usage, answer, latency_ms: outcome.latency_ms, probability: outcome.probability })
+    Ok(Graded {
+        pair,
+        correct,
+        usage,
+        answer,
+        checks,
+        latency_ms: outcome.latency_ms,
+        probability: outcome.probability,
+    })
 }

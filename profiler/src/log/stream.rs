@@ -1,7 +1,7 @@
 //! Reads logs as rows, and warns of what it left out or assumed.
 
 use super::{
-    formats,
+    ExampleRunner, formats,
     row::{ASSUMED_OUTPUT_TOKENS, Positions, Remarks, Row},
     source::{Batch, LogFile},
 };
@@ -20,6 +20,8 @@ pub struct Log<'a> {
     pub pairs: &'a [Pair],
     /// Pass over other pairs' outcomes with a warning, where they would be an error.
     pub skip_unknown: bool,
+    /// `None` where serving would run no examples.
+    pub examples: Option<&'a dyn ExampleRunner>,
 }
 
 impl Log<'_> {
@@ -55,7 +57,7 @@ impl Log<'_> {
     /// The rows of a batch that have an outcome to use.
     fn convert(&self, batch: Batch, path: &Path, positions: &Positions, warnings: &mut Warnings) -> Result<Vec<Row>> {
         let converted: Vec<_> =
-            batch.into_par_iter().map(|(line, record)| (line, Row::new(record, positions))).collect();
+            batch.into_par_iter().map(|(line, record)| (line, Row::new(record, positions, self.examples))).collect();
         let mut rows = Vec::with_capacity(converted.len());
         for (line, result) in converted {
             let (row, remarks) = result.map_err(|cause| Error::line(path, line, cause))?;

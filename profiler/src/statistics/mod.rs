@@ -51,6 +51,7 @@ mod tests {
                 correct,
                 usage: Default::default(),
                 answer: Answer::Open,
+                checks: Default::default(),
                 latency_ms: None,
                 probability,
             }];

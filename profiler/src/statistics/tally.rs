@@ -116,7 +116,7 @@ impl Tally {
         for first in &wrong {
             for second in &wrong {
                 if first.pair != second.pair {
-                    let coincide = f64::from(first.answer == second.answer);
+                    let coincide = f64::from(first.answer.agrees_with(&second.answer));
                     self.same_wrong[first.pair * self.pairs.len() + second.pair].add(coincide, 1.0);
                 }
             }

@@ -28,7 +28,7 @@ pub struct Collect {
     /// The outcome log. What it already has is not run again
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
-    /// exact, numeric, multiple_choice, contains, claims, rubric or relative [default: what suits each query]
+    /// exact, numeric, multiple_choice, contains, json, tool_call, tests, claims, rubric or relative [default: what suits each query]
     #[arg(long)]
     grader: Option<Grader>,
     /// The pool's model that grades by claims, rubric or relative

@@ -1,6 +1,9 @@
 //! Arguments that several commands take.
 
-use atlas_router_offline::eval::{Constraints, MOST_QUERIES, Replay};
+use atlas_router_offline::{
+    SandboxedExamples,
+    eval::{Constraints, MOST_QUERIES, Replay},
+};
 use atlas_router_policy::{Engine, Mode};
 use atlas_router_pool::PoolSpec;
 use atlas_router_profiler::{
@@ -15,7 +18,7 @@ pub struct PricedProfile {
     /// The profile
     #[arg(long, value_name = "FILE")]
     pub profile: PathBuf,
-    /// Take today's prices and limits from this pool
+    /// Take today's prices, limits and checks from this pool
     #[arg(long, value_name = "FILE")]
     pub pool: Option<PathBuf>,
 }
@@ -24,7 +27,9 @@ impl PricedProfile {
     pub fn load(&self) -> anyhow::Result<Profile> {
         let mut profile = Profile::load(&self.profile)?;
         if let Some(pool) = &self.pool {
-            profile.reprice(&PoolSpec::load(pool)?.offers())?;
+            let pool = PoolSpec::load(pool)?;
+            profile.reprice(&pool.offers())?;
+            profile.runs_examples = pool.checks.examples;
         }
         Ok(profile)
     }
@@ -46,7 +51,8 @@ impl Outcomes {
 /// Up to `most` queries, with the outcomes of the profile's pairs.
 pub fn rows(sources: &[LogFile], profile: &Profile, most: usize) -> anyhow::Result<Vec<Row>> {
     let pairs = profile.pair_names();
-    let log = Log { sources, pairs: &pairs, skip_unknown: true };
+    let examples = SandboxedExamples::start_if(profile.runs_examples)?;
+    let log = Log { sources, pairs: &pairs, skip_unknown: true, examples: examples.as_ref().map(|runner| runner as _) };
     Ok(log.rows(most)?)
 }
 

@@ -5,6 +5,7 @@ mod client;
 mod collect;
 mod eval;
 mod export;
+mod grade;
 mod inputs;
 mod output;
 mod profile;
@@ -57,6 +58,8 @@ enum Command {
     Check(check::Check),
     /// Run every pair on every query, and write the graded outcomes
     Collect(collect::Collect),
+    /// Grade a log's replies again, without calling the pairs
+    Grade(grade::Grade),
     /// Make a profile from outcome logs
     Profile(profile::MakeProfile),
     /// Add a policy for unfamiliar queries to a profile
@@ -105,6 +108,7 @@ fn run(Cli { command, json, .. }: Cli) -> anyhow::Result<()> {
         Command::Route(command) => runtime.block_on(command.run(out)),
         Command::Check(command) => runtime.block_on(command.run(out)),
         Command::Collect(command) => runtime.block_on(command.run(out)),
+        Command::Grade(command) => runtime.block_on(command.run(out)),
         Command::Profile(command) => command.run(out),
         Command::Train(command) => command.run(out),
         Command::Eval(command) => command.run(out),

@@ -7,7 +7,7 @@ use super::{
 };
 use atlas_router_core::text::shorten;
 use atlas_router_offline::{
-    Terminal,
+    SandboxedExamples, Terminal,
     figures::{dollars, dollars_for_1000, latency, percent},
     overview::{ClusterOverview, Overview},
 };
@@ -60,6 +60,8 @@ impl MakeProfile {
     pub fn run(self, out: Output) -> anyhow::Result<()> {
         check_output(&self.out, self.logs.paths().chain([&*self.pool]))?;
         let encoder = if self.encoder == "auto" { None } else { Some(self.encoder.parse()?) };
+        let pool = PoolSpec::load(&self.pool)?;
+        let examples = SandboxedExamples::start_if(pool.checks.examples)?;
         let options = fit::Options {
             encoder,
             clusters: self.clusters,
@@ -67,13 +69,13 @@ impl MakeProfile {
             shrinkage: self.shrinkage,
             false_alarms: self.false_alarms,
             skip_unknown: self.skip_unknown,
+            examples: examples.as_ref().map(|runner| runner as _),
             seed: self.seed,
             fetch: hub::fetch,
             progress: &Terminal,
         };
         let old = self.from.as_deref().map(Profile::load).transpose()?;
-        let offers = PoolSpec::load(&self.pool)?.offers();
-        let (profile, comparison) = fit::profile(&offers, &self.logs.outcomes, old, &options)?;
+        let (profile, comparison) = fit::profile(&pool.offers(), &self.logs.outcomes, old, &options)?;
         profile.save(&self.out)?;
 
         let overview = Overview::of(&profile);

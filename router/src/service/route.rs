@@ -66,7 +66,11 @@ impl Service {
         ledger.close(Ok(routed.routing.pair));
         if tenant.keeps_queries() {
             let probability = probability.filter(|_| routed.routing.pair == decision.ranked[0].pair);
-            let sampled = Sampled { answer: Answer::in_reply(&routed.reply.text), probability, ..sampled };
+            let sampled = Sampled {
+                answer: Answer::of_reply(&routed.reply, &request.prompt.last_user_text()),
+                probability,
+                ..sampled
+            };
             self.kept.add(admission, &routed.routing, &request.prompt, sampled);
         }
         Ok(routed)

@@ -1,0 +1,214 @@
+//! Whether JSON fits a caller's JSON Schema, in bounded time.
+//!
+//! The schema is a tenant's, and a few nested `anyOf`s would keep a complete validator busy for years. This one has a
+//! budget, and knows the keywords that providers' structured output does. What it cannot settle, it lets pass.
+
+use crate::Json;
+use regex::{Regex, RegexBuilder};
+use serde_json::{Map, Value};
+use std::collections::HashMap;
+
+/// A few milliseconds, and enough for tens of thousands of values.
+const MOST_STEPS: usize = 200_000;
+/// Bounds the stack, under a schema that refers to itself.
+const MOST_DEPTH: usize = 96;
+/// Room for any pattern of an identifier, a date or an address.
+const MOST_PATTERN_BYTES: usize = 256 << 10;
+/// What compiling a pattern of that size costs.
+const STEPS_PER_PATTERN: usize = 10_000;
+
+pub fn fits(json: &Json, schema: &Json) -> bool {
+    let (Ok(value), Ok(root)) = (json.to_tree(), schema.to_tree()) else { return true };
+    Validator { root: &root, steps_left: MOST_STEPS, patterns: HashMap::new() }.fits(&value, &root, 0)
+}
+
+/// In any order of fields, and with 1 equal to 1.0.
+pub fn equal(a: &Value, b: &Value) -> bool {
+    match (a, b) {
+        (Value::Number(a), Value::Number(b)) if a.is_f64() || b.is_f64() => a.as_f64() == b.as_f64(),
+        (Value::Array(a), Value::Array(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| equal(a, b)),
+        (Value::Object(a), Value::Object(b)) => {
+            a.len() == b.len() && a.iter().all(|(name, a)| b.get(name).is_some_and(|b| equal(a, b)))
+        }
+        _ => a == b,
+    }
+}
+
+struct Validator<'a> {
+    root: &'a Value,
+    steps_left: usize,
+    patterns: HashMap<&'a str, Option<Regex>>,
+}
+
+impl<'a> Validator<'a> {
+    /// Whether there were that many left.
+    fn spend(&mut self, steps: usize) -> bool {
+        self.steps_left = self.steps_left.saturating_sub(steps);
+        self.steps_left > 0
+    }
+
+    fn fits(&mut self, value: &Value, schema: &'a Value, depth: usize) -> bool {
+        let Value::Object(keywords) = schema else { return *schema != Value::Bool(false) };
+        // OpenAPI's way to allow null, which Gemini's callers use.
+        let is_allowed_null = value.is_null() && schema["nullable"] == true;
+        if is_allowed_null || depth > MOST_DEPTH {
+            return true;
+        }
+        for (keyword, rule) in keywords {
+            if !self.spend(steps_of(rule)) {
+                return true;
+            }
+            if !self.keeps(value, keyword, rule, schema, depth + 1) {
+                return false;
+            }
+        }
+        true
+    }
+
+    fn keeps(&mut self, value: &Value, keyword: &str, rule: &'a Value, schema: &'a Value, depth: usize) -> bool {
+        match (keyword, rule, value) {
+            ("$ref", Value::String(reference), _) => {
+                let target = reference.strip_prefix('#').and_then(|pointer| self.root.pointer(pointer));
+                target.is_none_or(|target| self.fits(value, target, depth))
+            }
+            ("type", Value::Array(names), _) => names.iter().any(|name| has_type(value, name)),
+            ("type", name, _) => has_type(value, name),
+            ("const", only, _) => self.is_one_of(value, std::slice::from_ref(only)),
+            ("enum", Value::Array(allowed), _) => self.is_one_of(value, allowed),
+            ("allOf", Value::Array(all), _) => all.iter().all(|part| self.fits(value, part, depth)),
+            // A branch may pass for want of a keyword, so to count those that do would fail good replies.
+            ("anyOf" | "oneOf", Value::Array(any), _) => any.iter().any(|part| self.fits(value, part, depth)),
+            (_, _, Value::Object(fields)) => self.object_keeps(fields, keyword, rule, schema, depth),
+            (_, _, Value::Array(items)) => self.list_keeps(items, keyword, rule, schema, depth),
+            (_, _, Value::String(text)) => self.text_keeps(text, keyword, rule),
+            (_, _, Value::Number(number)) => number_keeps(number.as_f64(), keyword, rule.as_f64()),
+            _ => true,
+        }
+    }
+
+    fn is_one_of(&mut self, value: &Value, allowed: &[Value]) -> bool {
+        allowed.iter().any(|allowed| !self.spend(size_of(allowed)) || equal(value, allowed))
+    }
+
+    fn object_keeps(
+        &mut self,
+        fields: &Map<String, Value>,
+        keyword: &str,
+        rule: &'a Value,
+        schema: &'a Value,
+        depth: usize,
+    ) -> bool {
+        match (keyword, rule) {
+            ("required", Value::Array(names)) => {
+                names.iter().filter_map(Value::as_str).all(|name| !self.spend(name.len()) || fields.contains_key(name))
+            }
+            ("properties", Value::Object(described)) => described.iter().all(|(name, rule)| {
+                !self.spend(name.len()) || fields.get(name).is_none_or(|field| self.fits(field, rule, depth))
+            }),
+            ("additionalProperties", _) if schema.get("patternProperties").is_none() => {
+                fields.iter().all(|(name, field)| {
+                    !self.spend(name.len() + 1)
+                        || schema["properties"].get(name).is_some()
+                        || self.fits(field, rule, depth)
+                })
+            }
+            _ => true,
+        }
+    }
+
+    fn list_keeps(&mut self, items: &[Value], keyword: &str, rule: &'a Value, schema: &Value, depth: usize) -> bool {
+        match (keyword, rule) {
+            ("prefixItems" | "items", Value::Array(rules)) => {
+                items.iter().zip(rules).all(|(item, rule)| self.fits(item, rule, depth))
+            }
+            ("items", _) => {
+                let described = schema["prefixItems"].as_array().map_or(0, Vec::len);
+                !self.spend(items.len()) || items.iter().skip(described).all(|item| self.fits(item, rule, depth))
+            }
+            ("minItems", _) => rule.as_u64().is_none_or(|least| items.len() as u64 >= least),
+            ("maxItems", _) => rule.as_u64().is_none_or(|most| items.len() as u64 <= most),
+            _ => true,
+        }
+    }
+
+    fn text_keeps(&mut self, text: &str, keyword: &str, rule: &'a Value) -> bool {
+        if !matches!(keyword, "minLength" | "maxLength" | "pattern") || !self.spend(text.len()) {
+            return true;
+        }
+        let length = text.chars().count() as u64;
+        match (keyword, rule) {
+            ("minLength", _) => rule.as_u64().is_none_or(|least| length >= least),
+            ("maxLength", _) => rule.as_u64().is_none_or(|most| length <= most),
+            (_, Value::String(source)) => self.matches(text, source),
+            _ => true,
+        }
+    }
+
+    fn matches(&mut self, text: &str, source: &'a str) -> bool {
+        let compiling = if self.patterns.contains_key(source) { 0 } else { STEPS_PER_PATTERN };
+        // At worst, a match takes the length of the text times the size of the pattern.
+        if !self.spend(compiling + text.len() * source.len()) {
+            return true;
+        }
+        let compile = || RegexBuilder::new(source).size_limit(MOST_PATTERN_BYTES).build().ok();
+        self.patterns.entry(source).or_insert_with(compile).as_ref().is_none_or(|pattern| pattern.is_match(text))
+    }
+}
+
+/// The work of a rule itself, apart from that of the schemas in it.
+fn steps_of(rule: &Value) -> usize {
+    match rule {
+        Value::Array(items) => 1 + items.len(),
+        // Reading a text is far quicker, for each byte, than a step.
+        Value::String(text) => 1 + text.len() / 64,
+        _ => 1,
+    }
+}
+
+fn size_of(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(size_of).sum::<usize>(),
+        Value::Object(fields) => 1 + fields.iter().map(|(name, field)| name.len() + size_of(field)).sum::<usize>(),
+        other => steps_of(other),
+    }
+}
+
+fn has_type(value: &Value, name: &Value) -> bool {
+    match name.as_str() {
+        Some("null") => value.is_null(),
+        Some("boolean") => value.is_boolean(),
+        Some("integer") => value.as_f64().is_some_and(|number| number.fract() == 0.0),
+        Some("number") => value.is_number(),
+        Some("string") => value.is_string(),
+        Some("array") => value.is_array(),
+        Some("object") => value.is_object(),
+        _ => true,
+    }
+}
+
+fn number_keeps(number: Option<f64>, keyword: &str, bound: Option<f64>) -> bool {
+    let Some((number, bound)) = number.zip(bound) else { return true };
+    match keyword {
+        "minimum" => number >= bound,
+        "maximum" => number <= bound,
+        "exclusiveMinimum" => number > bound,
+        "exclusiveMaximum" => number < bound,
+        _ => true,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn a_schema_that_would_take_forever_lets_the_reply_pass() {
+        let level = |at: usize| json!({"anyOf": vec![json!({"$ref": format!("#/$defs/{}", at + 1)}); 9]});
+        let mut levels: Vec<Value> = (0..40).map(level).collect();
+        levels.push(json!({"type": "string"}));
+        assert!(!fits(&Json::of(&1), &Json::of(&json!({"$defs": levels, "$ref": "#/$defs/38"}))));
+        assert!(fits(&Json::of(&1), &Json::of(&json!({"$defs": levels, "$ref": "#/$defs/0"}))));
+        assert!(fits(&Json::of(&1), &Json::of(&json!({"$ref": "#"}))));
+    }
+}
