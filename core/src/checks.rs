@@ -46,6 +46,11 @@ impl Checks {
         self
     }
 
+    /// Without the results that take a sandbox.
+    pub fn without_python(self) -> Self {
+        self.with(Check::Syntax, None).with(Check::Examples, None)
+    }
+
     /// These results, and `other`'s where these have none.
     pub fn or(self, other: Self) -> Self {
         Self(std::array::from_fn(|at| self.0[at].or(other.0[at])))
@@ -61,6 +66,10 @@ impl Checks {
 
     pub fn failed(self) -> impl Iterator<Item = Check> {
         self.results().filter(|(_, passed)| !passed).map(|(check, _)| check)
+    }
+
+    pub fn failed_labels(self) -> Vec<String> {
+        self.failed().map(|check| check.label().into()).collect()
     }
 
     pub fn any_failed(self) -> bool {

@@ -22,11 +22,15 @@ pub struct Example {
 /// The blocks of Python in Markdown, or the whole text if it is a bare program.
 pub fn programs(text: &str) -> Vec<&str> {
     static DEFINITION: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(r"(?m)^(?:(?:async )?def \w+ *\(|class \w+.*:\r?$|import \w+\r?$|from [\w.]+ import )")
+        pattern(
+            r"(?m)^(?:(?:async )?def \w+ *\(|class \w+.*:\r?$|import [\w.]+(?:, [\w.]+)*(?: as \w+)?\r?$|from [\w.]+ import )",
+        )
     });
     let text = without_reasoning(text);
     if !text.contains(FENCE) {
-        return DEFINITION.find(text).filter(|first| first.start() == 0).map(|_| text).into_iter().collect();
+        let is_preamble = |line: &str| line.is_empty() || line.starts_with(['#', '@']);
+        let is_bare = DEFINITION.find(text).is_some_and(|first| text[..first.start()].lines().all(is_preamble));
+        return if is_bare { vec![text] } else { Vec::new() };
     }
     let mut programs = Vec::new();
     for block in text.split(FENCE).skip(1).step_by(2) {
@@ -109,6 +113,7 @@ mod tests {
         let reply = "<think>```python\nx\n```</think>Run:\n```sh\nls\n```\n```\ndef f(): 1\n```\n```Python\nf(";
         assert_eq!(programs(reply), ["def f(): 1\n", "f("]);
         assert_eq!(programs("def f(): 1"), ["def f(): 1"]);
+        assert_eq!(programs("# Adds.\nimport math as m").len(), 1);
         assert!(programs("Use a loop.").is_empty());
     }
 }

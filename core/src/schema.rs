@@ -4,22 +4,24 @@
 //! budget, and knows the keywords that providers' structured output does. What it cannot settle, it lets pass.
 
 use crate::Json;
-use regex::{Regex, RegexBuilder};
+// Its classes are ASCII, as JSON Schema's are. Folding the case of Unicode's can take seconds.
+use regex_lite::RegexBuilder;
 use serde_json::{Map, Value};
-use std::collections::HashMap;
 
 /// A few milliseconds, and enough for tens of thousands of values.
 const MOST_STEPS: usize = 200_000;
+/// Reading a text is far quicker, for each byte, than a step.
+const BYTES_PER_STEP: usize = 64;
 /// Bounds the stack, under a schema that refers to itself.
 const MOST_DEPTH: usize = 96;
-/// Room for any pattern of an identifier, a date or an address.
-const MOST_PATTERN_BYTES: usize = 256 << 10;
-/// What compiling a pattern of that size costs.
-const STEPS_PER_PATTERN: usize = 10_000;
+/// Of a compiled pattern: room for that of an identifier, a date or an address.
+const MOST_PATTERN_BYTES: usize = 32 << 10;
+/// Of patterns and the texts that they are tried on, in all. Each byte may take a pass over a compiled pattern.
+const MOST_MATCHED_BYTES: usize = 4 << 10;
 
 pub fn fits(json: &Json, schema: &Json) -> bool {
     let (Ok(value), Ok(root)) = (json.to_tree(), schema.to_tree()) else { return true };
-    Validator { root: &root, steps_left: MOST_STEPS, patterns: HashMap::new() }.fits(&value, &root, 0)
+    Validator { root: &root, steps_left: MOST_STEPS, matched_bytes_left: MOST_MATCHED_BYTES }.fits(&value, &root, 0)
 }
 
 /// In any order of fields, and with 1 equal to 1.0.
@@ -37,7 +39,7 @@ pub fn equal(a: &Value, b: &Value) -> bool {
 struct Validator<'a> {
     root: &'a Value,
     steps_left: usize,
-    patterns: HashMap<&'a str, Option<Regex>>,
+    matched_bytes_left: usize,
 }
 
 impl<'a> Validator<'a> {
@@ -131,8 +133,8 @@ impl<'a> Validator<'a> {
         }
     }
 
-    fn text_keeps(&mut self, text: &str, keyword: &str, rule: &'a Value) -> bool {
-        if !matches!(keyword, "minLength" | "maxLength" | "pattern") || !self.spend(text.len()) {
+    fn text_keeps(&mut self, text: &str, keyword: &str, rule: &Value) -> bool {
+        if !matches!(keyword, "minLength" | "maxLength" | "pattern") || !self.spend(text.len() / BYTES_PER_STEP) {
             return true;
         }
         let length = text.chars().count() as u64;
@@ -144,14 +146,11 @@ impl<'a> Validator<'a> {
         }
     }
 
-    fn matches(&mut self, text: &str, source: &'a str) -> bool {
-        let compiling = if self.patterns.contains_key(source) { 0 } else { STEPS_PER_PATTERN };
-        // At worst, a match takes the length of the text times the size of the pattern.
-        if !self.spend(compiling + text.len() * source.len()) {
-            return true;
-        }
-        let compile = || RegexBuilder::new(source).size_limit(MOST_PATTERN_BYTES).build().ok();
-        self.patterns.entry(source).or_insert_with(compile).as_ref().is_none_or(|pattern| pattern.is_match(text))
+    fn matches(&mut self, text: &str, source: &str) -> bool {
+        let Some(left) = self.matched_bytes_left.checked_sub(source.len() + text.len() + 1) else { return true };
+        self.matched_bytes_left = left;
+        let pattern = RegexBuilder::new(source).size_limit(MOST_PATTERN_BYTES).build();
+        pattern.ok().is_none_or(|pattern| pattern.is_match(text))
     }
 }
 
@@ -159,8 +158,7 @@ impl<'a> Validator<'a> {
 fn steps_of(rule: &Value) -> usize {
     match rule {
         Value::Array(items) => 1 + items.len(),
-        // Reading a text is far quicker, for each byte, than a step.
-        Value::String(text) => 1 + text.len() / 64,
+        Value::String(text) => 1 + text.len() / BYTES_PER_STEP,
         _ => 1,
     }
 }
@@ -210,5 +208,16 @@ mod tests {
         assert!(!fits(&Json::of(&1), &Json::of(&json!({"$defs": levels, "$ref": "#/$defs/38"}))));
         assert!(fits(&Json::of(&1), &Json::of(&json!({"$defs": levels, "$ref": "#/$defs/0"}))));
         assert!(fits(&Json::of(&1), &Json::of(&json!({"$ref": "#"}))));
+    }
+
+    #[test]
+    fn a_pattern_that_is_too_much_work_spares_only_itself() {
+        let schema = |pattern: String| Json::of(&json!({"prefixItems": [{"pattern": pattern}, {"type": "integer"}]}));
+        for (pattern, text) in
+            [(format!("(?i){}", r"\p{Any}".repeat(400)), "a".into()), ("b".into(), "a".repeat(25_000))]
+        {
+            assert!(fits(&Json::of(&json!([text, 1])), &schema(pattern.clone())));
+            assert!(!fits(&Json::of(&json!([text, "1"])), &schema(pattern)));
+        }
     }
 }

@@ -29,7 +29,7 @@ pub fn check_reply(reply: &Reply, parameters: &Parameters) -> Checks {
 fn text_fits(text: &str, format: &Json) -> Option<bool> {
     let schema = match &*type_of(format) {
         "json_object" => Json::object([("type", Json::of("object"))]),
-        "json_schema" => format.field("json_schema")?.field("schema")?,
+        "json_schema" => format.field("json_schema")?.field("schema").unwrap_or_else(|| Json::of(&true)),
         _ => return None,
     };
     Some(Json::parse(text.to_owned()).is_ok_and(|json| schema::fits(&json, &schema)))

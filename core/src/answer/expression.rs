@@ -77,9 +77,9 @@ impl Parser<'_> {
         }
     }
 
-    /// "2x" is a product, and "B2" is not.
+    /// "2x" is a product. "B2" is not, and nor is "0.5 (50%)".
     fn is_before_factor(&self) -> bool {
-        self.next_is(|c| c.is_ascii_alphabetic() || c == '(' || c == '\\')
+        self.rest.starts_with('(') || self.next_is(|c| c.is_ascii_alphabetic() || c == '\\')
     }
 
     fn signed(&mut self) -> Option<f64> {

@@ -10,7 +10,7 @@ const QUOTES: [(char, char); 4] = [('"', '"'), ('\'', '\''), ('“', '”'), ('�
 /// A box around bold text around a unit.
 const MOST_NESTED_STYLES: usize = 3;
 /// Each symbol with the one spelling that the parsers know. A longer one comes before any that it starts with.
-const SPELLINGS: [(&str, &str); 43] = [
+const SPELLINGS: [(&str, &str); 44] = [
     ("\\left", ""),
     ("\\right", ""),
     ("\\displaystyle", ""),
@@ -38,6 +38,7 @@ const SPELLINGS: [(&str, &str); 43] = [
     ("·", "*"),
     ("÷", "/"),
     ("−", "-"),
+    ("–", "-"),
     ("π", "\\pi "),
     ("√", "\\sqrt "),
     ("∞", "\\infty"),

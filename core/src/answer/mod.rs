@@ -16,10 +16,10 @@ mod tests;
 mod value;
 
 pub use quantity::numbers_in;
-pub use structured::json_in;
+pub use structured::{fenced_json, json_in};
 pub use value::Value;
 
-use crate::{Json, Reply, ToolCall};
+use crate::{Check, Checks, Json, Reply, ToolCall};
 use question::Question;
 use regex::Regex;
 use std::sync::LazyLock;
@@ -29,8 +29,15 @@ const TAIL_BYTES: usize = 4000;
 /// Anything longer is prose, which no other reply would repeat.
 const MAX_ANSWER_BYTES: usize = 300;
 /// Some servers leave a model's reasoning in its text, between these.
-const REASONING_TAGS: [(&str, &str); 4] =
-    [("<think>", "</think>"), ("<thinking>", "</thinking>"), ("<reasoning>", "</reasoning>"), ("[THINK]", "[/THINK]")];
+const REASONING_TAGS: [(&str, &str); 7] = [
+    ("<think>", "</think>"),
+    ("<thinking>", "</thinking>"),
+    ("<thought>", "</thought>"),
+    ("<reasoning>", "</reasoning>"),
+    ("[THINK]", "[/THINK]"),
+    ("◁think▷", "◁/think▷"),
+    ("<|channel|>analysis", "<|channel|>final<|message|>"),
+];
 
 #[expect(clippy::expect_used, reason = "the patterns are constants, and the tests compile each")]
 pub fn pattern(source: &str) -> Regex {
@@ -60,6 +67,12 @@ impl Answer {
         }
     }
 
+    /// A refusal may have come apart from the text, where only its check shows it.
+    pub fn of_checked_reply(reply: &Reply, checks: Checks, question: &str) -> Self {
+        let has_declined = checks.result(Check::Answered) == Some(false) && reply.tool_calls.is_empty();
+        if has_declined { Self::Missing } else { Self::of_reply(reply, question) }
+    }
+
     /// `question` tells the answer from the words that restate it, and may be empty.
     pub fn in_text(reply: &str, question: &str) -> Self {
         let question = Question::new(question);
@@ -74,7 +87,9 @@ impl Answer {
             return answer;
         }
         let tail = tail(reply);
-        if let Some(answer) = structured::answer_field(tail, question) {
+        if let Some(answer) =
+            structured::fenced_answer(tail, question).or_else(|| structured::answer_field(tail, question))
+        {
             return answer;
         }
         if structured::stops_in_its_working(reply) {
@@ -128,7 +143,7 @@ fn tail(text: &str) -> &str {
     &text[text.ceil_char_boundary(text.len().saturating_sub(TAIL_BYTES))..]
 }
 
-/// What follows the reasoning. A reply that never finished reasoning has said nothing.
+/// What follows the reasoning. Reasoning that was never finished is left out too.
 pub fn without_reasoning(reply: &str) -> &str {
     let mut rest = reply.trim();
     for (open, close) in REASONING_TAGS {
@@ -136,8 +151,8 @@ pub fn without_reasoning(reply: &str) -> &str {
         if let Some((_, after)) = rest.rsplit_once(close) {
             rest = after.trim();
         }
-        if rest.starts_with(open) {
-            return "";
+        if let Some((before, _)) = rest.split_once(open) {
+            rest = before.trim();
         }
     }
     rest
@@ -152,5 +167,7 @@ pub fn declines(reply: &str) -> bool {
             r"|(?:['’]m| am) (?:unable|not sure|not able))",
         ))
     });
-    reply.len() <= MAX_ANSWER_BYTES && REFUSAL.is_match(reply)
+    let is_idiom =
+        |rest: &str| [" wait", " believe", " agree more", " stress"].iter().any(|idiom| rest.starts_with(idiom));
+    reply.len() <= MAX_ANSWER_BYTES && REFUSAL.find(reply).is_some_and(|refusal| !is_idiom(&reply[refusal.end()..]))
 }

@@ -19,7 +19,7 @@ const NOT_UNITS: &str = "or and to not but than plus minus times over divided mu
     half halves third thirds quarter quarters fifths tenths hundredths dozen dozens hundred thousand million billion \
     trillion hundreds thousands millions billions lakh crore bn pi sqrt root mod if least most below bc bce";
 /// Each unit, and then its other names. Plurals need no entry.
-const UNITS: &str = "dollar $ usd, euro € eur, pound £ lb, yen ¥, rupee ₹, second s sec, minute min, hour h hr, year yr, \
+const UNITS: &str = "dollar $ usd, euro € eur, pound £, lb, yen ¥, rupee ₹, second s sec, minute min, hour h hr, year yr, \
     metre m meter, centimetre cm centimeter, millimetre mm millimeter, kilometre km kilometer, mile mi, foot ft feet, \
     gram g, kilogram kg, ounce oz, litre l liter, millilitre ml milliliter, degree deg, per /, person people, \
     celsius c, fahrenheit f, kelvin, newton, joule, watt, volt, th st nd rd";
@@ -95,7 +95,8 @@ fn unit(text: &str) -> Option<String> {
         return Some(String::new());
     }
     // "47 dollars for 3 people" is 47 dollars.
-    let text = text.split(" for ").next().unwrap_or_default().to_lowercase().replace('/', " / ");
+    static PURPOSE: LazyLock<Regex> = LazyLock::new(|| pattern(r" for (?:[0-9]+|the|all|both) [a-z]+$"));
+    let text = PURPOSE.replace(text, "").split(' ').map(folded_unit).collect::<Vec<_>>().join(" ").replace('/', " / ");
     let power = |found: &regex::Captures| if &found[1] == "2" { " ²" } else { " ³" };
     let text = POWER.replace_all(&text, power);
     let square = |found: &regex::Captures| format!("{} {}", &found[3], if found.get(1).is_some() { '²' } else { '³' });
@@ -104,7 +105,8 @@ fn unit(text: &str) -> Option<String> {
     let mut words: Vec<String> = Vec::new();
     for word in text.split_whitespace() {
         let is_variable = words.is_empty() && word.len() == 1 && !is_known_unit(word) && word != "a";
-        let is_barred = NOT_UNITS.split(' ').any(|barred| barred == word) || number::of_word(word).is_some();
+        let is_barred =
+            NOT_UNITS.split(' ').any(|barred| barred.eq_ignore_ascii_case(word)) || number::of_word(word).is_some();
         if is_variable || is_barred || !WORD.is_match(word) {
             return None;
         }
@@ -115,6 +117,12 @@ fn unit(text: &str) -> Option<String> {
         }
     }
     Some(words.join(" ").replace("degree celsius", "celsius").replace("degree fahrenheit", "fahrenheit"))
+}
+
+/// In lower case, but for a symbol such as "MW", which is not "mW".
+fn folded_unit(word: &str) -> String {
+    let is_symbol = word.len() == "MW".len() && !is_known_unit(word) && !is_time_of_day(word);
+    if is_symbol { word.into() } else { word.to_lowercase() }
 }
 
 fn unit_word(word: &str) -> String {
@@ -150,7 +158,19 @@ pub(super) fn numbers(text: &str) -> impl Iterator<Item = &str> {
     NUMBER.find_iter(text).map(|found| found.as_str())
 }
 
-/// For a grader that knows the answer to be a number. `text` is cut to its end.
+/// For a grader that knows the answer to be a number. `text` is cut to its end. A number that is negated, bounded or
+/// within a formula comes with the sign of that, and so is no number.
 pub fn numbers_in(text: &str) -> Vec<Value> {
-    numbers(&markup::plain(super::tail(text))).map(Value::of).collect()
+    static OPERATOR: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"(?i)(?:(?-u:\b)(?:not|than|negative|minus)|[-<>≤≥±^{]|\\[a-z]+) ?\z"));
+    let plain = markup::plain(super::tail(text));
+    let mut rest = plain.as_str();
+    let mut values = Vec::new();
+    for number in numbers(&plain) {
+        let (before, after) = rest.split_once(number).unwrap_or_default();
+        let operator = OPERATOR.find(before).map_or("", |operator| operator.as_str());
+        values.push(Value::of(&format!("{operator}{number}")));
+        rest = after;
+    }
+    values
 }

@@ -37,7 +37,8 @@ impl<'a> Question<'a> {
             pattern(r"(?i)^(?:is|are|was|were|does|do|did|can|could|will|would|has|have|should) (\S+)")
         });
         let opening = OPENING.captures(self.asking());
-        opening.is_some_and(|opening| !["you", "anyone", "there"].contains(&&opening[1])) && !self.has_parts()
+        opening.is_some_and(|opening| !["you", "anyone", "there", "I", "we"].contains(&&opening[1]))
+            && !self.has_parts()
     }
 
     /// It offers a choice, or asks two things. Its own words may then be a part of the answer.

@@ -39,7 +39,8 @@ fn ends_sentence(text: &str, end: usize) -> bool {
     let Some(before) = before.strip_suffix('.') else { return before.ends_with('\n') || after.starts_with(' ') };
     let last_word = before.rsplit(|c: char| !c.is_alphabetic()).next().unwrap_or_default();
     let is_initial = last_word.len() == 1 && last_word.starts_with(char::is_uppercase);
-    after.starts_with(' ') && !is_initial && !ABBREVIATIONS.contains(&last_word)
+    let goes_on = after.trim_start().starts_with(char::is_lowercase) && before.ends_with(".m");
+    after.starts_with(' ') && !goes_on && !is_initial && !ABBREVIATIONS.contains(&last_word)
 }
 
 /// The answer within text that is marked as the answer, if that is a sentence.
@@ -57,6 +58,7 @@ pub(super) fn unmarked(reply: &str, tail: &str, question: &Question) -> Option<V
     if reply.contains("```") {
         return None;
     }
+    let (reply, tail) = (without_courtesies(reply), without_courtesies(tail));
     let is_one_line = reply.len() <= MAX_ANSWER_BYTES && !reply.contains('\n');
     if is_one_line {
         let whole = Value::of(last_side(markup::unwrapped(reply)));
@@ -71,12 +73,30 @@ pub(super) fn unmarked(reply: &str, tail: &str, question: &Question) -> Option<V
         let bare = || is_few_words(reply).then(|| Value::of(markup::unwrapped(reply)));
         return in_sentence(reply, question).or_else(|| only_number(reply, question)).or_else(bare);
     }
-    conclusion(tail, question).or_else(|| opening(reply, question))
+    conclusion(tail, question).or_else(|| opening(reply, question)).or_else(|| bold_choice(reply))
+}
+
+fn without_courtesies(reply: &str) -> &str {
+    static OPENING: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"^(?:Sure|Certainly|Of course|Great question|Good question)[!.,]\s+"));
+    static CLOSING: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"\s(?:Let me know|(?:I h|H)ope th|Feel free to|Enjoy your)[^\n.!]{0,100}[.!]?\z"));
+    let reply = &reply[OPENING.find(reply).map_or(0, |opening| opening.end())..];
+    CLOSING.find(reply).map_or(reply, |closing| reply[..closing.start()].trim_end())
+}
+
+/// "**B) Rome**" as a first line, if no other choice has a line. Any other text there may be a title.
+fn bold_choice(reply: &str) -> Option<Value> {
+    static CHOICE: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)^\*\*\(?[A-J]\)"));
+    let is_only = CHOICE.find_iter(reply).map(|choice| choice.start()).eq([0]) && reply.len() <= MAX_REMARKS_BYTES;
+    let first = reply.lines().next().filter(|_| is_only)?;
+    Some(Value::of(first)).filter(|value| value.letter().is_some())
 }
 
 fn yes_or_no(text: &str, question: &Question) -> Option<Value> {
     static VERDICT: LazyLock<Regex> = LazyLock::new(|| pattern(r"^\**(?i:(yes|no))\**(?:[,.!;:\n]| [-–—]|$)"));
-    let verdict = VERDICT.captures(text).filter(|_| question.asks_yes_or_no())?;
+    static CORRECTION: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)(?-u:\b)(?:wait|correction|mistake)(?-u:\b)"));
+    let verdict = VERDICT.captures(text).filter(|_| question.asks_yes_or_no() && !CORRECTION.is_match(text))?;
     Some(Value::of(&verdict[1]))
 }
 
@@ -129,7 +149,7 @@ fn without_restatement<'a>(sentence: &'a str, question: &Question) -> Option<&'a
     let is_given = |word: &&str| *word == "=" || is_filler(word) || question.has(word);
     let mut start = words.iter().position(|word| !is_given(word))?;
     let mut end = words.iter().rposition(|word| !is_given(word))? + 1;
-    // A number keeps its unit, and a name all its words, even if the question has them too.
+    // A number keeps its sign and its unit, and a name all its words, even if the question has them too.
     let is_name = |word: &str| word.starts_with(char::is_uppercase) && !is_filler(word);
     if words[end - 1].ends_with(|c: char| c.is_ascii_digit()) && words.get(end).is_some_and(|unit| !is_filler(unit)) {
         end += 1;
@@ -137,13 +157,13 @@ fn without_restatement<'a>(sentence: &'a str, question: &Question) -> Option<&'a
     while end < words.len() && is_name(words[end - 1]) && is_name(words[end]) {
         end += 1;
     }
-    while start > 0 && is_name(words[start]) && is_name(words[start - 1]) {
+    while start > 0 && (words[start - 1] == "-" || is_name(words[start]) && is_name(words[start - 1])) {
         start -= 1;
     }
     let restates = words[..start].iter().chain(&words[end..]).any(|word| !is_filler(word) && *word != "=");
     let length = |words: &[&str]| words.iter().map(|word| word.len() + 1).sum::<usize>();
     let answer = sentence[length(&words[..start])..length(&words[..end]) - 1].trim_end_matches(['.', ',', '!']);
-    (restates && is_few_words(answer)).then_some(answer)
+    (restates && is_few_words(answer) && answer.contains(char::is_alphanumeric)).then_some(answer)
 }
 
 /// With no help from the question: one side of "is" describes, as "the capital of Peru" does, and the other names.
@@ -166,6 +186,9 @@ fn beside_description(sentence: &str) -> Option<&str> {
 
 /// The one number of a sentence that the question does not have, with the word after it.
 fn only_number(sentence: &str, question: &Question) -> Option<Value> {
+    static DIRECTIONS: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(r"^(?i:profit|los[set]|gain|owe|increas|decreas|rise|rose|f[ae]ll|drop|more|less|fewer|earlier|later)")
+    });
     let plain = markup::plain(sentence);
     let mut new = numbers(&plain).filter(|number| !question.has(number));
     let (Some(number), None) = (new.next(), new.next()) else { return None };
@@ -173,7 +196,13 @@ fn only_number(sentence: &str, question: &Question) -> Option<Value> {
     let words_around = before.split(' ').chain(after.split(' '));
     let restates = words_around.filter(|word| stem(word).len() > "the".len() && question.has(word)).count() > 1;
     let stands_alone = before.ends_with(' ') && !plain.contains(['\\', '^']);
-    if !restates || !stands_alone || is_qualified(&plain) || question.has_parts() {
+    let is_new_direction = |word: &str| DIRECTIONS.is_match(word) && !question.has(word);
+    if !restates
+        || !stands_alone
+        || plain.split(' ').any(is_new_direction)
+        || is_qualified(&plain)
+        || question.has_parts()
+    {
         return None;
     }
     let unit = after.strip_prefix(' ').map_or(after, |words| words.split(' ').next().unwrap_or_default());

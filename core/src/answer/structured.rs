@@ -8,13 +8,25 @@ use std::sync::LazyLock;
 /// Fields in which a model shows its working. No two replies have the same.
 const WORKING: &str = "reasoning reason explanation rationale justification thought thoughts thinking analysis steps \
     stepbystep chainofthought work working solution confidence";
-/// Beside an answer, a field of this length is working, whatever its name.
+/// With no answer beside it, a shorter field is content, whatever its name.
 const LEAST_PROSE_BYTES: usize = 80;
 
 /// The JSON that a reply is, with or without a Markdown fence around it.
 pub fn json_in(reply: &str) -> Option<Json> {
     let text = unfenced(reply);
     text.starts_with(['{', '[']).then(|| Json::parse(text.to_owned()).ok())?
+}
+
+/// The JSON of a reply's only fenced block, which may have prose around it.
+pub fn fenced_json(reply: &str) -> Option<Json> {
+    let (start, end) = (reply.find("```")?, reply.rfind("```")?);
+    json_in(&reply[start..end])
+}
+
+/// After prose, JSON may be an example. It is the answer only if it says so.
+pub(super) fn fenced_answer(text: &str, question: &Question) -> Option<Answer> {
+    let json = fenced_json(text).filter(|json| json.field("answer").is_some())?;
+    whole_reply(json.as_str(), question)
 }
 
 fn unfenced(reply: &str) -> &str {
@@ -38,7 +50,7 @@ pub(super) fn whole_reply(reply: &str, question: &Question) -> Option<Answer> {
         let plain = plain_name(&name);
         let is_prose = value.text().is_some() && value.as_str().len() >= LEAST_PROSE_BYTES;
         let is_listed = WORKING.split_whitespace().any(|working| working == plain);
-        let is_working = if has_answer { is_listed || is_prose } else { is_listed && is_prose };
+        let is_working = is_listed && (has_answer || is_prose && plain != "solution");
         if is_answer(&plain) || !is_working {
             kept_bytes += name.as_written().len() + value.as_str().len();
             kept.push((name.to_string(), value));

@@ -53,6 +53,12 @@ const SAME: &[Case] = &[
     ("What is 347 times 29?", "347 times 29 is 10,063.", "347 * 29 = 10063"),
     (EGGS, "She sells 9.\n\nSo Janet makes **$18** every single day at the market.", "18 dollars"),
     (PRIME, "No, 91 is 7 times 13.", "**No.**"),
+    ("", "Answer: 81\n\nI hope this answer is helpful.", "The answer is 81. So our answer is correct."),
+    ("", "Answer: Canberra\n\nA common wrong answer is Sydney.", "Canberra"),
+    ("", "Answer: 3\nWait, I dropped a term.\nFinal answer: 5", "First \\boxed{3}.\nTherefore \\boxed{5}"),
+    ("", "Answer: B - Rome", "**B) Rome**\n\nIt is on the Tiber."),
+    (CAPITAL, "Sure! The capital of Australia is Canberra.", "Canberra"),
+    ("", "17 × 23 = 391\n\nLet me know if you need more!", "391"),
 ];
 
 const DIFFERENT: &[Case] = &[
@@ -121,6 +127,32 @@ const DIFFERENT: &[Case] = &[
     ("", "{\"id\": \"1\"}", "{\"id\": 1}"),
     ("", "```python\n# answer: 1\nprint(2)\n```", "```python\n# answer: 1\nprint(3)\n```"),
     ("", "Answer: I don't know", "Answer: I don't know"),
+    ("", "The answer is simple. Saturn is.", "The answer is simple. Venus is."),
+    ("Which is in Italy? A) Paris B) Rome C) Oslo", "Answer: B - Rome", "Answer: C - Oslo"),
+    ("", "Area: \\boxed{12}\n\nPerimeter: \\boxed{14}", "Area: \\boxed{7}\n\nPerimeter: \\boxed{14}"),
+    ("", "1. Answer: 4\n2. Answer: 9", "1. Answer: 5\n2. Answer: 9"),
+    ("", "Answer: $5 for adults and $3 for children", "Answer: $5 for adults and $2 for children"),
+    ("", "Answer: 5 for Alice", "Answer: 5 for Bob"),
+    ("", "Answer: A. 2, C. 5", "Answer: A. 2, D. 9"),
+    ("", "Answer: 3 p.m. on Monday", "Answer: 3 p.m. on Tuesday"),
+    ("", "E. coli is the most common cause.", "E. faecalis is the most common cause."),
+    ("", "C. S. Lewis wrote the book in 1950.", "C. P. Snow wrote the book in 1950."),
+    (
+        "",
+        "So:\n```json\n{\"city\": \"Oslo\", \"answer\": 2}\n```",
+        "So:\n```json\n{\"city\": \"Rome\", \"answer\": 2}\n```",
+    ),
+    ("", "Answer: 0.5 (50%)", "0.25"),
+    (
+        "What does the shop make on the sale?",
+        "The shop makes a profit of $10 on the sale.",
+        "The shop makes a loss of $10 on the sale.",
+    ),
+    ("", "5 m", "5 m/s"),
+    ("", "5 MW", "5 mW"),
+    ("", "£5", "5 lb"),
+    (PRIME, "Yes, it is... wait, 7 x 13 = 91, so it is not.", "Yes"),
+    ("", "Sure.<think>The answer is 12.\nHmm", "12"),
 ];
 
 fn failures(cases: &[Case], should_agree: bool) -> Vec<String> {
@@ -158,6 +190,7 @@ fn declining_is_no_answer() {
     for reply in ["", "I don't know.", "I'm sorry, but I cannot determine that.", "{\"answer\": null}", "<think>Hm"] {
         assert_eq!(Answer::in_text(reply, ""), Answer::Missing, "{reply}");
     }
+    assert!(!declines("I can't wait to help you plan the trip!"));
 }
 
 #[test]

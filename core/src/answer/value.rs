@@ -74,19 +74,25 @@ impl Value {
         Self::new(Kind::Other, key, String::new())
     }
 
-    /// "b", "(B)", "option B" or "B. Paris".
+    /// "b", "(B)", "option B", "B. Paris" or "B - Paris".
     fn choice(text: &str) -> Option<Self> {
         static CHOICE: LazyLock<Regex> = LazyLock::new(|| {
             pattern(r"^(?i:option |choice )?(?:\(?([A-Ja-j])\)[.:]?|([A-Ja-j])(?:[.:]|$))(?:\s+(.*))?$")
         });
-        static ANOTHER: LazyLock<Regex> = LazyLock::new(|| pattern(r"\b[A-Ja-j]\)|^(?:or|and) |^[-+*/=]\s"));
-        let found = CHOICE.captures(text)?;
+        static ANOTHER: LazyLock<Regex> =
+            LazyLock::new(|| pattern(r"\b[A-Ja-j]\)|(?:^|, |and )[A-Z]\. |^(?:or|and) |^[-+*/=]\s"));
+        static LABELLED: LazyLock<Regex> =
+            LazyLock::new(|| pattern(r"^([A-J]) (?:[-–—] (\p{L}{2}.*)|\((\p{L}{2}[^()]*)\))$"));
+        // "E. coli" is a name.
+        static SPECIES: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[A-J]\. \p{Ll}"));
+        let text = LABELLED.replace(text, "$1: $2$3");
+        let found = CHOICE.captures(&text).filter(|_| !SPECIES.is_match(&text))?;
         let rest = found.get(3).map_or("", |rest| rest.as_str());
         if ANOTHER.is_match(rest) {
             return None;
         }
         let letter = found.get(1).or(found.get(2))?.as_str().to_lowercase();
-        // With a full stop the letter may be an initial, as in "E. coli".
+        // With a full stop the letter may be an initial, as in "J. Smith".
         let may_be_initial = found.get(2).is_some() && rest.split_whitespace().count() <= MAX_LABEL_WORDS;
         Some(Self::new(Kind::Choice, letter, if may_be_initial { markup::folded(rest) } else { String::new() }))
     }
@@ -131,7 +137,11 @@ impl Value {
 
     fn has_value_of(&self, other: &Self) -> bool {
         let mut words = self.qualifier.split_whitespace().zip(other.qualifier.split_whitespace());
-        self.key == other.key && words.all(|(own, other)| own == other)
+        let is_rate = |value: &Self| value.qualifier.split(' ').any(|word| word == "per");
+        let has_no_unit = self.qualifier.is_empty() || other.qualifier.is_empty();
+        self.key == other.key
+            && (has_no_unit || is_rate(self) == is_rate(other))
+            && words.all(|(own, other)| own == other)
     }
 
     fn in_percent(&self) -> Option<String> {

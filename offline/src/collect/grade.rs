@@ -35,6 +35,10 @@ fn grader_of(reference: &Reference, has_tools: bool) -> Grader {
         return Grader::ToolCall;
     }
     let Reference::Text(text) = reference else { return Grader::Json };
+    // A sheet holds an object as text.
+    if expected_json(reference).is_some_and(|json| json.as_object().is_some_and(|fields| !fields.is_empty())) {
+        return Grader::Json;
+    }
     let value = expected_value(text);
     // With any more than a letter, "E. coli" would be choice E.
     let is_letter = value.letter().is_some() && text.matches(char::is_alphanumeric).count() == 1;
@@ -103,7 +107,9 @@ fn choice(text: &str) -> Option<String> {
     let text = text.strip_prefix("option ").or(text.strip_prefix("choice ")).unwrap_or(&text);
     let mut characters = text.trim_start_matches(['(', '*']).chars();
     let letter = characters.next().filter(char::is_ascii_alphanumeric)?;
-    characters.next().is_none_or(|next| ").:".contains(next)).then(|| letter.into())
+    let is_alone = characters.next().is_none_or(|next| ").:".contains(next));
+    let is_another = |word: &str| matches!(word.trim_start_matches('(').as_bytes(), [b'a'..=b'j', b')', ..]);
+    (is_alone && !characters.as_str().split(' ').any(is_another)).then(|| letter.into())
 }
 
 /// In lower case, with single spaces, and without the punctuation around it.
@@ -119,11 +125,20 @@ fn holds_as_words(text: &str, part: &str) -> bool {
         let end = start + part.len();
         let starts_mid_word = text[..start].ends_with(in_word) && part.starts_with(in_word);
         let ends_mid_word = part.ends_with(in_word) && text[end..].starts_with(in_word);
-        if !starts_mid_word && !ends_mid_word {
+        if !starts_mid_word && !ends_mid_word && !is_within_number(&text[..start], part, &text[end..]) {
             return true;
         }
     }
     false
+}
+
+/// As "12" is within "12.5", "3,12" and "-12".
+fn is_within_number(before: &str, part: &str, after: &str) -> bool {
+    let is_digit = |c: char| c.is_ascii_digit();
+    let follows_digits = before.strip_suffix(['.', ',']).is_some_and(|before| before.ends_with(is_digit));
+    let is_negated = before == "-" || before.ends_with(" -");
+    let has_more_digits = after.strip_prefix(['.', ',']).is_some_and(|after| after.starts_with(is_digit));
+    part.starts_with(is_digit) && (follows_digits || is_negated) || part.ends_with(is_digit) && has_more_digits
 }
 
 #[cfg(test)]
@@ -151,7 +166,15 @@ mod tests {
             (Numeric, "<think>It is 3.</think>That is hard.\nI pass.", "3", false),
             (MultipleChoice, "The answer is (B) Paris", "b", true),
             (MultipleChoice, "B. Paris is on the Seine", "(B)", true),
+            (Numeric, "Answer: –5", "5", false),
+            (Numeric, "Answer: - 5", "5", false),
+            (Numeric, "Answer: more than 5", "5", false),
+            (Numeric, "Answer: \\ln 5", "5", false),
+            (Numeric, "It's $\\frac{1}{3}$.\nThanks", "3", false),
             (MultipleChoice, "A cat sat", "a", false),
+            (MultipleChoice, "Answer: (A) and (C)", "a", false),
+            (Exact, "E. faecalis is the most common cause.", "E. coli", false),
+            (Contains, "It is 12.5 or -12, and not 12,000", "12", false),
             (Contains, "I would go to New  York. It is large.", "new york", true),
             (Contains, "It is 112 or so, by Jerome", "12", false),
         ] {

@@ -92,6 +92,5 @@ fn query_of(mut record: Record, options: &GradeOptions) -> Result<PendingQuery, 
     }
     record.grader = options.grader.or(record.grader);
     let grader = grader_for(&record, None, options.judge.is_some())?;
-    record.grader = Some(grader);
     Ok(PendingQuery { record, prompt, grader, wanted: Vec::new() })
 }

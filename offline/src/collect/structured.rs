@@ -2,7 +2,7 @@
 
 use atlas_router_core::{
     ToolCall,
-    answer::{json_in, without_reasoning},
+    answer::{fenced_json, json_in, without_reasoning},
     schema::equal,
 };
 use atlas_router_profiler::log::Reference;
@@ -15,7 +15,9 @@ pub(super) fn expected_json(reference: &Reference) -> Option<Value> {
 
 /// The share of the reference's fields that the reply has right. Other fields do not count.
 pub(super) fn json_score(reply: &str, reference: &Reference) -> f64 {
-    let given = json_in(without_reasoning(reply)).and_then(|json| json.to_tree().ok());
+    let reply = without_reasoning(reply);
+    let after_label = || json_in(reply.rsplit_once("Answer:")?.1);
+    let given = json_in(reply).or_else(|| fenced_json(reply)).or_else(after_label).and_then(|json| json.to_tree().ok());
     given.zip(expected_json(reference)).map_or(0.0, |(given, expected)| share_right(&given, &expected))
 }
 
@@ -47,9 +49,11 @@ pub(super) fn expected_calls(reference: &Reference) -> Option<Vec<Value>> {
 /// Bare, or as any dialect writes one.
 fn expected_call(call: &Value) -> Option<Value> {
     let call = call.get("function").unwrap_or(call);
-    let arguments = match call.get("arguments").or(call.get("input"))? {
-        Value::String(text) => serde_json::from_str(text).ok()?,
-        other => other.clone(),
+    let arguments = match ["arguments", "input", "args", "parameters"].iter().find_map(|key| call.get(key)) {
+        Some(Value::String(text)) => serde_json::from_str(text).ok()?,
+        Some(other) => other.clone(),
+        None if call.as_object()?.len() == 1 => json!({}),
+        None => return None,
     };
     Some(json!([call["name"].as_str()?, arguments]))
 }
@@ -77,6 +81,7 @@ mod tests {
             ("```json\n{\"days\": [1.0, 2], \"city\": \"oslo\", \"note\": 1}\n```", 1.0),
             (r#"{"city": "Oslo", "days": [1, 3]}"#, 0.75),
             (r#"{"city": "Oslo"}"#, 0.5),
+            ("Here:\n```json\n{\"city\": \"Oslo\"}\n```\nEnjoy!", 0.5),
             (r#"{"city": "Oslo", "days": [1, 2]"#, 0.0),
         ] {
             assert_eq!(json_score(reply, &reference), score, "{reply}");

@@ -90,6 +90,9 @@ mod tests {
     const QUERY: &str = "Complete it.\n```python\nfrom math import floor\ndef half(n):\n    \"\"\"Rounds down, 😀.\n    \
                          >>> half(5)\n    2\n    \"\"\"\n```\nAlso:\nassert half(-1) == -1";
 
+    const WORKING: &str = "Make it faster.\n```python\ndef half(n):\n    assert n > 0\n    return n // 2\n```\n\
+                           >>> half(5)\n2\nKeep it short.";
+
     fn fenced(code: &str) -> String {
         format!("Here:\n```python\n{code}\n```")
     }
@@ -104,6 +107,8 @@ mod tests {
             (QUERY, fenced("def half(n): exit(0)"), Some(true), Some(false)),
             (QUERY, fenced("def half(n):\n    while True: pass"), None, Some(false)),
             (QUERY, "Divide by two.".into(), None, None),
+            (WORKING, fenced("pass"), Some(true), Some(false)),
+            (WORKING, fenced("def half(n): return n >> 1"), Some(true), Some(true)),
             ("Show me a loop.", fenced("while True: pass"), Some(true), None),
         ] {
             let checks = checker.run_examples(query, &reply, &SoleCaller::default()).await.unwrap();
@@ -114,14 +119,22 @@ mod tests {
     #[tokio::test]
     async fn tests_must_run_to_their_end() {
         let checker = Checker::default();
-        for (code, tests, expected) in [
-            ("def half(n): return n // 2", "assert half(9) == 4", true),
-            ("def half(n): return n / 2", "assert half(9) == 4", false),
-            ("def half(n): return n / 2", "def test_odd():\n    assert half(9) == 4", false),
-            ("def half(n): exit(0)", "assert half(9) == 4", false),
+        for tests in [
+            "assert half(9) == 4",
+            "if __name__ == '__main__':\n    assert half(9) == 4",
+            "def test_odd():\n    assert half(9) == 4",
+            "def check(candidate):\n    assert candidate(9) == 4",
+            "class TestHalf:\n    def test_odd(self): assert half(9) == 4",
+            "import unittest\nclass T(unittest.TestCase):\n    def test(self): self.assertEqual(half(9), 4)\nunittest.main()",
         ] {
-            let passed = checker.passes_tests(QUERY, &fenced(code), tests, &SoleCaller::default()).await;
-            assert_eq!(passed.unwrap(), expected, "{code}");
+            for (code, expected) in [
+                ("def half(n): return n // 2", true),
+                ("def half(n): return n / 2", false),
+                ("def half(n): exit(0)", false),
+            ] {
+                let passed = checker.passes_tests(QUERY, &fenced(code), tests, &SoleCaller::default()).await;
+                assert_eq!(passed.unwrap(), expected, "{code}\n{tests}");
+            }
         }
     }
 }

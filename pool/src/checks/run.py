@@ -1,12 +1,17 @@
 """Runs inside the sandbox: loads a reply's Python, and tries it on examples or on tests."""
 
+import __future__
+
 import ast
 import contextlib
 import io
 import json
 import math
+import re
+import sys
 import textwrap
-from typing import Any, Dict, List, Optional
+import types
+from typing import Any, Dict, List, Optional, Set
 
 Scope = Dict[str, Any]
 
@@ -18,18 +23,42 @@ def parse(program: str) -> Optional[ast.Module]:
         return None
 
 
-def load(programs: List[str], scope: Scope) -> None:
-    """A statement that fails, such as a demonstration that reads input, leaves the definitions standing."""
-    for tree in filter(None, map(parse, programs)):
-        for statement in tree.body:
+def load(programs: List[str], scope: Scope) -> Set[str]:
+    """Gives the names that they define. A statement that fails, such as a demonstration, leaves the others standing."""
+    before = dict(scope)
+    for program in programs:
+        tree = parse(program)
+        flags = __future__.annotations.compiler_flag if "__future__ import annotations" in program else 0
+        for statement in tree.body if tree else []:
             with contextlib.suppress(BaseException):
-                exec(compile(ast.Module([statement], []), "<reply>", "exec"), scope)
+                exec(compile(ast.Module([statement], []), "<reply>", "exec", flags), scope)
+    return {name for name, value in scope.items() if name not in before or before[name] is not value}
+
+
+def functions(programs: List[str]) -> List[ast.FunctionDef]:
+    statements = [statement for tree in filter(None, map(parse, programs)) for statement in tree.body]
+    return [statement for statement in statements if isinstance(statement, ast.FunctionDef)]
+
+
+def is_precondition(source: str, query: List[str]) -> bool:
+    """An assert within one of the query's own functions is no example."""
+    tree = parse(source)
+    within = (node for own in functions(query) if not own.name.startswith("test") for node in ast.walk(own))
+    asserts = {ast.dump(node) for node in within if isinstance(node, ast.Assert)}
+    return bool(tree and tree.body and ast.dump(tree.body[0]) in asserts)
+
+
+def mentions(source: str, names: Set[str]) -> bool:
+    return not names.isdisjoint(re.findall(r"\w+", source))
 
 
 def shows(value: Any, printed: str, expected: str) -> bool:
     try:
         wanted = ast.literal_eval(expected)
     except (SyntaxError, ValueError):
+        if value is not None and "\n" in expected and shows(value, printed, expected.splitlines()[0]):
+            # The query's prose goes on straight after the value.
+            return True
         shown = printed + ("" if value is None else repr(value))
         return shown.split() == expected.split() or shown.lower() == expected.lower()
     if isinstance(value, float) and isinstance(wanted, (int, float)):
@@ -60,24 +89,48 @@ def passes(source: str, expected: str, scope: Scope) -> Optional[bool]:
 def main(text: str) -> None:
     job = json.loads(text)
     result = {"syntax": all(map(parse, job["reply"]))}
-    scope: Scope = {"__name__": "reply"}
-    with contextlib.redirect_stdout(io.StringIO()):
-        if job["examples"] or job["tests"]:
+    # A dataclass looks its module up.
+    scope = vars(sys.modules.setdefault("reply", types.ModuleType("reply")))
+    examples = [example for example in job["examples"] if not is_precondition(example["source"], job["query"])]
+    tests = with_entry_point(job["tests"], functions(job["query"]) or functions(job["reply"]))
+    if examples or tests:
+        with contextlib.redirect_stdout(io.StringIO()):
             # The query may hold the imports and helpers that the reply builds on.
-            load(job["query"] + job["reply"], scope)
-        verdicts = [passes(example["source"], example["expected"], scope) for example in job["examples"]]
-        if job["tests"]:
-            run_tests(job["tests"], scope)
-            verdicts.append(True)
-    if any(verdict is not None for verdict in verdicts):
-        result["examples"] = False not in verdicts
+            load(job["query"], scope)
+            defined = load(job["reply"], scope)
+            verdicts = [passes(example["source"], example["expected"], scope) for example in examples]
+            if tests:
+                run_tests(tests, scope)
+                verdicts.append(True)
+        # The query's own code must not pass for the reply.
+        tries_reply = any(mentions(source, defined) for source in [tests, *(each["source"] for each in examples)])
+        if any(verdict is not None for verdict in verdicts):
+            result["examples"] = tries_reply and False not in verdicts
     print(json.dumps(result))
 
 
+def with_entry_point(tests: str, candidates: List[ast.FunctionDef]) -> str:
+    """Tests may define `check(candidate)`, and leave it to be called."""
+    is_left_uncalled = tests.count("check(") == 1 and any(test.name == "check" for test in functions([tests]))
+    return f"{tests}\ncheck({candidates[-1].name})" if is_left_uncalled and candidates else tests
+
+
 def run_tests(tests: str, scope: Scope) -> None:
-    """Raises unless they pass. As under pytest, a function named `test_...` is one."""
+    """Raises unless they pass. Functions named `test_...` are run, and so are such methods of a class of tests."""
+    import unittest
+
+    # It would look for the tests elsewhere, and then exit.
+    vars(unittest)["main"] = lambda *_, **__: None
     before = dict(scope)
+    scope["__name__"] = "__main__"
     exec(compile(tests, "<tests>", "exec"), scope)
     for name, test in list(scope.items()):
-        if name.startswith("test_") and callable(test) and before.get(name) is not test:
+        if before.get(name) is test or not callable(test):
+            continue
+        if isinstance(test, type) and issubclass(test, unittest.TestCase):
+            assert unittest.defaultTestLoader.loadTestsFromTestCase(test).run(unittest.TestResult()).wasSuccessful()
+        elif isinstance(test, type) and name.startswith("Test"):
+            for method in filter(lambda method: method.startswith("test"), vars(test)):
+                getattr(test(), method)()
+        elif name.startswith("test_"):
             test()
