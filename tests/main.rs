@@ -26,6 +26,7 @@ mod providers;
 mod real;
 mod reasoning;
 mod released;
+mod replies;
 mod reprofiling;
 mod requests;
 mod state;

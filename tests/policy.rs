@@ -174,3 +174,21 @@ async fn a_thin_log_trains_or_is_refused_with_the_reason() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_lone_reply_to_an_unfamiliar_query_is_trusted_as_far_as_held_out_clusters_earned() {
+    // Each kind of query has its own expert, which is of no use on the other kind.
+    let expert = |mut record: Value| {
+        record["outcomes"][1]["correct"] = (record["task"] == "products").into();
+        record
+    };
+    let site = Site::empty();
+    site.write_pool(&Upstream::start().await, "", "");
+    site.write("log.jsonl", lines(two_kinds().into_iter().map(expert)));
+    site.profile("--outcomes log.jsonl --out main.profile --clusters 2 --nearest 1 --false-alarms 0.05").await;
+    site.run("train --profile main.profile --outcomes log.jsonl --out main.profile --updates 0").await;
+    let server = site.serve().await;
+    let familiar = server.route(thinking(CAPITAL)).await.unwrap().confidence;
+    let unfamiliar = server.route(thinking("translate a poem into french")).await.unwrap().confidence;
+    assert!(familiar > 0.6 && unfamiliar < 0.1, "{familiar} and {unfamiliar}");
+}

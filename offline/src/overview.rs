@@ -19,7 +19,19 @@ pub struct Overview {
     pub cost_scale: f64,
     pub has_policy: bool,
     pub pairs: Vec<PairOverview>,
+    pub checks: Vec<CheckOverview>,
     pub clusters: Vec<ClusterOverview>,
+}
+
+#[derive(Serialize)]
+pub struct CheckOverview {
+    pub name: &'static str,
+    /// How many of the profiled replies.
+    pub passed: u64,
+    pub failed: u64,
+    /// Null if there were no such replies.
+    pub accuracy_if_passed: Option<f64>,
+    pub accuracy_if_failed: Option<f64>,
 }
 
 #[derive(Serialize)]
@@ -61,6 +73,13 @@ impl Overview {
         }
         let overall = estimates(profile, &statistics.overall, Alpha::BEST);
         let pairs = overall.map(|estimate| PairOverview::of(profile, &estimate)).collect();
+        let checks = statistics.checks.0.iter().map(|stats| CheckOverview {
+            name: stats.check.label(),
+            passed: stats.passed.count as u64,
+            failed: stats.failed.count as u64,
+            accuracy_if_passed: stats.passed.accuracy(),
+            accuracy_if_failed: stats.failed.accuracy(),
+        });
         Self {
             encoder: profile.encoder.source.to_string(),
             queries: statistics.overall.queries,
@@ -70,6 +89,7 @@ impl Overview {
             cost_scale: profile.cost_scale,
             has_policy: profile.policy.is_some(),
             pairs,
+            checks: checks.collect(),
             clusters,
         }
     }

@@ -4,12 +4,12 @@ use crate::{
     Result,
     decision::{Decision, Mode, Path, Query},
     eligibility::able_pairs,
-    episode::{self, Chosen, Environment, Episode, Strategy, Transcript},
+    episode::{self, Chosen, Environment, Episode, Exchange, Strategy, Transcript},
     ranking::{for_request, rank},
-    small::{Policy, Prior, State},
+    small::{Policy, Prior, State, cascade::best_cascade, unfamiliar::Unfamiliar},
     terms::{Estimate, Terms},
 };
-use atlas_router_core::{Offer, progress::Progress};
+use atlas_router_core::{Offer, ToolDefinition, progress::Progress};
 use atlas_router_profiler::{
     Classification, Profile,
     encoder::{Encoder, Fetch},
@@ -22,6 +22,7 @@ pub struct Engine {
     pub profile: Profile,
     pub encoder: Arc<Encoder>,
     policy: Option<Policy>,
+    unfamiliar: Unfamiliar,
 }
 
 impl Engine {
@@ -32,7 +33,9 @@ impl Engine {
             Some(previous) if previous.profile.encoder == profile.encoder => previous.encoder.clone(),
             _ => Arc::new(Encoder::load_same(&profile.encoder, fetch)?),
         };
-        Ok(Self { profile, encoder, policy })
+        let stored = profile.policy.as_ref().and_then(|policy| policy.unfamiliar.as_ref());
+        let unfamiliar = stored.map(|stored| Unfamiliar::load(stored, &profile.pairs)).unwrap_or_default();
+        Ok(Self { profile, encoder, policy, unfamiliar })
     }
 
     pub fn classify(&self, text: &str) -> Result<Classification> {
@@ -61,9 +64,11 @@ impl Engine {
             Mode::Policy => true,
         };
         if wants_policy {
-            // A reply that the caller's own code will parse cannot be put to a vote.
-            let can_vote = !query.needs.own_tools && !query.needs.own_format;
-            return if query.will_run && self.policy.is_some() && can_vote { Path::Policy } else { Path::Fallback };
+            return if query.will_run && self.policy.is_some() && can_vote(query) {
+                Path::Policy
+            } else {
+                Path::Fallback
+            };
         }
         let mut clusters = self.profile.statistics.near(&query.classification.placement);
         let is_profiled = clusters.any(|(cluster, _)| able.iter().any(|pair| cluster.cells[*pair].count > 0.0));
@@ -83,7 +88,25 @@ impl Engine {
         let mut strategy = self.strategy(query, decision);
         let chosen =
             episode::run(&mut episode, strategy.as_mut().map(|boxed| boxed.as_mut() as _), environment).await?;
+        let chosen =
+            chosen.map(|chosen| Chosen { confidence: self.confidence(query, &episode.transcript, chosen), ..chosen });
         Ok((episode.transcript, chosen))
+    }
+
+    /// The episode's own, less what it did not weigh.
+    fn confidence(&self, query: &Query, transcript: &Transcript, chosen: Chosen) -> f64 {
+        let Exchange { call, result } = &transcript.exchanges[chosen.exchange];
+        let mut confidence = chosen.confidence;
+        let votes = transcript.exchanges.iter().filter(|other| other.result.answer.agrees_with(&result.answer)).count();
+        let is_lone = votes < 2 && !result.checks.passed_examples();
+        if let Some(band) = self.unfamiliar.band(query.alpha).filter(|_| is_lone && query.classification.novelty.novel)
+        {
+            confidence = confidence.min(band.lone_accuracy.into());
+        }
+        if call.is_final && result.checks.any_failed() {
+            confidence = self.profile.statistics.checks.evidence(result.checks).update(confidence as f32).into();
+        }
+        confidence
     }
 
     /// The strategy of the decision's path, if that has one.
@@ -93,7 +116,20 @@ impl Engine {
         let stats =
             |ranked: &Estimate| (ranked.pair, for_request(&self.profile, query, ranked.pair, prior.cell(ranked.pair)));
         let terms = Terms::of(query.alpha, self.profile.scale(), &query.needs);
-        let state = State::new(decision.ranked.iter().map(stats).collect(), &prior, &self.profile.pairs, terms);
+        let band = self.unfamiliar.band(query.alpha).filter(|_| query.classification.novelty.novel);
+        let cascade = band.and_then(|_| best_cascade(&self.unfamiliar.cascades, &decision.ranked, &terms));
+        let mut state =
+            State::new(decision.ranked.iter().map(stats).collect(), cascade, &prior, &self.profile.pairs, terms);
+        state.has_examples = query.needs.has_examples;
+        state.playing = cascade.filter(|_| band.is_some_and(|band| band.plays_cascade));
         Some(Box::new(policy.serving_strategy(state, query.is_streamed)))
     }
+}
+
+/// A tool loop keeps its model, and a tool that a provider runs may act on the world each time that it is asked.
+fn can_vote(query: &Query) -> bool {
+    let is_in_loop =
+        query.needs.own_tools && (query.needs.later_tokens > 0 || !query.prompt.open_tool_calls().is_empty());
+    let is_hosted = |tool: &ToolDefinition| matches!(tool, ToolDefinition::Hosted { .. });
+    !is_in_loop && !query.prompt.parameters.tools.iter().any(is_hosted)
 }

@@ -34,7 +34,8 @@ impl<'a> LoggedCalls<'a> {
         };
         CallResult {
             reply: Ok(Reply::default()),
-            logged_answer: Some(outcome.answer.clone()),
+            answer: outcome.answer.clone(),
+            checks: outcome.checks,
             usage: outcome.usage,
             cost_usd: self.offers[pair].prices.cost(outcome.usage),
             latency_ms: outcome.latency_ms,
@@ -52,7 +53,9 @@ impl<'a> LoggedCalls<'a> {
 #[async_trait::async_trait]
 impl Environment for LoggedCalls<'_> {
     async fn call(&self, call: &Call) -> CallResult {
-        self.result(call.route.estimate.pair)
+        let result = self.result(call.route.estimate.pair);
+        // Serving runs no Python for a reply that is the answer in any case.
+        if call.is_final { CallResult { checks: result.checks.without_python(), ..result } } else { result }
     }
 
     fn is_halted(&self) -> bool {

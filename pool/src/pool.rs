@@ -113,7 +113,11 @@ impl Pool {
         let models = join_all(self.models.values().map(|group| diagnosis::of_model(group, caller)));
         let tools = self.spec.tools.keys().map(|name| diagnosis::of_tool(name, self.tool(name), self.context(caller)));
         let (models, tools) = tokio::join!(models, join_all(tools));
-        models.into_iter().flatten().chain(tools).collect()
+        let mut findings: Vec<Finding> = models.into_iter().flatten().chain(tools).collect();
+        if let Some(checker) = self.example_checker() {
+            findings.push(Finding::new("checks", "examples", checker.prepare().await.map(|()| String::new())));
+        }
+        findings
     }
 
     /// Ends the test calls that are under way, so that a process has its whole bill before it ends.

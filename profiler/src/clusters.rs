@@ -25,7 +25,7 @@ pub struct Placement {
 }
 
 impl Placement {
-    pub(crate) fn new(similarities: &[f32], nearest: usize) -> Self {
+    pub fn new(similarities: &[f32], nearest: usize) -> Self {
         // These hold similarities at first, and become weights in place to spare each query an allocation.
         let mut weights = most_similar(similarities, nearest);
         let similarity = weights.first().map_or(0.0, |(_, best)| *best);

@@ -21,6 +21,8 @@ pub use clusters::{Clusters, Placement};
 pub use error::{Error, Result};
 pub use file::write_atomically;
 pub use gate::Novelty;
-pub use profile::{Classification, FeatureSet, Profile, StoredPolicy, TrainingPoint};
+pub use profile::{
+    AlphaBand, Classification, FeatureSet, Profile, StoredCascade, StoredPolicy, StoredUnfamiliar, TrainingPoint,
+};
 pub use scale::CostScale;
 pub use view::view;

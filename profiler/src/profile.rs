@@ -55,6 +55,37 @@ pub struct StoredPolicy {
     /// `None` means version 1. It is then left out, so that a profile without it keeps its digest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub features: Option<FeatureSet>,
+    /// `None` if the profile had no clusters to hold out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unfamiliar: Option<StoredUnfamiliar>,
+}
+
+/// What training learned of unfamiliar queries.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StoredUnfamiliar {
+    pub cascades: Vec<StoredCascade>,
+    pub bands: Vec<AlphaBand>,
+}
+
+/// An agreement cascade, with how it did on all profiled queries.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StoredCascade {
+    /// One or two voters, and then the judge. They go by name, since a policy outlives its profile.
+    pub pairs: Vec<Pair>,
+    pub accuracy: f32,
+    /// For each pair, the share of queries on which it was asked.
+    pub shares: [f32; 3],
+}
+
+/// How things went on held-out groups of clusters, over a range of alpha.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AlphaBand {
+    /// The range starts where the one before it ends.
+    pub up_to: f64,
+    /// The policy did not beat the pool-wide cascade, and so plays it.
+    pub plays_cascade: bool,
+    /// Of the pair that seemed best to ask alone.
+    pub lone_accuracy: f32,
 }
 
 /// The inputs that a policy's networks were trained on.

@@ -4,6 +4,7 @@
 mod postgres;
 mod process;
 mod puppet;
+mod replay;
 mod server;
 mod site;
 
@@ -12,6 +13,7 @@ pub use atlas_router_proto::v1;
 pub use postgres::Postgres;
 pub use process::Process;
 pub use puppet::puppet;
+pub use replay::*;
 pub use serde_json::{Value, json};
 pub use server::Server;
 pub use site::{CAPITAL, PRODUCT, Site, lines, outcome, two_kinds};

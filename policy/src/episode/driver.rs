@@ -61,14 +61,15 @@ mod tests {
         small::fixtures::offer,
         terms::Estimate,
     };
-    use atlas_router_core::{FailureKind, Prompt, Reply};
+    use atlas_router_core::{Check, Checks, FailureKind, Prompt, Reply, answer::Answer};
     use futures::FutureExt;
     use std::{
         sync::atomic::{AtomicUsize, Ordering::Relaxed},
         task::Poll,
     };
 
-    /// Each pair costs a dollar, and replies with its text and then its input. An empty text is a broken call.
+    /// Each pair costs a dollar, and replies with its text and then its input. An empty text is a broken call,
+    /// and a brace starts broken JSON.
     struct Scripted {
         replies: &'static [&'static str],
         running: AtomicUsize,
@@ -91,7 +92,13 @@ mod tests {
                 "" => failed,
                 text => {
                     let text = format!("{text}{}", call.route.input.as_deref().unwrap_or_default());
-                    CallResult { reply: Ok(Reply::from_text(text)), ..failed }
+                    let checks = Checks::default().with(Check::ResponseFormat, Some(!text.starts_with('{')));
+                    CallResult {
+                        answer: Answer::in_text(&text, ""),
+                        checks,
+                        reply: Ok(Reply::from_text(text)),
+                        ..failed
+                    }
                 }
             }
         }
@@ -139,6 +146,14 @@ mod tests {
     fn without_a_strategy_the_ranked_pairs_take_turns_until_four_have_failed() {
         assert_eq!(play(&["", "b", "c"], None, None), (vec![0, 1], 1, Some("b".into())));
         assert_eq!(play(&["", "", ""], None, None), (vec![0, 1, 2, 0], 1, None));
+    }
+
+    #[test]
+    fn a_malformed_reply_is_given_only_if_no_other_pair_does_better() {
+        assert_eq!(play(&["{a", "b"], None, None), (vec![0, 1], 1, Some("b".into())));
+        assert_eq!(play(&["{aa", "b"], Some(AllAtOnce(&[0, 1])), None).2.unwrap(), "b Q");
+        assert_eq!(play(&["{a", "b"], Some(AllAtOnce(&[0])), None).2.unwrap(), "b");
+        assert_eq!(play(&["{a", "{b", "{c", "{d", "e"], None, None), (vec![0, 1, 2, 3], 1, Some("{a".into())));
     }
 
     #[test]

@@ -4,7 +4,8 @@ use super::transcript::Transcript;
 use FailureKind::{Broken, NoAnswer, NotReady, Rejected, Timeout, TooLong, ToolDown, Unfit};
 use atlas_router_core::{FailureKind, Offer, Pair};
 
-/// Of calls that reached an upstream. More would multiply the load of an outage, and the caller's wait.
+/// Of calls that reached an upstream, malformed replies included. More would multiply the load of an outage, and the
+/// caller's wait.
 const MAX_FAILURES: usize = 4;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -15,7 +16,11 @@ pub(super) enum Chance {
 }
 
 pub(super) fn permits(transcript: &Transcript, offers: &[Offer], pair: usize, chance: Chance) -> bool {
-    if upstream_failures(transcript).count() >= MAX_FAILURES {
+    let malformed = || transcript.exchanges.iter().filter(|exchange| exchange.result.checks.is_malformed());
+    if upstream_failures(transcript).count() + malformed().count() >= MAX_FAILURES {
+        return false;
+    }
+    if malformed().any(|exchange| exchange.pair() == pair) {
         return false;
     }
     let failures = transcript.failures();

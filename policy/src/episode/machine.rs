@@ -1,14 +1,14 @@
 //! The episode's state machine: given the transcript so far, what happens next. It does no I/O.
 //!
 //! With a strategy, thoughts and calls alternate until it says to answer. Without one, or if it ends with nothing but
-//! failures and refusals, the ranked pairs are called in turn until one replies.
+//! failures and refusals, the ranked pairs are called in turn until one replies in the form that was asked for.
 
 use super::{
     failover::{self, Chance},
     transcript::{Action, Call, Exchange, Route, Thought, Transcript},
 };
 use crate::terms::Estimate;
-use atlas_router_core::{Offer, Prompt, answer::Answer};
+use atlas_router_core::{Offer, Prompt};
 
 pub enum Step {
     Think,
@@ -64,16 +64,21 @@ impl<'a> Episode<'a> {
             if !calls.is_empty() {
                 return Step::Call(calls);
             }
-            if let Some(chosen) = self.choose(thought, |exchange| exchange.result.answer() != Answer::Missing) {
+            if let Some(chosen) = self.choose(thought, |exchange| exchange.result.is_usable()) {
                 return Step::Finish(Some(chosen));
             }
         }
         if let Some(estimate) = self.next_ranked() {
             return Step::Call(vec![self.call(Route { estimate, input: None }, true)]);
         }
-        // A reply that declines is better than an error.
+        // A reply that declines, or is malformed, is better than an error.
         let thought = self.transcript.thought.as_ref();
-        Step::Finish(thought.and_then(|thought| self.choose(thought, |exchange| exchange.result.reply.is_ok())))
+        let weighed = thought.and_then(|thought| self.choose(thought, |exchange| exchange.result.reply.is_ok()));
+        Step::Finish(
+            weighed
+                .filter(|chosen| !self.transcript.exchanges[chosen.exchange].call.is_final)
+                .or_else(|| self.least_bad()),
+        )
     }
 
     pub fn record_thought(&mut self, thought: Thought) {
@@ -149,7 +154,19 @@ impl<'a> Episode<'a> {
     fn final_reply(&self) -> Option<Chosen> {
         let exchanges = &self.transcript.exchanges;
         let last = exchanges.last().filter(|last| last.call.is_final && last.result.reply.is_ok())?;
-        Some(Chosen { exchange: exchanges.len() - 1, confidence: last.call.route.estimate.accuracy })
+        let stands = last.result.streamed || !last.result.checks.is_malformed();
+        stands.then_some(Chosen { exchange: exchanges.len() - 1, confidence: last.call.route.estimate.accuracy })
+    }
+
+    /// Of the replies that fail the fewest checks, the most accurate pair's.
+    fn least_bad(&self) -> Option<Chosen> {
+        let replies =
+            self.transcript.exchanges.iter().enumerate().filter(|(_, exchange)| exchange.result.reply.is_ok());
+        let failures = |exchange: &Exchange| exchange.result.checks.failed().count();
+        let accuracy = |exchange: &Exchange| exchange.call.route.estimate.accuracy;
+        let (at, best) =
+            replies.min_by(|(_, a), (_, b)| failures(a).cmp(&failures(b)).then(accuracy(b).total_cmp(&accuracy(a))))?;
+        Some(Chosen { exchange: at, confidence: accuracy(best) })
     }
 
     /// The strategy's favourite if it will do, or else the first that will.

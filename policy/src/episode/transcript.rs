@@ -1,7 +1,7 @@
 //! What has been asked, thought and said so far.
 
 use crate::terms::Estimate;
-use atlas_router_core::{Failure, Prompt, Reply, Usage, answer::Answer};
+use atlas_router_core::{Checks, Failure, Prompt, Reply, Usage, answer::Answer};
 
 pub struct Transcript<'a> {
     pub prompt: &'a Prompt,
@@ -68,8 +68,9 @@ pub struct Call {
 #[derive(Debug)]
 pub struct CallResult {
     pub reply: Result<Reply, Failure>,
-    /// A log may have the answer, and not the reply that it was read from.
-    pub logged_answer: Option<Answer>,
+    /// What the reply comes to. That of a final call is never compared, and so may be left open.
+    pub answer: Answer,
+    pub checks: Checks,
     pub usage: Usage,
     pub cost_usd: f64,
     /// A log may have none.
@@ -86,7 +87,8 @@ impl CallResult {
         let usage = Usage::default();
         Self {
             reply: Err(failure),
-            logged_answer: None,
+            answer: Answer::Missing,
+            checks: Checks::default(),
             usage,
             cost_usd: 0.0,
             latency_ms: None,
@@ -95,12 +97,9 @@ impl CallResult {
         }
     }
 
-    pub fn answer(&self) -> Answer {
-        match (&self.logged_answer, &self.reply) {
-            (Some(answer), _) => answer.clone(),
-            (None, Ok(reply)) => Answer::of_reply(reply, ""),
-            (None, Err(_)) => Answer::Missing,
-        }
+    /// It has an answer, in a form that the caller can use.
+    pub fn is_usable(&self) -> bool {
+        self.answer != Answer::Missing && !self.checks.is_malformed()
     }
 }
 

@@ -1,7 +1,7 @@
 //! A small model of how answers agree. It gives the networks a first guess that holds for any pool.
 //!
 //! A query has a hidden ease. Given the ease, pairs are right independently, right answers agree, and wrong ones
-//! coincide as often as the profile says.
+//! coincide as often as the profile says. So do right and wrong replies pass their checks.
 
 use super::{
     candidate::{CandidateSet, MAX_CANDIDATES},
@@ -9,8 +9,8 @@ use super::{
     moves::Move,
     state::{MAX_ROUTES, State},
 };
-use atlas_router_core::answer::Answer;
-use atlas_router_profiler::statistics::PairStats;
+use atlas_router_core::{Check, answer::Answer};
+use atlas_router_profiler::statistics::{Likelihood, PairStats};
 use std::array::from_fn;
 
 /// Four equally likely levels of ease, with a variance of 1.
@@ -101,6 +101,10 @@ pub(crate) struct AgreementModel<'a> {
     posterior: Posterior,
     /// For each call, the number of the answer that it gave, if that was a value.
     answer_numbers: Vec<Option<usize>>,
+    /// For each call that gave no value, the chance that its reply is right.
+    open_chances: Vec<f32>,
+    /// Of passing the question's examples and of failing them, if it has any.
+    example_results: Option<[Likelihood; 2]>,
 }
 
 impl<'a> AgreementModel<'a> {
@@ -110,15 +114,28 @@ impl<'a> AgreementModel<'a> {
             right: state.candidates.iter().map(|candidate| accuracy_by_ease(&candidate.stats)).collect(),
             posterior: Posterior::before_any_reply(),
             answer_numbers: vec![None; state.calls.len()],
+            open_chances: vec![0.0; state.calls.len()],
+            example_results: state
+                .has_examples
+                .then(|| [true, false].map(|passed| state.check_table.likelihood(Check::Examples, passed))),
         };
         for reply in state.replies() {
+            let evidence = state.check_table.evidence(reply.checks);
             if !matches!(reply.answer, Answer::Value(_)) {
+                model.open_chances[reply.call] = model.accuracy(reply.candidate);
+                if *reply.answer == Answer::Open && evidence != Likelihood::NO_EVIDENCE {
+                    (model.posterior, model.open_chances[reply.call]) =
+                        model.after_check(&model.posterior, reply.candidate, evidence);
+                }
                 continue;
             }
             let first_alike = state.replies().find(|other| other.answer.agrees_with(reply.answer));
             let known_number = first_alike.and_then(|first| model.answer_numbers[first.call]);
             let number = known_number.unwrap_or(model.posterior.answers);
             model.posterior = model.after_answer(&model.posterior, reply.candidate, number);
+            for weight in &mut model.posterior.answer_right[number] {
+                *weight *= evidence.if_right / evidence.if_wrong;
+            }
             model.answer_numbers[reply.call] = Some(number);
         }
         model
@@ -128,7 +145,7 @@ impl<'a> AgreementModel<'a> {
     pub fn chance(&self, call: usize) -> f32 {
         match self.answer_numbers[call] {
             Some(answer) => sum(&self.posterior.answer_right[answer]) / self.posterior.total_weight(),
-            None => self.accuracy(self.state.calls[call].candidate),
+            None => self.open_chances[call],
         }
     }
 
@@ -209,9 +226,29 @@ impl<'a> AgreementModel<'a> {
             value += branch(chance_of_value, &self.after_answer(posterior, candidate, answer));
         }
         value += branch(asked.stats.silent, posterior);
-        let open_right = posterior.open_right.max(self.accuracy(candidate));
-        value += branch(asked.stats.open, &Posterior { open_right, ..*posterior });
+        if let Some(results) = self.example_results {
+            for result in results {
+                let (after, chance) = self.after_check(posterior, candidate, result);
+                value += branch(asked.stats.open, &Posterior { open_right: after.open_right.max(chance), ..after });
+            }
+        } else {
+            let open_right = posterior.open_right.max(self.accuracy(candidate));
+            value += branch(asked.stats.open, &Posterior { open_right, ..*posterior });
+        }
         value - asked.price * posterior.total_weight()
+    }
+
+    /// Bayes' rule, after a check on a candidate's open-ended reply. Also gives the chance that the reply is right.
+    fn after_check(&self, before: &Posterior, candidate: usize, result: Likelihood) -> (Posterior, f32) {
+        let if_right = self.right[candidate].map(|right| right * result.if_right);
+        let either_way = self.right[candidate].map(|right| right * result.if_right + (1.0 - right) * result.if_wrong);
+        let mut after = *before;
+        let mut right_weight = 0.0;
+        for weights in std::iter::once(&mut after.none_right).chain(&mut after.answer_right[..before.answers]) {
+            right_weight += sum(&product(*weights, if_right));
+            *weights = product(*weights, either_way);
+        }
+        (after, right_weight / after.total_weight().max(LEAST_WEIGHT))
     }
 
     /// Bayes' rule, after a candidate gives the answer of this number. It is a new one if it is `before.answers`.
@@ -295,6 +332,20 @@ mod tests {
             state.observe(1, reply(Answer::of(second)));
             assert!((AgreementModel::new(&state).chance(0) - expected).abs() < 1e-4);
         }
+    }
+
+    #[test]
+    fn examples_make_it_worth_trying_a_cheap_pair_first() {
+        let mut state = state(&[(0.8, 1.0), (0.5, 0.05)], 0.15);
+        for candidate in &mut state.candidates {
+            candidate.stats.open = 1.0;
+        }
+        let prefers_cheap = |state: &State| {
+            let values = AgreementModel::new(state).values(&[0, 1].map(Move::Route));
+            values[1][2] > values[0][2]
+        };
+        assert!(!prefers_cheap(&state));
+        assert!(prefers_cheap(&State { has_examples: true, ..state }));
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! The pairs that a think step weighs, and how they are picked from a larger pool.
 
-use super::math::argmax;
+use super::{cascade::Cascade, math::argmax};
 use atlas_router_profiler::statistics::PairStats;
 
 /// However large the pool, a think step weighs at most this many pairs.
@@ -26,14 +26,27 @@ pub struct Candidate {
 }
 
 /// At most `MAX_CANDIDATES`, the most promising first. `worth` is the reward for a right answer.
-pub(super) fn shortlist(mut rest: Vec<Candidate>, worth: f32) -> Vec<Candidate> {
-    let count = rest.len().min(MAX_CANDIDATES);
+pub(super) fn candidates_among(mut rest: Vec<Candidate>, worth: f32, cascade: Option<Cascade>) -> Vec<Candidate> {
+    let utility = |candidate: &Candidate, multiple: f32| worth * candidate.stats.accuracy - multiple * candidate.price;
+    let mut picked = shortlist(&mut rest, MAX_CANDIDATES, utility);
+    let is_required =
+        |candidate: &Candidate| cascade.is_some_and(|cascade| cascade.pairs().any(|pair| pair == candidate.pair));
+    for required in rest.into_iter().filter(is_required) {
+        if let Some(least_promising) = picked.iter().rposition(|candidate| !is_required(candidate)) {
+            picked[least_promising] = required;
+        }
+    }
+    picked
+}
+
+/// Takes the most promising out of `rest`, by their `utility` at a multiple of their price.
+pub(crate) fn shortlist<T>(rest: &mut Vec<T>, most: usize, utility: impl Fn(&T, f32) -> f32) -> Vec<T> {
+    let count = rest.len().min(most);
     let mut picked = Vec::with_capacity(count);
     let mut utilities = Vec::with_capacity(rest.len());
     for multiple in PRICE_MULTIPLES.iter().cycle().take(count) {
-        let utility = |candidate: &Candidate| worth * candidate.stats.accuracy - multiple * candidate.price;
         utilities.clear();
-        utilities.extend(rest.iter().map(utility));
+        utilities.extend(rest.iter().map(|item| utility(item, *multiple)));
         picked.push(rest.remove(argmax(&utilities)));
     }
     picked

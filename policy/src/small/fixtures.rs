@@ -34,11 +34,11 @@ pub fn state(pairs: &[(f32, f64)], alpha: f64) -> State {
     }
     let statistics = Statistics::new(&[Tally::new(pairs.len())], 1.0);
     let placement = Placement { weights: vec![(0, 1.0)], similarity: 1.0 };
-    let prior = Prior::blend(&statistics, &placement, &statistics.overall, 0.0);
+    let prior = Prior::blend(&statistics, &placement, 0.0);
     let terms = Terms::new(Alpha::nearest(alpha), SCALE, 0.0, 0.0);
-    State::new(stats, &prior, &offers, terms)
+    State::new(stats, None, &prior, &offers, terms)
 }
 
 pub fn reply(answer: Answer) -> Observation {
-    Observation::Reply { answer, output_tokens: 1 }
+    Observation::Reply { answer, checks: Default::default(), output_tokens: 1 }
 }

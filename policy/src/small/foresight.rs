@@ -6,7 +6,8 @@ use super::{
     state::{Observation, State},
 };
 use crate::Result;
-use atlas_router_core::answer::Answer;
+use atlas_router_core::{Check, Checks, answer::Answer};
+use atlas_router_profiler::statistics::Likelihood;
 
 /// A move this likely counts as certain. A call that then proves needless is still weighed, so little is lost.
 const NEARLY_CERTAIN: f32 = 0.7;
@@ -29,14 +30,24 @@ pub(super) enum Sequel {
 pub(super) fn after_first_call(policy: &Policy, state: &State, first: usize, expects_prose: bool) -> Result<Sequel> {
     let stats = state.candidates[first].stats;
     let (open, silent) = if expects_prose { (1.0, 0.0) } else { (stats.open, stats.silent) };
-    let mut replies = vec![(Answer::Open, 1.0, open), (Answer::Missing, 1.0, silent)];
+    let unchecked = Checks::default();
+    let mut replies = vec![(Answer::Missing, unchecked, 1.0, silent)];
+    if state.has_examples {
+        for passed in [true, false] {
+            let Likelihood { if_right, if_wrong } = state.check_table.likelihood(Check::Examples, passed);
+            let chance = stats.accuracy * if_right + (1.0 - stats.accuracy) * if_wrong;
+            replies.push((Answer::Open, unchecked.with(Check::Examples, Some(passed)), 1.0, open * chance));
+        }
+    } else {
+        replies.push((Answer::Open, unchecked, 1.0, open));
+    }
     for (length, chance) in LENGTHS {
-        replies.push((Answer::of(SOME_VALUE), length, chance * (1.0 - open - silent)));
+        replies.push((Answer::of(SOME_VALUE), unchecked, length, chance * (1.0 - open - silent)));
     }
     let mut sequels: Vec<(Move, f32)> = Vec::new();
-    for (answer, length, chance) in replies.into_iter().filter(|(.., chance)| *chance > 0.0) {
+    for (answer, checks, length, chance) in replies.into_iter().filter(|(.., chance)| *chance > 0.0) {
         let mut imagined = state.clone();
-        imagined.observe(first, Observation::Reply { answer, output_tokens: (length * stats.output) as u64 });
+        imagined.observe(first, Observation::Reply { answer, checks, output_tokens: (length * stats.output) as u64 });
         sequels.push((policy.next_move(&imagined)?, chance));
     }
     for (candidate, _) in &sequels {

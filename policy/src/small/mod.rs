@@ -2,6 +2,7 @@
 
 pub(crate) mod agreement;
 pub(crate) mod candidate;
+pub(crate) mod cascade;
 pub(crate) mod feature_set;
 pub(crate) mod features;
 #[cfg(test)]
@@ -11,10 +12,11 @@ pub(crate) mod math;
 mod moves;
 pub(crate) mod network;
 mod policy;
-mod prior;
+pub(crate) mod prior;
 mod prose;
 pub(crate) mod state;
 mod strategy;
+pub(crate) mod unfamiliar;
 
 pub(crate) use moves::Move;
 pub(crate) use policy::{Policy, Position};

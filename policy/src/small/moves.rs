@@ -1,9 +1,9 @@
 //! The small policy's moves, and the rules that say which are legal.
 
-use super::state::{MAX_ROUTES, State};
+use super::state::{MAX_ROUTES, ObservedReply, State};
 use atlas_router_core::answer::Answer;
 
-/// Open-ended replies cannot be compared, so after this many no further call is made.
+/// Open-ended replies cannot be compared, so after this many that fail no check, no further call is made.
 const MAX_OPEN_REPLIES: usize = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,7 +35,8 @@ pub(super) fn legal_moves(state: &State, confidence: f32) -> Vec<Move> {
 
 /// The routes that could repay their price.
 fn legal_routes(state: &State, confidence: f32) -> Vec<Move> {
-    let open_replies = state.replies().filter(|reply| *reply.answer == Answer::Open).count();
+    let is_open = |reply: &ObservedReply| *reply.answer == Answer::Open && !reply.checks.any_failed();
+    let open_replies = state.replies().filter(is_open).count();
     if state.calls.len() >= MAX_ROUTES || open_replies >= MAX_OPEN_REPLIES {
         return Vec::new();
     }
@@ -43,7 +44,7 @@ fn legal_routes(state: &State, confidence: f32) -> Vec<Move> {
     let unavoidable_price = unavoidable_price(state);
     let mut routes = Vec::new();
     for (at, candidate) in state.candidates.iter().enumerate() {
-        let could_repay = if open_replies > 0 && !has_value {
+        let could_repay = if open_replies > 0 && !has_value && !state.has_examples {
             // Nothing can agree with an open-ended reply, so another call must be worth its price alone.
             candidate.price < state.worth * (candidate.stats.accuracy - confidence)
         } else {

@@ -44,18 +44,21 @@ impl Policy {
     pub fn to_stored(&self, training: Vec<TrainingPoint>) -> Result<StoredPolicy> {
         let belief = self.belief.weights()?;
         let actor = self.actor.weights()?;
-        Ok(StoredPolicy { belief, actor, training, features: Some(feature_set::current()) })
+        Ok(StoredPolicy { belief, actor, training, features: Some(feature_set::current()), unfamiliar: None })
     }
 
     /// The move that the actor scores highest.
     pub(super) fn next_move(&self, state: &State) -> Result<Move> {
         let position = self.position(state)?;
-        let chosen = if position.moves.len() > 1 { self.best_move(&position)? } else { 0 };
+        let chosen = if position.moves.len() > 1 { self.best_move(state, &position)? } else { 0 };
         Ok(position.moves[chosen])
     }
 
-    /// The number of the move that the actor scores highest.
-    pub fn best_move(&self, position: &Position) -> Result<usize> {
+    /// The number of the move that the actor scores highest, unless a cascade is being played and has a legal one.
+    pub fn best_move(&self, state: &State, position: &Position) -> Result<usize> {
+        if let Some(number) = state.playing.and_then(|cascade| cascade.legal_move(state, position)) {
+            return Ok(number);
+        }
         let scores = self.actor.run(&position.actor_inputs)?;
         Ok(argmax(&scores))
     }

@@ -3,19 +3,20 @@
 use atlas_router_core::answer::SHAPES;
 use atlas_router_profiler::{
     Classification, Placement,
-    statistics::{GroupStats, PairStats, Statistics},
+    statistics::{CheckTable, GroupStats, PairStats, Statistics},
 };
 
 /// Over this range of novelty, a query's clusters say less and less about it.
 const DOUBTFUL: std::ops::Range<f64> = 0.85..0.95;
 /// Even for a new task, the nearest clusters say something of how hard a query is and how long its replies will be.
-const MOST_DISTRUST: f64 = 0.55;
+pub(crate) const MOST_DISTRUST: f64 = 0.55;
 
 /// A blend of tables: those of the query's clusters, and the pool-wide one as far as the query is unfamiliar.
 pub struct Prior<'a> {
     tables: Vec<WeightedTable<'a>>,
     /// The weight of the pool-wide table.
     pub(crate) distrust: f32,
+    pub(crate) checks: &'a CheckTable,
 }
 
 struct WeightedTable<'a> {
@@ -28,23 +29,18 @@ impl<'a> Prior<'a> {
         let novelty = classification.novelty.quantile;
         let doubt = ((novelty - DOUBTFUL.start) / (DOUBTFUL.end - DOUBTFUL.start)).clamp(0.0, 1.0);
         let distrust = (MOST_DISTRUST * doubt * doubt) as f32;
-        Self::blend(statistics, &classification.placement, &statistics.overall, distrust)
+        Self::blend(statistics, &classification.placement, distrust)
     }
 
-    /// The `wide` table has the weight `distrust`, and the query's clusters share the rest.
-    pub(crate) fn blend(
-        statistics: &'a Statistics,
-        placement: &Placement,
-        wide: &'a GroupStats,
-        distrust: f32,
-    ) -> Self {
+    /// The pool-wide table has the weight `distrust`, and the query's clusters share the rest.
+    pub(crate) fn blend(statistics: &'a Statistics, placement: &Placement, distrust: f32) -> Self {
         let mut tables = Vec::new();
         for (table, weight) in statistics.near(placement) {
             tables.push(WeightedTable { table, weight: weight * (1.0 - distrust) });
         }
-        tables.push(WeightedTable { table: wide, weight: distrust });
+        tables.push(WeightedTable { table: &statistics.overall, weight: distrust });
         tables.retain(|part| part.weight > 0.0);
-        Self { tables, distrust }
+        Self { tables, distrust, checks: &statistics.checks }
     }
 
     /// What to expect of one pair.

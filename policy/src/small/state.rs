@@ -1,7 +1,8 @@
 //! An episode as the small policy sees it: the pairs in play, and what they have said.
 
 use super::{
-    candidate::{Candidate, MAX_CANDIDATES, shortlist},
+    candidate::{Candidate, MAX_CANDIDATES, candidates_among},
+    cascade::Cascade,
     prior::Prior,
 };
 use crate::{
@@ -9,10 +10,10 @@ use crate::{
     terms::{Estimate, Terms},
 };
 use atlas_router_core::{
-    FailureKind, Offer,
+    Checks, FailureKind, Offer,
     answer::{Answer, SHAPES},
 };
-use atlas_router_profiler::statistics::PairStats;
+use atlas_router_profiler::statistics::{CheckTable, PairStats};
 
 /// The most calls that the policy makes in one episode.
 pub(crate) const MAX_ROUTES: usize = 4;
@@ -28,7 +29,7 @@ const MOST_SAME_WRONG: f32 = 0.98;
 /// What came of a call.
 #[derive(Clone, Debug)]
 pub enum Observation {
-    Reply { answer: Answer, output_tokens: u64 },
+    Reply { answer: Answer, checks: Checks, output_tokens: u64 },
     Failed,
 }
 
@@ -37,7 +38,11 @@ impl Observation {
         match &result.reply {
             // A pair that worked and produced nothing has said something about the query. An outage has not.
             Err(failure) if failure.kind != FailureKind::NoAnswer => Self::Failed,
-            _ => Self::Reply { answer: result.answer(), output_tokens: result.usage.output_tokens },
+            _ => Self::Reply {
+                answer: result.answer.clone(),
+                checks: result.checks,
+                output_tokens: result.usage.output_tokens,
+            },
         }
     }
 }
@@ -55,6 +60,7 @@ pub(crate) struct ObservedReply<'a> {
     pub call: usize,
     pub candidate: usize,
     pub answer: &'a Answer,
+    pub checks: Checks,
     pub output_tokens: u64,
 }
 
@@ -78,12 +84,24 @@ pub struct State {
     pub(crate) distrust: f32,
     /// The logarithm of the question's length over a usual one's.
     pub(crate) length: f32,
-    terms: Terms,
+    pub(crate) check_table: CheckTable,
+    /// A reply's Python will be run on the question's examples.
+    pub(crate) has_examples: bool,
+    /// What to play in place of the actor's moves, as far as it is legal.
+    pub(crate) playing: Option<Cascade>,
+    pub(crate) terms: Terms,
 }
 
 impl State {
-    /// `pairs` are the profile's positions of those that may serve, each with what to expect of it.
-    pub fn new(pairs: Vec<(usize, PairStats)>, prior: &Prior, offers: &[Offer], terms: Terms) -> Self {
+    /// `pairs` are the profile's positions of those that may serve, each with what to expect of it. Those of
+    /// `cascade` are sure to be candidates.
+    pub fn new(
+        pairs: Vec<(usize, PairStats)>,
+        cascade: Option<Cascade>,
+        prior: &Prior,
+        offers: &[Offer],
+        terms: Terms,
+    ) -> Self {
         let cost_of = |pair: usize, stats: &PairStats| terms.cost(stats, &offers[pair].prices);
         let cheapest = pairs.iter().map(|(pair, stats)| cost_of(*pair, stats)).fold(f64::MAX, f64::min);
         let alpha = terms.alpha.get().max(LEAST_ALPHA);
@@ -97,7 +115,7 @@ impl State {
             let price = (cost * price_of_dollar) as f32;
             everyone.push(Candidate { pair, stats, cost, price, model: 0, tool: None, available: true });
         }
-        let mut candidates = shortlist(everyone, worth);
+        let mut candidates = candidates_among(everyone, worth, cascade);
         number_models_and_tools(&mut candidates, offers);
 
         Self {
@@ -109,6 +127,9 @@ impl State {
             shape_lift: prior.shape_lift(),
             distrust: prior.distrust,
             length: (((terms.tokens - terms.context_tokens) as f32 + 1.0) / (prior.length() + 1.0)).ln(),
+            check_table: prior.checks.clone(),
+            has_examples: false,
+            playing: None,
             terms,
         }
     }
@@ -118,8 +139,12 @@ impl State {
         self.terms.estimate(pair, &stats, cost)
     }
 
+    pub(crate) fn candidate_of(&self, pair: usize) -> Option<usize> {
+        self.candidates.iter().position(|candidate| candidate.pair == pair)
+    }
+
     /// The available candidate that is best when it is the only one asked.
-    pub(super) fn best_alone(&self) -> Option<usize> {
+    pub(crate) fn best_alone(&self) -> Option<usize> {
         let available = (0..self.candidates.len()).filter(|candidate| self.candidates[*candidate].available);
         available.min_by(|a, b| Estimate::order(&self.estimate(*a), &self.estimate(*b)))
     }
@@ -127,8 +152,7 @@ impl State {
     /// Takes in the results that are new, and rules out the pairs that the episode no longer allows.
     pub fn catch_up(&mut self, episode: &Episode) {
         for exchange in &episode.transcript.exchanges[self.calls.len()..] {
-            let asked = self.candidates.iter().position(|candidate| candidate.pair == exchange.pair());
-            if let Some(candidate) = asked {
+            if let Some(candidate) = self.candidate_of(exchange.pair()) {
                 self.observe(candidate, Observation::of(&exchange.result));
             }
         }
@@ -147,9 +171,13 @@ impl State {
 
     pub(crate) fn replies(&self) -> impl Iterator<Item = ObservedReply<'_>> {
         self.calls.iter().enumerate().filter_map(|(at, call)| match &call.observation {
-            Observation::Reply { answer, output_tokens } => {
-                Some(ObservedReply { call: at, candidate: call.candidate, answer, output_tokens: *output_tokens })
-            }
+            Observation::Reply { answer, checks, output_tokens } => Some(ObservedReply {
+                call: at,
+                candidate: call.candidate,
+                answer,
+                checks: *checks,
+                output_tokens: *output_tokens,
+            }),
             Observation::Failed => None,
         })
     }

@@ -38,7 +38,12 @@ impl Policy {
     /// For one episode, in which it makes the moves that the actor scores highest, with no more waiting than they need.
     pub fn serving_strategy(&self, state: State, is_streamed: bool) -> impl Strategy {
         let haste = if is_streamed { Haste::Streams } else { Haste::CallsAtOnce };
-        SmallStrategy { policy: self, state, choose: |_: &State, position: &Position| self.best_move(position), haste }
+        SmallStrategy {
+            policy: self,
+            state,
+            choose: |state: &State, position: &Position| self.best_move(state, position),
+            haste,
+        }
     }
 
     /// For one episode, in which `choose` picks among a position's moves by number wherever there is more than one.
@@ -59,7 +64,7 @@ impl<Choose> SmallStrategy<'_, Choose> {
     fn opening(&self, episode: &Episode, first: usize) -> Result<Action> {
         let is_mostly_open = self.state.candidates[first].stats.open >= MOSTLY_OPEN;
         let expects_prose = is_mostly_open || asks_for_prose(&view(&episode.transcript.prompt.messages));
-        if self.haste == Haste::Streams && expects_prose {
+        if self.haste == Haste::Streams && expects_prose && !self.state.has_examples {
             // The actor may have chosen a cheap voter, and there will be no vote.
             return Ok(Action::Commit(self.route(self.state.best_alone().unwrap_or(first))));
         }

@@ -54,8 +54,7 @@ fn demonstrate(policy: &Policy, episode: &TrainingEpisode) -> Result<Vec<Choice>
     let cascade = episode.best_cascade();
     let mut was_legal = Vec::new();
     let rollout = play(policy, episode, |state, position| {
-        let wanted = cascade.next_move(state);
-        let number = position.moves.iter().position(|legal| *legal == wanted);
+        let number = cascade.legal_move(state, position);
         was_legal.push(number.is_some());
         Ok(number.unwrap_or(position.moves.len() - 1))
     })?;

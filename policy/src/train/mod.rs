@@ -1,16 +1,19 @@
 //! From an outcome log to a policy: learn beliefs, imitate the best cascades, then improve on them by PPO.
 
 mod belief;
-mod cascade;
+mod contest;
 mod critic;
+mod groups;
+mod held_out;
 mod imitate;
 mod ppo;
+mod precedents;
 mod rollout;
 mod sampler;
 
 use crate::{
     Error, Result,
-    small::{Policy, network::Network},
+    small::{Policy, network::Network, unfamiliar::Unfamiliar},
 };
 use atlas_router_core::progress::Progress;
 use atlas_router_profiler::{Placement, Profile, StoredPolicy, log::Row, vector::dot};
@@ -55,8 +58,10 @@ pub fn train(profile: &Profile, rows: &[Row], placements: &[Placement], options:
         offers: &profile.pairs,
         scale: profile.scale(),
         shrinkage: profile.statistics.shrinkage,
+        nearest: profile.clusters.nearest,
         similarities: cluster_similarities(profile),
     };
+    let cascades = held_out::pool_wide_cascades(&excerpt, &profile.statistics.overall, rows.iter());
     let sampler = EpisodeSampler::new(excerpt, rows, placements);
     let rng = &mut Random::seed_from_u64(options.seed);
     let effort = (rows.len() as f64 / FULL_EFFORT_QUERIES).clamp(LEAST_EFFORT, 1.0);
@@ -67,7 +72,9 @@ pub fn train(profile: &Profile, rows: &[Row], placements: &[Placement], options:
     policy.actor = imitate::learn(&policy, &sampler, effort, rng, options.progress)?;
     let improved = ppo::improve(&policy, &sampler, updates, effort, rng, options.progress)?;
     policy.actor = improved.actor;
-    policy.to_stored(improved.history)
+    let bands = contest::bands(&policy, &sampler, effort, rng, options.progress)?;
+    let unfamiliar = (!bands.is_empty()).then(|| Unfamiliar { cascades, bands }.to_stored(&profile.pairs));
+    Ok(StoredPolicy { unfamiliar, ..policy.to_stored(improved.history)? })
 }
 
 /// Of each two centroids.

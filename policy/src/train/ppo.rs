@@ -222,7 +222,7 @@ impl Trainer<'_> {
 fn validate(policy: &Policy, sampler: &EpisodeSampler, episodes: usize, seed: u64) -> Result<f32> {
     let rng = &mut Random::seed_from_u64(seed);
     let rewards = for_new_episodes(sampler, DataSplit::Validation, episodes, rng, |episode, _| {
-        let rollout = play(policy, episode, |_, position| policy.best_move(position))?;
+        let rollout = play(policy, episode, |state, position| policy.best_move(state, position))?;
         Ok(rollout.total_reward)
     })?;
     Ok(rewards.iter().sum::<f32>() / episodes as f32)
@@ -299,7 +299,8 @@ mod tests {
         let rows = rows(rng);
         let offers = [offer(0, 0.05, false), offer(1, 0.05, false), offer(2, 1.0, false)];
         let placements = vec![Placement { weights: vec![(0, 1.0)], similarity: 1.0 }; rows.len()];
-        let excerpt = ProfileExcerpt { offers: &offers, scale: SCALE, shrinkage: 1.0, similarities: vec![vec![1.0]] };
+        let excerpt =
+            ProfileExcerpt { offers: &offers, scale: SCALE, shrinkage: 1.0, nearest: 1, similarities: vec![vec![1.0]] };
         let sampler = EpisodeSampler::new(excerpt, &rows, &placements);
         let untrained = Policy { belief: Network::random(rng).unwrap(), actor: Network::random(rng).unwrap() };
         let improved = improve(&untrained, &sampler, 30, 0.2, rng, &Silent).unwrap();
@@ -310,11 +311,11 @@ mod tests {
             tally.add(row);
         }
         let statistics = Statistics::new(&[tally], 1.0);
-        let prior = Prior::blend(&statistics, &placements[0], &statistics.overall, 0.0);
+        let prior = Prior::blend(&statistics, &placements[0], 0.0);
         let calls = |policy: &Policy, alpha: f64, answers: [&str; 3]| {
             let terms = Terms::new(Alpha::nearest(alpha), SCALE, 0.0, 0.0);
             let cells = (0..3).map(|pair| (pair, prior.cell(pair))).collect();
-            let state = State::new(cells, &prior, &offers, terms);
+            let state = State::new(cells, None, &prior, &offers, terms);
             let ranked = [0, 1, 2].map(|candidate| state.estimate(candidate));
             let mut row = rows[0].clone();
             for outcome in &mut row.outcomes {
@@ -325,7 +326,7 @@ mod tests {
             let calls = LoggedCalls::new(&row, &offers);
             episode::run(
                 &mut episode,
-                Some(&mut policy.strategy_choosing(state, |_, position| policy.best_move(position))),
+                Some(&mut policy.strategy_choosing(state, |state, position| policy.best_move(state, position))),
                 &calls,
             )
             .now_or_never()

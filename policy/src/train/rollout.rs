@@ -84,7 +84,7 @@ fn run_for_rewards(training: &TrainingEpisode, mut strategy: impl Strategy) -> R
     Ok(rewards)
 }
 
-/// Runs `each` on new episodes in parallel. Every episode has its own seed, so the number of cores changes nothing.
+/// Runs `each` on new episodes.
 pub(super) fn for_new_episodes<T: Send>(
     sampler: &EpisodeSampler,
     split: DataSplit,
@@ -92,16 +92,20 @@ pub(super) fn for_new_episodes<T: Send>(
     rng: &mut Random,
     each: impl Fn(&TrainingEpisode, &mut Random) -> Result<T> + Sync,
 ) -> Result<Vec<T>> {
+    in_parallel(count, rng, |rng| each(&sampler.draw(split, rng), rng))
+}
+
+/// Every run has its own seed, so the number of cores changes nothing.
+pub(super) fn in_parallel<T: Send>(
+    count: usize,
+    rng: &mut Random,
+    run: impl Fn(&mut Random) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
     let mut seeds: Vec<u64> = Vec::with_capacity(count);
     for _ in 0..count {
         seeds.push(rng.r#gen());
     }
-    let run = |seed: u64| {
-        let mut rng = Random::seed_from_u64(seed);
-        let episode = sampler.draw(split, &mut rng);
-        each(&episode, &mut rng)
-    };
-    seeds.into_par_iter().map(run).collect()
+    seeds.into_par_iter().map(|seed| run(&mut Random::seed_from_u64(seed))).collect()
 }
 
 /// Choices in the form that the actor takes. Each has `MAX_MOVES` slots, and those beyond its moves are padding.

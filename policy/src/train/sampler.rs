@@ -1,18 +1,24 @@
 //! Episodes made from a log. No episode's priors have seen its own query, and many have seen nothing like it.
 
-use super::cascade::{Cascade, Precedents};
+use super::{
+    groups,
+    held_out::{HeldOutGroup, pool_wide_estimates},
+    precedents::FewPrecedents,
+};
 use crate::{
     LoggedCalls, Terms,
     small::{
         Prior, State,
+        cascade::{Cascade, best_cascade},
         math::{logit, sigmoid},
+        prior::MOST_DISTRUST,
     },
 };
 use atlas_router_core::{Alpha, Offer};
 use atlas_router_profiler::{
     CostScale, Placement,
     log::Row,
-    statistics::{GroupStats, PairStats, Statistics, Tally},
+    statistics::{PairStats, Statistics, Tally},
 };
 use rand::{Rng, seq::SliceRandom};
 use rand_distr::StandardNormal;
@@ -28,12 +34,10 @@ const VALIDATION_FOLD: usize = 0;
 /// The range of alpha / (1 - alpha), drawn evenly in its logarithm.
 const ALPHA_ODDS: Range<f64> = 0.002..30.0;
 
-/// Clusters whose centroids are less alike than this count as different kinds of query.
-const UNRELATED: f32 = 0.1;
-/// The share of episodes that pose as a new task, where unrelated clusters can supply the priors.
-const NEW_TASK_SHARE: f64 = 0.4;
-/// A new task's distrust is drawn from this and cut at 1, so two in three rest on unrelated clusters alone.
-const NEW_TASK_DISTRUST: Range<f32> = 0.3..2.4;
+/// The share of episodes whose priors know nothing of the query's whole group of clusters, as a new task's do not.
+const HELD_OUT_SHARE: f64 = 0.4;
+/// The same in validation: a checkpoint must do as well on new kinds of query as on familiar ones.
+const HELD_OUT_VALIDATION_SHARE: f64 = 0.5;
 /// A familiar query's distrust is the square of a draw from this, or 0 if that is negative: one in ten is doubted.
 const FALSE_ALARM: Range<f32> = -9.0..1.0;
 
@@ -57,6 +61,8 @@ pub(super) struct ProfileExcerpt<'a> {
     pub offers: &'a [Offer],
     pub scale: CostScale,
     pub shrinkage: f64,
+    /// How many clusters are blended.
+    pub nearest: usize,
     /// Of each two centroids.
     pub similarities: Vec<Vec<f32>>,
 }
@@ -75,7 +81,15 @@ pub(super) struct TrainingEpisode<'a> {
     pub calls: LoggedCalls<'a>,
     pub row: &'a Row,
     pub offers: &'a [Offer],
-    precedents: &'a Precedents,
+    teacher: Teacher<'a>,
+}
+
+/// Where an episode's cascade comes from.
+enum Teacher<'a> {
+    /// The queries of the most similar clusters.
+    Neighbours(&'a FewPrecedents),
+    /// The best on all the queries outside its group.
+    PoolWide(Cascade),
 }
 
 impl TrainingEpisode<'_> {
@@ -85,7 +99,14 @@ impl TrainingEpisode<'_> {
     }
 
     pub fn best_cascade(&self) -> Cascade {
-        self.precedents.best_cascade(&self.start)
+        let precedents = match self.teacher {
+            Teacher::PoolWide(cascade) => return cascade,
+            Teacher::Neighbours(precedents) => precedents,
+        };
+        let estimates: Vec<_> =
+            (0..self.start.candidates.len()).map(|candidate| self.start.estimate(candidate)).collect();
+        let best = precedents.best_cascade(&estimates, &self.start.terms);
+        best.map_or(Cascade::single(estimates[0].pair), |best| best.cascade)
     }
 }
 
@@ -96,8 +117,10 @@ pub(super) struct EpisodeSampler<'a> {
     validation_rows: Vec<PlacedRow<'a>>,
     /// For each fold, from the other folds.
     statistics: Vec<Statistics>,
-    /// For each cluster.
-    surroundings: Vec<Surroundings>,
+    /// For each cluster, from the training rows of the most similar ones.
+    neighbours: Vec<FewPrecedents>,
+    /// Each group's clusters, and the profile without them.
+    groups: Vec<(Vec<usize>, HeldOutGroup)>,
 }
 
 #[derive(Clone, Copy)]
@@ -106,20 +129,6 @@ struct PlacedRow<'a> {
     placement: &'a Placement,
     cluster: usize,
     fold: usize,
-}
-
-/// The log as seen from one cluster.
-struct Surroundings {
-    /// From the training rows of the most similar clusters.
-    nearest: Precedents,
-    /// `None` if no unrelated cluster has training rows.
-    unrelated: Option<UnrelatedClusters>,
-}
-
-/// What other kinds of query say, which misleads as a new task's priors do.
-struct UnrelatedClusters {
-    table: GroupStats,
-    precedents: Precedents,
 }
 
 impl<'a> EpisodeSampler<'a> {
@@ -136,29 +145,75 @@ impl<'a> EpisodeSampler<'a> {
             let other_folds = placed.iter().filter(|row| row.fold != fold);
             statistics.push(Statistics::new(&tally_by_cluster(&profile, other_folds), profile.shrinkage));
         }
-        let tallies = tally_by_cluster(&profile, placed.iter());
-        let mut surroundings = Vec::new();
-        for similarities in &profile.similarities {
-            surroundings.push(Surroundings::new(profile.offers.len(), similarities, &training_rows, &tallies));
-        }
-        Self { profile, rows: placed, training_rows, validation_rows, statistics, surroundings }
+        let neighbours =
+            profile.similarities.iter().map(|to_each| neighbours(&profile, to_each, &training_rows)).collect();
+        let groups = held_out_groups(&profile, &placed);
+        Self { profile, rows: placed, training_rows, validation_rows, statistics, neighbours, groups }
+    }
+
+    pub fn queries(&self) -> usize {
+        self.rows.len()
     }
 
     pub fn draw(&self, split: DataSplit, rng: &mut Random) -> TrainingEpisode<'_> {
         let placed = self.draw_row(split, rng);
         let alpha = draw_alpha(rng);
-        let (prior, precedents) = self.draw_prior(placed, rng);
-        let pairs = draw_pairs(placed.row, rng);
-        let stats = draw_stats(&pairs, &prior, rng);
+        let share = match split {
+            DataSplit::Training => HELD_OUT_SHARE,
+            DataSplit::Validation => HELD_OUT_VALIDATION_SHARE,
+        };
+        let group = self.group_of(placed).filter(|_| rng.gen_bool(share));
+        let prior = match group {
+            Some(group) => held_out_prior(group, placed),
+            None => Prior::blend(
+                &self.statistics[placed.fold],
+                placed.placement,
+                rng.gen_range(FALSE_ALARM).max(0.0).powi(2),
+            ),
+        };
+        let stats = draw_stats(&draw_pairs(placed.row, rng), &prior, rng);
+        let mut episode = self.episode(placed, alpha, group, &prior, stats);
+        if rng.gen_bool(OUTAGE_SHARE) {
+            episode.calls.broken_pair = episode.start.candidates.choose(rng).map(|candidate| candidate.pair);
+        }
+        episode
+    }
 
+    /// Any query of the log, as serving would meet it if its group were new. `None` if there are no groups.
+    pub fn draw_held_out(&self, alpha: Alpha, rng: &mut Random) -> Option<TrainingEpisode<'_>> {
+        let placed = self.rows.choose(rng)?;
+        let group = self.group_of(placed)?;
+        let prior = held_out_prior(group, placed);
+        let stats = placed.row.outcomes.iter().map(|outcome| (outcome.pair, prior.cell(outcome.pair))).collect();
+        Some(self.episode(placed, alpha, Some(group), &prior, stats))
+    }
+
+    fn episode(
+        &self,
+        placed: &PlacedRow<'a>,
+        alpha: Alpha,
+        held_out: Option<&HeldOutGroup>,
+        prior: &Prior,
+        stats: Vec<(usize, PairStats)>,
+    ) -> TrainingEpisode<'_> {
         let offers = self.profile.offers;
         let terms = Terms::of(alpha, self.profile.scale, &placed.row.needs);
-        let start = State::new(stats, &prior, offers, terms);
-        let mut calls = LoggedCalls::new(placed.row, offers);
-        if rng.gen_bool(OUTAGE_SHARE) {
-            calls.broken_pair = start.candidates.choose(rng).map(|candidate| candidate.pair);
-        }
-        TrainingEpisode { start, calls, row: placed.row, offers, precedents }
+        let cascade = held_out.and_then(|group| {
+            let pairs = stats.iter().map(|(pair, _)| *pair);
+            best_cascade(
+                &group.cascades,
+                &pool_wide_estimates(&group.statistics.overall, offers, pairs, &terms),
+                &terms,
+            )
+        });
+        let teacher = cascade.map_or(Teacher::Neighbours(&self.neighbours[placed.cluster]), Teacher::PoolWide);
+        let mut start = State::new(stats, cascade, prior, offers, terms);
+        start.has_examples = placed.row.needs.has_examples;
+        TrainingEpisode { start, calls: LoggedCalls::new(placed.row, offers), row: placed.row, offers, teacher }
+    }
+
+    fn group_of(&self, placed: &PlacedRow) -> Option<&HeldOutGroup> {
+        self.groups.iter().find(|(clusters, _)| clusters.contains(&placed.cluster)).map(|(_, group)| group)
     }
 
     fn draw_row(&self, split: DataSplit, rng: &mut Random) -> &PlacedRow<'a> {
@@ -172,42 +227,32 @@ impl<'a> EpisodeSampler<'a> {
         }
         rows.choose(rng).unwrap_or(&self.rows[0])
     }
-
-    /// A prior, and precedents from the same kind of query as it.
-    fn draw_prior(&self, placed: &PlacedRow, rng: &mut Random) -> (Prior<'_>, &Precedents) {
-        let statistics = &self.statistics[placed.fold];
-        let surroundings = &self.surroundings[placed.cluster];
-        if let Some(unrelated) = &surroundings.unrelated
-            && rng.gen_bool(NEW_TASK_SHARE)
-        {
-            let distrust = rng.gen_range(NEW_TASK_DISTRUST).min(1.0);
-            let prior = Prior::blend(statistics, placed.placement, &unrelated.table, distrust);
-            return (prior, &unrelated.precedents);
-        }
-        let distrust = rng.gen_range(FALSE_ALARM).max(0.0).powi(2);
-        let prior = Prior::blend(statistics, placed.placement, &statistics.overall, distrust);
-        (prior, &surroundings.nearest)
-    }
 }
 
-impl Surroundings {
-    /// `similarities` are this cluster's to each, and `tallies` are each cluster's over the whole log.
-    fn new(pairs: usize, similarities: &[f32], training_rows: &[PlacedRow], tallies: &[Tally]) -> Self {
-        let mut nearest_first = training_rows.to_vec();
-        nearest_first.sort_by(|a, b| similarities[b.cluster].total_cmp(&similarities[a.cluster]));
-        let nearest = Precedents::new(pairs, nearest_first.iter().map(|placed| placed.row));
+fn held_out_prior<'a>(group: &'a HeldOutGroup, placed: &PlacedRow) -> Prior<'a> {
+    Prior::blend(&group.statistics, &group.placements[placed.cluster], MOST_DISTRUST as f32)
+}
 
-        let is_unrelated = |cluster: usize| similarities[cluster] < UNRELATED;
-        let unrelated_rows: Vec<&Row> =
-            training_rows.iter().filter(|placed| is_unrelated(placed.cluster)).map(|placed| placed.row).collect();
-        if unrelated_rows.is_empty() {
-            return Self { nearest, unrelated: None };
-        }
-        let unrelated_clusters = (0..tallies.len()).filter(|cluster| is_unrelated(*cluster));
-        let table = Tally::sum(pairs, unrelated_clusters.map(|cluster| &tallies[cluster])).overall();
-        let precedents = Precedents::new(pairs, unrelated_rows);
-        Self { nearest, unrelated: Some(UnrelatedClusters { table, precedents }) }
+/// `similarities` are one cluster's to each.
+fn neighbours(profile: &ProfileExcerpt, similarities: &[f32], training_rows: &[PlacedRow]) -> FewPrecedents {
+    let mut nearest_first = training_rows.to_vec();
+    nearest_first.sort_by(|a, b| similarities[b.cluster].total_cmp(&similarities[a.cluster]));
+    FewPrecedents::new(profile.offers.len(), nearest_first.iter().map(|placed| placed.row))
+}
+
+fn held_out_groups(profile: &ProfileExcerpt, rows: &[PlacedRow]) -> Vec<(Vec<usize>, HeldOutGroup)> {
+    let tallies = tally_by_cluster(profile, rows.iter());
+    let mut sizes = vec![0; tallies.len()];
+    for placed in rows {
+        sizes[placed.cluster] += 1;
     }
+    let mut held_out = Vec::new();
+    for clusters in groups::of_clusters(&profile.similarities, &sizes) {
+        let others = rows.iter().filter(|placed| !clusters.contains(&placed.cluster)).map(|placed| placed.row);
+        let group = HeldOutGroup::new(profile, &clusters, &tallies, others);
+        held_out.push((clusters, group));
+    }
+    held_out
 }
 
 fn tally_by_cluster<'a>(profile: &ProfileExcerpt, rows: impl Iterator<Item = &'a PlacedRow<'a>>) -> Vec<Tally> {

@@ -31,7 +31,7 @@ pub struct Finding {
 }
 
 impl Finding {
-    fn new(name: &str, trial: &'static str, result: Result<String, Failure>) -> Self {
+    pub(crate) fn new(name: &str, trial: &'static str, result: Result<String, Failure>) -> Self {
         let works = result.is_ok();
         let detail = result.unwrap_or_else(|failure| failure.reason).trim().into();
         Self { name: name.into(), endpoint: None, trial, works, detail, advice: None }

@@ -1,7 +1,7 @@
 //! A logged reply, read and checked by the code that serves.
 
 use super::Outcome;
-use atlas_router_core::{Check, Checks, Json, Prompt, Reply, ToolCall, answer::Answer};
+use atlas_router_core::{Checks, Json, Prompt, Reply, ToolCall, answer::Answer};
 use atlas_router_dialect::check_reply;
 use serde::{Deserialize, Serialize};
 
@@ -44,8 +44,7 @@ impl Outcome {
         let reply = self.kept_reply()?;
         // The text does not show that it was cut short, or that it came as a refusal.
         let checks = self.checks.unwrap_or_default().or(check_reply(&reply, &prompt.parameters));
-        let has_declined = checks.result(Check::Answered) == Some(false) && reply.tool_calls.is_empty();
-        let answer = if has_declined { Answer::Missing } else { Answer::of_reply(&reply, &prompt.last_user_text()) };
+        let answer = Answer::of_checked_reply(&reply, checks, &prompt.last_user_text());
         Some((answer, checks))
     }
 
@@ -65,9 +64,9 @@ impl Outcome {
             Some(None) => Answer::Missing,
             None => read,
         };
-        let has_been_run = checks.result(Check::Syntax).or(checks.result(Check::Examples)).is_some();
+        let has_been_run = checks != checks.without_python();
         let checks = match (runner, &self.reply) {
-            (None, _) => checks.with(Check::Syntax, None).with(Check::Examples, None),
+            (None, _) => checks.without_python(),
             (Some(runner), Some(reply)) if !has_been_run => checks.or(runner.run(&prompt.last_user_text(), reply)?),
             (Some(_), _) => checks,
         };

@@ -1,13 +1,16 @@
 //! What each pair does in each cluster and overall.
 
+mod checks;
 mod estimates;
 mod mean;
 mod tally;
 
+pub use checks::{CheckTable, Likelihood};
 pub use estimates::{GroupStats, PairStats};
 pub use tally::Tally;
 
 use crate::Placement;
+use atlas_router_core::is_default;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -15,15 +18,18 @@ pub struct Statistics {
     pub overall: GroupStats,
     pub clusters: Vec<GroupStats>,
     pub shrinkage: f64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub checks: CheckTable,
 }
 
 impl Statistics {
     /// From each cluster's tally.
     pub fn new(tallies: &[Tally], shrinkage: f64) -> Self {
         let pairs = tallies.first().map_or(0, Tally::pair_count);
-        let overall = Tally::sum(pairs, tallies).overall();
+        let sum = Tally::sum(pairs, tallies);
+        let overall = sum.overall();
         let clusters = tallies.iter().map(|tally| tally.toward(&overall, shrinkage)).collect();
-        Self { overall, clusters, shrinkage }
+        Self { overall, clusters, shrinkage, checks: sum.checks }
     }
 
     /// The tables of a query's clusters, with their weights.

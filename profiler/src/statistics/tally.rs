@@ -1,6 +1,7 @@
 //! Sums of outcomes over a group of queries, and the estimates made from them.
 
 use super::{
+    checks::CheckTable,
     estimates::{GroupStats, PairStats},
     mean::Mean,
 };
@@ -41,6 +42,7 @@ pub struct Tally {
     same_wrong: Vec<Mean>,
     /// The correctness of the answers of each shape.
     shapes: [Mean; SHAPES],
+    pub(super) checks: CheckTable,
 }
 
 /// The sums behind one `PairStats`.
@@ -73,6 +75,7 @@ impl Tally {
             pairs: vec![PairTally::default(); pairs],
             same_wrong: vec![Mean::default(); pairs * pairs],
             shapes: Default::default(),
+            checks: CheckTable::default(),
         }
     }
 
@@ -98,8 +101,11 @@ impl Tally {
         }
     }
 
-    /// Counts how the pairs' answers to one query relate to one another.
+    /// Counts how the pairs' answers to one query relate to one another, and to their checks.
     pub(crate) fn add_agreement(&mut self, row: &Row) {
+        for outcome in &row.outcomes {
+            self.checks.add(outcome);
+        }
         if row.outcomes.len() < 2 {
             return;
         }
@@ -135,6 +141,7 @@ impl Tally {
         self.queries += other.queries;
         self.length.merge(&other.length);
         self.context.merge(&other.context);
+        self.checks.merge(&other.checks);
         for (own, other) in self.pairs.iter_mut().zip(&other.pairs) {
             own.merge(other);
         }

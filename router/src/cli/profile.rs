@@ -165,6 +165,7 @@ impl Inspect {
         let overview = Overview::of(&self.profile.load()?);
         out.show(&overview, || {
             let mut sections = vec![settings_in_words(&overview), pair_table(&overview)];
+            sections.extend(check_table(&overview));
             sections.extend(overview.clusters.iter().map(cluster_in_words));
             sections.join("\n\n")
         })
@@ -177,6 +178,22 @@ fn pair_table(overview: &Overview) -> String {
         rows.push([pair.name.clone(), percent(pair.accuracy), dollars_for_1000(pair.cost), latency(pair.latency_ms)]);
     }
     table(["pair", "accuracy", "cost of 1,000", "latency"], rows)
+}
+
+fn check_table(overview: &Overview) -> Option<String> {
+    let share = |accuracy: Option<f64>| accuracy.map(percent).unwrap_or_default();
+    let mut rows = Vec::new();
+    for check in &overview.checks {
+        let (passed, failed) = (check.passed.to_string(), check.failed.to_string());
+        rows.push([
+            check.name.into(),
+            passed,
+            share(check.accuracy_if_passed),
+            failed,
+            share(check.accuracy_if_failed),
+        ]);
+    }
+    (!rows.is_empty()).then(|| table(["check", "passed", "of those, right", "failed", "of those, right"], rows))
 }
 
 fn cluster_in_words(cluster: &ClusterOverview) -> String {

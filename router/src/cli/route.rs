@@ -155,6 +155,7 @@ fn step_as_json(step: &v1::Step) -> Value {
         "belief": step.belief,
         "note": step.note,
         "tool_calls": step.tool_calls,
+        "failed_checks": step.failed_checks,
     })
 }
 
@@ -177,6 +178,7 @@ fn as_json(response: &v1::RouteResponse) -> Value {
         "reasoning": response.reasoning,
         "refusal": response.refusal,
         "citations": citations,
+        "failed_checks": response.failed_checks,
         "steps": steps,
     })
 }

@@ -16,6 +16,7 @@ pub(super) fn routed(Routed { routing, reply, confidence, cost_usd, steps, .. }:
         cluster: routing.cluster as u32,
         novelty: routing.novelty.quantile,
         profile_version: routing.deployment.version.clone(),
+        failed_checks: routing.checks.failed_labels(),
         id: routing.id,
         answer: reply.text + &refusal,
         refusal,
@@ -82,6 +83,7 @@ fn step(step: Step) -> v1::Step {
         belief: step.belief,
         note: step.thought.unwrap_or_default(),
         tool_calls: step.tool_calls,
+        failed_checks: step.checks.failed_labels(),
     }
 }
 

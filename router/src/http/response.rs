@@ -85,6 +85,9 @@ fn headers(routing: &Routing) -> AppendHeaders<Vec<(&'static str, String)>> {
     if !routing.withheld.is_empty() {
         headers.push(("x-atlas-withheld-params", as_header(&routing.withheld.join(", "))));
     }
+    if routing.checks.any_failed() {
+        headers.push(("x-atlas-failed-checks", routing.checks.failed_labels().join(", ")));
+    }
     for (pair, failure) in routing.failures.iter().take(FAILURES_SHOWN) {
         let mut line = as_header(&shorten(&format!("{pair}: {}: {failure}", failure.kind.label()), FAILURE_BYTES));
         // Encoding can make it three times as long.

@@ -7,7 +7,8 @@ use super::{
     response::{Event, Events, Routing, Step},
 };
 use crate::refusal::{Cause, Refusal, Result};
-use atlas_router_core::{Failure, FailureKind, Message, Prompt, Reply};
+use atlas_router_core::{Checks, Failure, FailureKind, Message, Prompt, Reply, answer::Answer};
+use atlas_router_dialect::check_reply;
 use atlas_router_policy::{
     Path,
     episode::{Action, Call, CallResult, Environment, Route, Thought, Transcript},
@@ -106,6 +107,25 @@ impl<'a> LiveCalls<'a> {
         prompt.keeping_reasoning(|turn| turn.author().is_some() || (is_likely_author && is_unfinished(turn)))
     }
 
+    /// What a reply comes to, and its checks. One that will not be weighed needs only those that may rule it out.
+    async fn assess(&self, call: &Call, reply: &Reply) -> (Answer, Checks) {
+        let prompt = &self.request.prompt;
+        let checks = check_reply(reply, &prompt.parameters);
+        if call.is_final {
+            return (Answer::Open, checks);
+        }
+        let question = prompt.last_user_text();
+        let answer = Answer::of_checked_reply(reply, checks, &question);
+        let Some(checker) = self.ledger.routing.deployment.pool.example_checker() else { return (answer, checks) };
+        match self.in_time(checker.run_examples(&question, &reply.text, self.ledger.tenant().as_ref())).await {
+            Ok(Ok(of_python)) => return (answer, checks.or(of_python)),
+            Ok(Err(failure)) => tracing::warn!("a reply was not run on its query's examples: {failure}"),
+            // The episode is halted, and goes by what it has.
+            Err(_) => {}
+        }
+        (answer, checks)
+    }
+
     async fn announce(&self, step: Step) {
         if let Some(events) = self.events {
             // A reader that has stalled has halted the episode by now, which is all that there is to do about it.
@@ -118,17 +138,28 @@ impl<'a> LiveCalls<'a> {
 #[async_trait::async_trait]
 impl Environment for LiveCalls<'_> {
     async fn call(&self, call: &Call) -> CallResult {
-        let mut entry =
-            Entry { ledger: self.ledger, call, started: Instant::now(), meter: Meter::default(), failure: None };
+        let mut entry = Entry {
+            ledger: self.ledger,
+            call,
+            started: Instant::now(),
+            meter: Meter::default(),
+            failure: None,
+            checks: Checks::default(),
+        };
         let reply = self.attempt(call, &mut entry.meter).await;
         entry.failure = reply.as_ref().err().cloned();
+        let mut answer = Answer::Missing;
+        if let Ok(reply) = &reply {
+            (answer, entry.checks) = self.assess(call, reply).await;
+        }
         let step = entry.step();
+        let checks = entry.checks;
         let Meter { usage, wrote, streamed, .. } = entry.meter;
         drop(entry);
         let cost_usd = step.cost_usd;
         let latency_ms = Some(step.latency.as_secs_f64() * 1e3);
         self.announce(step).await;
-        CallResult { reply, logged_answer: None, usage, cost_usd, latency_ms, wrote, streamed }
+        CallResult { reply, answer, checks, usage, cost_usd, latency_ms, wrote, streamed }
     }
 
     async fn show(&self, transcript: &Transcript<'_>, thought: &Thought) {
@@ -172,6 +203,7 @@ struct Entry<'a> {
     started: Instant,
     meter: Meter,
     failure: Option<Failure>,
+    checks: Checks,
 }
 
 impl Entry<'_> {
@@ -186,6 +218,7 @@ impl Entry<'_> {
             cost_usd: deployment.pool.cost(pair, &self.meter),
             latency: self.started.elapsed(),
             failure: self.failure.clone(),
+            checks: self.checks,
             belief: estimate.accuracy,
             tool_calls: self.meter.tool_calls,
         }

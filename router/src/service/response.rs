@@ -5,7 +5,7 @@ use crate::{
     refusal::{Cause, Result},
     tenant::{Tenant, Unsent},
 };
-use atlas_router_core::{Alpha, Delta, Failure, Pair, Prompt, Reply, Usage};
+use atlas_router_core::{Alpha, Checks, Delta, Failure, FailureKind, Pair, Prompt, Reply, Usage};
 use atlas_router_policy::{Decision, Estimate, Path, Query};
 use atlas_router_profiler::Novelty;
 use std::{sync::Arc, time::Duration};
@@ -27,6 +27,8 @@ pub struct Routing {
     pub withheld: Vec<String>,
     /// The pairs that were tried and gave no answer.
     pub failures: Vec<(Pair, Failure)>,
+    /// Of the answer, once it is whole.
+    pub checks: Checks,
 }
 
 impl Routing {
@@ -48,6 +50,7 @@ impl Routing {
             novelty: classification.map(|classification| classification.novelty).unwrap_or_default(),
             withheld: Vec::new(),
             failures: Vec::new(),
+            checks: Checks::default(),
         }
     }
 
@@ -55,7 +58,9 @@ impl Routing {
     pub(super) fn answered_by(&self, pair: usize, prompt: &Prompt, steps: &[Step]) -> Self {
         let model = self.deployment.pool.spec().models.get(&self.deployment.pair(pair).model);
         let withheld = model.map(|model| model.rules.withheld(prompt)).unwrap_or_default();
-        let failures = steps.iter().filter_map(|step| Some((step.pair.clone()?, step.failure.clone()?))).collect();
+        let answering = Some(self.deployment.pair(pair));
+        let others = steps.iter().filter(|step| step.failure.is_some() || step.pair.as_ref() != answering);
+        let failures = others.filter_map(|step| Some((step.pair.clone()?, step.why_in_vain()?))).collect();
         Self { pair, withheld, failures, ..self.clone() }
     }
 
@@ -99,8 +104,18 @@ pub struct Step {
     pub cost_usd: f64,
     pub latency: Duration,
     pub failure: Option<Failure>,
+    pub checks: Checks,
     pub belief: f64,
     pub tool_calls: u32,
+}
+
+impl Step {
+    /// Its call's failure, or what is wrong with the form of its reply.
+    fn why_in_vain(&self) -> Option<Failure> {
+        let failed = || self.checks.failed_labels().join(", ");
+        let malformed = || FailureKind::NoAnswer.because(format!("its reply failed these checks: {}", failed()));
+        self.failure.clone().or_else(|| self.checks.is_malformed().then(malformed))
+    }
 }
 
 pub enum Event {

@@ -12,8 +12,9 @@ use super::{
     verdict::why_no_answer,
 };
 use crate::refusal::{Refusal, Result};
-use atlas_router_core::answer::Answer;
+use atlas_router_core::{Needs, answer::Answer};
 use atlas_router_policy::{Decision, Path, Query, episode::Exchange, named};
+use atlas_router_pool::Checker;
 use std::{sync::Arc, time::Duration};
 use tokio::sync::mpsc;
 
@@ -48,7 +49,13 @@ impl Service {
         let deployment = self.current().map_err(counted)?;
         let classification = self.classify_if_needed(admission, request, &deployment).await.map_err(counted)?;
         let query = classification.as_ref().map(|classification| request.query(tenant, classification));
-        let query = query.map(|query| Query { is_streamed: events.is_some(), ..query });
+        let has_examples =
+            deployment.pool.example_checker().is_some() && Checker::has_examples(&request.prompt.last_user_text());
+        let query = query.map(|query| Query {
+            is_streamed: events.is_some(),
+            needs: Needs { has_examples, ..query.needs },
+            ..query
+        });
         let query = query.as_ref();
         let Choice { decision, probability, .. } = choose(&deployment, tenant, request, query).map_err(counted)?;
         let routing = Routing::new(tenant, deployment, request, query, &decision);
@@ -100,8 +107,15 @@ async fn answer(
     };
     let Exchange { call, result } = transcript.exchanges.swap_remove(chosen.exchange);
     let reply = result.reply.unwrap_or_default();
+    if transcript.exchanges.iter().any(|other| other.result.reply.is_ok()) {
+        // A tool loop goes on with the pair that read the conversation last.
+        request.was_read_by(&deployment.offers[call.route.estimate.pair], ledger.tenant());
+    }
     let steps = ledger.steps();
-    let routing = ledger.routing.answered_by(call.route.estimate.pair, &request.prompt, &steps);
+    let routing = Routing {
+        checks: result.checks,
+        ..ledger.routing.answered_by(call.route.estimate.pair, &request.prompt, &steps)
+    };
     if !result.streamed {
         calls.send_whole(&routing, &reply).await?;
     }
