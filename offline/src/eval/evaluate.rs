@@ -5,7 +5,7 @@ use super::{
     curve::Anchors,
     evaluation::{AlphaPoint, Baselines, Evaluation, ModeResult, PairPoint},
     replay::Replay,
-    weighted::{WeightedResults, calibration_error},
+    weighted::{WeightedResults, calibration, calibration_error},
 };
 use anyhow::{Context, anyhow};
 use atlas_router_core::Alpha;
@@ -199,19 +199,21 @@ impl Sweep {
                 latency_ms: results.latency_ms(),
                 rounds: results.mean(|result| Some(result.rounds.into())).unwrap_or_default(),
                 coverage: results.coverage,
-                calibration_error: calibration_error([results]),
+                calibration_error: calibration_error(&calibration([results])),
             });
         }
         let mut paths = BTreeMap::new();
         for path in [Path::Fast, Path::Policy, Path::Fallback] {
             paths.insert(path.label(), self.by_alpha[0].share_on(path));
         }
+        let bins = calibration(&self.by_alpha);
         ModeResult {
             mode: self.mode,
             summary: Bootstrap::new(&self.by_alpha).summary(anchors),
             points,
             paths,
-            calibration_error: calibration_error(&self.by_alpha),
+            calibration_error: calibration_error(&bins),
+            calibration: bins,
             coverage: self.by_alpha.iter().map(|results| results.coverage).fold(1.0, f64::min),
             weighted: self.by_alpha.iter().any(|results| results.by_probability),
         }

@@ -29,10 +29,20 @@ pub struct ModeResult {
     pub paths: BTreeMap<&'static str, f64>,
     /// Of all alphas' answers together.
     pub calibration_error: f64,
+    /// The same answers in ten bins, from the least confident up.
+    pub calibration: Vec<CalibrationBin>,
     /// At the alpha where it is least.
     pub coverage: f64,
     /// Some points rest on explored traffic, weighted by its probabilities.
     pub weighted: bool,
+}
+
+/// An empty one is all zeros.
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct CalibrationBin {
+    pub share: f64,
+    pub confidence: f64,
+    pub accuracy: f64,
 }
 
 /// Intervals hold 90% of the resampled logs. An infinite cost, which JSON gives as null, is parity never reached.

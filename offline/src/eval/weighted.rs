@@ -1,6 +1,6 @@
 //! Means over the results that a log can speak for, or the reason why it cannot.
 
-use super::{curve::Point, replay::QueryResult};
+use super::{curve::Point, evaluation::CalibrationBin, replay::QueryResult};
 use atlas_router_policy::Path;
 use atlas_router_profiler::log::Row;
 
@@ -149,16 +149,28 @@ fn is_too_little_explored(weights: &[f32]) -> bool {
     mean_weight < 1.0 - MOST_UNKNOWN - SHORTFALL_STANDARD_ERRORS / effective_queries.sqrt()
 }
 
-/// The mean gap between confidence and accuracy, over bins of confidence of equal width.
-pub(super) fn calibration_error<'a>(all: impl IntoIterator<Item = &'a WeightedResults>) -> f64 {
-    let mut gaps = [0.0; CALIBRATION_BINS];
-    let mut total = 0.0;
+/// Answers by their confidence, in bins of equal width.
+pub(super) fn calibration<'a>(all: impl IntoIterator<Item = &'a WeightedResults>) -> Vec<CalibrationBin> {
+    let mut bins = vec![CalibrationBin::default(); CALIBRATION_BINS];
     for results in all {
         for (result, weight) in results.with_weights() {
-            let bin = (result.confidence * CALIBRATION_BINS as f32) as usize;
-            gaps[bin.min(CALIBRATION_BINS - 1)] += weight * f64::from(result.confidence - result.correct);
-            total += weight;
+            let at = (result.confidence * CALIBRATION_BINS as f32) as usize;
+            let bin = &mut bins[at.min(CALIBRATION_BINS - 1)];
+            bin.share += weight;
+            bin.confidence += weight * f64::from(result.confidence);
+            bin.accuracy += weight * f64::from(result.correct);
         }
     }
-    gaps.map(f64::abs).iter().sum::<f64>() / total
+    let total: f64 = bins.iter().map(|bin| bin.share).sum();
+    for bin in bins.iter_mut().filter(|bin| bin.share > 0.0) {
+        bin.confidence /= bin.share;
+        bin.accuracy /= bin.share;
+        bin.share /= total;
+    }
+    bins
+}
+
+/// The mean gap between confidence and accuracy.
+pub(super) fn calibration_error(bins: &[CalibrationBin]) -> f64 {
+    bins.iter().map(|bin| bin.share * (bin.confidence - bin.accuracy).abs()).sum()
 }
