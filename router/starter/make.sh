@@ -6,5 +6,6 @@ router() { cargo run --quiet --release -- "$@"; }
 
 python3 queries.py > queries.jsonl
 router collect --pool pool.toml --queries queries.jsonl --out outcomes.jsonl --max-output-tokens 48 --concurrency 2
-router profile --pool pool.toml --outcomes outcomes.jsonl --out starter.profile --encoder static
+# The chat and the facts are so varied that, with the default false alarms, hardly any query would be novel.
+router profile --pool pool.toml --outcomes outcomes.jsonl --out starter.profile --encoder static --false-alarms 0.15
 router train --profile starter.profile --outcomes outcomes.jsonl --out starter.profile

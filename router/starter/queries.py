@@ -1,4 +1,4 @@
-"""Writes the starter's queries to stdout. The facts were written by a model; the other references are computed."""
+"""Writes the starter's queries to stdout. A model wrote the facts and the chat; the other references are computed."""
 
 import csv
 import json
@@ -34,8 +34,8 @@ def facts(listing: str, *wordings: str) -> Iterator[Query]:
         yield rng.choice(wordings).format(subject), answer
 
 
-def knowledge() -> Iterator[Query]:
-    for row in csv.DictReader(Path(__file__).with_name("knowledge.csv").read_text().splitlines()):
+def listed(file: str) -> Iterator[Query]:
+    for row in csv.DictReader(Path(__file__).with_name(file).read_text().splitlines()):
         yield row["query"], row["reference"]
 
 
@@ -60,6 +60,14 @@ def spellings() -> Iterator[Query]:
         yield f'How many letters are in the word "{word}"?', str(len(word))
 
 
+def yes_or_no() -> Iterator[Query]:
+    for _ in range(4):
+        a, b = rng.randint(101, 999), rng.randint(3, 9)
+        multiple = a * b + rng.choice([0, 1])
+        yield f"Is {a} an even number?", "no" if a % 2 else "yes"
+        yield f"Is {multiple} divisible by {b}?", "no" if multiple % b else "yes"
+
+
 def main() -> None:
     kinds = {
         "capitals": facts(CAPITALS, "What is the capital of {}?", "Which city is the capital of {}?"),
@@ -68,7 +76,10 @@ def main() -> None:
         "products": products(),
         "sums": sums(),
         "spellings": spellings(),
-        "knowledge": knowledge(),
+        "knowledge": listed("knowledge.csv"),
+        # With no judge to ask, a reply to chat counts as right if it has the word that a helpful one would.
+        "chat": listed("chat.csv"),
+        "yes-or-no": yes_or_no(),
     }
     for task, queries in kinds.items():
         for query, reference in queries:
