@@ -1,4 +1,4 @@
-//! `DATA=FOLDER cargo bench --bench measure -- [speed] [context] [load] [hostile] [scale] [tools]`, on Linux. See docs/measurements.md.
+//! `DATA=FOLDER cargo bench --bench measure -- [speed] [context] [replies] [load] [hostile] [scale] [tools]`, on Linux. See docs/measurements.md.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod context;
@@ -9,6 +9,7 @@ mod hostile;
 mod load;
 mod meter;
 mod peer;
+mod replies;
 mod scale;
 mod speed;
 mod tools;
@@ -22,6 +23,9 @@ async fn main() {
     }
     if wanted("context") {
         context::run().await;
+    }
+    if wanted("replies") {
+        replies::run().await;
     }
     if wanted("load") {
         load::run().await;

@@ -62,6 +62,15 @@ def show(name: str, results: list[Json]) -> None:
     )
 
 
+def pooled_calibration_error(results: list[Json]) -> float:
+    """Of all the results' answers together."""
+    gaps = [
+        sum(result["queries"] * bin["share"] * (bin["confidence"] - bin["accuracy"]) for result, bin in same_bins)
+        for same_bins in zip(*([(result, bin) for bin in result["calibration"]] for result in results), strict=True)
+    ]
+    return float(sum(map(abs, gaps)) / sum(result["queries"] for result in results))
+
+
 class Table:
     """A pool with its training and test logs."""
 
@@ -69,6 +78,10 @@ class Table:
         self.name, self.work, self.pool = folder.name, work, folder / "pool.toml"
         self.train, self.test = folder / "train.jsonl", folder / "test.jsonl"
         self.pairs: list[Point] = []
+
+    def run_examples(self) -> None:
+        self.file("pool.toml").write_text(self.pool.read_text() + "\n[checks]\nexamples = true\n")
+        self.pool = self.file("pool.toml")
 
     def file(self, name: str) -> Path:
         return self.work / f"{self.name}-{name}"
@@ -124,9 +137,13 @@ class Table:
 
         tasks = sorted({row["task"] for row in read(self.test)})
         results = in_parallel(job, [(seed, task) for seed in SEEDS for task in tasks])
-        scores = [score(curve(results[seed * len(tasks) :][: len(tasks)]), self.pairs) for seed in SEEDS]
+        by_seed = [results[seed * len(tasks) :][: len(tasks)] for seed in SEEDS]
+        scores = [score(curve(of_seed), self.pairs) for of_seed in by_seed]
         caught = {task: round(fmean(r["novel"] for r in results[at :: len(tasks)]), 3) for at, task in enumerate(tasks)}
         print(f"{self.name}, unseen tasks: score {fmean(scores):.2f} ({min(scores):.2f} to {max(scores):.2f})")
+        together = fmean(map(pooled_calibration_error, by_seed))
+        each = pooled(results, lambda result: result["calibration_error"])
+        print(f"{self.name}, unseen tasks: calibration error {together:.3f} over all tasks and {each:.3f} in one")
         print(f"{self.name}, caught by the gate: {pooled(results, lambda result: result['novel']):.3f} {caught}")
 
     def ablations(self) -> None:
@@ -188,14 +205,19 @@ def unanswered(row: Json) -> Json:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as work:
-        tools, models = (Table(Path(sys.argv[1]) / name, Path(work)) for name in ("tools", "models"))
-        for step in (Table.headline, Table.unseen_tasks, Table.ablations):
-            step(models)
-            step(tools)
-        tools.growing_pool("gpt-4")
-        tools.tune_coverage()
+        names = ("tools", "models", "replies", "code", "chat")
+        tools, models, replies, code, chat = (Table(Path(sys.argv[1]) / name, Path(work)) for name in names)
+        code.run_examples()
+        for table in (replies, code, chat, models, tools):
+            table.headline()
         page = tools.file("0.html").read_text()
         (ROOT / "docs/cost-and-accuracy.svg").write_text(page[page.index("<svg") : page.index("</svg>")] + "</svg>\n")
+        models.unseen_tasks()
+        tools.unseen_tasks()
+        tools.tune_coverage()
+        tools.growing_pool("gpt-4")
+        models.ablations()
+        tools.ablations()
 
 
 if __name__ == "__main__":
