@@ -83,6 +83,11 @@ async fn a_task_runs_across_real_mcp_servers_on_both_transports() {
         "time": time_server(),
     });
     let server = site.serve_kit(&upstream, servers, "allow = ['echo']").await;
+    // On a busy machine, a server may join after the first request has gone on without it.
+    let one_of_each =
+        json!([["time__get_current_time", {}], ["piped__echo", {}], ["files__get_file_info", {}], ["web__echo", {}]]);
+    let have_joined = async || !server.results(one_of_each.clone()).await.concat().contains("no tool is named");
+    eventually("every server has joined", have_joined).await;
     let calls = json!([
         ["files__read_text_file", {"path": site.path("zone.txt")}],
         ["time__convert_time", {"source_timezone": "UTC", "time": "03:00", "target_timezone": "$LAST"}],
