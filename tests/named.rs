@@ -62,3 +62,24 @@ async fn a_tenant_names_only_its_own_models_and_may_have_every_name_routed() {
         assert_eq!((response.path(), model(&response.pair)), (v1::Path::Fast, "small"));
     }
 }
+
+#[tokio::test]
+async fn the_default_model_answers_until_there_is_a_profile_and_again_after_a_rollback() {
+    let site = Site::new(&Upstream::start().await, "", "").await;
+    let pool = site.read("pool.toml");
+    site.write("pool.toml", format!("default_model = 'huge'\n{pool}"));
+    assert_has(&site.fails("serve --pool pool.toml --listen 127.0.0.1:0").await, "line 1: default_model: no model");
+    site.write("pool.toml", format!("default_model = 'large'\n{pool}"));
+    let server = site.serve_with("--pool pool.toml --http 127.0.0.1:0").await;
+    assert!(server.is_serving().await);
+    let response = post(&server, json!({})).send().await.unwrap();
+    assert_eq!(["pair", "path"].map(|name| &response.headers()[format!("x-atlas-{name}")]), ["large", "named"]);
+    assert_eq!(model(&server.decide(query(CAPITAL)).await.unwrap().pair), "large");
+    site.run(&server.at("tenant set modest --models small")).await;
+    assert_refused(server.route(query_of("modest", CAPITAL)).await, Code::PermissionDenied, "`small`");
+
+    site.run(&server.at("publish --profile main.profile")).await;
+    assert_eq!(model(&server.route(query(CAPITAL)).await.unwrap().pair), "small");
+    site.run(&server.at("rollback")).await;
+    assert_eq!(model(&server.route(query(CAPITAL)).await.unwrap().pair), "large");
+}

@@ -39,7 +39,7 @@ pub enum Path {
     Fast,
     Policy,
     Fallback,
-    /// The caller chose the model.
+    /// The caller chose the model, or it is the default one.
     Named,
 }
 

@@ -29,6 +29,8 @@ pub struct PoolSpec {
     pub models: BTreeMap<String, ModelSpec>,
     pub tools: BTreeMap<String, ToolSpec>,
     pub checks: ChecksSpec,
+    /// Answers `auto` until there is a profile.
+    pub default_model: Option<String>,
 }
 
 /// The checks that are made only on request.
@@ -67,6 +69,12 @@ impl PoolSpec {
             let model = table.into_inner().resolve(&name, folder);
             models.insert(name.clone(), model.map_err(|cause| format!("{}: model {name}: {cause}", at(start)))?);
         }
+        if let Some(name) = &file.default_model
+            && !models.contains_key(name.get_ref())
+        {
+            return Err(format!("{}: default_model: no model is named {}", at(name.span().start), name.get_ref()));
+        }
+        let default_model = file.default_model.map(toml::Spanned::into_inner);
         let mut tools = ToolTables::new(models.keys().cloned().collect(), folder);
         if let Some(path) = file.mcp_servers {
             tools.read_servers_file(&folder.join(path))?;
@@ -75,7 +83,7 @@ impl PoolSpec {
             let place = format!("{}: tool {name}", at(table.span().start));
             tools.add(name, table.into_inner(), place)?;
         }
-        Ok(Self { models, tools: tools.resolve()?, checks: file.checks })
+        Ok(Self { models, tools: tools.resolve()?, checks: file.checks, default_model })
     }
 
     /// Each model alone and with each tool.
@@ -104,6 +112,7 @@ impl PoolSpec {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct PoolFile {
+    default_model: Option<toml::Spanned<String>>,
     #[serde(default)]
     models: BTreeMap<String, toml::Spanned<ModelTable>>,
     #[serde(default)]

@@ -111,6 +111,9 @@ impl Rollback {
         let request = v1::RollbackProfileRequest { to: self.to };
         let mut admin = self.server.admin().await?;
         let version = admin.rollback_profile(request).await?.into_inner().version;
-        out.show(&json!({"version": version}), || format!("Version {version} is live."))
+        out.show(&json!({"version": version}), || match version {
+            0 => "The pool's default model answers again.".into(),
+            _ => format!("Version {version} is live."),
+        })
     }
 }

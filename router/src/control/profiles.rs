@@ -2,7 +2,7 @@
 
 use super::{Control, PERIOD, in_time};
 use crate::{
-    refusal::{Cause, Result},
+    refusal::{Cause, Refusal, Result},
     service::Deployment,
     starter,
 };
@@ -37,7 +37,7 @@ impl Files {
         })
     }
 
-    /// Without a profile, only named models can be called.
+    /// Without a profile, only named models and the default one can be called.
     pub fn pool_alone(&self, previous: Option<&Deployment>) -> anyhow::Result<Deployment> {
         let spec = self.pool.as_deref().map(PoolSpec::load).transpose()?;
         Ok(Deployment::without_profile(spec.unwrap_or_default(), previous))
@@ -117,17 +117,24 @@ impl Control {
         let mut serving = self.serving.lock().await;
         let version = match (to, in_time(self.store.live_version()).await?) {
             (Some(version), _) => version,
-            (None, 0) => 0,
+            (None, 0) => return Err(no_earlier_version()),
             (None, live) => self.stored(live).await?.1,
         };
-        if to.is_none() && version == 0 {
-            return Err(Cause::NotReady.because("there is no earlier version to go back to"));
-        }
-        let deployment = self.tried(self.stored(version).await?.0, version.to_string()).await?;
+        let deployment = match version {
+            0 => self.default_model_alone()?,
+            _ => self.tried(self.stored(version).await?.0, version.to_string()).await?,
+        };
         in_time(self.store.set_live_version(version)).await?;
         self.service.deploy(deployment);
         *serving = version;
         Ok(version)
+    }
+
+    /// What was in service before the first profile.
+    fn default_model_alone(&self) -> Result<Deployment> {
+        let deployment = self.files.pool_alone(self.service.current().ok().as_deref());
+        let deployment = deployment.map_err(|error| Cause::NotReady.because(format!("{error:#}")))?;
+        if deployment.is_ready() { Ok(deployment) } else { Err(no_earlier_version()) }
     }
 
     fn check_unpinned(&self) -> Result<()> {
@@ -155,4 +162,8 @@ impl Control {
         let pool = self.files.pool_for(&profile)?;
         Deployment::new(profile, pool, version, self.service.current().ok()).await?.warm().await
     }
+}
+
+fn no_earlier_version() -> Refusal {
+    Cause::NotReady.because("there is no earlier version to go back to")
 }

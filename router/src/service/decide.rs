@@ -56,8 +56,8 @@ impl Service {
         request: &Request,
         deployment: &Arc<Deployment>,
     ) -> Result<Option<Classification>> {
-        let is_needed =
-            request.named_model().is_none() || (admission.tenant.keeps_queries() && deployment.engine().is_ok());
+        let is_needed = fixed_model(deployment, request).is_none()
+            || (admission.tenant.keeps_queries() && deployment.engine().is_ok());
         if is_needed { self.classify(admission, request, deployment).await.map(Some) } else { Ok(None) }
     }
 
@@ -98,17 +98,23 @@ pub(super) struct Choice {
     pub is_explored: bool,
 }
 
-/// `query` is there unless the request names its model.
+/// The model that answers with no routing, if there is one.
+fn fixed_model<'a>(deployment: &'a Deployment, request: &'a Request) -> Option<&'a str> {
+    request.named_model().or(deployment.default_model())
+}
+
+/// `query` is there unless the model is fixed.
 pub(super) fn choose(
     deployment: &Deployment,
     tenant: &Tenant,
     request: &Request,
     query: Option<&Query>,
 ) -> Result<Choice> {
-    if let Some(query) = query.filter(|_| request.named_model().is_none()) {
+    let model = fixed_model(deployment, request);
+    if let Some(query) = query.filter(|_| model.is_none()) {
         return choose_best(deployment, tenant, query);
     }
-    let pair = deployment.find_named(&request.options.model, tenant)?;
+    let pair = deployment.find_named(model.unwrap_or_default(), tenant)?;
     let decision = named::decide(&deployment.offers, pair, &request.needs)?;
     Ok(Choice { decision, probability: None, is_explored: false })
 }

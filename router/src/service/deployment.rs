@@ -60,9 +60,18 @@ impl Deployment {
     }
 
     pub fn engine(&self) -> Result<&Engine> {
-        let missing =
-            || Cause::Unavailable.because("there is no profile yet: `publish` one, or name a model of the pool");
-        self.engine.as_ref().ok_or_else(missing)
+        let missing = "there is no profile yet: `publish` one, name a model, or give the pool a `default_model`";
+        self.engine.as_ref().ok_or_else(|| Cause::Unavailable.because(missing))
+    }
+
+    /// The model that answers `auto` for want of a profile.
+    pub fn default_model(&self) -> Option<&str> {
+        self.pool.spec().default_model.as_deref().filter(|_| self.engine.is_none())
+    }
+
+    /// Whether `auto` can be answered.
+    pub fn is_ready(&self) -> bool {
+        self.engine.is_some() || self.default_model().is_some()
     }
 
     /// The models that a tenant may name.

@@ -119,12 +119,12 @@ impl Service {
 
     /// Requests in flight finish on the deployment that they began with.
     pub fn deploy(&self, deployment: Deployment) {
-        let has_profile = deployment.engine().is_ok();
-        if has_profile && self.current().is_ok_and(|previous| previous.engine().is_ok()) {
+        let is_ready = deployment.is_ready();
+        if deployment.engine().is_ok() && self.current().is_ok_and(|previous| previous.is_ready()) {
             tracing::info!("now serving the profile {}", deployment.version);
         }
         self.deployment.store(Some(Arc::new(deployment)));
-        self.ready.send_modify(|ready| *ready = has_profile && !self.is_draining.load(Relaxed));
+        self.ready.send_modify(|ready| *ready = is_ready && !self.is_draining.load(Relaxed));
     }
 
     pub fn readiness(&self) -> watch::Receiver<bool> {
