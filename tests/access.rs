@@ -91,3 +91,10 @@ async fn mutual_tls_admits_only_clients_of_the_authority() {
         }
     }
 }
+
+#[tokio::test]
+async fn no_key_is_made_that_would_lock_the_operator_out() {
+    let (site, server) = Server::start(&Upstream::start().await, "", "").await;
+    assert_has(&site.fails(&server.at("tenant key default")).await, "ATLAS_ADMIN_KEY");
+    assert!(server.tenant("default").await.key_ids.is_empty());
+}

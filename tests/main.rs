@@ -11,6 +11,7 @@ mod dialects;
 mod endpoints;
 mod evaluation;
 mod failures;
+mod feedback;
 mod harness;
 mod hub;
 mod isolation;

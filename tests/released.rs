@@ -40,6 +40,8 @@ async fn the_first_profile_format_and_database_still_open() {
         json!([tenant["alpha"], tenant["monthly_budget_usd"], tenant["models"]]),
         json!([0.25, 50.0, ["small", "large"]])
     );
+    let spend = site.json(&server.at("spend")).await;
+    assert_eq!(json!([spend[0]["day"], spend[0]["tenant"], spend[0]["cost_usd"]]), json!(["2026-12-01", "acme", 1.5]));
     site.run(&server.at("export --out graded.jsonl")).await;
     let record = &site.records("graded.jsonl")[0];
     assert_eq!(json!([record["query"], record["outcomes"][0]["correct"]]), json!([PRODUCT, 0.5]));

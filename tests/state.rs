@@ -27,6 +27,7 @@ on_each_database!(
     a_publish_and_a_rollback_under_load_fail_no_request,
     only_what_a_tenant_agreed_to_keep_is_exported,
     a_corrected_spend_holds_on_every_replica,
+    spend_is_reported_by_day_tenant_and_model,
     a_tenant_keeps_no_more_than_it_has_room_for
 );
 
@@ -135,6 +136,31 @@ async fn a_corrected_spend_holds_on_every_replica(site: &Site) {
     assert_near(a.tenant("acme").await.spent_usd, 0.00031);
     assert_has(&site.fails(&a.at("tenant correct acme --spent -1")).await, "0 or more");
     assert_has(&site.fails(&a.at("tenant correct nobody --spent 1")).await, "no tenant");
+}
+
+async fn spend_is_reported_by_day_tenant_and_model(site: &Site) {
+    site.write("pool.toml", site.read("pool.toml") + &site.read("pool.toml").replace("[models.", "[models.-"));
+    let (a, b) = (site.serve().await, site.serve().await);
+    site.run(&a.at("tenant set acme")).await;
+    a.route(query_of("acme", PRODUCT)).await.unwrap();
+    a.route(query(CAPITAL)).await.unwrap();
+    b.route(query(CAPITAL)).await.unwrap();
+    b.route(v1::RouteRequest { model: "-small".into(), ..query(CAPITAL) }).await.unwrap();
+    site.run(&b.at("spend")).await;
+
+    let rows = site.json(&a.at("spend --by model --tenant default")).await;
+    assert_eq!(json!([rows[1]["model"], rows[1]["requests"], rows[1]["input_tokens"]]), json!(["small", 2, 200]));
+    assert_near(rows[1]["cost_usd"].as_f64().unwrap(), 0.00022);
+    let csv = site.run(&a.at("spend --csv --by tenant,model")).await;
+    assert_has(&csv, "\nacme,large,1,100,10,0.001100000,");
+    assert_has(&csv, "\ndefault,'-small,1,100,10,0.000110000,0.000000000\n");
+
+    site.run(&a.at("tenant correct acme --spent 0.0001")).await;
+    assert_near(site.json(&a.at("spend --by tenant")).await[0]["cost_usd"].as_f64().unwrap(), 0.0001);
+    let day = site.json(&a.at("spend --tenant default")).await[0]["day"].as_str().unwrap().to_owned();
+    assert_has(&site.run(&a.at(&format!("spend --since {day}"))).await, "4 requests");
+    assert_eq!(site.json(&a.at("spend --until 2020-01-01")).await, json!([]));
+    assert_has(&site.fails(&a.at("spend --tenant acmee")).await, "no tenant");
 }
 
 async fn a_tenant_keeps_no_more_than_it_has_room_for(site: &Site) {

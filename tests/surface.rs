@@ -128,7 +128,7 @@ async fn every_flag_json_key_header_and_metric_of_the_first_release_is_still_the
     surface.0.extend(trailers.keys().map(|name| format!("trailer {name}")));
     surface.add_metrics(&server.metrics().await);
     surface.add_keys("tenant remove ", &site.json(&server.at("tenant remove broke")).await);
-    surface.add_keys("tenant key ", &site.json(&server.at("tenant key default")).await);
+    surface.add_keys("tenant key ", &site.json(&server.at("tenant key default --force")).await);
     let released = std::fs::read_to_string(repository("tests/fixtures/surface-c4414d4.txt")).unwrap();
     let missing: Vec<_> = released.lines().filter(|name| !surface.0.contains(*name)).collect();
     assert!(released.lines().count() > 500 && missing.is_empty(), "{missing:#?}");

@@ -10,13 +10,15 @@ const MOST_DECIMALS: usize = 9;
 const SIGNIFICANT_DIGITS: f64 = 3.0;
 
 pub fn dollars(amount: f64) -> String {
+    let sign = if amount < 0.0 { "-" } else { "" };
+    let amount = amount.abs();
     let mut decimals = FEWEST_DECIMALS;
     if amount > 0.0 {
         let digits_before_point = amount.log10().floor() + 1.0;
         let needed = (SIGNIFICANT_DIGITS - digits_before_point) as usize;
         decimals = needed.clamp(FEWEST_DECIMALS, MOST_DECIMALS);
     }
-    format!("${amount:.decimals$}")
+    format!("{sign}${amount:.decimals$}")
 }
 
 /// What 1,000 queries cost, from the cost of one.

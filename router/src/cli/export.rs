@@ -3,12 +3,12 @@
 use super::{
     Output,
     client::Server,
-    inputs::{check_output, count},
+    inputs::{check_not_table, check_output, count, moment},
 };
 use anyhow::Context;
 use atlas_router_profiler::write_atomically;
 use atlas_router_proto::v1;
-use jiff::{Timestamp, civil::DateTime, tz::Offset};
+use jiff::Timestamp;
 use serde_json::json;
 use std::{io, path::PathBuf};
 
@@ -41,14 +41,6 @@ pub struct Export {
     server: Server,
 }
 
-fn moment(text: &str) -> Result<Timestamp, jiff::Error> {
-    if let Ok(with_offset) = text.parse::<Timestamp>() {
-        return Ok(with_offset);
-    }
-    let without_offset: DateTime = text.parse()?;
-    Offset::UTC.to_timestamp(without_offset)
-}
-
 impl Export {
     pub async fn run(self, out: Output) -> anyhow::Result<()> {
         check_output(&self.out, [])?;
@@ -65,6 +57,7 @@ impl Export {
     }
 
     async fn write_traffic(self, out: Output) -> anyhow::Result<()> {
+        check_not_table(&self.out)?;
         let default_limit = if self.queries { QUERY_SAMPLE } else { NO_LIMIT };
         let request = v1::ExportRequest {
             tenant: self.tenant.unwrap_or_default(),

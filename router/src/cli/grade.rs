@@ -3,7 +3,7 @@
 use super::{
     Output,
     collect::open_pool,
-    inputs::{amount, check_output, count},
+    inputs::{amount, check_not_table, check_output, count},
 };
 use atlas_router_offline::{
     collect::{GradeOptions, Regraded, regrade},
@@ -40,6 +40,7 @@ pub struct Grade {
 impl Grade {
     pub async fn run(self, out: Output) -> anyhow::Result<()> {
         check_output(&self.out, [&*self.outcomes].into_iter().chain(self.pool.as_deref()))?;
+        check_not_table(&self.out)?;
         let pool = self.pool.as_deref().map(open_pool).transpose()?;
         let Self { grader, judge, max_cost, concurrency, .. } = self;
         let options = GradeOptions { grader, judge, max_cost, concurrency };

@@ -11,6 +11,7 @@ use atlas_router_profiler::{
     log::{Log, LogFile, Row},
 };
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use jiff::{Timestamp, civil::DateTime, tz::Offset};
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
@@ -74,6 +75,23 @@ pub fn check_output<'a>(out: &Path, inputs: impl IntoIterator<Item = &'a Path>) 
     let is_input = inputs.into_iter().any(|input| input.canonicalize().is_ok_and(|input| input == target));
     anyhow::ensure!(!is_input, "{}: the output would replace an input", out.display());
     Ok(())
+}
+
+/// A log has lists within its lines, so a name that promises a table would mislead.
+pub fn check_not_table(out: &Path) -> anyhow::Result<()> {
+    let extension = out.extension().unwrap_or_default().to_ascii_lowercase();
+    let is_table = ["csv", "tsv", "xls", "xlsx"].iter().any(|table| extension == *table);
+    anyhow::ensure!(!is_table, "{}: this command writes JSON Lines, so give a name that ends in .jsonl", out.display());
+    Ok(())
+}
+
+/// A date or a time, in UTC unless it has an offset.
+pub fn moment(text: &str) -> Result<Timestamp, jiff::Error> {
+    if let Ok(with_offset) = text.parse::<Timestamp>() {
+        return Ok(with_offset);
+    }
+    let without_offset: DateTime = text.parse()?;
+    Offset::UTC.to_timestamp(without_offset)
 }
 
 pub fn mode() -> impl TypedValueParser<Value = Mode> {

@@ -5,6 +5,7 @@ mod client;
 mod collect;
 mod eval;
 mod export;
+mod feedback;
 mod grade;
 mod inputs;
 mod output;
@@ -12,6 +13,7 @@ mod profile;
 mod publish;
 mod route;
 mod serve;
+mod spend;
 mod tenant;
 mod tools;
 
@@ -72,6 +74,10 @@ enum Command {
     Tune(eval::Tune),
     /// Manage a server's tenants and their keys
     Tenant(tenant::Tenant),
+    /// Grade one of a server's answers
+    Feedback(feedback::Feedback),
+    /// Show what a server has spent and saved, by day, tenant and model
+    Spend(spend::Spend),
     /// Write a server's kept traffic as an outcome log or a query file
     Export(export::Export),
     /// Have every replica serve a new profile
@@ -115,6 +121,8 @@ fn run(Cli { command, json, .. }: Cli) -> anyhow::Result<()> {
         Command::Inspect(command) => command.run(out),
         Command::Tune(command) => runtime.block_on(command.run(out)),
         Command::Tenant(command) => runtime.block_on(command.run(out)),
+        Command::Feedback(command) => runtime.block_on(command.run(out)),
+        Command::Spend(command) => runtime.block_on(command.run(out)),
         Command::Export(command) => runtime.block_on(command.run(out)),
         Command::Publish(command) => runtime.block_on(command.run(out)),
         Command::Rollback(command) => runtime.block_on(command.run(out)),

@@ -1,6 +1,6 @@
 //! Results on stdout, for people or as JSON.
 
-use comfy_table::{Table, presets::NOTHING};
+use comfy_table::{Row, Table, presets::NOTHING};
 use serde::Serialize;
 use std::io::{self, Write};
 
@@ -40,9 +40,9 @@ pub fn printable(text: &str) -> String {
     text.replace('\r', "").replace(is_unsafe, "\u{fffd}")
 }
 
-pub fn table<const N: usize>(columns: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+pub fn table<'a>(columns: impl IntoIterator<Item = &'a str>, rows: impl IntoIterator<Item: Into<Row>>) -> String {
     let mut table = Table::new();
-    table.load_preset(NOTHING).set_header(columns).add_rows(rows);
+    table.load_preset(NOTHING).set_header(Vec::from_iter(columns)).add_rows(rows);
     for column in table.column_iter_mut() {
         column.set_padding((0, COLUMN_GAP));
     }

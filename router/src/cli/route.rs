@@ -115,6 +115,7 @@ fn footer(response: &v1::RouteResponse) -> String {
     }
     lines.push(format!("path   {}, at alpha {}", path_name(response), Alpha::nearest(response.alpha)));
     lines.push(format!("cost   {}", dollars(response.cost_usd)));
+    lines.push(format!("id     {}", response.id));
     let steps: Vec<String> = response.steps.iter().map(step_line).collect();
     lines.push(format!("steps  {}", steps.join("\n       ")));
     format!("\n\n{}", lines.join("\n"))

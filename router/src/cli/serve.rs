@@ -93,7 +93,7 @@ impl Serve {
             stopping: stopping.clone(),
         };
         let grpc_port = port(grpc::app(control.clone()).await?, None);
-        let http_port = port(http::app(service.clone(), &self.cors_origin), Some(HTTP_IDLE_TIMEOUT));
+        let http_port = port(http::app(control.clone(), &self.cors_origin), Some(HTTP_IDLE_TIMEOUT));
         announce(service, grpc.address, http_address, tls.is_some(), out).ok();
         let serve_grpc = grpc.serve(grpc_port);
         let serve_http = OptionFuture::from(http.map(|http| http.serve(http_port)));
@@ -155,14 +155,16 @@ fn announce(
     secure: bool,
     out: Output,
 ) -> anyhow::Result<()> {
-    let deployment = service.current().ok().filter(|deployment| deployment.engine().is_ok());
+    let current = service.current().ok();
+    let default_model = current.as_ref().and_then(|deployment| deployment.default_model());
+    let deployment = current.as_ref().filter(|deployment| deployment.engine().is_ok());
     let version = deployment.as_ref().map(|deployment| deployment.version.as_str());
     let (scheme, server) = if secure { ("https", format!("https://{grpc}")) } else { ("http", grpc.to_string()) };
     out.show(&json!({"grpc": grpc, "http": http, "profile_version": version}), || {
         let http = http.map(|http| format!(", and for HTTP clients on {scheme}://{http}/v1")).unwrap_or_default();
         let route = |query| format!("Try: atlas-router route --server {server} \"{query}\"");
         let next = match &deployment {
-            None => format!("There is no profile yet, so a request must name its model. Try: atlas-router publish --server {server} --profile FILE"),
+            None => without_profile(default_model, &server),
             Some(_) if version == Some(starter::VERSION) => {
                 format!(
                     "This is the starter: a demonstration with two tiny models and nominal prices.\n{}",
@@ -176,4 +178,15 @@ fn announce(
         };
         format!("Listening for gRPC on {grpc}{http}\n{next}")
     })
+}
+
+fn without_profile(default_model: Option<&str>, server: &str) -> String {
+    let meanwhile = match default_model {
+        Some(model) => format!("{model} answers `auto`"),
+        None => "a request must name its model".into(),
+    };
+    format!(
+        "There is no profile yet, so {meanwhile}. `learn` makes one from queries that are kept.\n\
+         To keep them for a week: atlas-router tenant set default --keep-queries 7 --server {server}"
+    )
 }

@@ -2,7 +2,7 @@
 
 use super::{
     Output,
-    client::{Server, key_in},
+    client::Server,
     inputs::{amount, mode, share},
     output::table,
 };
@@ -55,6 +55,9 @@ enum TenantAction {
         /// Withdraw the key with this id instead
         #[arg(long, value_name = "ID")]
         revoke: Option<String>,
+        /// Make it although that closes Admin, on a server without ATLAS_ADMIN_KEY
+        #[arg(long, conflicts_with = "revoke")]
+        force: bool,
     },
 }
 
@@ -168,11 +171,17 @@ impl Tenant {
                 admin.remove_tenant(v1::RemoveTenantRequest { name: name.clone() }).await?;
                 out.show(&json!({"removed": name}), || format!("Removed {name}."))
             }
-            TenantAction::Key { name, revoke: Some(id) } => {
+            TenantAction::Key { name, revoke: Some(id), .. } => {
                 admin.revoke_key(v1::RevokeKeyRequest { tenant: name, id: id.clone() }).await?;
                 out.show(&json!({"revoked": id}), || format!("Revoked {id}."))
             }
-            TenantAction::Key { name, revoke: None } => {
+            TenantAction::Key { name, revoke: None, force } => {
+                let server = admin.list_tenants(v1::ListTenantsRequest {}).await?.into_inner();
+                anyhow::ensure!(
+                    force || !server.key_would_close_admin,
+                    "no key was made, since it would lock you out of Admin: restart the server with a secret in \
+                     ATLAS_ADMIN_KEY, and give this command the same in ATLAS_API_KEY"
+                );
                 let response = admin.create_key(v1::CreateKeyRequest { tenant: name }).await?;
                 show_new_key(response.into_inner(), out)
             }
@@ -254,8 +263,5 @@ fn tenant_table(tenants: &[TenantView]) -> String {
 fn show_new_key(created: v1::CreateKeyResponse, out: Output) -> anyhow::Result<()> {
     let v1::CreateKeyResponse { id, key } = created;
     tracing::info!("this key, with the id {id}, cannot be shown again");
-    if key_in("ATLAS_API_KEY").is_none() {
-        tracing::warn!("callers now need keys, and Admin needs the server to be started with ATLAS_ADMIN_KEY");
-    }
     out.show(&json!({"id": id, "key": key}), || key.clone())
 }

@@ -1,11 +1,12 @@
 //! What passes between a replica and the database. No routed request waits for any of it.
 
 mod profiles;
+mod spend;
 mod tenants;
 mod traffic;
 
 pub use profiles::Files;
-pub use traffic::{Export, Grade};
+pub use traffic::{Export, GRADE_NOT_KEPT, Grade};
 
 use crate::{
     metrics,
@@ -107,13 +108,16 @@ impl Control {
         let tenants = self.service.tenants.load_full();
         let mut totals = Vec::new();
         for (name, account) in &tenants.accounts {
-            totals.extend(account.unstored().into_iter().map(|(month, spend)| (name.as_str(), month, spend)));
+            let unstored = account.unstored();
+            if !unstored.is_empty() {
+                totals.push((name.as_str(), unstored));
+            }
         }
         if !totals.is_empty() {
             self.store.set_spend(&self.replica, &totals).await?;
         }
-        for (name, month, spend) in totals {
-            tenants.accounts[name].mark_stored(month, spend);
+        for (name, stored) in totals {
+            tenants.accounts[name].mark_stored(stored);
         }
         Ok(())
     }

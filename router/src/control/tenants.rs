@@ -3,7 +3,7 @@
 use super::{Control, in_time};
 use crate::{
     refusal::{Cause, Result, require},
-    tenant::{DEFAULT, Month, Spend, TenantSettings, Tenants, check_name, hash_key},
+    tenant::{DEFAULT, TenantSettings, Tenants, check_name, hash_key},
 };
 use atlas_router_core::text::shorten;
 use std::sync::Arc;
@@ -54,26 +54,6 @@ impl Control {
         self.sync().await
     }
 
-    /// Makes this month's spend `usd`. The difference is a row of its own, as if from another replica.
-    pub async fn correct_spend(&self, name: &str, usd: f64) -> Result<Arc<Tenants>> {
-        require(usd.is_finite() && usd >= 0.0, "`spent_usd` must be 0 or more")?;
-        let turn = self.syncing.lock().await;
-        in_time(self.read_tenants()).await?;
-        let month = Month::now().0;
-        let recorded = self.service.tenants.load().get(name)?.account.spend(month);
-        let correction = Spend {
-            usd: usd - recorded.usd,
-            estimated_usd: recorded.estimated_usd.min(usd) - recorded.estimated_usd,
-            floor_usd: recorded.floor_usd.min(usd) - recorded.floor_usd,
-        };
-        let row = format!("correction-{}", uuid::Uuid::now_v7());
-        in_time(self.write_spend()).await?;
-        in_time(self.store.set_spend(&row, &[(name, month, correction)])).await?;
-        drop(turn);
-        tracing::info!(tenant = name, "this month's spend is corrected from ${} to ${usd}", recorded.usd);
-        self.refreshed().await
-    }
-
     /// The key's id, and the key.
     pub async fn create_key(&self, tenant: &str) -> Result<(String, String)> {
         self.refreshed().await?.get(tenant)?;
@@ -91,7 +71,7 @@ impl Control {
         self.sync().await
     }
 
-    async fn refreshed(&self) -> Result<Arc<Tenants>> {
+    pub(super) async fn refreshed(&self) -> Result<Arc<Tenants>> {
         self.sync().await.map(|()| self.service.tenants.load_full())
     }
 

@@ -3,11 +3,13 @@
 use super::{Control, in_time};
 use crate::{
     refusal::{Cause, Refusal, Result, require},
+    service::RequestId,
     store::stored_bytes,
     tenant::Tenant,
 };
 use atlas_router_core::{Json, Pair, Usage};
 use atlas_router_profiler::log::{Outcome, Record, Score};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use sha2::{Digest, Sha256};
 use std::{collections::HashSet, sync::Arc};
@@ -33,10 +35,18 @@ pub struct Export {
 /// Far more than any call has, and little enough that sums of them stay exact.
 const MAX_TOKENS: u64 = 1 << 32;
 
+/// A request may run for ten minutes before it is kept, and its replica then takes a moment to store it.
+const STORED_WITHIN_SECONDS: i64 = 660;
+
+/// What a caller is told of a grade that is of no use.
+pub const GRADE_NOT_KEPT: &str = "this grade will not be kept, since its query is not: \
+    `tenant set NAME --keep-queries DAYS` keeps a tenant's later queries and their grades";
+
 type Lines = mpsc::Sender<Result<String>>;
 
 impl Control {
-    pub async fn grade(&self, tenant: &Tenant, id: &str, grade: Grade) -> Result<()> {
+    /// Says whether the grade will be kept, which it is only together with its query.
+    pub async fn grade(&self, tenant: &Tenant, id: &RequestId<'_>, grade: Grade) -> Result<bool> {
         require(Score::new(grade.score).is_some(), "`score` must be from 0 to 1")?;
         if let Some(pair) = &grade.pair {
             let known = self.service.current()?.offers.iter().any(|offer| offer.pair == *pair);
@@ -49,9 +59,10 @@ impl Control {
         tenant.check_room_for_grade()?;
         let grade = Json::of(&grade);
         let _turn = self.grade_writers.wait(tenant).await;
-        in_time(self.store.grade(id, &tenant.name, grade.as_str())).await?;
+        in_time(self.store.grade(id.text, &tenant.name, grade.as_str())).await?;
         tenant.account.grades_stored.add(stored_bytes(grade.as_str()));
-        Ok(())
+        let may_be_on_its_way = Timestamp::now().as_second() - id.time < STORED_WITHIN_SECONDS;
+        Ok(tenant.keeps_queries() && (may_be_on_its_way || in_time(self.store.has_query(id.text)).await?))
     }
 
     /// Dropping the receiver ends the export.

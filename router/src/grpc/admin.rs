@@ -1,6 +1,9 @@
 //! The `Admin` service. Its key is checked before any of this runs.
 
-use super::requests::{self, mode_to_wire};
+use super::{
+    requests::{self, mode_to_wire},
+    spend,
+};
 use crate::{
     control::{Control, Export},
     refusal::Result as Refusable,
@@ -33,7 +36,8 @@ impl Admin for AdminService {
     async fn list_tenants(&self, _: Request<v1::ListTenantsRequest>) -> Reply<v1::ListTenantsResponse> {
         let all = self.0.tenants().await;
         let tenants = all.by_name.keys().map(|name| tenant(&all, name)).collect::<Refusable<_>>()?;
-        Ok(v1::ListTenantsResponse { tenants }.into())
+        let key_would_close_admin = self.0.service.access.key_would_close_admin();
+        Ok(v1::ListTenantsResponse { tenants, key_would_close_admin }.into())
     }
 
     async fn remove_tenant(&self, request: Request<v1::RemoveTenantRequest>) -> Reply<v1::RemoveTenantResponse> {
@@ -45,6 +49,10 @@ impl Admin for AdminService {
         let v1::CorrectSpendRequest { name, spent_usd } = request.into_inner();
         let usd = spent_usd.ok_or_else(|| Status::invalid_argument("`spent_usd` is required"))?;
         Ok(tenant(&*self.0.correct_spend(&name, usd).await?, &name)?.into())
+    }
+
+    async fn get_spend(&self, request: Request<v1::GetSpendRequest>) -> Reply<v1::GetSpendResponse> {
+        Ok(spend::report(&self.0, request.get_ref()).await?.into())
     }
 
     async fn create_key(&self, request: Request<v1::CreateKeyRequest>) -> Reply<v1::CreateKeyResponse> {

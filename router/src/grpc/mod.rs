@@ -6,6 +6,7 @@ mod outline;
 mod requests;
 mod responses;
 mod router;
+mod spend;
 mod status;
 
 pub use admin::settings_from_wire;

@@ -4,7 +4,7 @@ use super::{door::Ticket, requests, responses};
 use crate::{
     control::Control,
     refusal::{Cause, Result as Refusable},
-    service::{self, Admission, Rpc, Service, tenant_of_id},
+    service::{self, Admission, RequestId, Rpc, Service},
     tenant::Principal,
 };
 use atlas_router_proto::v1::{self, router_server::Router};
@@ -85,9 +85,10 @@ impl Router for RouterService {
 
     async fn feedback(&self, request: Request<v1::FeedbackRequest>) -> Result<Response<v1::FeedbackResponse>, Status> {
         let (_, mut extensions, wire) = request.into_parts();
-        let admission = self.admit(&mut extensions, tenant_of_id(&wire.id)?, Rpc::Feedback)?;
+        let id = RequestId::parse(&wire.id)?;
+        let admission = self.admit(&mut extensions, id.tenant, Rpc::Feedback)?;
         let control = self.control.as_ref().ok_or_else(|| Status::failed_precondition("there is no database"))?;
-        control.grade(&admission.tenant, &wire.id, requests::grade(&wire)?).await?;
-        Ok(v1::FeedbackResponse {}.into())
+        let kept = control.grade(&admission.tenant, &id, requests::grade(&wire)?).await?;
+        Ok(v1::FeedbackResponse { kept }.into())
     }
 }

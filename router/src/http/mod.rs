@@ -2,6 +2,7 @@
 
 mod cors;
 mod error;
+mod feedback;
 mod models;
 mod request;
 mod response;
@@ -9,6 +10,7 @@ mod response;
 pub use cors::Origin;
 
 use crate::{
+    control::Control,
     metrics,
     refusal::{Cause, Result},
     service::{Rpc, Service},
@@ -27,14 +29,16 @@ use serde_json::json;
 use std::sync::Arc;
 
 const SUPPORTED_ROUTES: &str = "POST /v1/chat/completions, POST /v1/responses, POST /v1/messages, \
-    POST /v1/messages/count_tokens, GET /v1/models, GET /v1/models/MODEL, GET /healthz and GET /metrics";
+    POST /v1/messages/count_tokens, POST /v1/feedback, GET /v1/models, GET /v1/models/MODEL, GET /healthz and GET /metrics";
 
-pub fn app(service: Arc<Service>, origins: &[Origin]) -> Router {
+pub fn app(control: Arc<Control>, origins: &[Origin]) -> Router {
+    let service = control.service.clone();
     let mut app = Router::new()
         .route("/metrics", get(async || metrics::render()))
         .route("/healthz", get(health))
         .route("/v1/models", get(models::list))
         .route("/v1/models/{*model}", get(models::get))
+        .route("/v1/feedback", post(feedback::post).with_state(control))
         .route("/v1/messages/count_tokens", post(count_tokens));
     for dialect in Dialect::ALL {
         let handler = async move |State(service), headers, body| {

@@ -39,20 +39,29 @@ pub(super) async fn read(
     headers: HeaderMap,
     body: Body,
 ) -> Result<(Admission, Asked)> {
-    let declared = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
-    let mut upload = Upload::new(body);
-    let received = receive(service, rpc, &headers, &mut upload, declared).await;
-    // A client that has asked first has sent nothing yet.
-    if received.is_err() && !headers.contains_key(EXPECT) {
-        upload.discard();
-    }
-    let (mut admission, body) = received?;
+    let (mut admission, body) = admit_and_receive(service, rpc, &headers, body).await?;
     let tenant = admission.tenant.clone();
     let parsed = service.in_proportion(&admission, move || parse(dialect, &headers, body, &tenant)).await;
     let asked = parsed.map_err(|refusal| admission.counted(refusal))?;
     let bytes = admission.memory.bytes() + MESSAGE_OVERHEAD_BYTES * asked.request.prompt.messages.len();
     admission.memory.hold(bytes).map_err(|refusal| admission.counted(refusal))?;
     Ok((admission, asked))
+}
+
+pub(super) async fn admit_and_receive(
+    service: &Service,
+    rpc: Rpc,
+    headers: &HeaderMap,
+    body: Body,
+) -> Result<(Admission, Bytes)> {
+    let declared = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
+    let mut upload = Upload::new(body);
+    let received = receive(service, rpc, headers, &mut upload, declared).await;
+    // A client that has asked first has sent nothing yet.
+    if received.is_err() && !headers.contains_key(EXPECT) {
+        upload.discard();
+    }
+    received
 }
 
 async fn receive(

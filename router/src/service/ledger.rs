@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     refusal::{Cause, Result},
-    tenant::{Spend, Tenant},
+    tenant::{Spend, Tenant, Totals},
 };
 use atlas_router_policy::{Decision, Path};
 use parking_lot::Mutex;
@@ -59,9 +59,6 @@ impl Drop for Ledger<'_> {
         let steps = self.steps.get_mut();
         let estimated_usd = steps.iter().filter(|step| step.usage.estimated).map(|step| step.cost_usd).sum();
         let floor_usd = self.decision.ranked.iter().map(|estimate| estimate.cost).fold(f64::MAX, f64::min);
-        let tenant = &self.admission.tenant;
-        tenant.account.charge(Spend { usd, estimated_usd, floor_usd }, self.reserved_usd);
-
         let outcome = *self.outcome.get_mut();
         if let Ok(pair) = outcome {
             self.routing.pair = pair;
@@ -71,6 +68,14 @@ impl Drop for Ledger<'_> {
             Path::Named => 0.0,
             _ => most_accurate.map_or(0.0, |best| best.cost) - usd,
         };
+
+        let calls = steps.iter().filter_map(|step| {
+            let pair = step.pair.as_ref().filter(|_| step.thought.is_none())?;
+            Some((pair.model.as_str(), Totals::of_call(step.usage, step.cost_usd)))
+        });
+        let answer = outcome.is_ok().then(|| (self.routing.pair().model.as_str(), Totals::of_answer(saved_usd)));
+        let tenant = &self.admission.tenant;
+        tenant.account.charge(Spend { usd, estimated_usd, floor_usd }, calls.chain(answer), self.reserved_usd);
         report::routed(tenant, &self.routing, steps, outcome.map(|_| saved_usd), self.admission.arrived.elapsed());
     }
 }

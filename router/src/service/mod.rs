@@ -18,4 +18,4 @@ pub use admission::{Admission, Limits, MAX_REQUEST_BYTES, Memory, Rpc};
 pub use deployment::Deployment;
 pub use replica::Service;
 pub use request::{AUTO, Options, Request};
-pub use response::{Decided, Event, Routed, Routing, Step, tenant_of_id};
+pub use response::{Decided, Event, RequestId, Routed, Routing, Step};

@@ -69,10 +69,20 @@ impl Routing {
     }
 }
 
-pub fn tenant_of_id(id: &str) -> Result<&str> {
-    match id.split_once('.') {
-        Some((uuid, tenant)) if Uuid::try_parse(uuid).is_ok() && !tenant.is_empty() => Ok(tenant),
-        _ => Err(Cause::Invalid.because("`id` is not that of a Route or a Decide")),
+/// What the id of a request tells.
+pub struct RequestId<'a> {
+    pub text: &'a str,
+    pub tenant: &'a str,
+    /// Seconds since 1970.
+    pub time: i64,
+}
+
+impl<'a> RequestId<'a> {
+    pub fn parse(text: &'a str) -> Result<Self> {
+        let invalid = || Cause::Invalid.because("`id` is not that of a Route or a Decide");
+        let (uuid, tenant) = text.split_once('.').filter(|(_, tenant)| !tenant.is_empty()).ok_or_else(invalid)?;
+        let made = Uuid::try_parse(uuid).map_err(|_| invalid())?.get_timestamp();
+        Ok(Self { text, tenant, time: made.map_or(0, |made| made.to_unix().0 as i64) })
     }
 }
 

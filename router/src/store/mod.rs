@@ -1,9 +1,11 @@
 //! What replicas share. One set of statements runs on SQLite and on PostgreSQL.
 
 mod profiles;
+mod spend;
 mod tenants;
 mod traffic;
 
+pub use spend::SpendRow;
 pub use traffic::{KeptQuery, stored_bytes};
 
 use anyhow::{Context, bail};
@@ -16,7 +18,7 @@ use sqlx::{
 use std::{path::PathBuf, time::Duration};
 
 /// A released migration is never edited, since its checksum is in users' databases.
-const MIGRATIONS: [&str; 1] = [include_str!("../../migrations/1.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("../../migrations/1.sql"), include_str!("../../migrations/2.sql")];
 
 /// SQLite has no lock for migrations, so of two processes that create one file at once, one fails at first.
 const SQLITE_RETRIES: usize = 3;

@@ -1,7 +1,7 @@
-//! Tenants, their keys and their spend.
+//! Tenants and their keys.
 
 use super::{Result, Store};
-use crate::tenant::{Key, Month, Spend, TenantSettings};
+use crate::tenant::{Key, TenantSettings};
 use sqlx::{query, query_as};
 use std::collections::{BTreeMap, HashMap};
 
@@ -71,30 +71,5 @@ impl Store {
 
     pub async fn revoke_key(&self, hash: &str) -> Result<()> {
         query("UPDATE api_keys SET revoked = 1 WHERE hash = $1").bind(hash).execute(&self.0).await.map(drop)
-    }
-
-    /// Stores a replica's totals. One that was delayed on its way cannot undo a later one.
-    pub async fn set_spend(&self, replica: &str, totals: &[(&str, Month, Spend)]) -> Result<()> {
-        let mut transaction = self.0.begin().await?;
-        for (tenant, month, spend) in totals {
-            let write = query(
-                "INSERT INTO spend VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (month, tenant, replica) \
-                 DO UPDATE SET usd = $4, estimated_usd = $5, floor_usd = $6 WHERE spend.usd <= $4",
-            );
-            let write = write.bind(month.0).bind(*tenant).bind(replica);
-            write.bind(spend.usd).bind(spend.estimated_usd).bind(spend.floor_usd).execute(&mut *transaction).await?;
-        }
-        transaction.commit().await
-    }
-
-    /// By tenant.
-    pub async fn spend_of_others(&self, replica: &str, month: Month) -> Result<Vec<(String, Spend)>> {
-        let read = query_as(
-            "SELECT tenant, SUM(usd), SUM(estimated_usd), SUM(floor_usd) FROM spend \
-             WHERE month = $1 AND replica <> $2 GROUP BY tenant",
-        );
-        let rows: Vec<(String, f64, f64, f64)> = read.bind(month.0).bind(replica).fetch_all(&self.0).await?;
-        let spend = |(tenant, usd, estimated_usd, floor_usd)| (tenant, Spend { usd, estimated_usd, floor_usd });
-        Ok(rows.into_iter().map(spend).collect())
     }
 }

@@ -70,6 +70,10 @@ impl Access {
         }
     }
 
+    pub fn key_would_close_admin(&self) -> bool {
+        self.admin_key_hash.is_none() && !self.trust_network
+    }
+
     /// Revoked keys count, so that revoking the last one does not open the door.
     fn is_open(&self, tenants: &Tenants) -> bool {
         self.trust_network || (!self.exposed && tenants.keys.is_empty())

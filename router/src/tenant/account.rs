@@ -1,6 +1,7 @@
 //! A tenant's running totals on one replica.
 
 use super::{
+    daily::{DailyBooks, Day, Totals},
     rate::{RateLimiter, RetryBudget},
     sessions::Sessions,
     unsent::Backlog,
@@ -58,9 +59,24 @@ struct Books {
     others: Spend,
 }
 
+/// This process's totals that the database does not have yet.
+#[derive(Default)]
+pub struct Unstored {
+    pub months: Vec<(Month, Spend)>,
+    /// With the model's name.
+    pub days: Vec<(Day, String, Totals)>,
+}
+
+impl Unstored {
+    pub fn is_empty(&self) -> bool {
+        self.months.is_empty() && self.days.is_empty()
+    }
+}
+
 #[derive(Default)]
 struct Money {
     months: BTreeMap<Month, Books>,
+    days: DailyBooks,
     /// What the requests in flight are expected to cost.
     reserved_usd: f64,
 }
@@ -98,21 +114,32 @@ impl Account {
         true
     }
 
-    /// Adds a bill, and releases what was set aside for it.
-    pub fn charge(&self, spend: Spend, reserved_usd: f64) {
+    /// Adds a bill, with each model's part in it, and releases what was set aside for it.
+    pub fn charge<'a>(&self, spend: Spend, parts: impl IntoIterator<Item = (&'a str, Totals)>, reserved_usd: f64) {
         let mut money = self.money.lock();
         money.reserved_usd = (money.reserved_usd - reserved_usd).max(0.0);
-        let books = money.months.entry(Month::now().0).or_default();
+        let today = Day::from(Offset::UTC.to_datetime(Timestamp::now()).date());
+        let books = money.months.entry(Month(today.0 / 100)).or_default();
         books.own = books.own + spend;
+        for (model, totals) in parts {
+            money.days.add(today, model, totals);
+        }
     }
 
-    pub fn unstored(&self) -> Vec<(Month, Spend)> {
-        let months = &self.money.lock().months;
-        months.iter().filter(|(_, books)| books.own != books.stored).map(|(month, books)| (*month, books.own)).collect()
+    pub fn unstored(&self) -> Unstored {
+        let money = self.money.lock();
+        let changed = money.months.iter().filter(|(_, books)| books.own != books.stored);
+        Unstored { months: changed.map(|(month, books)| (*month, books.own)).collect(), days: money.days.unstored() }
     }
 
-    pub fn mark_stored(&self, month: Month, own: Spend) {
-        self.money.lock().months.entry(month).or_default().stored = own;
+    pub fn mark_stored(&self, stored: Unstored) {
+        let mut money = self.money.lock();
+        for (month, own) in stored.months {
+            money.months.entry(month).or_default().stored = own;
+        }
+        for (day, model, totals) in stored.days {
+            money.days.mark_stored(day, &model, totals);
+        }
     }
 
     pub fn set_others(&self, month: Month, others: Spend) {

@@ -2,6 +2,7 @@
 
 mod access;
 mod account;
+mod daily;
 mod pacing;
 mod rate;
 mod sessions;
@@ -10,7 +11,8 @@ mod snapshot;
 mod unsent;
 
 pub use access::{Access, Principal, hash_key};
-pub use account::{Month, Spend};
+pub use account::{Month, Spend, Unstored};
+pub use daily::{Day, Totals};
 pub use sessions::Prefixes;
 pub use settings::{TenantSettings, check_name};
 pub use snapshot::{DEFAULT, Key, Tenant, Tenants};

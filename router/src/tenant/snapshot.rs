@@ -2,6 +2,7 @@
 
 use super::{
     account::{Account, Month, Spend},
+    daily::Totals,
     pacing,
     rate::RateLimiter,
     settings::{MAX_NAME_BYTES, TenantSettings},
@@ -114,7 +115,7 @@ impl Caller for Tenant {
 
     fn pay_for_test(&self, model: &str, usage: Usage, usd: f64) {
         let estimated_usd = if usage.estimated { usd } else { 0.0 };
-        self.account.charge(Spend { usd, estimated_usd, floor_usd: 0.0 }, 0.0);
+        self.account.charge(Spend { usd, estimated_usd, floor_usd: 0.0 }, [(model, Totals::of_call(usage, usd))], 0.0);
         Series { tenant: &self.name, path: "test", pair: model.into() }.billed(usage, usd);
     }
 }
