@@ -30,6 +30,8 @@ async fn every_shape_and_spelling_gives_the_same_profile() {
         long.replace(',', "\t").replace("true", "TRUE").replace("false", "no"),
         long.replace("query,model,correct,input_tokens", "Query, MODEL ,Correct,Input Tokens").replace("true", "yes"),
         wide,
+        serde_json::to_string_pretty(&two_kinds()).unwrap(),
+        site.read("log.jsonl").replace(":100,", r#":"100","cached_tokens":NaN,"latency_ms":"nan","#),
     ];
     let utf16: Vec<u8> = format!("\u{feff}{long}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     for variant in variants.map(String::into_bytes).into_iter().chain([utf16]) {
@@ -51,6 +53,10 @@ async fn what_is_ambiguous_gets_a_message_and_missing_counts_a_warning() {
         ("query,model,correct\n\"Hello,small,1\nBye,small,1", "never closes"),
         ("query,model,correct,Correct\nHello,small,1,0", "two columns"),
         ("text,model,correct\nHello,small,1", "column named query"),
+        ("query,model,correct,input_tokens\nHello,small,1,many", "`input_tokens`: a token count"),
+        (r#"{"query": "Hi", "outcomes": [{"model": 7}]}"#, "`outcomes[0].model`: invalid type"),
+        ("[\n{\"query\": \"} \\\" ]\"},\n3]", "line 3: each item of the list must be an object"),
+        (r#"[{"query": "Hi"}"#, "cut short"),
     ];
     for (content, cause) in cases {
         site.write("log.csv", content);
@@ -79,4 +85,46 @@ async fn samples_of_lm_evaluation_harness_are_read() {
         .await;
     assert_eq!((&evaluation["queries"], &evaluation["baselines"]["pairs"][0]["accuracy"]), (&json!(4), &json!(0.25)));
     assert_has(&shown["clusters"].to_string(), "\"What is 2 plus 3?\"");
+}
+
+#[tokio::test]
+async fn of_several_filters_the_one_that_finds_the_answers_is_used_and_named() {
+    let site = Site::new(&Upstream::start().await, "", "").await;
+    let sample = |(filter, score): (&str, u8)| {
+        json!({"doc_id": 0, "doc": {"question": "Why?"}, "arguments": [["Why?"]], "resps": [["So."]],
+            "filtered_resps": ["So."], "filter": filter, "exact_match": score})
+    };
+    site.write("samples.jsonl", lines([("strict-match", 0), ("flexible-extract", 1)].map(sample)));
+    let eval = "eval --profile main.profile --outcomes small=samples.jsonl large=samples.jsonl --json";
+    let output = site.command(eval).output().await.unwrap();
+    assert_eq!(serde_json::from_slice::<Value>(&output.stdout).unwrap()["points"][0]["accuracy"], 1.0);
+    assert_has(&String::from_utf8_lossy(&output.stderr), "strict-match 0%), flexible-extract is used");
+}
+
+#[tokio::test]
+async fn requests_are_read_from_batch_files_and_other_programs_logs() {
+    let upstream = Upstream::start().await;
+    let site = Site::new(&upstream, "", "").await;
+    let asking = |text: &str| json!([{"role": "user", "content": text}]);
+    let tools = json!([{"type": "function", "function": {"name": "look", "parameters": {"type": "object"}}}]);
+    let requests = [
+        json!({"custom_id": "a", "url": "/v1/chat/completions", "body": {"model": "m", "messages": asking("NaN")}}),
+        json!({"custom_id": "b", "url": "/v1/embeddings", "body": {"model": "m", "input": "Not a query"}}),
+        json!({"custom_id": "c", "url": "/v1/responses", "body": {"model": "m", "input": "Responses"}}),
+        json!({"params": {"model": "m", "max_tokens": 9, "system": "Be brief.", "messages": asking("Messages")}}),
+        json!({"call_type": "acompletion", "messages": asking("Payload"), "model_parameters": {"tools": tools}}),
+        json!({"messages": "{}", "proxy_server_request": json!({"messages": asking("Spend log")}).to_string()}),
+    ];
+    let with_reference = requests.map(|mut request| {
+        request["reference"] = json!("Hello");
+        request
+    });
+    site.write("requests.json", json!(with_reference).to_string());
+    site.run("collect --pool pool.toml --queries requests.json --out out.jsonl --concurrency 1").await;
+    let sent: Vec<Value> = upstream.requests().into_iter().filter(|request| request["model"] == "small").collect();
+    assert_eq!(
+        sent.iter().map(last_text).collect::<Vec<_>>(),
+        ["NaN", "Responses", "Messages", "Payload", "Spend log"]
+    );
+    assert_eq!((&sent[2]["messages"][0]["content"], &sent[3]["tools"]), (&json!("Be brief."), &tools));
 }

@@ -1,21 +1,16 @@
 //! What the columns of a table mean: a row for each outcome, or a row for each query and a column for each pair.
 
-use super::record::{Outcome, Record, Score, token_count};
-use atlas_router_core::{
-    Pair,
-    answer::{Answer, pattern},
-    estimate_tokens,
+use super::{
+    count,
+    record::{Outcome, Record, Score},
 };
+use atlas_router_core::{Pair, answer::Answer, estimate_tokens};
 use csv::StringRecord;
-use regex::Regex;
-use std::sync::LazyLock;
 
 /// The names that the column of queries may have, in order of preference.
 const QUERY: &[&str] = &["query", "prompt", "question"];
 /// The names that the column of scores may have, in order of preference.
 const CORRECT: &[&str] = &["correct", "is_correct", "score"];
-/// What data frames and people write for no value.
-const NOTHING: [&str; 6] = ["", "-", "na", "n/a", "nan", "null"];
 
 /// A header cell without the differences of spelling that do not matter.
 fn key(header: &str) -> String {
@@ -174,7 +169,7 @@ impl Columns {
             ..Record::default()
         };
         for columns in &self.outcomes {
-            if let Some(outcome) = columns.read(row)? {
+            if let Some(outcome) = columns.read(row, &self.header)? {
                 record.outcomes.push(outcome);
             }
         }
@@ -211,26 +206,26 @@ fn cell(row: &StringRecord, at: Option<usize>) -> Option<&str> {
 
 /// As `cell`, where a word for no value also counts as blank.
 fn value(row: &StringRecord, at: Option<usize>) -> Option<&str> {
-    let text = cell(row, at)?;
-    let is_nothing = NOTHING.iter().any(|nothing| text.eq_ignore_ascii_case(nothing));
-    if is_nothing { None } else { Some(text) }
+    cell(row, at).filter(|text| !count::is_nothing(text))
 }
 
 impl OutcomeColumns {
     /// `None` where the row has no score in these columns.
-    fn read(&self, row: &StringRecord) -> Result<Option<Outcome>, String> {
+    fn read(&self, row: &StringRecord, header: &StringRecord) -> Result<Option<Outcome>, String> {
+        let in_column = |at, cause| format!("`{}`: {cause}", cell(header, at).unwrap_or_default());
+        let tokens = |at| value(row, at).map(count::tokens_in).transpose().map_err(|cause| in_column(at, cause));
         let Some(correct) = value(row, Some(self.correct)) else { return Ok(None) };
         let pair = self.subject.pair(row)?;
         let response = cell(row, self.response);
-        let output_tokens = tokens(row, self.output_tokens)?;
+        let output_tokens = tokens(self.output_tokens)?;
         let outcome = Outcome {
             model: pair.model,
             tool: pair.tool,
-            correct: Some(Score::parse(correct)?),
-            input_tokens: tokens(row, self.input_tokens)?,
+            correct: Some(Score::parse(correct).map_err(|cause| in_column(Some(self.correct), cause))?),
+            input_tokens: tokens(self.input_tokens)?,
             output_tokens: output_tokens.or(response.map(estimate_tokens)),
-            cached_tokens: tokens(row, self.cached_tokens)?,
-            latency_ms: latency(row, self.latency_ms),
+            cached_tokens: tokens(self.cached_tokens)?,
+            latency_ms: value(row, self.latency_ms).and_then(count::latency_in),
             estimated: output_tokens.is_none(),
             reply: response.map(|response| response.replace("\r\n", "\n")),
             probability: probability(row, self.probability)?,
@@ -258,22 +253,4 @@ fn probability(row: &StringRecord, at: Option<usize>) -> Result<Option<f64>, Str
     let Some(text) = value(row, at) else { return Ok(None) };
     let Score(share) = Score::parse(text).map_err(|_| "probability must be from 0 to 1")?;
     Ok(Some(share))
-}
-
-/// A count is whole, so a mark before three digits can only group thousands.
-fn tokens(row: &StringRecord, at: Option<usize>) -> Result<Option<u64>, String> {
-    static GROUPED: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[1-9][0-9]{0,2}([,.'\s][0-9]{3})+$"));
-    let Some(text) = value(row, at) else { return Ok(None) };
-    let plain =
-        if GROUPED.is_match(text) { text.replace(|c: char| !c.is_ascii_digit(), "") } else { text.replace(',', ".") };
-    let count = plain.parse().map_err(|_| format!("a token count is a whole number, not {text:.40}"))?;
-    Ok(Some(token_count(count)?))
-}
-
-/// Its decimals follow a point or a comma.
-fn latency(row: &StringRecord, at: Option<usize>) -> Option<f64> {
-    let text = value(row, at)?;
-    // A comma before three digits may also group thousands.
-    let is_ambiguous = text.rsplit_once(',').is_some_and(|(_, last)| last.len() == 3);
-    super::record::latency_ms(text.replace(',', ".").parse().ok().filter(|_| !is_ambiguous))
 }

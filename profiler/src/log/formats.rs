@@ -1,7 +1,8 @@
 //! Tells a file's format from its first bytes, and hands it to that format's reader.
 
 use super::{
-    lines,
+    array::ArrayItems,
+    lines::{self, LineItems},
     record::Record,
     sheet,
     source::{Batch, LogFile},
@@ -28,7 +29,8 @@ pub(super) fn read(source: &LogFile, pairs: &[Pair], visit: &mut dyn FnMut(Batch
     // The file may be a pipe, which cannot be rewound.
     let whole = start.as_slice().chain(file);
     match start.trim_ascii_start().first() {
-        Some(b'{' | b'[') | None => lines::read(source, whole, pairs, visit),
+        Some(b'[') => lines::read(source, ArrayItems::new(&source.path, whole), pairs, visit),
+        Some(b'{') | None => lines::read(source, LineItems::new(&source.path, whole), pairs, visit),
         Some(_) => sheet::read(&source.path, whole, pairs, visit),
     }
 }

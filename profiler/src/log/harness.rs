@@ -1,13 +1,14 @@
 //! The files that lm-evaluation-harness writes with `--log_samples`: one for each model and task.
 
 use super::{
-    json::describe,
+    json,
+    lines::Item,
     record::{Outcome, Record, Score},
-    source::LogFile,
+    source::{Batch, LogFile},
 };
 use atlas_router_core::{Pair, Usage, answer::Answer, estimate_tokens};
 use serde_json::Value;
-use std::path::Path;
+use std::{collections::BTreeMap, path::Path};
 
 /// The prompt as sent has examples and a chat template, which differ from model to model.
 const QUESTION_FIELDS: [&str; 6] = ["question", "Question", "query", "problem", "prompt", "input"];
@@ -18,12 +19,12 @@ const NO_ANSWER: &str = "[invalid]";
 /// A multiple-choice task compares likelihoods and generates nothing. A reply would take a token to name the choice.
 const CHOICE_TOKENS: u64 = 1;
 
-/// What all the samples of one file share.
+/// The samples of one file.
 pub(super) struct HarnessFile {
     pair: Pair,
     task: Option<String>,
     /// A task with several filters repeats every sample for each.
-    filter: Value,
+    by_filter: BTreeMap<String, Batch>,
 }
 
 impl HarnessFile {
@@ -42,15 +43,11 @@ impl HarnessFile {
                 "these are lm-evaluation-harness samples, and no model of the pool is named {name}: give them as MODEL=FILE"
             ));
         };
-        Ok(Some(Self { pair: pair.clone(), task: task_in_file_name(&source.path), filter: sample["filter"].clone() }))
+        Ok(Some(Self { pair: pair.clone(), task: task_in_file_name(&source.path), by_filter: BTreeMap::new() }))
     }
 
-    /// `None` for a sample's repeat under another filter.
-    pub fn record(&self, line: &str) -> Result<Option<Record>, String> {
-        let sample: Value = serde_json::from_str(line).map_err(describe)?;
-        if sample["filter"] != self.filter {
-            return Ok(None);
-        }
+    pub fn add(&mut self, item: &Item) -> Result<(), String> {
+        let sample: Value = json::parse(&item.text)?;
         let prompt = prompt(&sample).ok_or("the sample has no prompt in `arguments`")?;
         let query = QUESTION_FIELDS.iter().find_map(|field| sample["doc"][field].as_str()).unwrap_or(prompt);
         let Score(score) = score(&sample).ok_or("the sample has no metric from 0 to 1")?;
@@ -63,8 +60,32 @@ impl HarnessFile {
             estimated: true,
         };
         let outcomes = vec![Outcome::new(&self.pair, score, usage).with_answer(answer(&sample))];
-        Ok(Some(Record { task: self.task.clone(), query: Some(query.into()), outcomes, ..Record::default() }))
+        let record = Record { task: self.task.clone(), query: Some(query.into()), outcomes, ..Record::default() };
+        let filter = sample["filter"].as_str().unwrap_or_default();
+        self.by_filter.entry(filter.into()).or_default().push((item.line, record));
+        Ok(())
     }
+
+    /// A filter that misses an answer marks it wrong, so the one that scores highest has read the replies best.
+    pub fn into_best_filter(mut self, path: &Path) -> Batch {
+        let scores: Vec<(String, f64)> =
+            self.by_filter.iter().map(|(filter, samples)| (filter.clone(), mean_score(samples))).collect();
+        let Some((best, _)) = scores.iter().max_by(|a, b| a.1.total_cmp(&b.1)) else { return Batch::new() };
+        if scores.len() > 1 {
+            let all: Vec<_> = scores.iter().map(|(filter, score)| format!("{filter} {:.0}%", 100.0 * score)).collect();
+            tracing::warn!(
+                "{}: of its filters ({}), {best} is used. For another, give only that filter's lines",
+                path.display(),
+                all.join(", ")
+            );
+        }
+        self.by_filter.remove(best).unwrap_or_default()
+    }
+}
+
+fn mean_score(samples: &Batch) -> f64 {
+    let scores = samples.iter().flat_map(|(_, record)| &record.outcomes).filter_map(|outcome| outcome.correct);
+    scores.map(Score::get).sum::<f64>() / samples.len() as f64
 }
 
 /// The harness names the folder `owner__model`.

@@ -1,6 +1,8 @@
 //! Outcome logs and query files, in each format that users bring.
 
+mod array;
 mod columns;
+mod count;
 mod formats;
 mod grading;
 mod harness;
@@ -8,6 +10,7 @@ mod json;
 mod lines;
 mod record;
 mod reply;
+mod request_log;
 mod row;
 mod sample;
 mod sheet;

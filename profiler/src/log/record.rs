@@ -1,6 +1,6 @@
 //! One line of an outcome log or a query file.
 
-use super::{Criterion, Grader, LoggedCall, Reference};
+use super::{Criterion, Grader, LoggedCall, Reference, count};
 use atlas_router_core::{Checks, Json, Pair, Prompt, Usage, answer::Answer};
 use atlas_router_dialect::{
     Allowance,
@@ -12,9 +12,6 @@ use serde::{
 };
 use serde_json::Value;
 use std::sync::Mutex;
-
-/// A day. More is a mistake of unit.
-const MOST_LATENCY_MS: f64 = 86_400_000.0;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, expecting = "an object")]
@@ -62,16 +59,16 @@ pub struct Outcome {
     /// Null where the outcome is missing. The field itself is required, so that a misspelling is noticed.
     #[serde(deserialize_with = "Option::deserialize")]
     pub correct: Option<Score>,
-    #[serde(default, deserialize_with = "count")]
+    #[serde(default, deserialize_with = "count::tokens")]
     pub input_tokens: Option<u64>,
-    #[serde(default, deserialize_with = "count")]
+    #[serde(default, deserialize_with = "count::tokens")]
     pub output_tokens: Option<u64>,
-    #[serde(default, deserialize_with = "count", skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "count::tokens", skip_serializing_if = "Option::is_none")]
     pub cached_tokens: Option<u64>,
-    #[serde(default, deserialize_with = "later_count", skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "count::later_tokens", skip_serializing_if = "Option::is_none")]
     pub cache_write_tokens: Option<u64>,
     /// From the start of the pair's run to the end of its reply.
-    #[serde(default, deserialize_with = "latency", skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "count::latency", skip_serializing_if = "Option::is_none")]
     pub latency_ms: Option<f64>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub estimated: bool,
@@ -116,6 +113,13 @@ impl Record {
         }
     }
 
+    pub fn set_task(&mut self, task: Task) {
+        self.tools = task.tools;
+        self.tool_choice = task.tool_choice;
+        self.parallel_tool_calls = task.parallel_tool_calls;
+        self.response_format = task.response_format;
+    }
+
     /// A log that an earlier release read may use these names for something else.
     pub(super) fn drop_foreign_keys(&mut self) {
         let is_tool_list = |tools: &Json| tools.is_list() && tools.items().all(|tool| tool.is_object());
@@ -130,6 +134,7 @@ impl Record {
         let mut prompt = match (self.query.take(), self.messages.take()) {
             (Some(_), Some(_)) => return Err("give `query` or `messages`, not both".into()),
             (Some(query), None) => Prompt::from_query(query),
+            (None, Some(messages)) if !messages.is_list() => return Err("`messages` must be a list".into()),
             (None, Some(messages)) => {
                 let messages = chat::read_messages(&messages, &mut Allowance::unlimited())?;
                 Prompt { messages, ..Prompt::default() }
@@ -200,7 +205,7 @@ impl Score {
         };
         score
             .and_then(Self::new)
-            .ok_or_else(|| format!("`correct` is true, false or a score from 0 to 1, not {text:.40}"))
+            .ok_or_else(|| format!("a grade is true, false or a score from 0 to 1, not {text:.40}"))
     }
 }
 
@@ -289,28 +294,4 @@ fn tests<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D
         Tests::Program(program) => program,
         Tests::Lines(lines) => lines.join("\n"),
     }))
-}
-
-fn latency<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<f64>, D::Error> {
-    Ok(Option::<Value>::deserialize(deserializer)?.and_then(|value| latency_ms(value.as_f64())))
-}
-
-pub(super) fn latency_ms(number: Option<f64>) -> Option<f64> {
-    unless_foreign("latency_ms", number.filter(|latency| (0.0..=MOST_LATENCY_MS).contains(latency)))
-}
-
-fn later_count<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
-    let read =
-        |value: Value| unless_foreign("cache_write_tokens", value.as_f64().and_then(|count| token_count(count).ok()));
-    Ok(Option::deserialize(deserializer)?.and_then(read))
-}
-
-/// Data frames write whole numbers as 96.0.
-fn count<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
-    Option::deserialize(deserializer)?.map(token_count).transpose().map_err(D::Error::custom)
-}
-
-pub(super) fn token_count(count: f64) -> Result<u64, String> {
-    let whole = (0.0..=1e12).contains(&count) && count.fract() == 0.0;
-    whole.then_some(count as u64).ok_or_else(|| format!("a token count is a whole number from 0 to 10^12, not {count}"))
 }
