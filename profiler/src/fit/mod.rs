@@ -80,7 +80,10 @@ pub fn profile(
         let whole_log = Log { sources, pairs: &pairs, skip_unknown: true, examples: None };
         tally_whole_log(whole_log, &encoder, &clusters, &mut tallies, &*stage)?;
     }
-    let statistics = Statistics::new(&tallies, shrinkage);
+    let mut statistics = Statistics::new(&tallies, shrinkage);
+    if options.shrinkage.is_none() {
+        statistics.drop_chance_leads();
+    }
 
     let seen_offers: Vec<Offer> = offers.iter().filter(|offer| pairs.contains(&offer.pair)).cloned().collect();
     let cost_scale = match &old {

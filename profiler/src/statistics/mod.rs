@@ -1,5 +1,6 @@
 //! What each pair does in each cluster and overall.
 
+mod chance;
 mod checks;
 mod estimates;
 mod mean;
