@@ -1,18 +1,7 @@
 //! Keeps a collection within `--max-cost`, although a call's cost is known only afterwards.
 
-use atlas_router_core::{Pair, Prompt};
-use atlas_router_pool::Pool;
+use atlas_router_core::Pair;
 use std::collections::HashMap;
-
-/// A reply of a few paragraphs.
-const ASSUMED_OUTPUT_TOKENS: u32 = 300;
-
-/// Dollars for one call, before anything is known of the reply.
-pub(super) fn estimate(pool: &Pool, model: &str, prompt: &Prompt) -> f64 {
-    let Some(model) = pool.spec().models.get(model) else { return 0.0 };
-    let output_tokens = prompt.parameters.max_output_tokens.unwrap_or(ASSUMED_OUTPUT_TOKENS);
-    model.prices.cost_of(prompt.estimated_tokens() as f64, 0.0, output_tokens.into())
-}
 
 pub(super) struct Budget {
     max_cost: Option<f64>,

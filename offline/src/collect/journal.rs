@@ -14,7 +14,7 @@ use std::{
 
 /// A finished run of a pair.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Attempt {
+pub(crate) struct Attempt {
     /// `None` where the pair worked and produced nothing.
     pub reply: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -26,7 +26,7 @@ pub(super) struct Attempt {
     pub latency_ms: Option<f64>,
 }
 
-pub(super) struct Journal {
+pub(crate) struct Journal {
     path: PathBuf,
     file: File,
     /// What earlier runs wrote, by `key`.

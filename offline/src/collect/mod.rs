@@ -1,6 +1,8 @@
 //! Making an outcome log: every pair on every query, graded.
 
 mod budget;
+mod consensus;
+mod estimate;
 mod grade;
 mod journal;
 mod judge;
@@ -11,6 +13,7 @@ mod query;
 mod query_file;
 mod regrade;
 mod run;
+mod settle;
 mod structured;
 mod suspicion;
 mod synthesize;

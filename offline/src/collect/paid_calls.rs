@@ -1,7 +1,8 @@
 //! Paid calls: a few at a time, within a budget, patient with limits, and journalled.
 
 use super::{
-    budget::{Budget, estimate},
+    budget::Budget,
+    estimate,
     journal::{Attempt, Journal},
 };
 use atlas_router_core::{Failure, FailureKind, Pair, Prompt, Reply};
@@ -26,7 +27,7 @@ const OUTAGE_PATIENCE: Duration = Duration::from_secs(8);
 /// Rate limits are mostly by the minute, and this is more than two.
 const RATE_LIMIT_PATIENCE: Duration = Duration::from_secs(150);
 
-pub(super) struct PaidCalls<'a> {
+pub(crate) struct PaidCalls<'a> {
     pool: &'a Pool,
     pub journal: Journal,
     caller: Arc<SoleCaller>,
@@ -119,7 +120,7 @@ impl<'a> PaidCalls<'a> {
     }
 
     async fn reserve(&self, pair: &Pair, prompt: &Prompt) -> Option<f64> {
-        let estimate = estimate(self.pool, &pair.model, prompt);
+        let estimate = estimate::of_call(self.pool, &pair.model, prompt);
         while !self.is_out_of_money() {
             if let Some(reserved) = self.budget.borrow_mut().try_reserve(pair, estimate, self.caller.tests_usd()) {
                 return Some(reserved);

@@ -1,13 +1,10 @@
 //! What comes before the first paid call: checking the models and tools, and saying what the run may cost.
 
-use super::{budget::estimate, journal::Journal, options::CollectOptions, query::PendingQuery};
+use super::{estimate::Work, journal::Journal, options::CollectOptions, query::PendingQuery};
 use atlas_router_core::{Failure, Pair};
 use atlas_router_pool::Pool;
 use atlas_router_profiler::{Error, Result};
 use std::collections::BTreeSet;
-
-/// A pair with a tool takes at least two turns.
-const TURNS_WITH_TOOL: f64 = 2.0;
 
 /// Finds what would stop the collection before anything is paid for.
 pub(super) async fn prepare(pool: &Pool, queries: &mut [PendingQuery], options: &CollectOptions) -> Result<()> {
@@ -45,19 +42,12 @@ async fn prepare_tool(pool: &Pool, tool: &str) -> std::result::Result<(), Failur
 }
 
 /// Logs the runs that the journal does not hold yet, and their estimated cost.
-pub(super) fn announce(pool: &Pool, queries: &[PendingQuery], journal: &Journal) {
-    let mut runs = 0;
-    let mut cost = 0.0;
-    for query in queries {
-        for pair in &query.wanted {
-            if journal.get(pair, &query.prompt).is_none() {
-                let turns = if pair.tool.is_some() { TURNS_WITH_TOOL } else { 1.0 };
-                runs += 1;
-                cost += estimate(pool, &pair.model, &query.prompt) * turns;
-            }
-        }
-    }
-    let needs_judge = queries.iter().any(|query| query.grader.is_judged());
-    let judging = if needs_judge { ", and the judge's calls" } else { "" };
+pub(super) fn announce(pool: &Pool, queries: &[PendingQuery], journal: &Journal, options: &CollectOptions) {
+    let work: Vec<Work> =
+        queries.iter().map(|query| Work::of(pool, query, journal, options.judge.as_deref())).collect();
+    let runs: usize = work.iter().map(|work| work.runs).sum();
+    let cost: f64 = work.iter().map(Work::usd).sum();
+    let judge_usd: f64 = work.iter().map(|work| work.judge_usd).sum();
+    let judging = if judge_usd > 0.0 { format!(", of which ${judge_usd:.4} is the judge's") } else { String::new() };
     tracing::info!("{runs} runs to make, at an estimated cost of ${cost:.4}{judging}");
 }

@@ -8,7 +8,7 @@ use super::{
     structured::{calls_are_right, json_score},
 };
 use atlas_router_core::{Pair, Prompt, Reply, answer::Answer};
-use atlas_router_pool::{Checker, SoleCaller};
+use atlas_router_pool::{Checker, Pool, SoleCaller};
 use atlas_router_profiler::{
     Error, Result,
     log::{Grader, Outcome, Record, Score},
@@ -16,18 +16,32 @@ use atlas_router_profiler::{
 use futures::future::try_join_all;
 
 /// What grading may need besides the query.
-pub(super) struct Graders<'a> {
-    pub checker: Checker,
-    /// Whether replies are also run on their queries' examples.
-    pub runs_examples: bool,
+pub(crate) struct Graders<'a> {
+    checker: Checker,
+    pool: Option<&'a Pool>,
     /// The model, and the calls that pay for it.
     pub judge: Option<(&'a PaidCalls<'a>, &'a str)>,
 }
 
-impl Graders<'_> {
+impl<'a> Graders<'a> {
+    pub fn new(pool: Option<&'a Pool>, judge: Option<(&'a PaidCalls<'a>, &'a str)>) -> Self {
+        Self { checker: Checker::default(), pool, judge }
+    }
+
+    /// Whether replies are also run on their queries' examples.
+    fn runs_examples(&self) -> bool {
+        self.pool.is_some_and(|pool| pool.spec().checks.examples)
+    }
+
+    /// Of a token in and a token out. It is 0 for a model that is not known.
+    pub fn price_of(&self, model: &str) -> f64 {
+        let model = self.pool.and_then(|pool| pool.spec().models.get(model));
+        model.map_or(0.0, |model| model.prices.cost_of(1.0, 0.0, 1.0))
+    }
+
     /// Finds the sandbox if it will be needed, before anything is paid for.
     pub async fn prepare(&self, queries: &[PendingQuery]) -> Result<()> {
-        if self.runs_examples || queries.iter().any(|query| query.grader == Grader::Tests) {
+        if self.runs_examples() || queries.iter().any(|query| query.grader == Grader::Tests) {
             self.checker.prepare().await.map_err(|failure| Error::Refused(failure.reason))?;
         }
         Ok(())
@@ -35,7 +49,7 @@ impl Graders<'_> {
 }
 
 /// A query, and the pairs that are still to be run on it.
-pub(super) struct PendingQuery {
+pub(crate) struct PendingQuery {
     /// With the outcomes of earlier runs.
     pub record: Record,
     pub prompt: Prompt,
@@ -45,27 +59,45 @@ pub(super) struct PendingQuery {
 }
 
 impl PendingQuery {
-    /// Adds an outcome for each wanted pair that can be run and graded.
+    /// Adds an outcome for each wanted pair that can be run. One that cannot be graded now is kept for a later try.
     pub async fn complete(&mut self, calls: &PaidCalls<'_>, graders: &Graders<'_>) -> Result<()> {
         let runs = self.wanted.iter().map(|pair| self.run(pair, calls, graders));
         let mut new: Vec<Outcome> = try_join_all(runs).await?.into_iter().flatten().collect();
-        self.ask_judge(graders, &mut new).await?;
-        new.retain(|outcome| outcome.correct.is_some());
+        if new.is_empty() && !self.is_unsettled(graders.judge.is_some()) {
+            return Ok(());
+        }
         self.wanted.retain(|pair| new.iter().all(|outcome| outcome.pair() != *pair));
-        self.record.outcomes.extend(new);
+        new.extend(self.record.outcomes.extract_if(.., |outcome| outcome.correct.is_none()));
+        self.add(new, graders).await?;
         self.record.outcomes.sort_by_key(Outcome::pair);
         Ok(())
     }
 
-    /// Grades again each outcome that has its reply, and says how many do.
+    /// How many of its outcomes have no grade.
+    pub fn ungraded(&self) -> usize {
+        self.record.outcomes.iter().filter(|outcome| outcome.correct.is_none()).count()
+    }
+
+    /// Gives the grades that need a judge or the other outcomes.
+    async fn add(&mut self, mut new: Vec<Outcome>, graders: &Graders<'_>) -> Result<()> {
+        if self.grader == Grader::Consensus {
+            self.record.outcomes.extend(new);
+            self.record.outcomes.sort_by_key(Outcome::pair);
+            return self.settle(graders).await;
+        }
+        self.ask_judge(graders, &mut new).await?;
+        self.record.outcomes.extend(new);
+        Ok(())
+    }
+
+    /// Grades again each outcome that has its reply, or all of them by a vote, and says how many that is.
     pub async fn regrade(&mut self, graders: &Graders<'_>) -> Result<usize> {
         let outcomes = std::mem::take(&mut self.record.outcomes);
         let (kept, others): (Vec<_>, _) = outcomes.into_iter().partition(|outcome| outcome.kept_reply().is_some());
         self.record.outcomes = others;
-        let mut new = try_join_all(kept.into_iter().map(|outcome| self.graded(outcome, &[], graders))).await?;
-        self.ask_judge(graders, &mut new).await?;
-        let count = new.len();
-        self.record.outcomes.extend(new);
+        let new = try_join_all(kept.into_iter().map(|outcome| self.graded(outcome, &[], graders))).await?;
+        let count = new.len() + if self.grader == Grader::Consensus { self.record.outcomes.len() } else { 0 };
+        self.add(new, graders).await?;
         Ok(count)
     }
 
@@ -79,12 +111,12 @@ impl PendingQuery {
         self.graded(outcome, &trace, graders).await.map(Some)
     }
 
-    /// Where a judge must decide, the outcome has the attempt and no score yet.
+    /// Where a judge or a vote must decide, the outcome has no score yet.
     async fn graded(&self, outcome: Outcome, trace: &[String], graders: &Graders<'_>) -> Result<Outcome> {
         let (Some(reply), Some((answer, mut checks))) = (outcome.kept_reply(), outcome.read_reply(&self.prompt)) else {
             return Ok(outcome.with_answer(Answer::Missing));
         };
-        if graders.runs_examples {
+        if graders.runs_examples() {
             let question = self.prompt.last_user_text();
             let run = graders.checker.run_examples(&question, &reply.text, &SoleCaller::default()).await;
             checks = run.map_err(|failure| Error::Refused(failure.reason))?.or(checks);
@@ -92,6 +124,8 @@ impl PendingQuery {
         let (correct, attempt) = if self.grader.is_judged() {
             // An earlier attempt also shows the calls to the pair's own tool.
             (None, outcome.attempt.clone().or_else(|| Some(transcript(as_text(&reply), trace))))
+        } else if self.grader == Grader::Consensus {
+            (None, None)
         } else {
             (Score::new(self.score(&reply, &answer, graders).await?), None)
         };
@@ -155,7 +189,7 @@ impl PendingQuery {
         for (outcome, score) in outcomes.into_iter().zip(scores) {
             outcome.correct = score.and_then(Score::new);
             outcome.judge = Some(judge.model().to_owned());
-            if !is_relative {
+            if !is_relative && outcome.correct.is_some() {
                 outcome.attempt = None;
             }
         }
@@ -164,7 +198,7 @@ impl PendingQuery {
 }
 
 /// The text, and then a line for each call to one of the query's own tools, as `name(arguments)`.
-fn as_text(reply: &Reply) -> String {
+pub(super) fn as_text(reply: &Reply) -> String {
     let calls = reply.tool_calls.iter().map(|call| format!("{}({})", call.name, call.arguments));
     let text = Some(reply.text.clone()).filter(|text| !text.is_empty());
     text.into_iter().chain(calls).collect::<Vec<_>>().join("\n")

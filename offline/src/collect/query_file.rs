@@ -89,10 +89,11 @@ fn is_graded_alike(query: &PendingQuery, other: &Record) -> bool {
         && other.grader.is_none_or(|grader| grader == query.grader)
 }
 
-/// Keeps an earlier run's graded outcomes, and the rubric that they were graded by.
+/// Keeps the outcomes that an earlier run graded or left to be graded, and the rubric that they were graded by.
 fn carry_over(old: Record, record: &mut Record) {
     record.outcomes = old.outcomes;
-    record.outcomes.retain(|outcome| outcome.correct.is_some());
+    let is_voted_on = record.grader == Some(Grader::Consensus);
+    record.outcomes.retain(|outcome| outcome.correct.is_some() || outcome.attempt.is_some() || is_voted_on);
     if old.rubric.is_some() {
         record.rubric = old.rubric;
     }

@@ -6,6 +6,7 @@ use super::{
     paid_calls::PaidCalls,
     query::{Graders, PendingQuery},
     run::write_records,
+    settle::calibrate_unanimous,
     suspicion::warn_if_nearly_all_wrong,
 };
 use crate::progress_bar;
@@ -35,7 +36,7 @@ pub struct Regraded {
     pub outcomes: usize,
     /// The outcomes that had their reply. The others are as they were.
     pub graded: usize,
-    /// Outcomes on which the judge gave no verdict, and which a rerun would try again.
+    /// Outcomes that neither a judge nor a vote could grade, and which a rerun would try again.
     pub missing: usize,
     pub cost_usd: f64,
 }
@@ -50,9 +51,8 @@ pub async fn regrade(pool: Option<&Pool>, file: &Path, out: &Path, options: &Gra
         pool.prepare_model(model).await.map_err(|failure| Error::Refused(format!("model {model}: {failure}")))?;
         calls = Some(PaidCalls::new(pool, Journal::open(out)?, options.concurrency, options.max_cost));
     }
-    let runs_examples = pool.is_some_and(|pool| pool.spec().checks.examples);
     let judge = calls.as_ref().zip(options.judge.as_deref());
-    let graders = Graders { checker: Default::default(), runs_examples, judge };
+    let graders = Graders::new(pool, judge);
     graders.prepare(&queries).await?;
 
     let bar = progress_bar("grading", queries.len());
@@ -62,13 +62,16 @@ pub async fn regrade(pool: Option<&Pool>, file: &Path, out: &Path, options: &Gra
     if let Some(pool) = pool {
         pool.cancel_tests().await;
     }
+    if let Some(judge) = &options.judge {
+        calibrate_unanimous(&mut queries, judge);
+    }
 
     let outcomes = || queries.iter().flat_map(|query| &query.record.outcomes);
     let summary = Regraded {
         queries: queries.len(),
         outcomes: outcomes().count(),
         graded: counts.iter().sum(),
-        missing: outcomes().filter(|outcome| outcome.correct.is_none() && outcome.attempt.is_some()).count(),
+        missing: outcomes().filter(|outcome| outcome.correct.is_none() && outcome.kept_reply().is_some()).count(),
         cost_usd: calls.as_ref().map_or(0.0, PaidCalls::spent),
     };
     if summary.graded == 0 {
@@ -77,7 +80,10 @@ pub async fn regrade(pool: Option<&Pool>, file: &Path, out: &Path, options: &Gra
     warn_if_nearly_all_wrong(&queries);
     write_records(out, queries.iter().map(|query| &query.record))?;
     if summary.missing > 0 {
-        tracing::warn!("the judge gave no verdict on {} outcomes: another run goes on from here", summary.missing);
+        tracing::warn!(
+            "{} outcomes lack a judge's verdict: another run with --judge goes on from here",
+            summary.missing
+        );
     } else if let Some(calls) = calls {
         calls.journal.remove()?;
     }
@@ -87,7 +93,9 @@ pub async fn regrade(pool: Option<&Pool>, file: &Path, out: &Path, options: &Gra
 fn query_of(mut record: Record, options: &GradeOptions) -> Result<PendingQuery, String> {
     let prompt = Record { outcomes: Vec::new(), ..record.clone() }.take_prompt()?;
     // Outcomes without their replies keep their grades, and so the query keeps its grader.
-    if record.outcomes.iter().all(|outcome| outcome.kept_reply().is_none()) {
+    let can_vote =
+        options.grader == Some(Grader::Consensus) && record.outcomes.iter().any(|outcome| outcome.answer.is_some());
+    if !can_vote && record.outcomes.iter().all(|outcome| outcome.kept_reply().is_none()) {
         return Ok(PendingQuery { grader: Grader::Exact, record, prompt, wanted: Vec::new() });
     }
     record.grader = options.grader.or(record.grader);

@@ -7,6 +7,7 @@ use super::{
     preflight::{announce, prepare},
     query::{Graders, PendingQuery},
     query_file::{QueryFile, read_queries},
+    settle::calibrate_unanimous,
     suspicion::warn_if_nearly_all_wrong,
 };
 use crate::{figures::dollars, progress_bar};
@@ -36,25 +37,27 @@ pub async fn collect(pool: &Pool, file: &Path, out: &Path, options: &CollectOpti
     let QueryFile { mut queries, other_records } = read_queries(pool, file, earlier, options)?;
     prepare(pool, &mut queries, options).await?;
     let journal = Journal::open(out)?;
-    announce(pool, &queries, &journal);
+    announce(pool, &queries, &journal, options);
 
     let wanted = count_missing(&queries);
     let calls = PaidCalls::new(pool, journal, options.concurrency, options.max_cost);
     let judge = options.judge.as_deref().map(|model| (&calls, model));
-    let graders = Graders { checker: Default::default(), runs_examples: pool.spec().checks.examples, judge };
+    let graders = Graders::new(Some(pool), judge);
     graders.prepare(&queries).await?;
     complete_all(&mut queries, &calls, &graders, options).await?;
     pool.cancel_tests().await;
+    if let Some(judge) = &options.judge {
+        calibrate_unanimous(&mut queries, judge);
+    }
     warn_if_nearly_all_wrong(&queries);
 
     let summary = Summary {
         queries: queries.len(),
-        outcomes: queries.iter().map(|query| query.record.outcomes.len()).sum(),
+        outcomes: queries.iter().map(|query| query.record.outcomes.len() - query.ungraded()).sum(),
         missing: count_missing(&queries),
         cost_usd: calls.spent(),
     };
-    let cause =
-        if calls.is_out_of_money() { "the next call might pass --max-cost" } else { "calls or verdicts failed" };
+    let cause = why_missing(&queries, &calls, options);
     if summary.outcomes == 0 && wanted > 0 {
         let cost = dollars(summary.cost_usd);
         return Err(Error::Refused(format!("no outcome was collected: {cause}. This run cost {cost}.")));
@@ -68,6 +71,16 @@ pub async fn collect(pool: &Pool, file: &Path, out: &Path, options: &CollectOpti
         tracing::warn!("{} outcomes are missing, since {cause}: another run goes on from here", summary.missing);
     }
     Ok(summary)
+}
+
+pub(crate) fn why_missing(queries: &[PendingQuery], calls: &PaidCalls, options: &CollectOptions) -> &'static str {
+    if calls.is_out_of_money() {
+        "the next call might pass --max-cost"
+    } else if options.judge.is_none() && queries.iter().any(|query| query.ungraded() > 0) {
+        "open-ended replies have no answers to compare, and need a --judge"
+    } else {
+        "calls or verdicts failed"
+    }
 }
 
 pub fn write_records<'a>(out: &Path, records: impl IntoIterator<Item = &'a Record>) -> Result<()> {
@@ -106,5 +119,5 @@ async fn complete_all(
 }
 
 fn count_missing(queries: &[PendingQuery]) -> usize {
-    queries.iter().map(|query| query.wanted.len()).sum()
+    queries.iter().map(|query| query.wanted.len() + query.ungraded()).sum()
 }

@@ -285,7 +285,14 @@ mod tests {
                     probability: None,
                 });
             }
-            rows.push(Row { text: String::new(), hash, needs: Default::default(), task: None, outcomes });
+            rows.push(Row {
+                text: String::new(),
+                hash,
+                needs: Default::default(),
+                task: None,
+                labeller: Default::default(),
+                outcomes,
+            });
         }
         rows
     }

@@ -1,6 +1,6 @@
 //! How a log says that a query is to be graded.
 
-use super::record::text_of;
+use super::record::{Outcome, text_of};
 use atlas_router_core::Json;
 use serde::{Deserialize, Deserializer, Serialize};
 use std::str::FromStr;
@@ -18,6 +18,7 @@ pub enum Grader {
     Claims,
     Rubric,
     Relative,
+    Consensus,
 }
 
 impl FromStr for Grader {
@@ -35,9 +36,10 @@ impl FromStr for Grader {
             "claims" => Self::Claims,
             "rubric" => Self::Rubric,
             "relative" => Self::Relative,
+            "consensus" => Self::Consensus,
             _ => {
-                let known =
-                    "exact, numeric, multiple_choice, contains, json, tool_call, tests, claims, rubric or relative";
+                let known = "exact, numeric, multiple_choice, contains, json, tool_call, tests, claims, rubric, \
+                    relative or consensus";
                 return Err(format!("a grader is {known}, not {name:.40}"));
             }
         })
@@ -55,6 +57,30 @@ impl TryFrom<String> for Grader {
 impl Grader {
     pub fn is_judged(self) -> bool {
         matches!(self, Self::Claims | Self::Rubric | Self::Relative)
+    }
+}
+
+/// In place of a judge's name, for a grade that rests on the replies' own agreement and checks alone.
+pub const CONSENSUS: &str = "consensus";
+
+/// Who gave a query's grades. Later ones are further from the truth.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Labeller {
+    /// A reference, tests or a person.
+    #[default]
+    Given,
+    Judge,
+    /// Agreement is then right by construction, so the grades cannot show what agreement is worth.
+    Consensus,
+}
+
+impl Labeller {
+    pub fn of(outcome: &Outcome) -> Self {
+        match outcome.judge.as_deref() {
+            None => Self::Given,
+            Some(CONSENSUS) => Self::Consensus,
+            Some(_) => Self::Judge,
+        }
     }
 }
 

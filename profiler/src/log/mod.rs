@@ -18,7 +18,7 @@ mod source;
 mod stream;
 
 pub use formats::records;
-pub use grading::{Criterion, Grader, Group, Reference};
+pub use grading::{CONSENSUS, Criterion, Grader, Group, Labeller, Reference};
 pub use record::{Outcome, Record, Score};
 pub use reply::{ExampleRunner, LoggedCall};
 pub use row::{Graded, Row};

@@ -48,12 +48,8 @@ impl Outcome {
         Some((answer, checks))
     }
 
-    /// As serving would see it. Examples count only where there is a `runner` for them.
-    pub(super) fn evidence(
-        &self,
-        prompt: &Prompt,
-        runner: Option<&dyn ExampleRunner>,
-    ) -> Result<(Answer, Checks), String> {
+    /// The `answer` that the log gives, or else the one in the reply.
+    pub fn answer_and_checks(&self, prompt: &Prompt) -> (Answer, Checks) {
         let (read, checks) = self.read_reply(prompt).unwrap_or((Answer::Open, self.checks.unwrap_or_default()));
         let answer = match &self.answer {
             Some(Some(given)) => {
@@ -64,6 +60,16 @@ impl Outcome {
             Some(None) => Answer::Missing,
             None => read,
         };
+        (answer, checks)
+    }
+
+    /// As serving would see it. Examples count only where there is a `runner` for them.
+    pub(super) fn evidence(
+        &self,
+        prompt: &Prompt,
+        runner: Option<&dyn ExampleRunner>,
+    ) -> Result<(Answer, Checks), String> {
+        let (answer, checks) = self.answer_and_checks(prompt);
         let has_been_run = checks != checks.without_python();
         let checks = match (runner, &self.reply) {
             (None, _) => checks.without_python(),

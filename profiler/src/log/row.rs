@@ -1,6 +1,6 @@
 //! A logged query as routing sees it: no id, no reference, and pairs by their position.
 
-use super::{ExampleRunner, Outcome, Record, Score};
+use super::{ExampleRunner, Labeller, Outcome, Record, Score};
 use crate::view;
 use atlas_router_core::{Checks, Needs, Pair, Prompt, Usage, answer::Answer, estimate_tokens};
 use atlas_router_dialect::chat::Task;
@@ -23,6 +23,7 @@ pub struct Row {
     pub needs: Needs,
     /// For reports alone.
     pub task: Option<String>,
+    pub labeller: Labeller,
     /// In order of pair.
     pub outcomes: Vec<Graded>,
 }
@@ -71,6 +72,7 @@ impl Row {
         let has_examples = runner.is_some_and(|runner| runner.has_examples(&prompt.last_user_text()));
         let needs = Needs { has_examples, ..prompt.needs() };
         let mut remarks = Remarks::default();
+        let mut labeller = Labeller::Given;
         let mut outcomes = Vec::with_capacity(record.outcomes.len());
         for outcome in record.outcomes {
             let Some(pair) = position_of(&outcome, positions) else {
@@ -82,6 +84,7 @@ impl Row {
                 remarks.selected += 1;
                 continue;
             }
+            labeller = labeller.max(Labeller::of(&outcome));
             let evidence = outcome.evidence(&prompt, runner)?;
             outcomes.push(graded(pair, correct, outcome, evidence, needs.tokens)?);
         }
@@ -90,7 +93,7 @@ impl Row {
 
         let text = view(&prompt.messages).into_owned();
         let hash = conversation_hash(&prompt);
-        Ok((Self { text, hash, needs, task: record.task, outcomes }, remarks))
+        Ok((Self { text, hash, needs, task: record.task, labeller, outcomes }, remarks))
     }
 
     pub fn outcome(&self, pair: usize) -> Option<&Graded> {
@@ -113,6 +116,7 @@ impl Row {
         let first_joinable = repeats.len().saturating_sub(JOINABLE_REPEATS);
         for row in &mut repeats[first_joinable..] {
             if self.can_join(row) {
+                row.labeller = row.labeller.max(self.labeller);
                 row.outcomes.extend(self.outcomes);
                 row.outcomes.sort_by_key(|outcome| outcome.pair);
                 return;

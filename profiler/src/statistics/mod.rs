@@ -62,7 +62,14 @@ mod tests {
                 latency_ms: None,
                 probability,
             }];
-            tally.add(&Row { text: String::new(), hash: 0, needs: Default::default(), task: None, outcomes });
+            tally.add(&Row {
+                text: String::new(),
+                hash: 0,
+                needs: Default::default(),
+                task: None,
+                labeller: Default::default(),
+                outcomes,
+            });
         }
         tally
     }

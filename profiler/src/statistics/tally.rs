@@ -5,7 +5,7 @@ use super::{
     estimates::{GroupStats, PairStats},
     mean::Mean,
 };
-use crate::log::{Graded, Row};
+use crate::log::{Graded, Labeller, Row};
 use atlas_router_core::answer::{Answer, SHAPES};
 
 /// Token counts vary far less than correctness does, so a few outcomes settle them.
@@ -103,6 +103,9 @@ impl Tally {
 
     /// Counts how the pairs' answers to one query relate to one another, and to their checks.
     pub(crate) fn add_agreement(&mut self, row: &Row) {
+        if row.labeller == Labeller::Consensus {
+            return;
+        }
         for outcome in &row.outcomes {
             self.checks.add(outcome);
         }

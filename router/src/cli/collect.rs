@@ -28,10 +28,10 @@ pub struct Collect {
     /// The outcome log. What it already has is not run again
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
-    /// exact, numeric, multiple_choice, contains, json, tool_call, tests, claims, rubric or relative [default: what suits each query]
+    /// exact, numeric, multiple_choice, contains, json, tool_call, tests, claims, rubric, relative or consensus [default: what suits each query]
     #[arg(long)]
     grader: Option<Grader>,
-    /// The pool's model that grades by claims, rubric or relative
+    /// The pool's model that grades by claims, rubric or relative, and settles what consensus cannot
     #[arg(long, value_name = "MODEL")]
     judge: Option<String>,
     /// Stop at this cost

@@ -26,7 +26,7 @@ pub struct Grade {
     /// The pool that has the judge, or asks for checks
     #[arg(long, value_name = "FILE")]
     pool: Option<PathBuf>,
-    /// The pool's model that grades by claims, rubric or relative
+    /// The pool's model that grades by claims, rubric or relative, and settles what consensus cannot
     #[arg(long, value_name = "MODEL", requires = "pool")]
     judge: Option<String>,
     /// Stop asking the judge at this cost

@@ -1,0 +1,156 @@
+//! Grading without a reference, by how the pairs' answers to one query agree.
+
+use super::{grade::accepts, query::as_text};
+use atlas_router_core::{Checks, Prompt, answer::Answer};
+use atlas_router_profiler::log::{Grader, Outcome};
+
+/// The dearest model's vote counts this much more than the cheapest's 1. A plain majority misses a strong model that
+/// alone is right. With more, the dearest of three would outvote the other two.
+const DEAREST_EXTRA_WEIGHT: f64 = 2.0;
+/// Sums of weights that are this close are equal.
+const TIE: f64 = 1e-9;
+
+/// The replies to one query, in the order of its outcomes.
+pub(super) struct Ballots {
+    replies: Vec<Ballot>,
+    /// The replies that may be right, with those that agree put together.
+    pub camps: Vec<Vec<usize>>,
+}
+
+struct Ballot {
+    text: String,
+    answer: Answer,
+    checks: Checks,
+}
+
+impl Ballots {
+    pub fn of(outcomes: &[Outcome], prompt: &Prompt) -> Self {
+        let read = |outcome: &Outcome| {
+            let (answer, checks) = outcome.answer_and_checks(prompt);
+            let text = outcome.kept_reply().as_ref().map(as_text).or_else(|| outcome.answer.clone().flatten());
+            Ballot { text: text.unwrap_or_default(), answer, checks }
+        };
+        Self::new(outcomes.iter().map(read).collect())
+    }
+
+    fn new(replies: Vec<Ballot>) -> Self {
+        let mut camps: Vec<Vec<usize>> = Vec::new();
+        for (at, reply) in replies.iter().enumerate() {
+            if reply.answer == Answer::Missing || reply.checks.any_failed() {
+                continue;
+            }
+            match camps.iter_mut().find(|camp| replies[camp[0]].answer.agrees_with(&reply.answer)) {
+                Some(camp) => camp.push(at),
+                None => camps.push(vec![at]),
+            }
+        }
+        Self { replies, camps }
+    }
+
+    /// At least two gave an answer, and no answer differs.
+    pub fn is_unanimous(&self) -> bool {
+        matches!(self.camps.as_slice(), [camp] if camp.len() > 1)
+    }
+
+    /// Replies that agree need only one verdict, on the shortest of them.
+    pub fn text_of_each_camp(&self) -> Vec<&str> {
+        let shortest =
+            |camp: &Vec<usize>| camp.iter().map(|member| &*self.replies[*member].text).min_by_key(|text| text.len());
+        self.camps.iter().filter_map(shortest).collect()
+    }
+
+    /// Each reply's score, from one for each camp. A reply in no camp gets 0.
+    pub fn spread(&self, camp_scores: impl IntoIterator<Item = f64>) -> Vec<f64> {
+        let mut scores = vec![0.0; self.replies.len()];
+        for (camp, score) in self.camps.iter().zip(camp_scores) {
+            for member in camp {
+                scores[*member] = score;
+            }
+        }
+        scores
+    }
+
+    /// Each reply's score, given its model's price. `None` if the replies cannot be compared.
+    pub fn vote(&self, prices: &[f64]) -> Option<Vec<f64>> {
+        let first_of = |camp: &Vec<usize>| &self.replies[camp[0]];
+        if self.camps.iter().all(|camp| first_of(camp).checks.passed_examples()) {
+            return Some(self.spread(std::iter::repeat(1.0)));
+        }
+        let (stating, open): (Vec<_>, Vec<_>) =
+            self.camps.iter().partition(|camp| first_of(camp).answer != Answer::Open);
+        let voters: usize = stating.iter().map(|camp| camp.len()).sum();
+        if self.replies.len() < 2 || voters <= open.len() {
+            return None;
+        }
+
+        let support = |camp: &Vec<usize>| camp.iter().map(|member| weight(prices[*member], prices)).sum::<f64>();
+        let most = stating.iter().map(|camp| support(camp)).fold(0.0, f64::max);
+        let winners: Vec<&Ballot> =
+            stating.into_iter().filter(|camp| support(camp) > most - TIE).map(first_of).collect();
+        let score = |camp: &Vec<usize>| {
+            let wins = winners.iter().any(|winner| first_of(camp).gives(&winner.answer));
+            f64::from(wins) / winners.len() as f64
+        };
+        Some(self.spread(self.camps.iter().map(score)))
+    }
+}
+
+impl Ballot {
+    /// Prose in which no answer was found may still hold the one that the others state.
+    fn gives(&self, answer: &Answer) -> bool {
+        match (&self.answer, answer) {
+            (Answer::Open, Answer::Value(value)) => {
+                accepts(Grader::Contains, &self.text, &Answer::Open, &value.to_string())
+            }
+            _ => self.answer == *answer,
+        }
+    }
+}
+
+/// By the price's rank, so that it does not matter how far apart prices are.
+fn weight(price: f64, prices: &[f64]) -> f64 {
+    let cheaper_than = |limit: f64| prices.iter().filter(|other| **other < limit).count() as f64;
+    let dearest = prices.iter().copied().fold(0.0, f64::max);
+    1.0 + DEAREST_EXTRA_WEIGHT * cheaper_than(price) / cheaper_than(dearest).max(1.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use atlas_router_core::Check;
+
+    const ESSAY: &str = "There is much to weigh here.\n\nSome would say 12, for good reasons.\n\nOthers are less sure.";
+
+    fn ballot(text: &str) -> Ballot {
+        Ballot { text: text.into(), answer: Answer::in_text(text, ""), checks: Checks::default() }
+    }
+
+    /// From the cheapest model's reply to the dearest's.
+    fn vote(replies: Vec<Ballot>) -> Option<Vec<f64>> {
+        let prices: Vec<f64> = (0..replies.len()).map(|rank| rank as f64).collect();
+        Ballots::new(replies).vote(&prices)
+    }
+
+    #[test]
+    fn the_answer_with_most_weight_is_right_and_prose_alone_gets_no_grade() {
+        for (texts, expected) in [
+            (vec!["12", "Answer: 12.0", "13", "12"], Some(vec![1.0, 1.0, 0.0, 1.0])),
+            (vec!["11", "12", "13"], Some(vec![0.0, 0.0, 1.0])),
+            (vec!["12", "12", "13"], Some(vec![0.5, 0.5, 0.5])),
+            (vec!["12", "I don't know.", "I don't know."], Some(vec![1.0, 0.0, 0.0])),
+            (vec!["12", "12", ESSAY], Some(vec![1.0, 1.0, 1.0])),
+            (vec!["13", "13", ESSAY], Some(vec![1.0, 1.0, 0.0])),
+            (vec!["12", ESSAY], None),
+            (vec!["12"], None),
+        ] {
+            assert_eq!(vote(texts.iter().copied().map(ballot).collect()), expected, "{texts:?}");
+        }
+    }
+
+    #[test]
+    fn programs_are_graded_by_their_examples() {
+        let program =
+            |passes| Ballot { checks: Checks::default().with(Check::Examples, Some(passes)), ..ballot(ESSAY) };
+        assert_eq!(vote(vec![program(true), program(false)]), Some(vec![1.0, 0.0]));
+    }
+}
