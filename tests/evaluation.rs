@@ -30,7 +30,7 @@ async fn the_figures_are_those_worked_out_by_hand() {
 }
 
 #[tokio::test]
-async fn a_missing_outcome_is_neither_wrong_nor_free_and_too_many_are_refused() {
+async fn a_missing_outcome_is_neither_wrong_nor_free_and_alphas_that_lack_too_many_are_left_out() {
     let site = Site::new(&Upstream::start().await, "", "").await;
     let without_large = |count| {
         let mut rows = two_kinds();
@@ -43,7 +43,12 @@ async fn a_missing_outcome_is_neither_wrong_nor_free_and_too_many_are_refused() 
     assert_near(result["points"][10]["cost"].as_f64().unwrap(), (38.0 * 0.0011 + 40.0 * 0.00011) / 78.0);
     assert_has(&site.run(EVAL).await, "2.5% of queries");
     without_large(8);
-    assert_has(&site.fails(EVAL).await, "10% of its queries");
+    let result = site.json(EVAL).await;
+    let shown = result["points"].as_array().unwrap();
+    assert!(shown.iter().all(|point| point["coverage"] == 1.0 && point["accuracy"] == 0.5), "{result}");
+    assert_eq!(shown.len() + result["alphas_left_out"].as_array().unwrap().len(), 27);
+    assert_has(&site.run(EVAL).await, "alphas are left out");
+    assert_has(&site.fails("tune --profile main.profile --outcomes test.jsonl --budget 1").await, "10% of its queries");
 }
 
 #[tokio::test]
@@ -55,10 +60,12 @@ async fn in_the_report_queries_and_names_stay_text() {
         site.read("log.jsonl").replace("What", "<script>alert(1)</script>").replace("large", "<b>large"),
     );
     site.profile("--outcomes test.jsonl --out main.profile").await;
-    site.run(&format!("{EVAL} --report page.html")).await;
+    site.run(&format!("{EVAL} --report page.html --monthly-requests 2000000")).await;
     let page = site.read("page.html");
     assert!(!page.contains("<script") && !page.contains("<b>") && page.matches("<svg").count() == 2);
-    ["&lt;script&gt;", "&lt;b&gt;large", "a saving of 46%"].iter().for_each(|part| assert_has(&page, part));
+    ["&lt;script&gt;", "&lt;b&gt;large", "a saving of 45%: $0.495 for 1,000 queries, and $990.00 a month"]
+        .iter()
+        .for_each(|part| assert_has(&page, part));
 }
 
 #[tokio::test]

@@ -40,19 +40,21 @@ async fn a_model_that_gets_worse_loses_its_traffic() {
 }
 
 #[tokio::test]
-async fn traffic_without_exploration_gives_no_figure() {
+async fn traffic_without_exploration_gives_figures_only_for_the_alphas_that_route_as_it_was() {
     let (site, server) = published("").await;
     serve_and_grade(&site, &server, 1).await;
     let commands = [
         "profile --pool pool.toml --from main.profile --out next.profile",
         "train --profile main.profile --out next.profile",
-        "eval --profile main.profile",
         "tune --profile main.profile --budget 1",
         &server.at("publish --profile main.profile"),
     ];
     for command in commands {
         assert_has(&site.fails(&format!("{command} --outcomes traffic.jsonl")).await, "collect");
     }
+    let evaluation = site.json("eval --profile main.profile --outcomes traffic.jsonl").await;
+    assert!(evaluation["points"].as_array().unwrap().iter().all(|point| point["accuracy"] == 0.5));
+    assert!(evaluation["score"].is_null() && evaluation["alphas_left_out"].as_array().unwrap().contains(&json!(1.0)));
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 //! Numbers as the terminal and the report show them.
 
-use crate::eval::{CurveSummary, Evaluation, ModeResult};
+use crate::eval::{Advice, CurveSummary, Evaluation, ModeResult};
 
 /// Cents are always shown.
 const FEWEST_DECIMALS: usize = 2;
@@ -8,6 +8,9 @@ const FEWEST_DECIMALS: usize = 2;
 const MOST_DECIMALS: usize = 9;
 /// Prices span many orders of magnitude, so a fixed number of decimals would not do.
 const SIGNIFICANT_DIGITS: f64 = 3.0;
+
+pub const NO_BASELINE: &str =
+    "No pair has outcomes for 95% of the log's queries, so there is nothing to compare with: `collect` makes them.";
 
 pub fn dollars(amount: f64) -> String {
     let sign = if amount < 0.0 { "-" } else { "" };
@@ -70,12 +73,19 @@ fn baseline_row(name: &str, summary: &CurveSummary) -> [String; 5] {
 }
 
 fn score(summary: &CurveSummary) -> String {
+    if summary.score.is_nan() {
+        return "unknown".into();
+    }
     with_interval(summary.score, summary.score_interval, |score| format!("{score:.1}"))
 }
 
 fn cost_at_parity(summary: &CurveSummary) -> String {
-    let show = |share: f64| if share.is_finite() { format!("{share:.2}") } else { "never".into() };
-    with_interval(summary.cost_at_parity, summary.cost_at_parity_interval, show)
+    match (summary.cost_at_parity, summary.cost_at_parity_interval) {
+        (share, _) if share.is_nan() => "unknown".into(),
+        (f64::INFINITY, _) => "not reached".into(),
+        (share, [_, f64::INFINITY]) => format!("{share:.2} (uncertain)"),
+        (share, interval) => with_interval(share, interval, |share| format!("{share:.2}")),
+    }
 }
 
 fn paths(result: &ModeResult) -> String {
@@ -97,9 +107,59 @@ pub fn pair_rows(evaluation: &Evaluation) -> Vec<[String; 3]> {
     rows
 }
 
-/// What a reader must know about outcomes that the log lacks.
+/// The decision, and then the figures behind it.
+pub fn advice_in_words(advice: &Advice) -> [String; 2] {
+    let Advice { alpha, point, against, .. } = advice;
+    let saved = advice.saved_usd_for_1000;
+    let effect = if saved > 0.0 {
+        let month = advice.monthly_requests.zip(advice.saved_usd_a_month);
+        let month = month.map(|(requests, usd)| format!(", and {} a month at {requests:.0} requests", dollars(usd)));
+        let share = 100.0 * saved / against.point.cost_of_1000();
+        format!("That is a saving of {share:.0}%: {} for 1,000 queries{}", dollars(saved), month.unwrap_or_default())
+    } else {
+        "At this accuracy, routing saves nothing".into()
+    };
+    let role = if against.is_default { "The default model" } else { "The best single pair" };
+    let figures = format!(
+        "There the router is right {} of the time, at {} for 1,000 queries. {role}, {}, is right {} of the time, at {}.",
+        percent(point.accuracy),
+        dollars_for_1000(point.cost),
+        against.name,
+        percent(against.point.accuracy),
+        dollars_for_1000(against.point.cost),
+    );
+    [format!("Use alpha {alpha}. {effect}."), figures]
+}
+
+/// What a reader must know about where the grades came from, and about outcomes that the log lacks.
 pub fn caveats(evaluation: &Evaluation) -> Vec<String> {
     let mut caveats = Vec::new();
+    if evaluation.by_consensus > 0.0 {
+        caveats.push(format!(
+            "The grades of {} of the queries are model-labelled, by consensus. There, \"right\" means that an answer agrees \
+             with most of the pairs' answers, or passes its query's own checks. That overstates accuracy where models share \
+             a mistake, and understates a model that alone is right.",
+            percent(evaluation.by_consensus)
+        ));
+    }
+    if evaluation.by_judge > 0.0 {
+        caveats.push(format!(
+            "The grades of {} of the queries are model-labelled, by a judge. There, accuracy is the judge's mean score, \
+             and is only as good as the judge.",
+            percent(evaluation.by_judge)
+        ));
+    }
+    if evaluation.baselines.pairs.is_empty() {
+        caveats.push(NO_BASELINE.into());
+    }
+    for result in evaluation.modes.iter().filter(|result| !result.alphas_left_out.is_empty()) {
+        caveats.push(format!(
+            "In the mode {}, {} alphas are left out, since the log lacks the outcomes of the pairs that they choose. \
+             `collect` runs every pair on every query.",
+            result.mode.label(),
+            result.alphas_left_out.len()
+        ));
+    }
     for result in evaluation.modes.iter().filter(|result| result.coverage < 1.0) {
         let mode = result.mode.label();
         let lacking = percent(1.0 - result.coverage);

@@ -50,13 +50,13 @@ impl Bootstrap {
         interval(self.replicates().map(|points| points[way].accuracy))
     }
 
-    /// Of the curve through all the ways. `anchors` has one for each replicate.
+    /// Of the curve through all the ways. `anchors` has one for each replicate, or none if no pair is a baseline.
     pub fn summary(&self, anchors: &[Anchors]) -> CurveSummary {
         let mut curves = Vec::new();
         for (points, anchors) in self.replicates().zip(anchors) {
             curves.push(Curve::new(points.iter().copied(), *anchors));
         }
-        let observed = &curves[0];
+        let Some(observed) = curves.first() else { return CurveSummary::UNKNOWN };
         CurveSummary {
             score: observed.score(),
             score_interval: interval(curves.iter().map(Curve::score)),

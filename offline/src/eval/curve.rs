@@ -6,7 +6,7 @@ use std::cmp::Ordering;
 /// The score is the mean accuracy at this many budgets.
 const BUDGETS: usize = 20;
 /// Within one point of the best pair's accuracy counts as matching it.
-const PARITY_MARGIN: f64 = 0.01;
+pub(super) const PARITY_MARGIN: f64 = 0.01;
 /// Budgets are spaced by ratio, so where the cheapest pair is free they start at this share of the best pair's cost.
 const FLOOR_WHEN_FREE: f64 = 1e-3;
 

@@ -7,16 +7,19 @@ use super::{
     replay::Replay,
     weighted::{WeightedResults, calibration, calibration_error},
 };
-use anyhow::{Context, anyhow};
+use anyhow::anyhow;
 use atlas_router_core::Alpha;
 use atlas_router_policy::{Mode, Path, Terms};
-use atlas_router_profiler::log::{Graded, Row};
+use atlas_router_profiler::log::{Graded, Labeller, Row};
 use std::collections::BTreeMap;
 
-/// One mode's results at each alpha of `Alpha::sweep`.
+/// One mode's results at the alphas of `Alpha::sweep` for which the log has the outcomes. There is at least one.
 struct Sweep {
     mode: Mode,
+    alphas: Vec<Alpha>,
+    /// In the order of `alphas`.
     by_alpha: Vec<WeightedResults>,
+    left_out: Vec<Alpha>,
 }
 
 /// The pairs that have enough outcomes to be baselines.
@@ -50,9 +53,7 @@ impl Replay<'_> {
         };
         let singles = self.single_pairs();
         let of_singles = Bootstrap::new(&singles.results);
-        let anchors = of_singles.anchors().context(
-            "no pair has outcomes for 95% of the log's queries, so there is nothing to compare with: `collect` makes them",
-        )?;
+        let anchors = of_singles.anchors().unwrap_or_default();
         let modes: Vec<ModeResult> = sweeps.iter().map(|sweep| sweep.summarise(&anchors)).collect();
 
         let mut pairs = Vec::new();
@@ -71,6 +72,8 @@ impl Replay<'_> {
             queries: self.rows.len(),
             modes,
             baselines,
+            by_judge: self.share_labelled_by(Labeller::Judge),
+            by_consensus: self.share_labelled_by(Labeller::Consensus),
             novel: self.novel_share(),
             novel_by_task: self.novel_share_by_task(),
         })
@@ -79,8 +82,7 @@ impl Replay<'_> {
     /// Over the alphas of the sweep.
     pub fn mean_utility(&self, mode: Mode) -> anyhow::Result<f64> {
         let alphas = Alpha::sweep();
-        let context_tokens: u64 = self.rows.iter().map(|row| row.needs.context_tokens()).sum();
-        let scale = self.engine.profile.scale().with_context(context_tokens as f64 / self.rows.len() as f64);
+        let scale = self.cost_scale();
         let mut utilities = Vec::new();
         for (alpha, results) in alphas.iter().zip(self.weighted_results(mode, &alphas)?) {
             let point = results.point();
@@ -101,7 +103,24 @@ impl Replay<'_> {
     }
 
     fn sweep(&self, mode: Mode) -> anyhow::Result<Sweep> {
-        Ok(Sweep { mode, by_alpha: self.weighted_results(mode, &Alpha::sweep())? })
+        let mut sweep = Sweep { mode, alphas: Vec::new(), by_alpha: Vec::new(), left_out: Vec::new() };
+        let mut first_refusal = None;
+        for (results, alpha) in self.trials(mode, &Alpha::sweep())?.into_iter().zip(Alpha::sweep()) {
+            match WeightedResults::new(results, &self.rows) {
+                Ok(results) => {
+                    sweep.alphas.push(alpha);
+                    sweep.by_alpha.push(results);
+                }
+                Err(cause) => {
+                    sweep.left_out.push(alpha);
+                    first_refusal.get_or_insert(anyhow!("at every alpha, as at {alpha}, {cause}"));
+                }
+            }
+        }
+        match first_refusal {
+            Some(refusal) if sweep.alphas.is_empty() => Err(refusal),
+            _ => Ok(sweep),
+        }
     }
 
     /// At least one.
@@ -170,6 +189,10 @@ impl Replay<'_> {
         OracleRank { utility, cheapness: -cost, correct: outcome.correct }
     }
 
+    fn share_labelled_by(&self, labeller: Labeller) -> f64 {
+        self.rows.iter().filter(|row| row.labeller == labeller).count() as f64 / self.rows.len() as f64
+    }
+
     fn novel_share(&self) -> f64 {
         let novel = self.classifications.iter().filter(|classification| classification.novelty.novel).count();
         novel as f64 / self.classifications.len() as f64
@@ -192,7 +215,7 @@ impl Replay<'_> {
 impl Sweep {
     fn summarise(&self, anchors: &[Anchors]) -> ModeResult {
         let mut points = Vec::new();
-        for (alpha, results) in Alpha::sweep().into_iter().zip(&self.by_alpha) {
+        for (&alpha, results) in self.alphas.iter().zip(&self.by_alpha) {
             points.push(AlphaPoint {
                 alpha,
                 point: results.point(),
@@ -211,6 +234,7 @@ impl Sweep {
             mode: self.mode,
             summary: Bootstrap::new(&self.by_alpha).summary(anchors),
             points,
+            alphas_left_out: self.left_out.clone(),
             paths,
             calibration_error: calibration_error(&bins),
             calibration: bins,

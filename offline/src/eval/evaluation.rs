@@ -1,6 +1,6 @@
 //! The result of an evaluation, in the shape that `eval --json` prints.
 
-use super::curve::Point;
+use super::curve::{Anchors, Point};
 use atlas_router_core::Alpha;
 use atlas_router_policy::Mode;
 use serde::Serialize;
@@ -14,6 +14,9 @@ pub struct Evaluation {
     pub queries: usize,
     pub modes: Vec<ModeResult>,
     pub baselines: Baselines,
+    /// The shares of queries that are model-labelled, in either way.
+    pub by_judge: f64,
+    pub by_consensus: f64,
     /// The share of queries that the gate calls novel.
     pub novel: f64,
     pub novel_by_task: BTreeMap<String, f64>,
@@ -25,6 +28,8 @@ pub struct ModeResult {
     #[serde(flatten)]
     pub summary: CurveSummary,
     pub points: Vec<AlphaPoint>,
+    /// Those for which the log lacks too many outcomes.
+    pub alphas_left_out: Vec<Alpha>,
     /// The share of queries on each.
     pub paths: BTreeMap<&'static str, f64>,
     /// Of all alphas' answers together.
@@ -84,7 +89,23 @@ pub struct PairPoint {
     pub latency_ms: Option<f64>,
 }
 
+impl CurveSummary {
+    /// With no single pair to measure against. JSON gives each number as null.
+    pub(super) const UNKNOWN: Self = Self {
+        score: f64::NAN,
+        score_interval: [f64::NAN; 2],
+        cost_at_parity: f64::NAN,
+        cost_at_parity_interval: [f64::NAN; 2],
+    };
+}
+
 impl Baselines {
+    /// The most accurate. Of equals, the cheapest.
+    pub fn best(&self) -> Option<&PairPoint> {
+        let best = Anchors::of(&self.points())?.best;
+        self.pairs.iter().find(|pair| pair.point == best)
+    }
+
     pub fn points(&self) -> Vec<Point> {
         self.pairs.iter().map(|pair| pair.point).collect()
     }

@@ -1,14 +1,18 @@
 //! What a profile would have done on a log.
 
+mod advice;
 mod bootstrap;
 mod curve;
 mod evaluate;
 mod evaluation;
+mod gain;
 mod replay;
 mod tune;
 mod weighted;
 
+pub use advice::{Advice, Incumbent};
 pub use curve::{Anchors, Curve, Point};
 pub use evaluation::{AlphaPoint, Baselines, CurveSummary, Evaluation, ModeResult, PairPoint};
+pub use gain::{Gain, Unrouted};
 pub use replay::{Constraints, MOST_QUERIES, Replay};
 pub use tune::{Target, Tuned};

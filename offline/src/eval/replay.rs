@@ -29,6 +29,21 @@ pub(super) struct QueryResult {
     pub latency_ms: Option<f32>,
 }
 
+impl QueryResult {
+    /// Of running one of `offers` and no other.
+    pub fn of_single(outcome: Option<&Graded>, offers: &[Offer]) -> Self {
+        Self {
+            path: Some(Path::Fallback),
+            known: outcome.is_some(),
+            correct: outcome.map_or(0.0, |outcome| outcome.correct as f32),
+            confidence: 0.0,
+            cost: outcome.map_or(0.0, |outcome| offers[outcome.pair].prices.cost(outcome.usage)),
+            rounds: 1,
+            latency_ms: outcome.and_then(|outcome| outcome.latency_ms).map(|latency| latency as f32),
+        }
+    }
+}
+
 /// The part of a tenant's settings that routing depends on.
 pub struct Constraints {
     pub mode: Mode,
@@ -96,26 +111,20 @@ impl<'a> Replay<'a> {
         })
     }
 
+    /// The dollars that count as a cost of 1, for a query of this log's mean context.
+    pub fn cost_scale(&self) -> f64 {
+        let context_tokens: u64 = self.rows.iter().map(|row| row.needs.context_tokens()).sum();
+        self.engine.profile.scale().with_context(context_tokens as f64 / self.rows.len() as f64)
+    }
+
     /// The trial of running one pair and no other.
     pub(super) fn single(&self, outcome: Option<&Graded>) -> QueryResult {
-        QueryResult {
-            path: Some(Path::Fallback),
-            known: outcome.is_some(),
-            correct: outcome.map_or(0.0, |outcome| outcome.correct as f32),
-            confidence: 0.0,
-            cost: outcome.map_or(0.0, |outcome| self.cost(outcome)),
-            rounds: 1,
-            latency_ms: outcome.and_then(|outcome| outcome.latency_ms).map(|latency| latency as f32),
-        }
+        QueryResult::of_single(outcome, &self.engine.profile.pairs)
     }
 
     /// The pairs in use, with their positions.
     pub(super) fn offers(&self) -> impl Iterator<Item = (usize, &Offer)> {
         let all = self.engine.profile.pairs.iter().enumerate();
         all.filter(|(_, offer)| !offer.withdrawn && (self.constraints.allows)(&offer.pair))
-    }
-
-    fn cost(&self, outcome: &Graded) -> f64 {
-        self.engine.profile.pairs[outcome.pair].prices.cost(outcome.usage)
     }
 }

@@ -115,7 +115,7 @@ impl WeightedResults {
         on_path as f64 / self.results.len() as f64
     }
 
-    fn with_weights(&self) -> impl Iterator<Item = (&QueryResult, f64)> {
+    pub fn with_weights(&self) -> impl Iterator<Item = (&QueryResult, f64)> {
         self.results.iter().zip(self.weights.iter().copied().map(f64::from))
     }
 }

@@ -30,10 +30,10 @@ const LIGHTNESSES: [f64; 3] = [0.42, 0.5, 0.36];
 
 /// Gives an axis some length where all values are equal.
 const LEAST_MARGIN: f64 = 1e-4;
-/// A guess for `SMALL_FONT`, since the typeface is the reader's.
-const HALF_CHARACTER_WIDTH: i32 = 3;
+/// For `SMALL_FONT` in a wide typeface, since that is the reader's choice.
+const HALF_CHARACTER_WIDTH: i32 = 4;
 /// Labels whose centres are further apart than this in height do not touch.
-const LABEL_HEIGHT: i32 = 13;
+const LABEL_HEIGHT: i32 = 14;
 
 pub(super) type Canvas<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 
@@ -91,6 +91,11 @@ impl Labels {
 
     pub fn half_width(text: &str) -> i32 {
         HALF_CHARACTER_WIDTH * text.chars().count() as i32
+    }
+
+    /// Keeps later texts off a mark.
+    pub fn avoid(&mut self, (x, y): (i32, i32), half_width: i32) {
+        self.drawn.push(Label { x, y, half_width });
     }
 
     /// Draws `text` at the first of `spots` that is clear, and says whether any was.

@@ -5,8 +5,8 @@ mod map;
 mod plots;
 
 use crate::{
-    eval::{Anchors, Evaluation},
-    figures::{self, dollars, percent},
+    eval::{Advice, Anchors, Evaluation},
+    figures::{self, percent},
     overview::{ClusterOverview, Overview},
 };
 use anyhow::Context;
@@ -17,9 +17,10 @@ use plotters::style::RGBColor;
 /// Keeps each cluster's row of the table low.
 const TYPICAL_QUERIES_SHOWN: usize = 2;
 
-pub fn page(profile: &Profile, evaluation: &Evaluation) -> anyhow::Result<String> {
+pub fn page(profile: &Profile, evaluation: &Evaluation, advice: Option<&Advice>) -> anyhow::Result<String> {
     let overview = Overview::of(profile);
-    let anchors = Anchors::of(&evaluation.baselines.points()).context("there are no single pairs")?;
+    let (anchors, advice) = Anchors::of(&evaluation.baselines.points()).zip(advice).context(figures::NO_BASELINE)?;
+    let [decision, reasons] = figures::advice_in_words(advice);
     // It takes two points to draw a line.
     let training = profile.policy.as_ref().map(|policy| &policy.training).filter(|training| training.len() > 1);
     let page = html! {
@@ -33,9 +34,14 @@ pub fn page(profile: &Profile, evaluation: &Evaluation) -> anyhow::Result<String
             }
             body {
                 h1 { "What routing saves" }
-                p.lead { (verdict(evaluation, anchors)) }
+                p.lead { (decision) }
+                p { (reasons) }
+                figure { (PreEscaped(plots::cost_and_accuracy(evaluation, anchors, advice)?)) }
+                p.note {
+                    "The figures are from " (evaluation.queries) " queries. The alpha was chosen on the same ones, as the \
+                     cheapest that comes within one point of " (advice.against.name) ", so expect a little less accuracy on others."
+                }
                 @for caveat in figures::caveats(evaluation) { p { (caveat) } }
-                figure { (PreEscaped(plots::cost_and_accuracy(evaluation, anchors)?)) }
                 (table(figures::ROUTER_COLUMNS, figures::router_rows(evaluation)))
                 p.note {
                     "The score is the mean accuracy over budgets from the cheapest pair's cost to the best pair's. Cost at \
@@ -57,28 +63,6 @@ pub fn page(profile: &Profile, evaluation: &Evaluation) -> anyhow::Result<String
         }
     };
     Ok(page.into_string())
-}
-
-fn verdict(evaluation: &Evaluation, anchors: Anchors) -> String {
-    let best = anchors.best;
-    let name = evaluation.baselines.pairs.iter().find(|pair| pair.point == best).map_or("", |pair| &pair.name);
-    let price = best.cost_of_1000();
-    let share = evaluation.headline.summary.cost_at_parity;
-    let outcome = if share < 1.0 {
-        let saving = 100.0 * (1.0 - share);
-        format!("comes within one point of it for {}: a saving of {saving:.0}%", dollars(share * price))
-    } else if share == f64::INFINITY {
-        "does not come within one point of it".into()
-    } else {
-        "saves nothing at that accuracy".into()
-    };
-    format!(
-        "On {} queries, the best single pair, {name}, is right {} of the time at {} for 1,000. Routing in the mode {} {outcome}.",
-        evaluation.queries,
-        percent(best.accuracy),
-        dollars(price),
-        evaluation.headline.mode.label(),
-    )
 }
 
 fn table<const N: usize>(columns: [&str; N], rows: Vec<[String; N]>) -> Markup {

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{grpc::settings_from_wire, tenant::TenantSettings};
 use atlas_router_offline::{
-    eval::{Constraints, Evaluation, Target, Tuned},
+    eval::{Advice, Constraints, Evaluation, Target, Tuned},
     figures::{self, dollars_for_1000, latency, percent, with_interval},
     report,
 };
@@ -16,6 +16,7 @@ use atlas_router_policy::{Engine, Mode};
 use atlas_router_pool::hub;
 use atlas_router_profiler::write_atomically;
 use atlas_router_proto::v1;
+use serde_json::json;
 use std::path::PathBuf;
 
 /// Keeps the line on novelty readable. The JSON has every task.
@@ -33,6 +34,9 @@ pub struct Eval {
     /// Also write a page with plots
     #[arg(long, value_name = "FILE.html")]
     report: Option<PathBuf>,
+    /// Also say what the recommended alpha saves in a month of this many requests
+    #[arg(long, value_name = "N", value_parser = amount)]
+    monthly_requests: Option<f64>,
 }
 
 impl Eval {
@@ -44,21 +48,25 @@ impl Eval {
         let engine = Engine::load(self.profile.load()?, None, hub::fetch)?;
         let replay = replay(&self.logs.outcomes, &engine, Constraints::default())?;
         let evaluation = replay.evaluate(self.mode)?;
+        let advice = evaluation.advise(None, self.monthly_requests);
         if let Some(file) = &self.report {
-            let page = report::page(&engine.profile, &evaluation)?;
+            let page = report::page(&engine.profile, &evaluation, advice.as_ref())?;
             write_atomically(file, |file| file.write_all(page.as_bytes()))?;
         }
-        out.show(&evaluation, || evaluation_in_words(&evaluation))
+        let mut result = json!(evaluation);
+        result["advice"] = json!(advice);
+        out.show(&result, || evaluation_in_words(&evaluation, advice.as_ref()))
     }
 }
 
-fn evaluation_in_words(evaluation: &Evaluation) -> String {
+fn evaluation_in_words(evaluation: &Evaluation, advice: Option<&Advice>) -> String {
     let mut sections = vec![
         alpha_table(evaluation),
         table(figures::PAIR_COLUMNS, figures::pair_rows(evaluation)),
         novelty_line(evaluation),
         table(figures::ROUTER_COLUMNS, figures::router_rows(evaluation)),
     ];
+    sections.extend(advice.map(|advice| figures::advice_in_words(advice).join("\n")));
     sections.extend(figures::caveats(evaluation));
     sections.join("\n\n")
 }

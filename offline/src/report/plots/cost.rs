@@ -1,9 +1,9 @@
 //! Plots accuracy against cost, for each mode and for the single pairs.
 
 use crate::{
-    eval::{Anchors, Curve, Evaluation, Point},
+    eval::{Advice, Anchors, Curve, Evaluation, Point},
     figures::dollars,
-    report::canvas::{FAINT, FONT, GREY, Labels, colour, extent, svg},
+    report::canvas::{Canvas, FAINT, FONT, GREY, Labels, colour, extent, svg},
 };
 use anyhow::Result;
 use atlas_router_core::text::shorten;
@@ -16,10 +16,12 @@ const MARGIN: u32 = 16;
 const X_AXIS_HEIGHT: u32 = 48;
 const Y_AXIS_WIDTH: u32 = 56;
 const LINE_WIDTH: u32 = 2;
+const LEGEND_HEIGHT: i32 = 40;
 const LEGEND_LINE_LENGTH: i32 = 20;
+const RING_RADIUS: i32 = 7;
 const DOT_RADIUS: i32 = 4;
 const LABEL_GAP: i32 = 8;
-const LABEL_STEP: i32 = 15;
+const LABEL_STEP: i32 = 17;
 
 /// The share of its span that is added at each end of the cost axis, so that no point lies on the frame.
 const COST_MARGIN: f64 = 0.06;
@@ -42,7 +44,7 @@ struct Line {
     points: Vec<Point>,
 }
 
-pub fn cost_and_accuracy(evaluation: &Evaluation, anchors: Anchors) -> Result<String> {
+pub fn cost_and_accuracy(evaluation: &Evaluation, anchors: Anchors, advice: &Advice) -> Result<String> {
     let lines = lines(evaluation);
     let points: Vec<Point> = lines.iter().flat_map(|line| &line.points).copied().collect();
     let costs = cost_range(&points);
@@ -50,6 +52,7 @@ pub fn cost_and_accuracy(evaluation: &Evaluation, anchors: Anchors) -> Result<St
     svg(HEIGHT, |canvas| {
         let mut chart = ChartBuilder::on(canvas)
             .margin(MARGIN)
+            .margin_top(LEGEND_HEIGHT)
             .x_label_area_size(X_AXIS_HEIGHT)
             .y_label_area_size(Y_AXIS_WIDTH)
             .build_cartesian_2d(costs.clone().log_scale().with_key_points(ticks(&costs)), accuracies)?;
@@ -65,25 +68,49 @@ pub fn cost_and_accuracy(evaluation: &Evaluation, anchors: Anchors) -> Result<St
             .draw()?;
 
         for line in &lines {
-            let style = line.colour.stroke_width(LINE_WIDTH);
-            let series = LineSeries::new(trace(&line.points, anchors, &costs), style);
-            let legend = move |(x, y)| PathElement::new([(x, y), (x + LEGEND_LINE_LENGTH, y)], style);
-            chart.draw_series(series)?.label(&line.name).legend(legend);
+            chart.draw_series(LineSeries::new(
+                trace(&line.points, anchors, &costs),
+                line.colour.stroke_width(LINE_WIDTH),
+            ))?;
         }
+        draw_legend(canvas, &lines)?;
 
-        let pairs = &evaluation.baselines.pairs;
-        let dots = pairs.iter().map(|pair| Circle::new(position(&pair.point, &costs), DOT_RADIUS, GREY.filled()));
-        chart.draw_series(dots)?;
+        let place = |point: &Point| chart.backend_coord(&position(point, &costs));
         let mut labels = Labels::with_room(0);
-        for pair in pairs {
-            let dot = chart.backend_coord(&position(&pair.point, &costs));
-            let name = shorten(&pair.name, NAME_BYTES);
-            labels.draw(canvas, &name, &label_spots(dot, &name))?;
+        let ring = place(&advice.point);
+        canvas.draw(&Circle::new(ring, RING_RADIUS, BLACK.stroke_width(LINE_WIDTH)))?;
+        labels.avoid(ring, RING_RADIUS);
+        let mut named = vec![(ring, format!("alpha {}", advice.alpha))];
+        for pair in &evaluation.baselines.pairs {
+            let dot = place(&pair.point);
+            canvas.draw(&Circle::new(dot, DOT_RADIUS, GREY.filled()))?;
+            labels.avoid(dot, DOT_RADIUS);
+            named.push((dot, shorten(&pair.name, NAME_BYTES)));
         }
-
-        chart.configure_series_labels().position(SeriesLabelPosition::UpperLeft).label_font(FONT).draw()?;
+        let (columns, rows) = chart.plotting_area().get_pixel_range();
+        for (mark, name) in named {
+            let is_inside =
+                |(x, y): &(i32, i32)| x - Labels::half_width(&name) > columns.start && y + LABEL_GAP < rows.end;
+            let spots: Vec<_> = label_spots(mark, &name).into_iter().filter(is_inside).collect();
+            labels.draw(canvas, &name, &spots)?;
+        }
         Ok(())
     })
+}
+
+/// In a row above the plot, where it can cover nothing.
+fn draw_legend(canvas: &Canvas, lines: &[Line]) -> Result<()> {
+    let mut labels = Labels::with_room(0);
+    let mut x = (MARGIN + Y_AXIS_WIDTH) as i32;
+    let y = LEGEND_HEIGHT / 3;
+    for line in lines {
+        let half_width = Labels::half_width(&line.name);
+        canvas.draw(&PathElement::new([(x, y), (x + LEGEND_LINE_LENGTH, y)], line.colour.stroke_width(LINE_WIDTH)))?;
+        x += LEGEND_LINE_LENGTH + LABEL_GAP + half_width;
+        labels.draw(canvas, &line.name, &[(x, y)])?;
+        x += half_width + LEGEND_LINE_LENGTH;
+    }
+    Ok(())
 }
 
 fn lines(evaluation: &Evaluation) -> Vec<Line> {
@@ -149,7 +176,7 @@ fn trace(points: &[Point], anchors: Anchors, costs: &Range<f64>) -> Vec<(f64, f6
 
 /// Where a dot's name may go, best first: below, left, right, above, further below, further above.
 fn label_spots((x, y): (i32, i32), name: &str) -> [(i32, i32); 6] {
-    let aside = Labels::half_width(name) + LABEL_GAP;
+    let aside = Labels::half_width(name) + LABEL_GAP + DOT_RADIUS;
     [
         (x, y + LABEL_STEP),
         (x - aside, y),
