@@ -8,6 +8,8 @@ mod embedder;
 pub mod eval;
 mod examples;
 pub mod figures;
+pub mod learn;
+pub mod logs;
 pub mod overview;
 mod progress;
 pub mod report;

@@ -24,6 +24,9 @@ pub(crate) struct Attempt {
     pub trace: Vec<String>,
     pub usage: Usage,
     pub latency_ms: Option<f64>,
+    /// 0 in the journals of the first release.
+    #[serde(default)]
+    pub cost_usd: f64,
 }
 
 pub(crate) struct Journal {
@@ -44,6 +47,11 @@ impl Journal {
 
     pub fn get(&self, pair: &Pair, prompt: &Prompt) -> Option<&Attempt> {
         self.earlier.get(&key(pair, prompt))
+    }
+
+    /// On the calls of earlier runs.
+    pub fn spent_usd(&self) -> f64 {
+        self.earlier.values().map(|attempt| attempt.cost_usd).sum()
     }
 
     pub fn add(&self, pair: &Pair, prompt: &Prompt, attempt: &Attempt) -> Result<()> {
@@ -68,7 +76,7 @@ impl Drop for Journal {
 
 fn open_locked(path: &Path) -> io::Result<File> {
     let file = File::options().read(true).append(true).create(true).open(path)?;
-    file.try_lock().map_err(|_| io::Error::other("another `collect` is writing to it"))?;
+    file.try_lock().map_err(|_| io::Error::other("another run is writing to it"))?;
     Ok(file)
 }
 

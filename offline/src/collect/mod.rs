@@ -22,3 +22,13 @@ pub use options::CollectOptions;
 pub use regrade::{GradeOptions, Regraded, regrade};
 pub use run::{Summary, collect, write_records};
 pub use synthesize::synthesize;
+
+pub(crate) use estimate::Work;
+pub(crate) use journal::Journal;
+pub(crate) use paid_calls::PaidCalls;
+pub(crate) use preflight::prepare;
+pub(crate) use query::{Graders, PendingQuery};
+pub(crate) use query_file::{QueryFile, pending_query};
+pub(crate) use run::{complete_all, earlier_records, why_missing};
+pub(crate) use settle::calibrate_unanimous;
+pub(crate) use suspicion::warn_if_nearly_all_wrong;

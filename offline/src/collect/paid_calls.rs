@@ -89,10 +89,11 @@ impl<'a> PaidCalls<'a> {
             let result = self.pool.run(pair, prompt, &caller, &mut meter, None).await;
             let latency_ms = Some(started.elapsed().as_secs_f64() * 1e3);
             let outage = result.as_ref().err().filter(|failure| failure.kind != FailureKind::NoAnswer);
-            self.budget.borrow_mut().settle(pair, reserved, self.pool.cost(pair, &meter), outage.is_none());
+            let cost_usd = self.pool.cost(pair, &meter);
+            self.budget.borrow_mut().settle(pair, reserved, cost_usd, outage.is_none());
             let Some(failure) = outage else {
                 self.failing.borrow_mut().remove(&pair.model);
-                return Some(attempt(result.ok(), prompt, meter, latency_ms));
+                return Some(attempt(result.ok(), prompt, meter, latency_ms, cost_usd));
             };
             if !matches!(failure.kind, FailureKind::Busy | FailureKind::Cooling(_)) {
                 self.report(pair, failure);
@@ -138,7 +139,7 @@ impl<'a> PaidCalls<'a> {
     }
 }
 
-fn attempt(reply: Option<Reply>, prompt: &Prompt, meter: Meter, latency_ms: Option<f64>) -> Attempt {
+fn attempt(reply: Option<Reply>, prompt: &Prompt, meter: Meter, latency_ms: Option<f64>, cost_usd: f64) -> Attempt {
     let calls: Vec<_> = reply.iter().flat_map(|reply| &reply.tool_calls).map(LoggedCall::of).collect();
     let text = |reply: Reply| {
         let texts = [reply.refusal(), reply.text].into_iter().filter(|text| !text.is_empty());
@@ -151,5 +152,6 @@ fn attempt(reply: Option<Reply>, prompt: &Prompt, meter: Meter, latency_ms: Opti
         trace: meter.trace,
         usage: meter.usage,
         latency_ms,
+        cost_usd,
     }
 }

@@ -7,7 +7,7 @@ use atlas_router_profiler::{Error, Result};
 use std::collections::BTreeSet;
 
 /// Finds what would stop the collection before anything is paid for.
-pub(super) async fn prepare(pool: &Pool, queries: &mut [PendingQuery], options: &CollectOptions) -> Result<()> {
+pub(crate) async fn prepare(pool: &Pool, queries: &mut [PendingQuery], options: &CollectOptions) -> Result<()> {
     let pairs: BTreeSet<Pair> = queries.iter().flat_map(|query| &query.wanted).cloned().collect();
     let tools: BTreeSet<&String> = pairs.iter().filter_map(|pair| pair.tool.as_ref()).collect();
     for &tool in &tools {

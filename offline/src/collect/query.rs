@@ -73,6 +73,10 @@ impl PendingQuery {
         Ok(())
     }
 
+    pub fn is_graded(&self) -> bool {
+        self.record.outcomes.iter().any(|outcome| outcome.correct.is_some())
+    }
+
     /// How many of its outcomes have no grade.
     pub fn ungraded(&self) -> usize {
         self.record.outcomes.iter().filter(|outcome| outcome.correct.is_none()).count()
@@ -106,7 +110,7 @@ impl PendingQuery {
         let Some(attempt) = calls.call(pair, &self.prompt, |attempt| Some(attempt.clone())).await? else {
             return Ok(None);
         };
-        let Attempt { reply, tool_calls, checks, trace, usage, latency_ms } = attempt;
+        let Attempt { reply, tool_calls, checks, trace, usage, latency_ms, .. } = attempt;
         let outcome = Outcome { reply, tool_calls, checks, ..Outcome::new(pair, 0.0, usage).with_latency(latency_ms) };
         self.graded(outcome, &trace, graders).await.map(Some)
     }

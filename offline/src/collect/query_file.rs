@@ -9,7 +9,7 @@ use atlas_router_profiler::{
 };
 use std::{collections::HashMap, path::Path};
 
-pub(super) struct QueryFile {
+pub(crate) struct QueryFile {
     /// The distinct queries, each with its earlier outcomes.
     pub queries: Vec<PendingQuery>,
     /// The log's records of queries that the file does not have.
@@ -29,14 +29,11 @@ pub(super) fn read_queries(
     earlier: Vec<Record>,
     options: &CollectOptions,
 ) -> Result<QueryFile> {
-    let offers = pool.spec().offers();
-    let mut earlier = EarlierRecords::new(earlier);
     let mut queries: Vec<PendingQuery> = Vec::new();
     let mut seen: HashMap<String, FirstSeen> = HashMap::new();
     let mut repeats = 0;
-    let mut changed = 0;
     for (line, record) in log::records(file)? {
-        let mut query = pending_query(record, options).map_err(|cause| Error::line(file, line, cause))?;
+        let query = pending_query(record, options).map_err(|cause| Error::line(file, line, cause))?;
         let identity = query.record.identity();
         if let Some(first) = seen.get(&identity) {
             if !is_graded_alike(&query, &queries[first.position].record) {
@@ -46,14 +43,6 @@ pub(super) fn read_queries(
             repeats += 1;
             continue;
         }
-        if let Some(old) = earlier.take(&identity) {
-            if is_graded_alike(&query, &old) {
-                carry_over(old, &mut query.record);
-            } else {
-                changed += 1;
-            }
-        }
-        query.wanted = wanted_pairs(&offers, &query);
         seen.insert(identity, FirstSeen { line, position: queries.len() });
         queries.push(query);
     }
@@ -63,14 +52,32 @@ pub(super) fn read_queries(
     if repeats > 0 {
         tracing::warn!("{repeats} lines repeat an earlier query, which is run once");
     }
-    if changed > 0 {
-        tracing::warn!("{changed} queries have a new reference or grader, and are run again");
+    Ok(QueryFile::new(pool, queries, earlier))
+}
+
+impl QueryFile {
+    /// Gives distinct queries their earlier outcomes, and the pairs that they still want.
+    pub fn new(pool: &Pool, mut queries: Vec<PendingQuery>, earlier: Vec<Record>) -> Self {
+        let offers = pool.spec().offers();
+        let mut earlier = EarlierRecords::new(earlier);
+        let mut changed = 0;
+        for query in &mut queries {
+            match earlier.take(&query.record.identity()) {
+                Some(old) if is_graded_alike(query, &old) => carry_over(old, &mut query.record),
+                Some(_) => changed += 1,
+                None => {}
+            }
+            query.wanted = wanted_pairs(&offers, query);
+        }
+        if changed > 0 {
+            tracing::warn!("{changed} queries have a new reference or grader, and are run again");
+        }
+        Self { queries, other_records: earlier.into_rest() }
     }
-    Ok(QueryFile { queries, other_records: earlier.into_rest() })
 }
 
 /// With its grader settled, and as yet no outcomes or wanted pairs.
-fn pending_query(mut record: Record, options: &CollectOptions) -> Result<PendingQuery, String> {
+pub(crate) fn pending_query(mut record: Record, options: &CollectOptions) -> Result<PendingQuery, String> {
     let mut prompt = record.clone().take_prompt()?;
     prompt.parameters.max_output_tokens = options.max_output_tokens;
     let grader = grader_for(&record, options.grader, options.judge.is_some())?;

@@ -92,7 +92,7 @@ pub fn write_records<'a>(out: &Path, records: impl IntoIterator<Item = &'a Recor
     })
 }
 
-fn earlier_records(out: &Path) -> Result<Vec<Record>> {
+pub(crate) fn earlier_records(out: &Path) -> Result<Vec<Record>> {
     if !out.is_file() {
         return Ok(Vec::new());
     }
@@ -100,7 +100,7 @@ fn earlier_records(out: &Path) -> Result<Vec<Record>> {
     Ok(lines.into_iter().map(|(_, record)| record).collect())
 }
 
-async fn complete_all(
+pub(crate) async fn complete_all(
     queries: &mut [PendingQuery],
     calls: &PaidCalls<'_>,
     graders: &Graders<'_>,

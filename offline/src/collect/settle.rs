@@ -33,7 +33,11 @@ impl PendingQuery {
                 labeller = model;
             }
         }
-        label(&mut self.record.outcomes, scores, labeller);
+        // Verdicts that were paid for stand until there are new ones.
+        let was_judged = outcomes.iter().any(|outcome| Labeller::of(outcome) == Labeller::Judge);
+        if labeller != CONSENSUS || !was_judged {
+            label(&mut self.record.outcomes, scores, labeller);
+        }
         Ok(())
     }
 

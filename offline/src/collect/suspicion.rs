@@ -11,7 +11,7 @@ const LEAST_SHARE_RIGHT: f64 = 0.05;
 /// Enough of a text to see what is amiss.
 const BYTES_SHOWN: usize = 200;
 
-pub(super) fn warn_if_nearly_all_wrong(queries: &[PendingQuery]) {
+pub(crate) fn warn_if_nearly_all_wrong(queries: &[PendingQuery]) {
     let mut graded: Vec<(&PendingQuery, &Outcome, f64)> = Vec::new();
     for query in queries {
         graded

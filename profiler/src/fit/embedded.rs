@@ -19,19 +19,25 @@ pub(super) struct EmbeddedRows<'a> {
 
 impl<'a> EmbeddedRows<'a> {
     pub fn new(rows: &'a [Row], encoder: &Encoder, progress: &dyn Progress) -> Result<Self> {
-        let stage = progress.stage("embedding", rows.len());
-        let embed_and_report = |row: &Row| {
-            let embedding = encoder.embed(&row.text)?;
+        let texts: Vec<&str> = rows.iter().map(|row| row.text.as_str()).collect();
+        Ok(Self { rows, ..Self::of_texts(&texts, encoder, progress)? })
+    }
+
+    /// For queries that have no outcomes yet, and so no rows.
+    pub fn of_texts(texts: &[&str], encoder: &Encoder, progress: &dyn Progress) -> Result<Self> {
+        let stage = progress.stage("embedding", texts.len());
+        let embed_and_report = |text: &&str| {
+            let embedding = encoder.embed(text)?;
             stage.advance(1);
             Ok(embedding)
         };
-        let mut embeddings: Vec<Embedding> = rows.par_iter().map(embed_and_report).collect::<Result<_>>()?;
+        let mut embeddings: Vec<Embedding> = texts.par_iter().map(embed_and_report).collect::<Result<_>>()?;
         let centre = mean_vector(&embeddings);
         for embedding in &mut embeddings {
             let vector = std::mem::take(&mut embedding.vector);
             embedding.vector = direction(vector, &centre);
         }
-        Ok(Self { rows, embeddings, centre })
+        Ok(Self { rows: &[], embeddings, centre })
     }
 
     /// A placement for each row.

@@ -7,7 +7,7 @@ mod options;
 mod search;
 
 pub use encoder_choice::EncoderError;
-pub use options::Options;
+pub use options::{FALSE_ALARMS, Options};
 
 use crate::{
     Clusters, Error, Placement, Profile, Result,
@@ -103,6 +103,14 @@ pub fn profile(
         policy: old.and_then(|old| old.policy),
     };
     Ok((profile, comparison))
+}
+
+/// Each text's cluster, among up to `count`. The texts come in random order.
+pub fn clusters_of(texts: &[&str], count: usize, encoder: &Encoder, options: &Options) -> Result<Vec<usize>> {
+    let embedded = EmbeddedRows::of_texts(texts, encoder, options.progress)?;
+    let points = embedded.embeddings.iter().map(|embedding| embedding.vector.as_slice());
+    let centroids = kmeans::centroids(points, count, options.seed)?;
+    Ok(embedded.place(&centroids, 1).iter().map(Placement::cluster).collect())
 }
 
 /// The pairs that have outcomes. The sample is renumbered to match.

@@ -6,7 +6,11 @@ use crate::{
 };
 use atlas_router_core::progress::Progress;
 
+/// Unless a user chooses, the gate sends one familiar query in twenty the slower way, to catch most unfamiliar ones.
+pub const FALSE_ALARMS: f64 = 0.05;
+
 /// What is left as `None` is chosen by cross-validation.
+#[derive(Clone)]
 pub struct Options<'a> {
     pub encoder: Option<EncoderName>,
     pub clusters: Option<usize>,

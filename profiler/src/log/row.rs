@@ -141,7 +141,7 @@ fn position_of(outcome: &Outcome, positions: &Positions) -> Option<usize> {
 }
 
 /// The first bytes of a SHA-256 of the messages' texts, each ended by a zero, and of any tools and format.
-fn conversation_hash(prompt: &Prompt) -> u64 {
+pub fn conversation_hash(prompt: &Prompt) -> u64 {
     let mut hasher = Sha256::new();
     for message in &prompt.messages {
         hasher.update(message.text().trim().as_bytes());

@@ -6,6 +6,9 @@ use std::{
     str::FromStr,
 };
 
+/// Leaves most of a log to fit on.
+const HELD_OUT_ONE_IN: u16 = 5;
+
 /// Records with their line numbers.
 pub(super) type Batch = Vec<(u64, Record)>;
 
@@ -14,6 +17,28 @@ pub(super) type Batch = Vec<(u64, Record)>;
 pub struct LogFile {
     pub path: PathBuf,
     pub(super) model: Option<String>,
+    /// Only these of its queries are read.
+    pub(super) part: Option<Part>,
+}
+
+/// A query is in the same part in every log and on every run, so none that was fitted on is later held out.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Part {
+    Fitted,
+    HeldOut,
+}
+
+impl Part {
+    /// Of the query with this hash. Folds go by its lowest bits and samples by its highest, so this takes others.
+    pub fn of(hash: u64) -> Self {
+        if ((hash >> 16) as u16).is_multiple_of(HELD_OUT_ONE_IN) { Self::HeldOut } else { Self::Fitted }
+    }
+}
+
+impl LogFile {
+    pub fn only(&self, part: Part) -> Self {
+        Self { part: Some(part), ..self.clone() }
+    }
 }
 
 impl FromStr for LogFile {
@@ -24,7 +49,7 @@ impl FromStr for LogFile {
         if let Some((model, path)) = text.split_once('=')
             && !Path::new(text).exists()
         {
-            return Ok(Self { path: path.into(), model: Some(model.into()) });
+            return Ok(Self { path: path.into(), model: Some(model.into()), part: None });
         }
         Ok(Self::from(Path::new(text)))
     }
@@ -32,6 +57,6 @@ impl FromStr for LogFile {
 
 impl From<&Path> for LogFile {
     fn from(path: &Path) -> Self {
-        Self { path: path.into(), model: None }
+        Self { path: path.into(), model: None, part: None }
     }
 }

@@ -3,7 +3,7 @@
 use super::{
     ExampleRunner, formats,
     row::{ASSUMED_OUTPUT_TOKENS, Positions, Remarks, Row},
-    source::{Batch, LogFile},
+    source::{Batch, LogFile, Part},
 };
 use crate::{Error, Result};
 use atlas_router_core::Pair;
@@ -32,7 +32,8 @@ impl Log<'_> {
         let mut rows_found = 0;
         for source in self.sources {
             formats::read(source, self.pairs, &mut |batch| {
-                let rows = self.convert(batch, &source.path, &positions, &mut warnings)?;
+                let mut rows = self.convert(batch, &source.path, &positions, &mut warnings)?;
+                rows.retain(|row| source.part.is_none_or(|part| Part::of(row.hash) == part));
                 rows_found += rows.len();
                 visit(rows)
             })?;

@@ -1,15 +1,12 @@
 //! Arguments that several commands take.
 
 use atlas_router_offline::{
-    SandboxedExamples,
     eval::{Constraints, MOST_QUERIES, Replay},
+    logs::rows,
 };
 use atlas_router_policy::{Engine, Mode};
 use atlas_router_pool::PoolSpec;
-use atlas_router_profiler::{
-    Profile,
-    log::{Log, LogFile, Row},
-};
+use atlas_router_profiler::{Profile, encoder::EncoderName, log::LogFile};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use jiff::{Timestamp, civil::DateTime, tz::Offset};
 use std::path::{Path, PathBuf};
@@ -49,14 +46,6 @@ impl Outcomes {
     }
 }
 
-/// Up to `most` queries, with the outcomes of the profile's pairs.
-pub fn rows(sources: &[LogFile], profile: &Profile, most: usize) -> anyhow::Result<Vec<Row>> {
-    let pairs = profile.pair_names();
-    let examples = SandboxedExamples::start_if(profile.runs_examples)?;
-    let log = Log { sources, pairs: &pairs, skip_unknown: true, examples: examples.as_ref().map(|runner| runner as _) };
-    Ok(log.rows(most)?)
-}
-
 pub fn replay<'a>(sources: &[LogFile], engine: &'a Engine, constraints: Constraints) -> anyhow::Result<Replay<'a>> {
     let rows = rows(sources, &engine.profile, MOST_QUERIES)?;
     Ok(Replay::new(engine, rows, constraints)?)
@@ -92,6 +81,11 @@ pub fn moment(text: &str) -> Result<Timestamp, jiff::Error> {
     }
     let without_offset: DateTime = text.parse()?;
     Offset::UTC.to_timestamp(without_offset)
+}
+
+/// `None` leaves the choice to a comparison.
+pub fn encoder_named(name: &str) -> Option<EncoderName> {
+    name.parse().ok().filter(|_| name != "auto")
 }
 
 pub fn mode() -> impl TypedValueParser<Value = Mode> {

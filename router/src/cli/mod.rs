@@ -8,6 +8,7 @@ mod export;
 mod feedback;
 mod grade;
 mod inputs;
+mod learn;
 mod output;
 mod profile;
 mod publish;
@@ -54,6 +55,8 @@ enum LogFormat {
 enum Command {
     /// Run the service. Without files, it serves a small demonstration
     Serve(serve::Serve),
+    /// Make a profile from traffic or request logs, with no labels, and say what it saves
+    Learn(learn::Learn),
     /// Answer one query, in process or through a server
     Route(route::Route),
     /// Try each endpoint and tool of a pool with a few tiny calls, and say what would mend those that fail
@@ -111,6 +114,7 @@ fn run(Cli { command, json, .. }: Cli) -> anyhow::Result<()> {
     let out = Output { json };
     let result = match command {
         Command::Serve(command) => runtime.block_on(command.run(out)),
+        Command::Learn(command) => runtime.block_on(command.run(out)),
         Command::Route(command) => runtime.block_on(command.run(out)),
         Command::Check(command) => runtime.block_on(command.run(out)),
         Command::Collect(command) => runtime.block_on(command.run(out)),

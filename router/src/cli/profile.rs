@@ -2,16 +2,17 @@
 
 use super::{
     Output,
-    inputs::{Outcomes, PricedProfile, amount, check_output, count, rows, share},
+    inputs::{Outcomes, PricedProfile, amount, check_output, count, encoder_named, share},
     output::table,
 };
 use atlas_router_core::text::shorten;
 use atlas_router_offline::{
     SandboxedExamples, Terminal,
     figures::{dollars, dollars_for_1000, latency, percent},
+    logs::{rows, with_policy},
     overview::{ClusterOverview, Overview},
 };
-use atlas_router_policy::{Engine, train};
+use atlas_router_policy::train;
 use atlas_router_pool::{PoolSpec, hub};
 use atlas_router_profiler::{Profile, TrainingPoint, fit};
 use serde_json::json;
@@ -46,7 +47,7 @@ pub struct MakeProfile {
     #[arg(long, value_name = "COUNT", value_parser = amount)]
     shrinkage: Option<f64>,
     /// The share of familiar queries that the gate may call novel
-    #[arg(long, value_name = "SHARE", default_value = "0.05", value_parser = share)]
+    #[arg(long, value_name = "SHARE", default_value_t = fit::FALSE_ALARMS, value_parser = share)]
     false_alarms: f64,
     /// Leave out the outcomes of pairs that the pool lacks
     #[arg(long)]
@@ -59,7 +60,7 @@ pub struct MakeProfile {
 impl MakeProfile {
     pub fn run(self, out: Output) -> anyhow::Result<()> {
         check_output(&self.out, self.logs.paths().chain([&*self.pool]))?;
-        let encoder = if self.encoder == "auto" { None } else { Some(self.encoder.parse()?) };
+        let encoder = encoder_named(&self.encoder);
         let pool = PoolSpec::load(&self.pool)?;
         let examples = SandboxedExamples::start_if(pool.checks.examples)?;
         let options = fit::Options {
@@ -121,19 +122,13 @@ impl Train {
         let profile = self.profile.load()?;
         let logged = rows(&self.logs.outcomes, &profile, train::MOST_QUERIES)?;
         let rows = train::usable(logged)?;
-        // The policy that is to be replaced may be one that no longer loads.
-        let engine = Engine::load(Profile { policy: None, ..profile }, None, hub::fetch)?;
-        let classifications = engine.classify_all(&rows, &Terminal)?;
-        let placements: Vec<_> = classifications.into_iter().map(|classification| classification.placement).collect();
-
         let options = train::Options { seed: self.seed, updates: self.updates, progress: &Terminal };
-        let policy = train::train(&engine.profile, &rows, &placements, &options)?;
-        let training = policy.training.clone();
-        let trained = Profile { policy: Some(policy), ..engine.profile };
+        let trained = with_policy(profile, &rows, &options)?;
+        let training = trained.policy.as_ref().map_or(&[][..], |policy| &policy.training);
         trained.save(&self.out)?;
 
         out.show(&json!({"queries": rows.len(), "training": training}), || {
-            let table = training_table(&training);
+            let table = training_table(training);
             format!("{table}\nWrote {}, with the policy whose held-out reward was best.", self.out.display())
         })
     }

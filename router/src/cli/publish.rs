@@ -51,7 +51,7 @@ impl Publish {
 }
 
 /// The file of the profile in service, unless there is none or it is the starter.
-async fn published_profile(admin: &mut AdminClient<Connection>) -> anyhow::Result<Option<Vec<u8>>> {
+pub(super) async fn published_profile(admin: &mut AdminClient<Connection>) -> anyhow::Result<Option<Vec<u8>>> {
     let live = match admin.get_profile(v1::GetProfileRequest {}).await {
         Ok(response) => response.into_inner(),
         Err(status) if status.code() == tonic::Code::NotFound => return Ok(None),

@@ -1,0 +1,67 @@
+//! The requests in logs, and how many of them a month brings.
+
+use atlas_router_profiler::{
+    Error, Result,
+    log::{self, Record},
+};
+use jiff::{Timestamp, civil::DateTime, tz::Offset};
+use serde_json::Value;
+use std::path::Path;
+
+const DAYS_A_MONTH: f64 = 30.0;
+const SECONDS_A_DAY: f64 = 86_400.0;
+/// As seconds since 1970, a larger number is thousands of years away, so it counts milliseconds.
+const MOST_SECONDS: f64 = 1e11;
+
+/// A log of real traffic has some requests that failed for being malformed, so those are passed over, with a warning.
+pub fn requests_in(file: &Path) -> Result<Vec<Record>> {
+    let mut requests = Vec::new();
+    let mut faults = Vec::new();
+    for (line, record) in log::records(file)? {
+        match record.clone().take_prompt() {
+            Ok(_) => requests.push(record),
+            Err(cause) => faults.push(Error::line(file, line, cause)),
+        }
+    }
+    let count = faults.len();
+    match faults.into_iter().next() {
+        Some(fault) if count >= requests.len() => return Err(fault),
+        Some(fault) => tracing::warn!("{count} requests are left out, such as {fault}"),
+        None if requests.is_empty() => return Err(Error::file(file, "it has no queries")),
+        None => {}
+    }
+    Ok(requests)
+}
+
+/// `None` unless every request says when it came. Less than a day's traffic counts as a whole day's.
+pub fn monthly_requests(requests: &[Record]) -> Option<f64> {
+    let times: Vec<f64> = requests.iter().map(|request| seconds(request.time.as_ref()?)).collect::<Option<_>>()?;
+    let span = times.iter().copied().reduce(f64::max)? - times.iter().copied().reduce(f64::min)?;
+    Some(times.len() as f64 * DAYS_A_MONTH / (span / SECONDS_A_DAY).max(1.0))
+}
+
+fn seconds(time: &Value) -> Option<f64> {
+    if let Some(number) = time.as_f64() {
+        return Some(if number > MOST_SECONDS { number / 1000.0 } else { number });
+    }
+    let text = time.as_str()?;
+    let in_utc = || Offset::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok();
+    Some(text.parse::<Timestamp>().ok().or_else(in_utc)?.as_second() as f64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn a_month_is_reckoned_from_the_days_that_the_requests_span() {
+        let monthly = |times: &[Value]| {
+            let request = |time: &Value| Record { time: Some(time.clone()), ..Record::default() };
+            monthly_requests(&times.iter().map(request).collect::<Vec<_>>())
+        };
+        assert_eq!(monthly(&[json!("1970-01-01T00:00:00Z"), json!("1970-01-02 12:00:00"), json!(259_200)]), Some(30.0));
+        assert_eq!(monthly(&[json!(1.8e12), json!(1.8e9)]), Some(60.0));
+        assert_eq!(monthly(&[json!(0), json!("yesterday")]), None);
+    }
+}

@@ -1,0 +1,211 @@
+//! `learn`: from traffic without labels to a published profile.
+
+mod server;
+mod summary;
+
+use super::{
+    Output,
+    client::{DEFAULT_ADDRESS, Server},
+    collect::open_pool,
+    inputs::{amount, check_not_table, check_output, count, encoder_named, moment},
+};
+use atlas_router_core::{Alpha, Pair};
+use atlas_router_offline::{
+    collect::{CollectOptions, write_records},
+    learn::{self, Gathered, LearnOptions, Live},
+    report,
+};
+use atlas_router_pool::Pool;
+use atlas_router_profiler::{
+    log::{LogFile, Record},
+    write_atomically,
+};
+use atlas_router_proto::v1;
+use jiff::Timestamp;
+use server::Source;
+use std::path::PathBuf;
+use summary::Summary;
+
+#[derive(clap::Args)]
+pub struct Learn {
+    /// The models and tools to run
+    #[arg(long, value_name = "FILE")]
+    pool: PathBuf,
+    /// Learn from these request logs or query files, in place of the server's kept queries
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    queries: Vec<PathBuf>,
+    /// The most to spend, the judge included. With 0, it learns only from the grades that there are
+    #[arg(long, value_name = "DOLLARS", value_parser = amount)]
+    max_cost: f64,
+    /// The profile to write
+    #[arg(long, value_name = "FILE")]
+    out: PathBuf,
+    /// The pool's model that grades open-ended replies, and answers that disagree
+    #[arg(long, value_name = "MODEL")]
+    judge: Option<String>,
+    /// Also write a page that shows what routing saves
+    #[arg(long, value_name = "FILE.html")]
+    report: Option<PathBuf>,
+    /// Have the server serve the profile, if it does better than what is live
+    #[arg(long)]
+    publish: bool,
+    /// The outcome log that spares later runs these calls [default: OUT.jsonl]
+    #[arg(long, value_name = "FILE")]
+    log: Option<PathBuf>,
+    /// Graded outcome logs to learn from as well
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    outcomes: Vec<LogFile>,
+    /// Only this tenant's kept queries
+    #[arg(long, conflicts_with = "queries")]
+    tenant: Option<String>,
+    /// Only the queries kept from this date or time on, such as 2026-03-01
+    #[arg(long, value_name = "DATE", value_parser = moment, conflicts_with = "queries")]
+    since: Option<Timestamp>,
+    /// The most queries to pay for in one run
+    #[arg(long, value_name = "N", default_value = "5000", value_parser = count)]
+    max_queries: usize,
+    /// The requests in a month, for the saving [default: from the traffic]
+    #[arg(long, value_name = "N", value_parser = amount)]
+    monthly_requests: Option<f64>,
+    /// As for `profile` [default: the live profile's]
+    #[arg(long, default_value = "auto", hide_default_value = true)]
+    encoder: String,
+    /// Calls at a time
+    #[arg(long, value_name = "N", default_value = "8", value_parser = count)]
+    concurrency: usize,
+    /// Run tools that may write, once for each model
+    #[arg(long)]
+    allow_writes: bool,
+    /// For clustering and training
+    #[arg(long, value_name = "N", default_value = "0")]
+    seed: u64,
+    #[command(flatten)]
+    server: Server,
+}
+
+/// What there is to learn from.
+#[derive(Default)]
+struct Traffic {
+    requests: Vec<Record>,
+    /// By `Feedback`.
+    graded: Vec<Record>,
+    monthly_requests: Option<f64>,
+}
+
+impl Learn {
+    pub async fn run(self, out: Output) -> anyhow::Result<()> {
+        self.check_outputs()?;
+        let pool = open_pool(&self.pool)?;
+        let options = self.options();
+        let mut source = None;
+        let mut live = Live { profile: None, alphas: vec![Alpha::DEFAULT], monthly_requests: None };
+        if self.queries.is_empty() || self.publish || self.server.address.is_some() {
+            let source = source.insert(Source::new(self.server.admin().await?, self.tenant.as_deref()).await?);
+            live.profile = source.live_profile().await?;
+            live.alphas = source.alphas();
+        }
+        let traffic = self.traffic(source.as_mut()).await?;
+        live.monthly_requests = self.monthly_requests.or(traffic.monthly_requests);
+
+        let log = self.log();
+        let mut logs = self.outcomes.clone();
+        let graded_file = tempfile::NamedTempFile::new()?;
+        if !traffic.graded.is_empty() {
+            write_records(graded_file.path(), &traffic.graded)?;
+            logs.push(graded_file.path().into());
+        }
+        let mut gathered = Gathered::default();
+        let has_only_given_grades =
+            !logs.is_empty() && !log.exists() && (self.max_cost == 0.0 || traffic.requests.is_empty());
+        if !has_only_given_grades {
+            let may_run = self.tenants_filter(&pool, source.as_ref());
+            gathered = learn::gather(&pool, traffic.requests, may_run, &log, live.profile.as_ref(), &options).await?;
+            logs.push(log.as_path().into());
+        }
+
+        let alphas = live.alphas.clone();
+        let learned =
+            tokio::task::block_in_place(|| learn::make(pool.spec(), &logs, &gathered.dropped, live, &options))?;
+        learned.profile.save(&self.out)?;
+        if let Some(file) = &self.report {
+            let page = report::page(&learned.profile, &learned.evaluation, learned.advice.as_ref())?;
+            write_atomically(file, |file| file.write_all(page.as_bytes()))?;
+        }
+        let mut published_version = None;
+        if let Some(source) = source.as_mut().filter(|_| self.publish && learned.is_worth_publishing()) {
+            let request = v1::PublishProfileRequest { profile: learned.profile.to_bytes()?, force: false };
+            published_version = Some(source.admin.publish_profile(request).await?.into_inner().version);
+        }
+        let summary = Summary {
+            gathered: &gathered,
+            learned: &learned,
+            profile: &self.out,
+            log: &log,
+            alphas: &alphas,
+            was_to_publish: self.publish,
+            published_version,
+        };
+        out.show(&summary.as_json(), || summary.in_words())
+    }
+
+    fn log(&self) -> PathBuf {
+        self.log.clone().unwrap_or_else(|| self.out.with_added_extension("jsonl"))
+    }
+
+    fn check_outputs(&self) -> anyhow::Result<()> {
+        let log = self.log();
+        check_not_table(&log)?;
+        let outputs: Vec<&PathBuf> = [&self.out, &log].into_iter().chain(&self.report).collect();
+        let inputs = self.queries.iter().chain(self.outcomes.iter().map(|log| &log.path)).chain([&self.pool]);
+        for (at, output) in outputs.iter().enumerate() {
+            anyhow::ensure!(!outputs[..at].contains(output), "{}: it is given for two outputs", output.display());
+            check_output(output, inputs.clone().map(PathBuf::as_path))?;
+        }
+        Ok(())
+    }
+
+    fn options(&self) -> LearnOptions {
+        let collect = CollectOptions {
+            concurrency: self.concurrency,
+            max_cost: Some(self.max_cost),
+            allow_writes: self.allow_writes,
+            grader: None,
+            judge: self.judge.clone(),
+            max_output_tokens: None,
+        };
+        LearnOptions { collect, max_queries: self.max_queries, encoder: encoder_named(&self.encoder), seed: self.seed }
+    }
+
+    async fn traffic(&self, source: Option<&mut Source>) -> anyhow::Result<Traffic> {
+        let mut traffic = Traffic::default();
+        let Some(source) = source.filter(|_| self.queries.is_empty()) else {
+            for file in &self.queries {
+                traffic.requests.extend(learn::requests_in(file)?);
+            }
+            traffic.monthly_requests = learn::monthly_requests(&traffic.requests);
+            return Ok(traffic);
+        };
+        traffic.requests = source.queries(self.since).await?;
+        traffic.graded = source.graded_traffic(self.since).await?;
+        traffic.monthly_requests = source.monthly_requests().await?;
+        if traffic.requests.is_empty() {
+            let advice = source.how_to_keep_queries(self.server.address.as_deref().unwrap_or(DEFAULT_ADDRESS));
+            anyhow::ensure!(self.log().exists() || !self.outcomes.is_empty(), advice);
+            tracing::warn!("{advice}");
+        }
+        Ok(traffic)
+    }
+
+    /// Whether a query's tenant may use every pair that it would be shown to.
+    fn tenants_filter(&self, pool: &Pool, source: Option<&Source>) -> impl Fn(&Record) -> bool + use<> {
+        let pairs: Vec<Pair> = pool.spec().pairs();
+        let restricted = source.map(|source| source.restricted_tenants(&pairs)).unwrap_or_default();
+        if !restricted.is_empty() {
+            tracing::warn!(
+                "the queries of these tenants are left out, since they may not use the whole pool: {}",
+                restricted.join(", ")
+            );
+        }
+        move |record| record.tenant.as_ref().is_none_or(|tenant| !restricted.contains(tenant))
+    }
+}

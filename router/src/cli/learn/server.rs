@@ -1,0 +1,104 @@
+//! What `learn` takes from a server: its tenants, its live profile and its traffic.
+
+use crate::{
+    cli::{client::Connection, publish::published_profile},
+    grpc::settings_from_wire,
+    tenant::{DEFAULT, TenantSettings},
+};
+use atlas_router_core::{Alpha, Pair};
+use atlas_router_profiler::{Profile, log::Record};
+use atlas_router_proto::v1::{self, admin_client::AdminClient};
+use jiff::{Timestamp, ToSpan, civil::Date, tz::Offset};
+use std::collections::BTreeMap;
+
+const DAYS_A_MONTH: i32 = 30;
+
+pub(super) struct Source {
+    pub admin: AdminClient<Connection>,
+    /// Those that are learned from.
+    tenants: BTreeMap<String, TenantSettings>,
+    /// Empty for all.
+    only_tenant: String,
+}
+
+impl Source {
+    pub async fn new(mut admin: AdminClient<Connection>, only_tenant: Option<&str>) -> anyhow::Result<Self> {
+        let mut tenants = BTreeMap::new();
+        for tenant in admin.list_tenants(v1::ListTenantsRequest {}).await?.into_inner().tenants {
+            tenants.insert(tenant.name.clone(), settings_from_wire(&tenant)?);
+        }
+        Ok(Self { admin, tenants, only_tenant: only_tenant.unwrap_or_default().into() })
+    }
+
+    pub async fn live_profile(&mut self) -> anyhow::Result<Option<Profile>> {
+        let file = published_profile(&mut self.admin).await?;
+        Ok(file.as_deref().map(Profile::from_bytes).transpose()?)
+    }
+
+    /// A profile serves every tenant, whichever it was learned from.
+    pub fn alphas(&self) -> Vec<Alpha> {
+        let applied =
+            |settings: &TenantSettings| Alpha::nearest(settings.alpha.max(settings.min_alpha).min(settings.max_alpha));
+        self.tenants.values().map(applied).collect()
+    }
+
+    /// The tenants that may not use all of these pairs. Their queries must not be shown to them.
+    pub fn restricted_tenants(&self, pairs: &[Pair]) -> Vec<String> {
+        let restricted = self.tenants.iter().filter(|(_, settings)| !pairs.iter().all(|pair| settings.allows(pair)));
+        restricted.map(|(name, _)| name.clone()).collect()
+    }
+
+    /// Why there may be no traffic, and what to do about it.
+    pub fn how_to_keep_queries(&self, address: &str) -> String {
+        let is_keeping = |(name, settings): (&String, &TenantSettings)| {
+            settings.keep_queries_days > 0 && (self.only_tenant.is_empty() || *name == self.only_tenant)
+        };
+        if self.tenants.iter().any(is_keeping) {
+            return "the server has kept no queries yet: let traffic flow, or give request logs as --queries FILE"
+                .into();
+        }
+        let tenant = if self.only_tenant.is_empty() { DEFAULT } else { &self.only_tenant };
+        format!(
+            "the server keeps no queries. Turn that on, and learn once traffic has flowed:\n  \
+             atlas-router tenant set {tenant} --keep-queries 7 --server {address}\n\
+             Or learn now from request logs, with --queries FILE"
+        )
+    }
+
+    pub async fn queries(&mut self, since: Option<Timestamp>) -> anyhow::Result<Vec<Record>> {
+        self.export(since, true).await
+    }
+
+    /// Only that served with exploration, since the rest shows each pair only where it already wins.
+    pub async fn graded_traffic(&mut self, since: Option<Timestamp>) -> anyhow::Result<Vec<Record>> {
+        let mut graded = self.export(since, false).await?;
+        graded.retain(|record| {
+            record.outcomes.iter().any(|outcome| outcome.probability.is_some_and(|chance| chance < 1.0))
+        });
+        Ok(graded)
+    }
+
+    async fn export(&mut self, since: Option<Timestamp>, queries: bool) -> anyhow::Result<Vec<Record>> {
+        let since = since.map_or(0, Timestamp::as_second);
+        let request = v1::ExportRequest { tenant: self.only_tenant.clone(), since, queries, limit: 0 };
+        let mut lines = self.admin.export(request).await?.into_inner();
+        let mut records = Vec::new();
+        while let Some(v1::ExportResponse { line }) = lines.message().await? {
+            records.push(serde_json::from_str(&line)?);
+        }
+        Ok(records)
+    }
+
+    /// At the rate of the last month, or of the days that have passed since the first request.
+    pub async fn monthly_requests(&mut self) -> anyhow::Result<Option<f64>> {
+        let today = Offset::UTC.to_datetime(Timestamp::now()).date();
+        let since = today.checked_sub((DAYS_A_MONTH - 1).days())?.to_string();
+        let request =
+            v1::GetSpendRequest { tenant: self.only_tenant.clone(), since, by_day: true, ..Default::default() };
+        let days = self.admin.get_spend(request).await?.into_inner().rows;
+        let Some(first) = days.iter().find(|day| day.requests > 0) else { return Ok(None) };
+        let days_passed = (today - first.day.parse::<Date>()?).get_days() + 1;
+        let requests: u64 = days.iter().map(|day| day.requests).sum();
+        Ok(Some(requests as f64 * f64::from(DAYS_A_MONTH) / f64::from(days_passed)))
+    }
+}
