@@ -8,6 +8,7 @@ mod embedder;
 pub mod eval;
 mod examples;
 pub mod figures;
+pub mod init;
 pub mod learn;
 pub mod logs;
 pub mod overview;

@@ -7,6 +7,7 @@ mod eval;
 mod export;
 mod feedback;
 mod grade;
+mod init;
 mod inputs;
 mod learn;
 mod output;
@@ -53,6 +54,8 @@ enum LogFormat {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write a pool from a LiteLLM config, or from a server's list of models
+    Init(init::Init),
     /// Run the service. Without files, it serves a small demonstration
     Serve(serve::Serve),
     /// Make a profile from traffic or request logs, with no labels, and say what it saves
@@ -113,6 +116,7 @@ fn run(Cli { command, json, .. }: Cli) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Runtime::new()?;
     let out = Output { json };
     let result = match command {
+        Command::Init(command) => runtime.block_on(command.run(out)),
         Command::Serve(command) => runtime.block_on(command.run(out)),
         Command::Learn(command) => runtime.block_on(command.run(out)),
         Command::Route(command) => runtime.block_on(command.run(out)),

@@ -1,0 +1,128 @@
+//! A pool from the config of a LiteLLM proxy.
+
+use super::{
+    deployment::Deployment,
+    draft::{Draft, Model},
+    facts::{Facts, PriceMap, number},
+};
+use anyhow::{Context, ensure};
+use atlas_router_pool::read_text;
+use serde_json::Value;
+use std::path::Path;
+
+/// The sections of a config that are read.
+const SECTIONS: [&str; 3] = ["model_list", "credential_list", "include"];
+/// LiteLLM shares a name's requests among its deployments by the first of these that they have.
+const WEIGHT_KEYS: [&str; 3] = ["weight", "rpm", "tpm"];
+
+pub fn from_litellm(file: &Path, prices: &PriceMap) -> anyhow::Result<Draft> {
+    let mut configs = vec![read_config(file)?];
+    let included: Vec<String> = list(&configs, "include").filter_map(Value::as_str).map(String::from).collect();
+    for name in included {
+        configs.push(read_config(&file.with_file_name("").join(name))?);
+    }
+    let mut by_name: Vec<(String, Vec<&Value>)> = Vec::new();
+    for (at, entry) in list(&configs, "model_list").enumerate() {
+        let name = &entry["model_name"];
+        let name = name.as_str().map(String::from).or(name.as_number().map(ToString::to_string));
+        let name =
+            name.with_context(|| format!("{}: entry {} of model_list has no model_name", file.display(), at + 1))?;
+        match by_name.iter_mut().find(|(known, _)| *known == name) {
+            Some((_, entries)) => entries.push(entry),
+            None => by_name.push((name, vec![entry])),
+        }
+    }
+    ensure!(!by_name.is_empty(), "{}: it has no model_list", file.display());
+
+    let mut draft = Draft::default();
+    for (name, entries) in by_name {
+        add_model(&mut draft, name, &entries, &configs, prices);
+    }
+    for (section, value) in configs.iter().filter_map(Value::as_object).flatten() {
+        if !SECTIONS.contains(&section.as_str()) {
+            let keys: Vec<&str> = value.as_object().into_iter().flatten().map(|(key, _)| key.as_str()).collect();
+            let keys = if keys.is_empty() { String::new() } else { format!(": {}", keys.join(", ")) };
+            draft.note(format!("{section}: not carried over{keys}"));
+        }
+    }
+    Ok(draft)
+}
+
+fn read_config(file: &Path) -> anyhow::Result<Value> {
+    let read = || {
+        let mut config: serde_norway::Value = serde_norway::from_str(&read_text(file)?)?;
+        config.apply_merge()?;
+        anyhow::Ok(serde_json::to_value(config)?)
+    };
+    read().with_context(|| file.display().to_string())
+}
+
+fn list<'a>(configs: &'a [Value], section: &'a str) -> impl Iterator<Item = &'a Value> {
+    configs.iter().filter_map(move |config| config[section].as_array()).flatten()
+}
+
+/// With the values of the credential that they name.
+fn params_of(entry: &Value, configs: &[Value]) -> Value {
+    let own = &entry["litellm_params"];
+    let is_named = |credential: &&Value| credential["credential_name"] == own["litellm_credential_name"];
+    let shared = list(configs, "credential_list").find(is_named).map(|credential| &credential["credential_values"]);
+    let fields = shared.into_iter().chain([own]).filter_map(Value::as_object).flatten();
+    fields.map(|(key, value)| (key.clone(), value.clone())).collect()
+}
+
+/// The deployments of one name become its endpoints.
+fn add_model(draft: &mut Draft, name: String, entries: &[&Value], configs: &[Value], prices: &PriceMap) {
+    let all_params: Vec<Value> = entries.iter().map(|entry| params_of(entry, configs)).collect();
+    let weight_in = |params: &Value, key| number(&params[key]).filter(|weight| *weight > 0.0);
+    let weight_key =
+        WEIGHT_KEYS.into_iter().find(|key| all_params.iter().all(|params| weight_in(params, *key).is_some()));
+    let mut deployments: Vec<Deployment> = Vec::new();
+    let mut endpoints = Vec::new();
+    for (at, (entry, params)) in entries.iter().zip(&all_params).enumerate() {
+        let label = if entries.len() > 1 { format!("{name} #{}", at + 1) } else { name.clone() };
+        let read = Deployment::read(params, &entry["model_info"], &label.replace(" #", "_"), prices);
+        match read.and_then(|deployment| fitting(deployment, &deployments)) {
+            Ok(deployment) => {
+                for note in &deployment.notes {
+                    draft.note(format!("{label}: {note}"));
+                }
+                let mut endpoint = deployment.endpoint.clone();
+                if let Some(weight) = weight_in(params, weight_key.unwrap_or("weight")) {
+                    endpoint.insert("weight".into(), weight.into());
+                }
+                endpoints.push(endpoint);
+                deployments.push(deployment);
+            }
+            Err(cause) => draft.note(format!("{label}: left out, since {cause}")),
+        }
+    }
+    let Some(first) = deployments.first() else { return };
+    if deployments.iter().any(|other| other.settings != first.settings) {
+        draft.note(format!("{name}: its deployments' timeouts or parameters differ, and all have those of the first"));
+    }
+    if deployments.iter().any(|other| other.facts.prices != first.facts.prices) {
+        draft.note(format!("{name}: its deployments' prices differ or are missing, and all have the highest"));
+    }
+    draft.models.push(Model { name, settings: first.settings.clone(), endpoints, facts: shared_facts(&deployments) });
+}
+
+fn fitting(deployment: Deployment, earlier: &[Deployment]) -> Result<Deployment, String> {
+    if earlier.iter().any(|other| other.settings.get("dialect") != deployment.settings.get("dialect")) {
+        return Err("one model's endpoints share a dialect, and it speaks another".into());
+    }
+    if earlier.iter().any(|other| other.endpoint == deployment.endpoint) {
+        return Err("it repeats an earlier one".into());
+    }
+    Ok(deployment)
+}
+
+/// What holds whichever endpoint answers, so that no bill is too low and no prompt too long.
+fn shared_facts(deployments: &[Deployment]) -> Facts {
+    let all = || deployments.iter().map(|deployment| &deployment.facts);
+    let dearest = all().max_by(|a, b| a.price().unwrap_or(-1.0).total_cmp(&b.price().unwrap_or(-1.0)));
+    Facts {
+        prices: dearest.map(|facts| facts.prices.clone()).unwrap_or_default(),
+        context_window: all().filter_map(|facts| facts.context_window).min(),
+        vision: all().all(|facts| facts.vision),
+    }
+}

@@ -1,0 +1,106 @@
+//! `init`.
+
+use crate::harness::*;
+use atlas_router_pool::{Backend, PoolSpec};
+
+const CONFIG: &str = r#"
+shared: &azure
+  model: azure/my-large
+  api_version: "2025-01-01"
+credential_list:
+  - credential_name: west
+    credential_values: { api_base: "https://west.example.com/", api_key: os.environ/WEST_KEY }
+model_list:
+  - model_name: large
+    litellm_params: { <<: *azure, api_base: "https://east.example.com", api_key: sk-secret, rpm: 200 }
+    model_info: { base_model: azure/big }
+  - model_name: large
+    litellm_params: { <<: *azure, litellm_credential_name: west, rpm: 100 }
+  - model_name: "small \"one\"\n[tools.x]"
+    litellm_params:
+      model: openai/org/tiny
+      api_base: http://me:sk-secret@localhost:8000/v1
+      extra_headers: { x-team: sk-secret }
+      input_cost_per_token: 1e-7
+      output_cost_per_token: 0.0000003
+  - model_name: "unpriced\nmodel"
+    litellm_params: { model: groq/big }
+  - model_name: vectors
+    litellm_params: { model: openai/text-embedding-3-small }
+  - model_name: elsewhere
+    litellm_params: { model: bedrock/some-model, aws_secret_access_key: sk-secret }
+general_settings: { master_key: sk-secret }
+"#;
+
+fn places(pool: &PoolSpec, model: &str) -> Vec<(String, f64, Value)> {
+    let place = |backend: &Backend| match backend {
+        Backend::Remote(remote) => (backend.to_string(), remote.weight, json!(remote.place.headers)),
+        Backend::Local(_) => panic!("{backend} is local"),
+    };
+    pool.models[model].backends.iter().map(place).collect()
+}
+
+#[tokio::test]
+async fn a_litellm_config_becomes_a_pool_without_its_secrets_or_an_invented_price() {
+    let site = Site::empty();
+    site.write("config.yaml", format!("\u{feff}{}", CONFIG.replace('\n', "\r\n")));
+    let big = json!({"litellm_provider": "azure", "mode": "chat", "max_input_tokens": 400_000,
+        "input_cost_per_token": 2.5e-6, "output_cost_per_token": 1e-5,
+        "input_cost_per_token_above_200k_tokens": 5e-6, "output_cost_per_token_above_200k_tokens": 2e-5});
+    site.write("prices.json", json!({"azure/big": big, "big": big}).to_string());
+    let init = "init --litellm config.yaml --prices prices.json --out pool.toml";
+    let said = site.run(init).await;
+    assert!(!said.contains("sk-secret") && !site.read("pool.toml").contains("sk-secret"));
+    for part in
+        ["LARGE_1_API_KEY", "api_version", "vectors: left out", "bedrock", "master_key", "commented out: unpriced"]
+    {
+        assert_has(&said, part);
+    }
+
+    let pool = PoolSpec::load(&site.path("pool.toml")).unwrap();
+    assert_eq!((pool.default_model.as_deref(), pool.pairs().len()), (Some("large"), 2));
+    assert_eq!(
+        places(&pool, "large"),
+        [
+            ("my-large at https://east.example.com/openai/v1".into(), 200.0, json!({"api-key": "${LARGE_1_API_KEY}"})),
+            ("my-large at https://west.example.com/openai/v1".into(), 100.0, json!({"api-key": "${WEST_KEY}"})),
+        ]
+    );
+    let large = &pool.models["large"];
+    assert_eq!((large.prices.input, large.prices.output, large.abilities.context_window), (2.5, 10.0, Some(400_000)));
+    assert_eq!(large.prices.long_context.map(|tier| (tier.above, tier.input)), Some((200_000, 5.0)));
+    let small = "small \"one\"\n[tools.x]";
+    assert_eq!(
+        (pool.models[small].prices.input, &*places(&pool, small)[0].0),
+        (0.1, "org/tiny at http://localhost:8000/v1")
+    );
+
+    assert_has(&site.fails(init).await, "--force");
+    site.write("config.yaml", "model_list:\n  - api_key: 'sk-secret\n");
+    let error = site.fails(&format!("{init} --force")).await;
+    assert!(error.contains("line 2") && !error.contains("sk-secret"), "{error}");
+}
+
+#[tokio::test]
+async fn a_servers_list_becomes_a_pool() {
+    let list = async |headers: axum::http::HeaderMap| {
+        let priced =
+            json!({"id": "a/priced", "context_length": 8000, "pricing": {"prompt": "0.000002", "completion": "0"}});
+        let varying = json!({"id": "a/varying", "pricing": {"prompt": "-1", "completion": "-1"}});
+        let has_key = headers.get("authorization").is_some_and(|key| key == "Bearer sk-secret");
+        has_key.then(|| axum::Json(json!({"data": [priced, varying]}))).ok_or(axum::http::StatusCode::UNAUTHORIZED)
+    };
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let init = format!("init --base-url http://{} --out pool.toml", listener.local_addr().unwrap());
+    tokio::spawn(
+        axum::serve(listener, axum::Router::new().route("/v1/models", axum::routing::get(list))).into_future(),
+    );
+    let mut site = Site::empty();
+    site.env.push(("MY_KEY", "sk-secret".into()));
+
+    assert_has(&site.fails(&init).await, "--api-key-env");
+    assert_eq!(site.json(&format!("{init} --api-key-env MY_KEY")).await["without_price"], json!(["a/varying"]));
+    let model = &PoolSpec::load(&site.path("pool.toml")).unwrap().models["a/priced"];
+    assert_eq!((model.prices.input, model.prices.output, model.abilities.context_window), (2.0, 0.0, Some(8000)));
+    assert!(site.read("pool.toml").contains("MY_KEY") && !site.read("pool.toml").contains("sk-secret"));
+}
