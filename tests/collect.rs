@@ -104,7 +104,10 @@ async fn a_judge_grades_by_claims_rubric_or_comparison_and_an_unreadable_verdict
     ];
     let (site, collect) = (site(&upstream, lines(queries)), format!("{COLLECT} --judge large"));
     assert_has(&site.fails(COLLECT).await, "--judge");
-    assert_has(&site.fails(&collect).await, "verdicts failed");
+    let error = site.fails(&collect).await;
+    assert_has(&error, "verdicts failed");
+    // Five verdicts, each on 200 tokens of instructions and 300 for a reply, at 100 tokens each; and a rubric of 300.
+    assert_has(&error, "of which $0.036");
     unreadable.store(0, SeqCst);
     assert_near(site.json(&collect).await["cost_usd"].as_f64().unwrap(), 6.0 * 0.0011);
     assert_eq!(grades(&site), json!([[true, false], [true, 0.75], [0.9, 0.2]]));

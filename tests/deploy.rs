@@ -55,11 +55,13 @@ async fn the_chart_the_compose_file_and_the_rules_are_valid() {
             .envs([("ATLAS_ADMIN_KEY", "a"), ("POSTGRES_PASSWORD", "b")]);
         stdout_of(&mut command).await
     };
-    let (bin, chart) =
-        (installed("TEST_CONDA_BIN"), "chart --set-file pool=../examples/pools/openai.toml --set reprofile.claim=logs");
+    let (bin, chart) = (
+        installed("TEST_CONDA_BIN"),
+        "chart --set-file pool=../examples/pools/openai.toml --set reprofile.claim=logs,reprofile.logClaim=learned",
+    );
     run(&format!("{bin}/helm"), &format!("lint --strict {chart}")).await;
     let rendered = run(&format!("{bin}/helm"), &format!("template {chart}")).await;
-    ["api.openai.com", "HorizontalPodAutoscaler", "PodDisruptionBudget", "atlas-router publish"]
+    ["api.openai.com", "HorizontalPodAutoscaler", "PodDisruptionBudget", "atlas-router learn", "claimName: learned"]
         .iter()
         .for_each(|part| assert_has(&rendered, part));
     assert_has(&run(&format!("{bin}/docker-compose"), "config").await, "postgres://");

@@ -1,9 +1,5 @@
-# Re-profiles the server at SERVER from its last DAYS of graded traffic, the pool POOL, and the log COLLECTED if set.
+# Learns from the last DAYS of the traffic that SERVER has kept, and publishes the result if it is better.
 set -eu
-atlas-router export --server "$SERVER" --live-profile --out live.profile
-atlas-router export --server "$SERVER" --since "$(date -u -d "$DAYS days ago" +%F)" --out traffic.jsonl
-# A profile flatters itself on its own queries, so every third line is kept for the comparison.
-sed -n '0~3p' traffic.jsonl > held-out.jsonl
-sed '0~3d' traffic.jsonl > fitted.jsonl
-atlas-router profile --pool "$POOL" --from live.profile --skip-unknown --out next.profile --outcomes fitted.jsonl ${COLLECTED:+"$COLLECTED"}
-atlas-router publish --server "$SERVER" --profile next.profile --outcomes held-out.jsonl
+atlas-router learn --server "$SERVER" --pool "$POOL" --since "$(date -u -d "$DAYS days ago" +%F)" \
+    --max-cost "${MAX_COST:-0}" --out next.profile --publish \
+    ${JUDGE:+--judge "$JUDGE"} ${COLLECTED:+--outcomes "$COLLECTED"} ${LOG:+--log "$LOG"}

@@ -26,12 +26,18 @@ podMonitor:
   # The labels by which your Prometheus selects monitors, such as release: kube-prometheus-stack.
   labels: {}
 
-# Profiles recent graded traffic together with a collected log, and publishes the result unless it is worse.
+# Runs `learn` on recent traffic, and publishes the result if it is better.
 reprofile:
   enabled: true
   schedule: "0 3 * * 0"
   days: 30
-  # A PersistentVolumeClaim that holds collected.jsonl, if the traffic is not enough alone.
+  # The dollars that a run may spend on replies and their grades. With 0, it learns only from Feedback and from `claim`.
+  maxCost: 0
+  # The pool's model that grades open-ended replies.
+  judge: ""
+  # A PersistentVolumeClaim for learn's own log. Without one, each run pays for all its queries again.
+  logClaim: ""
+  # A PersistentVolumeClaim that holds collected.jsonl, a graded log to learn from as well.
   claim: ""
   resources:
     requests: { cpu: "1", memory: 1Gi }

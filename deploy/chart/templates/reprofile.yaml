@@ -8,7 +8,8 @@ spec:
   concurrencyPolicy: Forbid
   jobTemplate:
     spec:
-      backoffLimit: 1
+      # A second try would have a budget of its own.
+      backoffLimit: 0
       template:
         metadata:
           labels: {{- include "labels" . | nindent 12 }}
@@ -17,10 +18,14 @@ spec:
           containers:
             - name: reprofile
               command: [sh, -c, {{ .Files.Get "reprofile.sh" | quote }}]
+              envFrom: [{ secretRef: { name: {{ .Values.secret }} } }]
               env:
                 - { name: SERVER, value: "{{ .Release.Name }}:50051" }
                 - { name: POOL, value: /etc/atlas-router/pool.toml }
                 - { name: DAYS, value: {{ quote .Values.reprofile.days }} }
+                - { name: MAX_COST, value: {{ default 0 .Values.reprofile.maxCost | quote }} }
+                - { name: JUDGE, value: {{ default "" .Values.reprofile.judge | quote }} }
+                - { name: LOG, value: {{ empty .Values.reprofile.logClaim | ternary "" "/log/learned.jsonl" | quote }} }
                 - { name: COLLECTED, value: {{ empty .Values.reprofile.claim | ternary "" "/data/collected.jsonl" | quote }} }
                 - name: ATLAS_API_KEY
                   valueFrom:
@@ -30,8 +35,14 @@ spec:
                 {{- if .Values.reprofile.claim }}
                 - { name: data, mountPath: /data, readOnly: true }
                 {{- end }}
+                {{- if .Values.reprofile.logClaim }}
+                - { name: log, mountPath: /log }
+                {{- end }}
           {{- include "volumes" . | nindent 10 }}
             {{- with .Values.reprofile.claim }}
             - { name: data, persistentVolumeClaim: { claimName: {{ . }} } }
+            {{- end }}
+            {{- with .Values.reprofile.logClaim }}
+            - { name: log, persistentVolumeClaim: { claimName: {{ . }} } }
             {{- end }}
 {{- end }}

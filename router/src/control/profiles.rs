@@ -132,8 +132,8 @@ impl Control {
 
     /// What was in service before the first profile.
     fn default_model_alone(&self) -> Result<Deployment> {
-        let deployment = self.files.pool_alone(self.service.current().ok().as_deref());
-        let deployment = deployment.map_err(|error| Cause::NotReady.because(format!("{error:#}")))?;
+        let current = self.service.current()?;
+        let deployment = Deployment::without_profile(current.pool.spec().clone(), Some(&current));
         if deployment.is_ready() { Ok(deployment) } else { Err(no_earlier_version()) }
     }
 

@@ -1,0 +1,170 @@
+//! From no labels to a published profile.
+
+use crate::{harness::*, openai::post};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+const LEARN: &str = "learn --pool pool.toml --out my.profile --encoder static:encoder";
+/// With each one's dollars for a million tokens.
+const MODELS: [(&str, f64); 4] = [("small", 1.0), ("medium", 5.0), ("large", 10.0), ("poor", 8.0)];
+
+/// Every second one is a product. Each has its number last.
+fn question(n: usize) -> String {
+    if n.is_multiple_of(2) {
+        format!("What is 347 times {n}?")
+    } else {
+        format!("Which city is the capital of country {n}?")
+    }
+}
+
+fn number_in(text: &str) -> usize {
+    text.rsplit(|c: char| !c.is_ascii_digit()).find_map(|digits| digits.parse().ok()).unwrap()
+}
+
+/// The right answer is the question's number. Only `large` and `medium` get the products right, and `poor` gets nothing
+/// right. Asked as a judge, a model is never wrong.
+fn models(request: &Value) -> Act {
+    if let Ok(data) = serde_json::from_str::<Value>(last_text(request)) {
+        let right = number_in(&data["query"].to_string());
+        let score = |attempt: &Value| u8::from(number_in(attempt.as_str().unwrap()) == right);
+        return Act::say(
+            json!({"scores": data["attempts"].as_array().unwrap().iter().map(score).collect::<Value>()}).to_string(),
+        );
+    }
+    let n = number_in(last_text(request));
+    let error = match request["model"].as_str().unwrap() {
+        "poor" => 2,
+        "small" if n.is_multiple_of(2) => 1,
+        _ => 0,
+    };
+    Act::say(format!("Answer: {}", n + error))
+}
+
+/// Has the pool that `init` makes of a LiteLLM config, and `requests` in a log without labels.
+async fn site(upstream: &Upstream, requests: usize) -> Site {
+    let entry = |(name, price): (&str, f64)| {
+        let per_token = price / 1e6;
+        let params = json!({"model": format!("openai/{name}"), "api_base": upstream.base_url,
+            "input_cost_per_token": per_token, "output_cost_per_token": per_token});
+        format!("  - model_name: {name}\n    litellm_params: {params}\n")
+    };
+    let site = Site::empty();
+    site.write("config.yaml", format!("model_list:\n{}", MODELS.map(entry).concat()));
+    site.run("init --litellm config.yaml --out pool.toml").await;
+    write_requests(&site, requests);
+    site
+}
+
+fn write_requests(site: &Site, count: usize) {
+    site.write("requests.jsonl", lines((0..count).map(|n| json!({"query": question(n)}))));
+}
+
+/// As the upstream itself has counted.
+fn bill(upstream: &Upstream) -> f64 {
+    MODELS.iter().map(|(name, price)| upstream.bill(name) as f64 * price / 1e6).sum()
+}
+
+fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap()
+}
+
+#[tokio::test]
+async fn init_serve_and_learn_go_from_no_labels_to_cheaper_answers() {
+    let upstream = Upstream::scripted(models).await;
+    let site = site(&upstream, 0).await;
+    let server = site.serve_with("--pool pool.toml --http 127.0.0.1:0").await;
+    let learn = server.at(&format!("{LEARN} --max-cost 20 --report savings.html --publish"));
+    assert_has(&site.fails(&learn).await, "tenant set default --keep-queries 7");
+    site.run(&server.at("tenant set default --keep-queries 7")).await;
+    site.run(&server.at("tenant set private --keep-queries 7 --models large")).await;
+    server.route(query_of("private", "The secret is 7")).await.unwrap();
+    for n in (0..120).chain(0..10) {
+        let response =
+            post(&server, json!({"messages": [{"role": "user", "content": question(n)}]})).send().await.unwrap();
+        assert_eq!(response.headers()["x-atlas-pair"], "large");
+    }
+
+    let served = bill(&upstream);
+    let learned = site.json(&learn).await;
+    assert_eq!(json!([learned["queries"], learned["version"], learned["has_policy"]]), json!([120, 1, false]));
+    assert_near(number(&learned["cost_usd"]), bill(&upstream) - served);
+    assert!(!site.read("my.profile.jsonl").contains("secret"));
+    assert_eq!(json!([learned["advice"]["against"]["name"], learned["advice"]["accuracy"]]), json!(["large", 1.0]));
+    for part in ["Use alpha", "a month at", "model-labelled, by consensus"] {
+        assert_has(&site.read("savings.html"), part);
+    }
+    for (n, cheapest_right) in [(1000, "medium"), (1001, "small")] {
+        let request = v1::RouteRequest { mode: v1::Mode::Fast.into(), ..query(&question(n)) };
+        assert_eq!(model(&server.route(request).await.unwrap().pair), cheapest_right);
+    }
+    assert_has(
+        &site.fails("train --profile my.profile --outcomes my.profile.jsonl --out x.profile").await,
+        "consensus",
+    );
+
+    let again = site.json(&learn).await;
+    assert_eq!(json!([again["new_queries"], again["published"]]), json!([2, false]));
+    assert_near(number(&again["cost_usd"]), 2.0 * 24.0 * 110.0 / 1e6);
+}
+
+#[tokio::test]
+async fn a_killed_run_and_its_resumption_share_one_budget_and_pay_for_nothing_twice() {
+    let calls = AtomicUsize::new(0);
+    let upstream = Upstream::scripted(
+        move |request| if calls.fetch_add(1, SeqCst) == 150 { Act::Silence } else { models(request) },
+    )
+    .await;
+    let site = site(&upstream, 200).await;
+    let learn = format!("{LEARN} --queries requests.jsonl --max-cost 0.2 --concurrency 1");
+    let first = Process::spawn(site.command(&learn).as_std_mut());
+    eventually("a call hangs", async || upstream.requests().len() > 150).await;
+    drop(first);
+
+    let learned = site.json(&learn).await;
+    assert!((0.19..=0.2).contains(&bill(&upstream)), "{}", bill(&upstream));
+    assert_eq!(upstream.requests().len() as u64, 4 * learned["queries"].as_u64().unwrap() + 1);
+}
+
+#[tokio::test]
+async fn with_a_judge_a_beaten_pair_is_dropped_the_estimate_holds_and_agreement_is_not_taken_for_truth() {
+    // On every third capital, all that answer give the same wrong one.
+    let script = |request: &Value| match last_text(request) {
+        _ if request["model"] == "poor" => Act::say("I don't know."),
+        text if text.starts_with("Which") => {
+            Act::say(format!("Answer: {}", number_in(text) + usize::from(number_in(text).is_multiple_of(3))))
+        }
+        _ => models(request),
+    };
+    let upstream = Upstream::scripted(script).await;
+    let site = site(&upstream, 400).await;
+    let learn = format!("{LEARN} --queries requests.jsonl --max-cost 20 --judge large");
+    let learned = site.json(&learn).await;
+    assert_near(number(&learned["cost_usd"]), bill(&upstream));
+    assert!((0.5..2.0).contains(&(bill(&upstream) / number(&learned["estimate_usd"]))), "{}", learned["estimate_usd"]);
+    assert!(upstream.calls("poor") < 300 && upstream.calls("small") == 400, "{}", learned["dropped"]);
+    assert_eq!(learned["has_policy"], true);
+
+    let log = site.records("my.profile.jsonl");
+    let unread = log
+        .iter()
+        .map(|record| &record["outcomes"][0])
+        .find(|outcome| outcome["judge"] == "consensus, checked by large");
+    assert!((0.5..0.85).contains(&number(&unread.unwrap()["correct"])), "{unread:?}");
+    assert_eq!(site.json(&learn).await["cost_usd"], 0.0);
+}
+
+#[tokio::test]
+async fn open_ended_replies_stop_it_early_and_are_not_paid_for_again_once_there_is_a_judge() {
+    let essay = |request: &Value| match last_text(request) {
+        text if text.starts_with('{') => Act::say(json!({"scores": [1, 1, 1, 1]}).to_string()),
+        _ => {
+            Act::say("There is much to weigh here.\n\nSome think one thing, for good reasons.\n\nOthers are less sure.")
+        }
+    };
+    let upstream = Upstream::scripted(essay).await;
+    let site = site(&upstream, 60).await;
+    let learn = format!("{LEARN} --queries requests.jsonl --max-cost 20");
+    assert_has(&site.fails(&learn).await, "need a --judge");
+    assert_eq!(upstream.calls("small"), 24);
+    assert_has(&site.run(&format!("{learn} --judge large")).await, "model-labelled, by a judge");
+    assert_eq!((upstream.calls("small"), upstream.calls("large")), (60, 120));
+}
