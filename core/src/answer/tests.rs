@@ -66,6 +66,8 @@ const DIFFERENT: &[Case] = &[
     (CAPITAL, "Sydney is the capital of Australia.", "Melbourne is the capital of Australia."),
     (CAPITAL, "Sydney is not the capital of Australia.", "Sydney"),
     (CAPITAL, "The capital of Australia is Sydney. No, wait, it is Canberra.", "Sydney"),
+    ("", "Answer: AA", "Answer: Aa"),
+    ("", "Answer: **CO**", "Answer: Co"),
     ("", "The Nile is the longest.", "The Amazon is the longest."),
     ("", "The cheetah is fastest.", "The falcon is fastest."),
     ("", "Answer: Mars is red", "Answer: Venus is red"),

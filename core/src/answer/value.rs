@@ -121,7 +121,17 @@ impl Value {
 
     /// A unit or a label may be left out or cut short, and may not differ: "5" is "5 minutes", and "5 seconds" is not.
     pub fn agrees_with(&self, other: &Self) -> bool {
-        if self.is_quoted || other.is_quoted { self.spelling == other.spelling } else { self.has_value_of(other) }
+        if self.is_quoted || other.is_quoted {
+            return self.spelling == other.spelling;
+        }
+        self.has_value_of(other) && self.symbol() == other.symbol()
+    }
+
+    /// Two letters whose case is their meaning, as in the genotypes AA and Aa, or in CO and Co.
+    fn symbol(&self) -> Option<String> {
+        let letters = || self.spelling.chars().filter(char::is_ascii_alphabetic);
+        let is_symbol = self.kind == Kind::Other && self.key.len() == 2 && !["no", "ok"].contains(&&*self.key);
+        (is_symbol && letters().count() == 2).then(|| letters().collect())
     }
 
     /// A reference is known to be right, so more is forgiven: quotes that it lacks, and a percent sign that either lacks.
