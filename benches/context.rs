@@ -63,7 +63,7 @@ async fn replay(engine: &Engine, rows: &[Row], mode: Mode) -> [f64; 3] {
     let mut sums = [0.0; 3];
     for row in rows {
         let prompt = Prompt::from_query(row.text.as_str());
-        let classification = engine.classify(&row.text).unwrap();
+        let classification = engine.classify(&row.text, false).unwrap();
         let query = Query::new(&prompt, &classification, row.needs, Alpha::DEFAULT, mode);
         let decision = engine.decide(&query, |_| true).unwrap();
         let calls = LoggedCalls::new(row, &engine.profile.pairs);

@@ -75,7 +75,7 @@ async fn in_process(site: &Site, queries: &[String]) {
     let decide = |query: &String| {
         let prompt = &Prompt::from_query(query.as_str());
         let started = Instant::now();
-        let classification = engine.classify(&view(&prompt.messages)).unwrap();
+        let classification = engine.classify(&view(&prompt.messages), false).unwrap();
         let question = Query::new(prompt, &classification, prompt.needs(), Alpha::DEFAULT, Mode::Auto);
         black_box(engine.decide(&question, |_| true).unwrap());
         started.elapsed().as_secs_f64()

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod access;
+mod best_of;
 mod billing;
 mod check;
 mod collect;
@@ -14,6 +15,7 @@ mod failures;
 mod feedback;
 mod harness;
 mod hub;
+mod images;
 mod init;
 mod isolation;
 mod learn;
@@ -32,6 +34,7 @@ mod released;
 mod replies;
 mod reprofiling;
 mod requests;
+mod search;
 mod state;
 mod streaming;
 mod surface;

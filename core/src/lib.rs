@@ -8,6 +8,7 @@ pub mod answer;
 mod checks;
 mod conversation;
 mod failure;
+pub mod image;
 mod json;
 mod model_mark;
 mod offer;

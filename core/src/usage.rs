@@ -23,6 +23,12 @@ pub struct Usage {
     /// The part of `output_tokens` that the upstream called reasoning.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reasoning_tokens: u64,
+    /// Of the pair's tool, which may have a price for each.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tool_uses: u32,
+    /// Dollars for the calls that the pair's tool made to another model, whose tokens are not among these.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub helper_usd: f64,
     /// Whether any count is a guess.
     pub estimated: bool,
 }
@@ -37,6 +43,8 @@ impl Add for Usage {
             cached_tokens: self.cached_tokens.saturating_add(other.cached_tokens),
             cache_write_tokens: self.cache_write_tokens.saturating_add(other.cache_write_tokens),
             reasoning_tokens: self.reasoning_tokens.saturating_add(other.reasoning_tokens),
+            tool_uses: self.tool_uses.saturating_add(other.tool_uses),
+            helper_usd: self.helper_usd + other.helper_usd,
             estimated: self.estimated || other.estimated,
         }
     }
@@ -53,6 +61,9 @@ pub struct Prices {
     pub cache_write: Option<f64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub long_context: Option<LongContext>,
+    /// Dollars for one use of a pair's tool.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tool_use: f64,
 }
 
 /// The prices of the whole of a call whose prompt has more than `above` tokens.
@@ -66,18 +77,20 @@ pub struct LongContext {
 }
 
 impl Prices {
-    /// Of one call.
+    /// Of one call, or one run of a pair.
     pub fn cost(&self, usage: Usage) -> f64 {
         let prompt_tokens = usage.input_tokens as f64;
         self.cost_of(prompt_tokens, usage.cached_tokens as f64, usage.output_tokens as f64)
             + self.for_prompt(prompt_tokens).surcharge_for_writing(usage.cache_write_tokens as f64)
+            + self.tool_use * f64::from(usage.tool_uses)
+            + usage.helper_usd
     }
 
     /// The tier that a prompt of this size is in.
     pub fn for_prompt(&self, tokens: f64) -> Self {
         match self.long_context {
             Some(LongContext { above, input, output, cached_input, cache_write }) if tokens > above as f64 => {
-                Self { input, output, cached_input, cache_write, long_context: None }
+                Self { input, output, cached_input, cache_write, long_context: None, ..*self }
             }
             _ => Self { long_context: None, ..*self },
         }

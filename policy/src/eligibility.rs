@@ -22,6 +22,7 @@ pub(crate) fn able_pairs(profile: &Profile, query: &Query, allowed: impl Fn(&Off
 
 pub(crate) fn unfit_for(lack: Lack) -> Error {
     let (has, key) = match lack {
+        Lack::Image => return Error::Unfit("the request has no image, and each pair that it may use reads one".into()),
         Lack::Vision => ("an image", "vision"),
         Lack::NativeTools => ("`tools`", "native_tools"),
         Lack::StructuredOutput => ("a `response_format`", "structured_output"),

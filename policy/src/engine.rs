@@ -11,7 +11,7 @@ use crate::{
 };
 use atlas_router_core::{Offer, ToolDefinition, progress::Progress};
 use atlas_router_profiler::{
-    Classification, Profile,
+    AlphaBand, Classification, Profile,
     encoder::{Encoder, Fetch},
     log::Row,
 };
@@ -38,15 +38,15 @@ impl Engine {
         Ok(Self { profile, encoder, policy, unfamiliar })
     }
 
-    pub fn classify(&self, text: &str) -> Result<Classification> {
-        Ok(self.profile.classify(self.encoder.embed(text)?))
+    pub fn classify(&self, text: &str, has_image: bool) -> Result<Classification> {
+        Ok(self.profile.classify(self.encoder.embed(text)?, has_image))
     }
 
     pub fn classify_all(&self, rows: &[Row], progress: &dyn Progress) -> Result<Vec<Classification>> {
         let stage = progress.stage("embedding", rows.len());
         let classify = |row: &Row| {
             stage.advance(1);
-            self.classify(&row.text)
+            self.classify(&row.text, row.needs.vision)
         };
         rows.par_iter().map(classify).collect()
     }
@@ -96,17 +96,22 @@ impl Engine {
     /// The episode's own, less what it did not weigh.
     fn confidence(&self, query: &Query, transcript: &Transcript, chosen: Chosen) -> f64 {
         let Exchange { call, result } = &transcript.exchanges[chosen.exchange];
-        let mut confidence = chosen.confidence;
-        let votes = transcript.exchanges.iter().filter(|other| other.result.answer.agrees_with(&result.answer)).count();
-        let is_lone = votes < 2 && !result.checks.passed_examples();
-        if let Some(band) = self.unfamiliar.band(query.alpha).filter(|_| is_lone && query.classification.novelty.novel)
-        {
-            confidence = confidence.min(band.lone_accuracy.into());
+        let mut confidence = chosen.confidence * result.agreement.unwrap_or(1.0);
+        if let Some(band) = self.band_if_novel(query) {
+            let votes = transcript.exchanges.iter().filter(|other| other.result.answer.agrees_with(&result.answer));
+            if votes.count() < 2 && !result.checks.passed_examples() {
+                confidence = confidence.min(band.lone_accuracy.into());
+            }
         }
         if call.is_final && result.checks.any_failed() {
             confidence = self.profile.statistics.checks.evidence(result.checks).update(confidence as f32).into();
         }
         confidence
+    }
+
+    /// What training learned of unfamiliar queries at this one's alpha, if it is one.
+    fn band_if_novel(&self, query: &Query) -> Option<&AlphaBand> {
+        self.unfamiliar.band(query.alpha).filter(|_| query.classification.novelty.novel)
     }
 
     /// The strategy of the decision's path, if that has one.
@@ -116,7 +121,7 @@ impl Engine {
         let stats =
             |ranked: &Estimate| (ranked.pair, for_request(&self.profile, query, ranked.pair, prior.cell(ranked.pair)));
         let terms = Terms::of(query.alpha, self.profile.scale(), &query.needs);
-        let band = self.unfamiliar.band(query.alpha).filter(|_| query.classification.novelty.novel);
+        let band = self.band_if_novel(query);
         let cascade = band.and_then(|_| best_cascade(&self.unfamiliar.cascades, &decision.ranked, &terms));
         let mut state =
             State::new(decision.ranked.iter().map(stats).collect(), cascade, &prior, &self.profile.pairs, terms);

@@ -41,6 +41,7 @@ impl<'a> LoggedCalls<'a> {
             latency_ms: outcome.latency_ms,
             wrote: false,
             streamed: false,
+            agreement: None,
         }
     }
 

@@ -19,9 +19,60 @@ pub struct Meter {
     pub streamed: bool,
     /// A tool may have changed something, so the work must not be repeated.
     pub wrote: bool,
+    /// The tool's calls to another model, which are not part of the figures above.
+    pub helper: Option<HelperBill>,
+    /// Of several samples, the share that gave the answer.
+    pub agreement: Option<f64>,
+}
+
+#[derive(Clone, Debug)]
+pub struct HelperBill {
+    pub model: String,
+    pub usage: Usage,
+    pub usd: f64,
+}
+
+/// Meters for calls that run side by side, or on another model. They are added to the run's own when this is dropped, so
+/// that a cancelled run pays for them too.
+pub(crate) struct SideMeters<'a> {
+    run: &'a mut Meter,
+    pub meters: Vec<Meter>,
+    helper: Option<&'a str>,
+}
+
+impl<'a> SideMeters<'a> {
+    pub fn new(run: &'a mut Meter, count: usize, helper: Option<&'a str>) -> Self {
+        Self { run, meters: std::iter::repeat_with(Meter::default).take(count).collect(), helper }
+    }
+}
+
+impl Drop for SideMeters<'_> {
+    fn drop(&mut self) {
+        let (usage, usd) = match self.helper {
+            Some(model) => {
+                let unused = || HelperBill { model: model.into(), usage: Usage::default(), usd: 0.0 };
+                let bill = self.run.helper.get_or_insert_with(unused);
+                (&mut bill.usage, &mut bill.usd)
+            }
+            None => (&mut self.run.usage, &mut self.run.tokens_usd),
+        };
+        for meter in &self.meters {
+            *usage = *usage + meter.usage;
+            *usd += meter.tokens_usd;
+        }
+    }
 }
 
 impl Meter {
+    /// The tokens of the pair's own model, with all else that has a price.
+    pub fn usage_of_run(&self) -> Usage {
+        Usage { tool_uses: self.tool_calls, helper_usd: self.helper_usd(), ..self.usage }
+    }
+
+    pub fn helper_usd(&self) -> f64 {
+        self.helper.as_ref().map_or(0.0, |bill| bill.usd)
+    }
+
     pub(crate) fn record(&mut self, call: &str, output: &Result<String, String>) {
         let (verb, text) = match output {
             Ok(result) => ("gave", result),

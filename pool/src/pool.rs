@@ -31,8 +31,8 @@ impl Pool {
     /// A pool for `spec` that shares every limit with this one, and what has not changed: models, their health, servers.
     pub fn reloaded(&self, mut spec: PoolSpec) -> Self {
         for (name, tool) in &mut spec.tools {
-            if let Kind::Mcp(new) = &mut tool.0
-                && let Some(ToolSpec(Kind::Mcp(running))) = self.spec.tools.get(name)
+            if let Kind::Mcp(new) = &mut tool.kind
+                && let Some(ToolSpec { kind: Kind::Mcp(running), .. }) = self.spec.tools.get(name)
                 && new.has_settings_of(running)
             {
                 *new = running.clone();
@@ -71,7 +71,7 @@ impl Pool {
 
     /// The tools that an MCP tool offers. Other tools have no catalog.
     pub async fn catalog(&self, tool: &str) -> Option<Result<Arc<Catalog>, Failure>> {
-        let Kind::Mcp(toolbox) = &self.spec.tools.get(tool)?.0 else { return None };
+        let Kind::Mcp(toolbox) = &self.spec.tools.get(tool)?.kind else { return None };
         Some(toolbox.catalog(&self.resources).await)
     }
 
@@ -80,9 +80,13 @@ impl Pool {
         self.model(model)?.load().await
     }
 
-    /// Finds the sandbox, or starts the servers.
+    /// Finds or starts what a tool needs, such as the sandbox, its servers or its index.
     pub async fn prepare_tool(&self, tool: &str) -> Result<(), Failure> {
-        self.tool(tool)?.prepare(self.context(&SoleCaller::default())).await
+        let tool = self.tool(tool)?;
+        if let Some(helper) = tool.helper() {
+            self.prepare_model(helper.model).await?;
+        }
+        tool.prepare(self.context(&SoleCaller::default())).await
     }
 
     /// Runs one pair. Dropping the future cancels whatever is under way, and leaves its usage in `meter`.
@@ -96,7 +100,8 @@ impl Pool {
     ) -> Result<Reply, Failure> {
         let model = self.model(&pair.model)?.reserve(caller, prompt)?;
         let Some(tool) = &pair.tool else { return model.complete(prompt, 0, meter, sink).await };
-        let run = Run { model: &model, prompt, meter, context: self.context(caller.as_ref()) };
+        let context = self.context(caller.as_ref());
+        let run = Run { model: &model, prompt, meter, context, models: &self.models, checker: self.example_checker() };
         let reply = self.tool(tool)?.run(run).await?;
         // Only at its end is a turn known to be the answer, so text with a tool is sent whole.
         if let Some(sink) = sink {
@@ -127,8 +132,7 @@ impl Pool {
 
     /// Dollars for what a run of `pair` has used.
     pub fn cost(&self, pair: &Pair, meter: &Meter) -> f64 {
-        let tool = pair.tool.as_ref().and_then(|tool| self.spec.tools.get(tool)?.implementation());
-        meter.tokens_usd + tool.map_or(0.0, |tool| tool.call_price() * f64::from(meter.tool_calls))
+        meter.tokens_usd + meter.helper_usd() + self.spec.call_price(pair) * f64::from(meter.tool_calls)
     }
 
     fn model(&self, model: &str) -> Result<&Group, Failure> {

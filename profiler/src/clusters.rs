@@ -14,6 +14,9 @@ pub struct Clusters {
     pub(crate) centroids: Vec<f32>,
     /// How many are blended.
     pub nearest: usize,
+    /// If some profiled queries had images, each embedding has one more number: this for a query with an image, or 0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) image_mark: Option<f32>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -74,7 +77,8 @@ impl Clusters {
         self.centroids.chunks_exact(self.centre.len())
     }
 
-    pub fn place(&self, embedding: Vec<f32>) -> Placement {
+    pub fn place(&self, mut embedding: Vec<f32>, has_image: bool) -> Placement {
+        embedding.extend(self.image_mark.map(|mark| if has_image { mark } else { 0.0 }));
         let direction = direction(embedding, &self.centre);
         let similarities = dot_rows(&self.centroids, &direction);
         Placement::new(&similarities, self.nearest)

@@ -120,8 +120,8 @@ pub struct Classification {
 }
 
 impl Profile {
-    pub fn classify(&self, embedding: Embedding) -> Classification {
-        let placement = self.clusters.place(embedding.vector);
+    pub fn classify(&self, embedding: Embedding, has_image: bool) -> Classification {
+        let placement = self.clusters.place(embedding.vector, has_image);
         let novelty = self.gate.novelty(&embedding.tokens, placement.similarity);
         Classification { placement, novelty }
     }
@@ -309,7 +309,7 @@ mod tests {
                 *at.get_mut(&mut body) = byte;
             }
             if let Ok(profile) = Profile::from_bytes(&seal(&body)) {
-                let classification = profile.classify(Embedding { vector: profile.clusters.centre.clone(), tokens: vec![1, 2, 3] });
+                let classification = profile.classify(Embedding { vector: profile.clusters.centre.clone(), tokens: vec![1, 2, 3] }, false);
                 prop_assert!(classification.placement.cluster() < profile.typical.len());
                 profile.statistics.cell(&classification.placement, profile.pairs.len() - 1);
             }

@@ -122,6 +122,16 @@ impl Site {
         connection
     }
 
+    /// Adds the tool `t` to the pool, for `small` alone, and makes a profile in which only that pair is ever right.
+    pub async fn prefer_tool(&self, settings: &str) {
+        self.write("pool.toml", format!("{}[tools.t]\nmodels = ['small']\n{settings}\n", self.read("pool.toml")));
+        let with_tool =
+            json!({"model": "small", "tool": "t", "correct": true, "input_tokens": 100, "output_tokens": 10});
+        let row = |n| json!({"query": format!("Query {n}"), "outcomes": [outcome("small", false), outcome("large", false), with_tool]});
+        self.write("log.jsonl", lines((0..20).map(row)));
+        self.profile("--outcomes log.jsonl --out main.profile --false-alarms 0").await;
+    }
+
     pub async fn profile(&self, words: &str) -> Value {
         self.json(&format!("profile --pool pool.toml --encoder static:encoder {words}")).await
     }

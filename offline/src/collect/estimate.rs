@@ -34,7 +34,7 @@ impl Work {
         for pair in query.wanted.iter().filter(|pair| journal.get(pair, &query.prompt).is_none()) {
             let turns = if pair.tool.is_some() { TURNS_WITH_TOOL } else { 1.0 };
             work.runs += 1;
-            work.runs_usd += of_call(pool, &pair.model, &query.prompt) * turns;
+            work.runs_usd += of_call(pool, &pair.model, &query.prompt) * turns + pool.spec().call_price(pair);
         }
         if let Some(judge) = judge.filter(|_| work.runs > 0 || query.is_unsettled(true)) {
             work.judge_usd = of_judging(pool, judge, query);

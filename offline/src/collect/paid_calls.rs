@@ -121,7 +121,7 @@ impl<'a> PaidCalls<'a> {
     }
 
     async fn reserve(&self, pair: &Pair, prompt: &Prompt) -> Option<f64> {
-        let estimate = estimate::of_call(self.pool, &pair.model, prompt);
+        let estimate = estimate::of_call(self.pool, &pair.model, prompt) + self.pool.spec().call_price(pair);
         while !self.is_out_of_money() {
             if let Some(reserved) = self.budget.borrow_mut().try_reserve(pair, estimate, self.caller.tests_usd()) {
                 return Some(reserved);
@@ -149,8 +149,8 @@ fn attempt(reply: Option<Reply>, prompt: &Prompt, meter: Meter, latency_ms: Opti
         checks: reply.as_ref().map(|reply| check_reply(reply, &prompt.parameters)),
         reply: reply.map(text),
         tool_calls: (!calls.is_empty()).then_some(calls),
+        usage: meter.usage_of_run(),
         trace: meter.trace,
-        usage: meter.usage,
         latency_ms,
         cost_usd,
     }

@@ -167,9 +167,7 @@ impl Rounds<'_> {
                     .outcomes
                     .iter()
                     .find(|outcome| outcome.model == offer.pair.model && outcome.tool == offer.pair.tool)?;
-                let [input, cached, output] = [outcome.input_tokens, outcome.cached_tokens, outcome.output_tokens]
-                    .map(|count| count.unwrap_or(0) as f64);
-                Some(Observed { correct: outcome.correct?.get(), cost: offer.prices.cost_of(input, cached, output) })
+                Some(Observed { correct: outcome.correct?.get(), cost: offer.prices.cost(outcome.usage()) })
             };
             standings.add(place.cluster, offers.iter().map(observed).collect());
         }

@@ -32,10 +32,11 @@ pub(super) fn in_order(
 ) -> Result<(Vec<PendingQuery>, Vec<Place>)> {
     queries.sort_by_cached_key(|query| conversation_hash(&query.prompt));
     let views: Vec<_> = queries.iter().map(|query| view(&query.prompt.messages)).collect();
-    let texts: Vec<&str> = views.iter().map(AsRef::as_ref).collect();
+    let seen: Vec<_> =
+        views.iter().zip(&queries).map(|(view, query)| (view.as_ref(), query.prompt.has_image())).collect();
     let fit = options.fit();
     let encoder = Encoder::load(&static_encoder(live, options), fit.fetch)?;
-    let clusters = fit::clusters_of(&texts, CLUSTERS, &encoder, &fit)?;
+    let clusters = fit::clusters_of(&seen, CLUSTERS, &encoder, &fit)?;
 
     let tenants: Vec<_> = queries.iter().map(|query| query.record.tenant.as_deref()).collect();
     let sizes: Vec<u64> = queries.iter().map(|query| query.prompt.estimated_tokens() + REPLY_TOKENS).collect();

@@ -79,6 +79,8 @@ pub struct CallResult {
     pub wrote: bool,
     /// Some of the reply has reached the caller, so no other pair can take over.
     pub streamed: bool,
+    /// If the pair chose among several samples, the share that gave its answer.
+    pub agreement: Option<f64>,
 }
 
 impl CallResult {
@@ -94,6 +96,7 @@ impl CallResult {
             latency_ms: None,
             wrote: false,
             streamed: false,
+            agreement: None,
         }
     }
 

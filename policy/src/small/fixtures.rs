@@ -17,8 +17,16 @@ pub const SCALE: CostScale = CostScale { usd: 1.0, usd_per_token: 0.0, included_
 pub fn offer(name: usize, price: f64, may_write: bool) -> Offer {
     Offer {
         pair: Pair::new(&name.to_string(), None),
-        prices: Prices { input: 0.0, output: price, cached_input: 0.0, cache_write: None, long_context: None },
-        abilities: Abilities { context_window: None, vision: false, native_tools: false, structured_output: false },
+        prices: Prices {
+            input: 0.0,
+            output: price,
+            cached_input: 0.0,
+            cache_write: None,
+            long_context: None,
+            tool_use: 0.0,
+        },
+        abilities: Abilities::default(),
+        helper: None,
         may_write,
         withdrawn: false,
     }

@@ -48,7 +48,7 @@ const MANUAL: Manual = Manual {
 
 struct Calculator;
 
-pub(super) fn build(settings: toml::Table) -> Result<Arc<dyn Tool>, String> {
+pub(super) fn build(settings: toml::Table, _folder: &std::path::Path) -> Result<Arc<dyn Tool>, String> {
     takes_no_settings(&settings)?;
     Ok(Arc::new(Calculator))
 }

@@ -20,7 +20,7 @@ const MANUAL: Manual = Manual {
 
 struct Python;
 
-pub(super) fn build(settings: toml::Table) -> Result<Arc<dyn Tool>, String> {
+pub(super) fn build(settings: toml::Table, _folder: &std::path::Path) -> Result<Arc<dyn Tool>, String> {
     takes_no_settings(&settings)?;
     Ok(Arc::new(Python))
 }

@@ -80,6 +80,7 @@ impl<'a> Bill<'a> {
                 .map_or(0, |input| reported.cache_write_tokens.min(input - cached_tokens)),
             reasoning_tokens: current_output.map_or(0, |output| reported.reasoning_tokens.min(output)),
             estimated: reported.is_malformed || possible_input.is_none() || current_output.is_none(),
+            ..Usage::default()
         }
     }
 

@@ -23,7 +23,7 @@ pub(crate) struct Slot<'a> {
     pub group: &'a Group,
     /// In the order in which to try them.
     endpoints: Vec<&'a Arc<Endpoint>>,
-    caller: &'a Arc<dyn Caller>,
+    pub caller: &'a Arc<dyn Caller>,
     _permit: Permit,
 }
 

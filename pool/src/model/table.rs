@@ -106,6 +106,7 @@ impl ModelTable {
                 vision: self.vision,
                 native_tools: self.native_tools.unwrap_or(!local),
                 structured_output: self.structured_output.unwrap_or(!local),
+                ..Abilities::default()
             },
             backends,
             rules,
@@ -130,7 +131,7 @@ impl ModelTable {
                 cache_write: tier.cache_write_price.map(|price| price.0).or(cache_write.map(raised)),
             }
         });
-        Prices { input, output: self.output_price.0, cached_input, cache_write, long_context }
+        Prices { input, output: self.output_price.0, cached_input, cache_write, long_context, tool_use: 0.0 }
     }
 
     fn backends(&self, name: &str, folder: &Path, rules: &Rules) -> Result<Vec<Backend>, String> {

@@ -8,8 +8,9 @@ pub use tools::ToolSpec;
 use crate::{
     model::{ModelSpec, ModelTable},
     read_text,
+    tool::{Helper, Tool},
 };
-use atlas_router_core::{Offer, Pair};
+use atlas_router_core::{Offer, Pair, Prices};
 use serde::Deserialize;
 use std::{
     collections::BTreeMap,
@@ -83,13 +84,27 @@ impl PoolSpec {
             let place = format!("{}: tool {name}", at(table.span().start));
             tools.add(name, table.into_inner(), place)?;
         }
-        Ok(Self { models, tools: tools.resolve()?, checks: file.checks, default_model })
+        let spec = Self { models, tools: tools.resolve()?, checks: file.checks, default_model };
+        spec.check_helpers()?;
+        Ok(spec)
     }
 
-    /// Each model alone and with each tool.
+    fn check_helpers(&self) -> Result<(), String> {
+        for (name, tool) in &self.tools {
+            let Some(Helper { model, needs_vision }) = tool.implementation().and_then(Tool::helper) else { continue };
+            let spec = self.models.get(model).ok_or_else(|| format!("tool {name}: no model is named {model}"))?;
+            if needs_vision && !spec.abilities.vision {
+                return Err(format!("tool {name}: its model {model} is not marked `vision`"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Each model alone, and with each tool that pairs with it.
     pub fn pairs(&self) -> Vec<Pair> {
         let tools = || std::iter::once(None).chain(self.tools.keys().map(|tool| Some(tool.as_str())));
-        self.models.keys().flat_map(|model| tools().map(move |tool| Pair::new(model, tool))).collect()
+        let all = self.models.keys().flat_map(|model| tools().map(move |tool| Pair::new(model, tool)));
+        all.filter(|pair| self.contains(pair)).collect()
     }
 
     /// The terms of each pair.
@@ -99,13 +114,23 @@ impl PoolSpec {
             let tool = pair.tool.as_ref().and_then(|tool| self.tools[tool].implementation());
             let abilities = tool.map_or(model.abilities, |tool| tool.abilities(model.abilities));
             let may_write = tool.is_some_and(|tool| tool.may_write());
-            Offer { pair, prices: model.prices, abilities, may_write, withdrawn: false }
+            let helper = tool.and_then(Tool::helper).map(|helper| helper.model.to_owned());
+            let prices = Prices { tool_use: self.call_price(&pair), ..model.prices };
+            Offer { pair, prices, abilities, may_write, helper, withdrawn: false }
         };
         self.pairs().into_iter().map(offer).collect()
     }
 
     pub fn contains(&self, pair: &Pair) -> bool {
-        self.models.contains_key(&pair.model) && pair.tool.as_ref().is_none_or(|tool| self.tools.contains_key(tool))
+        let takes_model =
+            |tool: &ToolSpec| tool.terms.models.as_ref().is_none_or(|models| models.contains(&pair.model));
+        self.models.contains_key(&pair.model)
+            && pair.tool.as_ref().is_none_or(|tool| self.tools.get(tool).is_some_and(takes_model))
+    }
+
+    /// Dollars for each use of the pair's tool.
+    pub fn call_price(&self, pair: &Pair) -> f64 {
+        pair.tool.as_ref().and_then(|tool| self.tools.get(tool)).map_or(0.0, |tool| tool.terms.call_price)
     }
 }
 
@@ -139,7 +164,16 @@ mod tests {
             ("base_url = 'http://h'\nlocal = 'x/y'", "not both"),
             ("base_url = 'http://h'\napi_key_env = 'sk-secret'", "not the key"),
             ("api_key = 'sk-secret'", "unknown field `api_key`"),
-            ("[tools.t]\nbuiltin = 'ruby'", "line 4: tool t: builtin is calculator or python, not ruby"),
+            ("[tools.t]\nbuiltin = 'ruby'", "line 4: tool t: builtin is one of best_of, calculator"),
+            ("[tools.t]\nmodels = ['b']", "tool t: models: no model is named b"),
+            ("[tools.t]\ncall_price = -1", "call_price is 0 or more"),
+            ("[tools.t]\nbuiltin = 'look'\nmodel = 'a'\ntask = 'chart'", "a is not marked `vision`"),
+            ("[tools.t]\nbuiltin = 'best_of'\nsamples = 3\nverifier = 'b'", "no model is named b"),
+            ("[tools.t]\nbuiltin = 'best_of'\nsamples = 99", "samples is from 2 to 16"),
+            ("[tools.t]\nbuiltin = 'ocr'\nlanguages = ['-c x']", "a language is"),
+            ("[tools.t]\nbuiltin = 'documents'", "missing field `path`"),
+            ("[tools.t]\nbuiltin = 'web_search'\nprovider = 'searxng'", "searxng needs a url"),
+            ("[tools.t]\nbuiltin = 'web_search'\nprovider = 'brave'\napi_key_env = 'sk-secret'", "not the key"),
             ("[tools.t]\nbuiltin = 'python'\ncommand = 'x'", "line 4: tool t: give only one of"),
             ("[tools.t]\nbuiltin = 'python'\ncolour = 1", "line 4: tool t: unknown field `colour`"),
             ("[checks]\nexample = true", "line 5: unknown field `example`"),

@@ -3,8 +3,9 @@
 use crate::{
     builtin,
     mcp::{ServerSpec, ServerTable, Toolbox, read_servers_file},
-    tool::Tool,
+    tool::{Tool, read_settings},
 };
+use serde::Deserialize;
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
@@ -12,7 +13,20 @@ use std::{
 };
 
 #[derive(Clone)]
-pub struct ToolSpec(pub(crate) Kind);
+pub struct ToolSpec {
+    pub(crate) kind: Kind,
+    pub(super) terms: Terms,
+}
+
+/// The keys that any tool may have.
+#[derive(Clone, Default, Deserialize)]
+pub(super) struct Terms {
+    /// Those that it pairs with, if not all.
+    pub models: Option<BTreeSet<String>>,
+    /// Dollars for each use.
+    #[serde(default)]
+    pub call_price: f64,
+}
 
 #[derive(Clone)]
 pub(crate) enum Kind {
@@ -24,7 +38,7 @@ pub(crate) enum Kind {
 
 impl ToolSpec {
     pub(crate) fn implementation(&self) -> Option<&dyn Tool> {
-        match &self.0 {
+        match &self.kind {
             Kind::Unbacked => None,
             Kind::Builtin(tool) => Some(tool.as_ref()),
             Kind::Mcp(toolbox) => Some(toolbox.as_ref()),
@@ -42,9 +56,10 @@ impl ToolSpec {
 
 pub(super) struct ToolTables {
     models: BTreeSet<String>,
-    /// The pool file's, where a relative `cwd` starts.
+    /// The pool file's, where a relative `cwd` or `path` starts.
     folder: PathBuf,
-    builtins: BTreeMap<String, ToolSpec>,
+    builtins: BTreeMap<String, Kind>,
+    terms: BTreeMap<String, Terms>,
     /// Each with its place in the file, for errors.
     others: BTreeMap<String, (ServerTable, String)>,
     from_file: BTreeMap<String, ServerSpec>,
@@ -56,6 +71,7 @@ impl ToolTables {
             models,
             folder: folder.into(),
             builtins: BTreeMap::new(),
+            terms: BTreeMap::new(),
             others: BTreeMap::new(),
             from_file: BTreeMap::new(),
         }
@@ -73,14 +89,35 @@ impl ToolTables {
         if kinds.into_iter().filter(|key| is_given(key)).count() > 1 {
             return Err(fail("give only one of builtin, command, url and servers"));
         }
+        if let Some(terms) = self.take_terms(&mut table).map_err(|cause| fail(&cause))? {
+            self.terms.insert(name.clone(), terms);
+        }
         if let Some(kind) = table.remove("builtin") {
-            let tool = builtin::build(kind.as_str().unwrap_or_default(), table).map_err(|cause| fail(&cause))?;
-            self.builtins.insert(name, ToolSpec(Kind::Builtin(tool)));
+            let kind = kind.as_str().unwrap_or_default();
+            let tool = builtin::build(kind, table, &self.folder).map_err(|cause| fail(&cause))?;
+            self.builtins.insert(name, Kind::Builtin(tool));
         } else {
             let table = table.try_into().map_err(|error: toml::de::Error| fail(error.message()))?;
             self.others.insert(name, (table, place));
         }
         Ok(())
+    }
+
+    /// `None` if the table has none of them.
+    fn take_terms(&self, table: &mut toml::Table) -> Result<Option<Terms>, String> {
+        let given: toml::Table =
+            ["models", "call_price"].into_iter().filter_map(|key| table.remove_entry(key)).collect();
+        if given.is_empty() {
+            return Ok(None);
+        }
+        let terms: Terms = read_settings(given)?;
+        if !(terms.call_price.is_finite() && terms.call_price >= 0.0) {
+            return Err("call_price is 0 or more dollars".into());
+        }
+        match terms.models.iter().flatten().find(|model| !self.models.contains(*model)) {
+            Some(unknown) => Err(format!("models: no model is named {unknown}")),
+            None => Ok(Some(terms)),
+        }
     }
 
     pub fn resolve(mut self) -> Result<BTreeMap<String, ToolSpec>, String> {
@@ -100,10 +137,17 @@ impl ToolTables {
                 ));
             }
         }
-        Ok(tools)
+        if let Some(member) = self.terms.keys().find(|name| !tools.contains_key(*name)) {
+            return Err(format!("{member} is in a group, so its models and call_price belong there"));
+        }
+        let with_terms = |(name, kind): (String, Kind)| {
+            let terms = self.terms.remove(&name).unwrap_or_default();
+            (name, ToolSpec { kind, terms })
+        };
+        Ok(tools.into_iter().map(with_terms).collect())
     }
 
-    fn resolve_table(&self, name: &str, table: &ServerTable) -> Result<ToolSpec, String> {
+    fn resolve_table(&self, name: &str, table: &ServerTable) -> Result<Kind, String> {
         let mut servers = BTreeMap::new();
         if let Some(own) = table.server(&self.folder)? {
             servers.insert(name.to_owned(), own);
@@ -117,7 +161,7 @@ impl ToolTables {
         if table.has_group_settings() {
             return Err("allow, programs and limits need a command, url or servers".into());
         }
-        Ok(ToolSpec(Kind::Unbacked))
+        Ok(Kind::Unbacked)
     }
 
     /// A server that a group names: a table of the pool, or else an entry of the file.
@@ -130,8 +174,8 @@ impl ToolTables {
         own.or_else(|| self.from_file.get(name).cloned()).ok_or_else(|| format!("no server is named {name}"))
     }
 
-    fn toolbox(&self, table: &ServerTable, servers: BTreeMap<String, ServerSpec>) -> Result<ToolSpec, String> {
+    fn toolbox(&self, table: &ServerTable, servers: BTreeMap<String, ServerSpec>) -> Result<Kind, String> {
         let spec = table.spec(servers, &self.models)?;
-        Ok(ToolSpec(Kind::Mcp(Arc::new(Toolbox::new(spec)))))
+        Ok(Kind::Mcp(Arc::new(Toolbox::new(spec))))
     }
 }

@@ -103,7 +103,7 @@ impl Request {
 }
 
 /// The caller's conversation with `instructions` joined to its system message, since many models take only one.
-pub(super) fn instructed(prompt: &Prompt, instructions: &str) -> Prompt {
+pub(crate) fn instructed(prompt: &Prompt, instructions: &str) -> Prompt {
     let mut prompt = prompt.clone();
     let own = prompt.messages.iter().take_while(|turn| turn.is_instruction() && turn.attachments() == 0).count();
     let mut system = Message::with_parts(Role::System, Vec::new());

@@ -1,7 +1,15 @@
 //! What a tool is to the pool.
 
-use crate::{Caller, Meter, endpoint::Slot, resources::Resources, sandbox::Sandbox};
-use atlas_router_core::{Abilities, Failure, Prompt, Reply};
+use crate::{
+    Caller, Checker, Meter,
+    endpoint::{Group, Slot},
+    meter::SideMeters,
+    resources::Resources,
+    sandbox::Sandbox,
+};
+use atlas_router_core::{Abilities, Failure, FailureKind, Prompt, Reply};
+use serde::de::DeserializeOwned;
+use std::collections::BTreeMap;
 
 /// Released pools may have these beside `builtin`, where they have no effect.
 const IGNORED_SETTINGS: [&str; 5] = ["args", "env", "headers", "api_key_env", "servers"];
@@ -19,9 +27,9 @@ pub(crate) trait Tool: Send + Sync {
     /// Uses it once, with no model and in a way that changes nothing. Says what came of it.
     async fn try_out(&self, context: Context<'_>) -> Result<String, Failure>;
 
-    /// Dollars for each of the meter's `tool_calls`.
-    fn call_price(&self) -> f64 {
-        0.0
+    /// Another model of the pool that it calls.
+    fn helper(&self) -> Option<Helper<'_>> {
+        None
     }
 
     /// Which requests a model with these abilities can take when it has this tool.
@@ -35,12 +43,35 @@ pub(crate) trait Tool: Send + Sync {
     }
 }
 
+pub(crate) struct Helper<'a> {
+    pub model: &'a str,
+    pub needs_vision: bool,
+}
+
 /// One run of a pair.
 pub(crate) struct Run<'a> {
     pub model: &'a Slot<'a>,
     pub prompt: &'a Prompt,
     pub meter: &'a mut Meter,
     pub context: Context<'a>,
+    pub models: &'a BTreeMap<String, Group>,
+    /// `None` unless the pool has replies run on their queries' examples.
+    pub checker: Option<&'a Checker>,
+}
+
+impl Run<'_> {
+    /// One call to another model, at that model's prices. Its failure is the tool's, and not that of the pair's model.
+    pub async fn ask_helper(&mut self, model: &str, prompt: &Prompt) -> Result<Reply, Failure> {
+        let as_tools = |failure: Failure| FailureKind::ToolDown.because(format!("the tool's model {model}: {failure}"));
+        let group =
+            self.models.get(model).ok_or_else(|| FailureKind::NotReady.because("the pool has no such model"))?;
+        let mut side = SideMeters::new(self.meter, 1, Some(model));
+        if self.model.group.name == model {
+            return self.model.complete(prompt, 0, &mut side.meters[0], None).await.map_err(as_tools);
+        }
+        let slot = group.reserve(self.model.caller, prompt).map_err(as_tools)?;
+        slot.complete(prompt, 0, &mut side.meters[0], None).await.map_err(as_tools)
+    }
 }
 
 /// What a tool may use, and for whom.
@@ -57,4 +88,9 @@ pub(crate) fn takes_no_settings(settings: &toml::Table) -> Result<(), String> {
         Some(key) => Err(format!("unknown field `{key}`: this builtin has no settings")),
         None => Ok(()),
     }
+}
+
+/// The keys of a built-in tool's table, apart from `builtin`.
+pub(crate) fn read_settings<T: DeserializeOwned>(settings: toml::Table) -> Result<T, String> {
+    settings.try_into().map_err(|error: toml::de::Error| error.message().into())
 }

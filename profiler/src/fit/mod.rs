@@ -105,9 +105,9 @@ pub fn profile(
     Ok((profile, comparison))
 }
 
-/// Each text's cluster, among up to `count`. The texts come in random order.
-pub fn clusters_of(texts: &[&str], count: usize, encoder: &Encoder, options: &Options) -> Result<Vec<usize>> {
-    let embedded = EmbeddedRows::of_texts(texts, encoder, options.progress)?;
+/// Each query's cluster, among up to `count`. A query is its text and whether it has an image, and they come in random order.
+pub fn clusters_of(queries: &[(&str, bool)], count: usize, encoder: &Encoder, options: &Options) -> Result<Vec<usize>> {
+    let embedded = EmbeddedRows::of_queries(queries, encoder, options.progress)?;
     let points = embedded.embeddings.iter().map(|embedding| embedding.vector.as_slice());
     let centroids = kmeans::centroids(points, count, options.seed)?;
     Ok(embedded.place(&centroids, 1).iter().map(Placement::cluster).collect())
@@ -156,7 +156,7 @@ fn tally_whole_log(
 ) -> Result<()> {
     let cluster_of = |row: &Row| {
         let embedding = encoder.embed(&row.text)?;
-        Ok(clusters.place(embedding.vector).cluster())
+        Ok(clusters.place(embedding.vector, row.needs.vision).cluster())
     };
     let mut counted = HashSet::default();
     let mut tally_batch = |rows: Vec<Row>| {
@@ -186,7 +186,7 @@ fn calibrate_gate(embedded: &EmbeddedRows, clusters: usize, options: &Options) -
     let mut seen = HashSet::default();
     let mut distinct = Vec::new();
     for (row, embedding) in embedded.rows.iter().zip(&embedded.embeddings) {
-        if seen.insert(&row.text) {
+        if seen.insert((&row.text, row.needs.vision)) {
             distinct.push(embedding);
         }
     }

@@ -104,7 +104,12 @@ fn cross_validate(embedded: &EmbeddedRows, centroids: &[f32], pairs: usize, opti
                 .zip(placements)
                 .map(|(row, placement)| prediction_error(row, &statistics_by_fold[row.fold(FOLDS)], placement))
                 .collect();
-            let clusters = Clusters { centre: embedded.centre.clone(), centroids: centroids.to_vec(), nearest };
+            let clusters = Clusters {
+                centre: embedded.centre.clone(),
+                centroids: centroids.to_vec(),
+                nearest,
+                image_mark: embedded.image_mark,
+            };
             candidates.push(Clustering { clusters, shrinkage, errors });
         }
     }

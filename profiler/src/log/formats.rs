@@ -2,6 +2,7 @@
 
 use super::{
     array::ArrayItems,
+    image,
     lines::{self, LineItems},
     record::Record,
     sheet,
@@ -39,7 +40,10 @@ pub(super) fn read(source: &LogFile, pairs: &[Pair], visit: &mut dyn FnMut(Batch
 pub fn records(path: &Path) -> Result<Vec<(u64, Record)>> {
     let mut records = Vec::new();
     read(&LogFile::from(path), &[], &mut |batch| {
-        records.extend(batch);
+        for (line, mut record) in batch {
+            image::attach(&mut record, path).map_err(|cause| Error::line(path, line, cause))?;
+            records.push((line, record));
+        }
         Ok(())
     })?;
     Ok(records)

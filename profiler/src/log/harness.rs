@@ -54,10 +54,8 @@ impl HarnessFile {
         let usage = Usage {
             input_tokens: estimate_tokens(prompt),
             output_tokens: output_tokens(&sample),
-            cached_tokens: 0,
-            cache_write_tokens: 0,
-            reasoning_tokens: 0,
             estimated: true,
+            ..Usage::default()
         };
         let outcomes = vec![Outcome::new(&self.pair, score, usage).with_answer(answer(&sample))];
         let record = Record { task: self.task.clone(), query: Some(query.into()), outcomes, ..Record::default() };

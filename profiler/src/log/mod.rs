@@ -6,6 +6,7 @@ mod count;
 mod formats;
 mod grading;
 mod harness;
+mod image;
 mod json;
 mod lines;
 mod record;

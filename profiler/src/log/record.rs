@@ -22,6 +22,9 @@ pub struct Record {
     pub task: Option<String>,
     #[serde(alias = "prompt", skip_serializing_if = "Option::is_none")]
     pub query: Option<String>,
+    /// In a query file, the name of an image file beside it.
+    #[serde(deserialize_with = "image", skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
     /// In the shape of Chat Completions.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub messages: Option<Json>,
@@ -67,6 +70,11 @@ pub struct Outcome {
     pub cached_tokens: Option<u64>,
     #[serde(default, deserialize_with = "count::later_tokens", skip_serializing_if = "Option::is_none")]
     pub cache_write_tokens: Option<u64>,
+    #[serde(default, deserialize_with = "tool_uses", skip_serializing_if = "Option::is_none")]
+    pub tool_uses: Option<u32>,
+    /// For the calls that the pair's tool made to another model.
+    #[serde(default, deserialize_with = "helper_cost", skip_serializing_if = "Option::is_none")]
+    pub helper_cost_usd: Option<f64>,
     /// From the start of the pair's run to the end of its reply.
     #[serde(default, deserialize_with = "count::latency", skip_serializing_if = "Option::is_none")]
     pub latency_ms: Option<f64>,
@@ -156,6 +164,8 @@ impl Outcome {
             output_tokens: Some(usage.output_tokens),
             cached_tokens: Some(usage.cached_tokens).filter(|cached| *cached > 0),
             cache_write_tokens: Some(usage.cache_write_tokens).filter(|written| *written > 0),
+            tool_uses: pair.tool.is_some().then_some(usage.tool_uses),
+            helper_cost_usd: Some(usage.helper_usd).filter(|usd| *usd > 0.0),
             estimated: usage.estimated,
             ..Self::default()
         }
@@ -173,6 +183,20 @@ impl Outcome {
     /// To the millisecond, rounded up.
     pub fn with_latency(self, latency_ms: Option<f64>) -> Self {
         Self { latency_ms: latency_ms.map(f64::ceil), ..self }
+    }
+
+    /// A count that the log lacks is 0, and uses of a tool that it did not count are one.
+    pub fn usage(&self) -> Usage {
+        Usage {
+            input_tokens: self.input_tokens.unwrap_or(0),
+            output_tokens: self.output_tokens.unwrap_or(0),
+            cached_tokens: self.cached_tokens.unwrap_or(0),
+            cache_write_tokens: self.cache_write_tokens.unwrap_or(0),
+            reasoning_tokens: 0,
+            tool_uses: self.tool_uses.unwrap_or(1),
+            helper_usd: self.helper_cost_usd.unwrap_or(0.0),
+            estimated: self.estimated || self.input_tokens.is_none() || self.output_tokens.is_none(),
+        }
     }
 
     pub fn pair(&self) -> Pair {
@@ -276,6 +300,19 @@ fn reply<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D
 
 fn tool_calls<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<LoggedCall>>, D::Error> {
     later("tool_calls", deserializer)
+}
+
+fn image<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    later("image", deserializer)
+}
+
+fn tool_uses<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u32>, D::Error> {
+    later("tool_uses", deserializer)
+}
+
+fn helper_cost<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<f64>, D::Error> {
+    let usd: Option<f64> = later("helper_cost_usd", deserializer)?;
+    Ok(usd.and_then(|usd| unless_foreign("helper_cost_usd", Some(usd).filter(|usd| *usd >= 0.0))))
 }
 
 fn checks<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Checks>, D::Error> {

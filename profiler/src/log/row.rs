@@ -140,11 +140,16 @@ fn position_of(outcome: &Outcome, positions: &Positions) -> Option<usize> {
     Some(*position)
 }
 
-/// The first bytes of a SHA-256 of the messages' texts, each ended by a zero, and of any tools and format.
+/// The first bytes of a SHA-256 of the messages' texts and images, each ended by a zero, and of any tools and format.
 pub fn conversation_hash(prompt: &Prompt) -> u64 {
     let mut hasher = Sha256::new();
     for message in &prompt.messages {
         hasher.update(message.text().trim().as_bytes());
+        for part in &message.parts {
+            if let atlas_router_core::Part::Image(url) = part {
+                hasher.update(url.to_str().as_bytes());
+            }
+        }
         hasher.update([0]);
     }
     hasher.update(Task::of(&prompt.parameters).identity());
@@ -169,10 +174,7 @@ fn graded(
             .output_tokens
             .or_else(|| outcome.reply.as_deref().map(estimate_tokens))
             .unwrap_or(ASSUMED_OUTPUT_TOKENS),
-        cached_tokens: outcome.cached_tokens.unwrap_or(0),
-        cache_write_tokens: outcome.cache_write_tokens.unwrap_or(0),
-        reasoning_tokens: 0,
-        estimated: outcome.estimated || outcome.input_tokens.is_none() || outcome.output_tokens.is_none(),
+        ..outcome.usage()
     };
     Ok(Graded {
         pair,

@@ -22,6 +22,12 @@ pub struct PairStats {
     /// `None` if no outcome of the pair has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub latency_ms: Option<f32>,
+    /// Uses of its tool beyond the first. A profile that counted none thus pays for one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub more_tool_uses: f32,
+    /// Dollars for its tool's calls to another model.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub helper_usd: f32,
 }
 
 impl PairStats {
@@ -37,6 +43,8 @@ impl PairStats {
             mean.silent += weight * cell.silent;
             mean.open += weight * cell.open;
             mean.correlation += weight * cell.correlation;
+            mean.more_tool_uses += weight * cell.more_tool_uses;
+            mean.helper_usd += weight * cell.helper_usd;
             if let Some(latency_ms) = cell.latency_ms {
                 *mean.latency_ms.get_or_insert(0.0) += weight * latency_ms;
             }
@@ -47,7 +55,8 @@ impl PairStats {
     /// Dollars for a request of `tokens`.
     pub fn cost(&self, prices: &Prices, tokens: f64) -> f64 {
         let input = (tokens + f64::from(self.overhead)).max(0.0);
-        prices.cost_of(input, self.cached.into(), self.output.into())
+        let tool_usd = prices.tool_use * f64::from(1.0 + self.more_tool_uses) + f64::from(self.helper_usd);
+        prices.cost_of(input, self.cached.into(), self.output.into()) + tool_usd
     }
 }
 

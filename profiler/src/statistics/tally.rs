@@ -55,6 +55,8 @@ struct PairTally {
     silent: Mean,
     open: Mean,
     latency_ms: Mean,
+    more_tool_uses: Mean,
+    helper_usd: Mean,
     correlation: CorrelationTally,
 }
 
@@ -225,6 +227,8 @@ impl PairTally {
         self.overhead.add(outcome.usage.input_tokens as f64 - query_tokens, weight);
         self.cached.add(outcome.usage.cached_tokens as f64, weight);
         self.output.add(outcome.usage.output_tokens as f64, weight);
+        self.more_tool_uses.add(f64::from(outcome.usage.tool_uses) - 1.0, weight);
+        self.helper_usd.add(outcome.usage.helper_usd, weight);
         self.silent.add(f64::from(outcome.answer == Answer::Missing), weight);
         self.open.add(f64::from(outcome.answer == Answer::Open), weight);
         if let Some(latency_ms) = outcome.latency_ms {
@@ -237,6 +241,8 @@ impl PairTally {
         self.overhead.merge(&other.overhead);
         self.cached.merge(&other.cached);
         self.output.merge(&other.output);
+        self.more_tool_uses.merge(&other.more_tool_uses);
+        self.helper_usd.merge(&other.helper_usd);
         self.silent.merge(&other.silent);
         self.open.merge(&other.open);
         self.latency_ms.merge(&other.latency_ms);
@@ -250,6 +256,8 @@ impl PairTally {
             overhead: self.overhead.toward(prior.overhead, token_shrinkage),
             cached: self.cached.toward(prior.cached, token_shrinkage),
             output: self.output.toward(prior.output, token_shrinkage),
+            more_tool_uses: self.more_tool_uses.toward(prior.more_tool_uses, token_shrinkage),
+            helper_usd: self.helper_usd.toward(prior.helper_usd, token_shrinkage),
             silent: self.silent.toward(prior.silent, shrinkage),
             open: self.open.toward(prior.open, token_shrinkage),
             correlation: self.correlation.observed().toward(prior.correlation, AGREEMENT_SHRINKAGE),

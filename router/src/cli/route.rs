@@ -13,13 +13,17 @@ use crate::{
     tenant::Access,
 };
 use anyhow::Context;
-use atlas_router_core::Alpha;
+use atlas_router_core::{Alpha, image};
 use atlas_router_offline::figures::{dollars, percent};
 use atlas_router_policy::Mode;
-use atlas_router_proto::v1::{self, route_event::Event, router_server::Router};
+use atlas_router_proto::v1::{self, content_part::Part, route_event::Event, router_server::Router};
 use futures::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
-use std::{sync::Arc, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 /// For one query in process. A person is watching, and can give up sooner.
 const LIMITS: Limits = Limits { routes_in_flight: 1, bytes_in_flight: usize::MAX, timeout: Duration::from_hours(1) };
@@ -29,6 +33,9 @@ const LIMITS: Limits = Limits { routes_in_flight: 1, bytes_in_flight: usize::MAX
 pub struct Route {
     /// The query
     text: String,
+    /// An image to send with it
+    #[arg(long, value_name = "FILE")]
+    image: Option<PathBuf>,
     #[command(flatten)]
     files: Files,
     /// Call this model of the pool, with no routing
@@ -58,8 +65,11 @@ pub struct Route {
 
 impl Route {
     pub async fn run(self, out: Output) -> anyhow::Result<()> {
+        let asked = match &self.image {
+            Some(file) => with_image(self.text, file).with_context(|| file.display().to_string())?,
+            None => v1::RouteRequest { query: self.text, ..Default::default() },
+        };
         let request = v1::RouteRequest {
-            query: self.text,
             model: self.model.clone().unwrap_or_default(),
             alpha: self.alpha.map(Alpha::get),
             tenant: self.tenant.unwrap_or_default(),
@@ -67,7 +77,7 @@ impl Route {
             max_output_tokens: self.max_output_tokens,
             max_cost_usd: self.max_cost,
             max_latency_ms: self.max_latency_ms,
-            ..Default::default()
+            ..asked
         };
         let mut events = if self.server.address.is_some() {
             let mut client = self.server.router().await?;
@@ -85,6 +95,12 @@ impl Route {
             }
         }
     }
+}
+
+fn with_image(text: String, file: &Path) -> anyhow::Result<v1::RouteRequest> {
+    let parts = [Part::ImageUrl(image::to_url(&std::fs::read(file)?).map_err(anyhow::Error::msg)?), Part::Text(text)];
+    let content = parts.map(|part| v1::ContentPart { part: Some(part) }).into();
+    Ok(v1::RouteRequest { messages: vec![v1::Message { role: "user".into(), content }], ..Default::default() })
 }
 
 async fn in_process(files: &Files, names_model: bool) -> anyhow::Result<RouterService> {
@@ -109,7 +125,9 @@ fn footer(response: &v1::RouteResponse) -> String {
         _ => format!(", with a confidence of {}", percent(response.confidence)),
     };
     lines.push(format!("pair   {}{confidence}", pair_name(&response.pair)));
-    lines.extend(response.citations.iter().map(|source| format!("source {} {}", source.title, source.url)));
+    for v1::Citation { title, url, .. } in &response.citations {
+        lines.push(if title == url { format!("source {url}") } else { format!("source {title} {url}") });
+    }
     if response.finish_reason != "stop" {
         lines.push(format!("cut    {}", response.finish_reason));
     }

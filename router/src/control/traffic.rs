@@ -137,7 +137,7 @@ impl Grade {
         match self.usage.filter(|_| outcome.estimated) {
             Some(usage) => {
                 let (probability, selected) = (outcome.probability, outcome.selected);
-                Outcome { probability, selected, ..Outcome::new(&outcome.pair(), self.score, usage) }
+                Outcome { probability, selected, tool_uses: None, ..Outcome::new(&outcome.pair(), self.score, usage) }
             }
             None => Outcome { correct: Score::new(self.score), ..outcome },
         }

@@ -7,7 +7,7 @@ use super::{
     response::{Event, Events, Routing, Step},
 };
 use crate::refusal::{Cause, Refusal, Result};
-use atlas_router_core::{Checks, Failure, FailureKind, Message, Prompt, Reply, answer::Answer};
+use atlas_router_core::{Checks, Failure, FailureKind, Message, Pair, Prompt, Reply, answer::Answer};
 use atlas_router_dialect::check_reply;
 use atlas_router_policy::{
     Path,
@@ -152,14 +152,17 @@ impl Environment for LiveCalls<'_> {
         if let Ok(reply) = &reply {
             (answer, entry.checks) = self.assess(call, reply).await;
         }
-        let step = entry.step();
+        let steps: Vec<Step> = entry.steps().collect();
         let checks = entry.checks;
-        let Meter { usage, wrote, streamed, .. } = entry.meter;
+        let usage = entry.meter.usage_of_run();
+        let latency_ms = Some(entry.started.elapsed().as_secs_f64() * 1e3);
+        let Meter { wrote, streamed, agreement, .. } = entry.meter;
         drop(entry);
-        let cost_usd = step.cost_usd;
-        let latency_ms = Some(step.latency.as_secs_f64() * 1e3);
-        self.announce(step).await;
-        CallResult { reply, answer, checks, usage, cost_usd, latency_ms, wrote, streamed }
+        let cost_usd = steps.iter().map(|step| step.cost_usd).sum();
+        for step in steps {
+            self.announce(step).await;
+        }
+        CallResult { reply, answer, checks, usage, cost_usd, latency_ms, wrote, streamed, agreement }
     }
 
     async fn show(&self, transcript: &Transcript<'_>, thought: &Thought) {
@@ -207,6 +210,17 @@ struct Entry<'a> {
 }
 
 impl Entry<'_> {
+    /// The pair's step, after one for its tool's calls to another model if there were any.
+    fn steps(&self) -> impl Iterator<Item = Step> {
+        let helper = self.meter.helper.iter().map(|bill| Step {
+            pair: Some(Pair::new(&bill.model, None)),
+            usage: bill.usage,
+            cost_usd: bill.usd,
+            ..Step::default()
+        });
+        helper.chain([self.step()])
+    }
+
     fn step(&self) -> Step {
         let deployment = &self.ledger.routing.deployment;
         let estimate = self.call.route.estimate;
@@ -215,7 +229,7 @@ impl Entry<'_> {
             thought: None,
             pair: Some(pair.clone()),
             usage: self.meter.usage,
-            cost_usd: deployment.pool.cost(pair, &self.meter),
+            cost_usd: deployment.pool.cost(pair, &self.meter) - self.meter.helper_usd(),
             latency: self.started.elapsed(),
             failure: self.failure.clone(),
             checks: self.checks,
@@ -227,6 +241,8 @@ impl Entry<'_> {
 
 impl Drop for Entry<'_> {
     fn drop(&mut self) {
-        self.ledger.add(self.step());
+        for step in self.steps() {
+            self.ledger.add(step);
+        }
     }
 }

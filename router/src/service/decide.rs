@@ -68,15 +68,16 @@ impl Service {
         deployment: &Arc<Deployment>,
     ) -> Result<Classification> {
         let engine = deployment.engine()?;
+        let has_image = request.needs.vision;
         if !engine.encoder.is_slow() {
-            return Ok(engine.classify(&request.view)?);
+            return Ok(engine.classify(&request.view, has_image)?);
         }
         let tenant = admission.tenant.as_ref();
         let full = || Cause::Overloaded.because("the encoder's queue is full");
         let _place = self.encoder_places.try_acquire(tenant, 1).ok_or_else(full)?;
         let deployment = deployment.clone();
         let text = request.view.clone();
-        let classified = self.door.blocking.run(tenant, move || Ok(deployment.engine()?.classify(&text)?));
+        let classified = self.door.blocking.run(tenant, move || Ok(deployment.engine()?.classify(&text, has_image)?));
         match timeout_at(deadline(admission, request), classified).await {
             Ok(Ok(classification)) => classification,
             Ok(Err(error)) => Err(Cause::Internal.because(error)),
@@ -121,7 +122,8 @@ pub(super) fn choose(
 
 /// Among the pairs that the tenant may use now.
 fn choose_best(deployment: &Deployment, tenant: &Tenant, query: &Query) -> Result<Choice> {
-    let mut decision = deployment.engine()?.decide(query, |offer| tenant.settings.allows(&offer.pair))?;
+    let mut decision =
+        deployment.engine()?.decide(query, |offer| offer.is_allowed(|pair| tenant.settings.allows(pair)))?;
     if query.will_run {
         deployment.remove_unrunnable(&mut decision.ranked)?;
     }
@@ -147,5 +149,5 @@ fn expected_usage(routing: &Routing, request: &Request, query: Option<&Query>) -
     let stats = profiled.map(|(profile, query)| profile.statistics.cell(&query.classification.placement, routing.pair));
     let (overhead, output) = stats.map_or((0.0, 0.0), |stats| (stats.overhead, stats.output));
     let input_tokens = (request.needs.tokens as f32 + overhead) as u64;
-    Usage { input_tokens, output_tokens: output as u64, estimated: true, ..Usage::default() }
+    Usage { input_tokens, output_tokens: output as u64, tool_uses: 1, estimated: true, ..Usage::default() }
 }
