@@ -4,12 +4,6 @@ use super::{grade::accepts, query::as_text};
 use atlas_router_core::{Checks, Prompt, answer::Answer};
 use atlas_router_profiler::log::{Grader, Outcome};
 
-/// The dearest model's vote counts this much more than the cheapest's 1. A plain majority misses a strong model that
-/// alone is right. With more, the dearest of three would outvote the other two.
-const DEAREST_EXTRA_WEIGHT: f64 = 2.0;
-/// Sums of weights that are this close are equal.
-const TIE: f64 = 1e-9;
-
 /// The replies to one query, in the order of its outcomes.
 pub(super) struct Ballots {
     replies: Vec<Ballot>,
@@ -83,10 +77,10 @@ impl Ballots {
             return None;
         }
 
-        let support = |camp: &Vec<usize>| camp.iter().map(|member| weight(prices[*member], prices)).sum::<f64>();
-        let most = stating.iter().map(|camp| support(camp)).fold(0.0, f64::max);
+        let support = |camp: &Vec<usize>| camp.iter().map(|member| weight(prices[*member], prices)).sum::<usize>();
+        let most = stating.iter().map(|camp| support(camp)).max();
         let winners: Vec<&Ballot> =
-            stating.into_iter().filter(|camp| support(camp) > most - TIE).map(first_of).collect();
+            stating.into_iter().filter(|camp| Some(support(camp)) == most).map(first_of).collect();
         let score = |camp: &Vec<usize>| {
             let wins = winners.iter().any(|winner| first_of(camp).gives(&winner.answer));
             f64::from(wins) / winners.len() as f64
@@ -107,11 +101,9 @@ impl Ballot {
     }
 }
 
-/// By the price's rank, so that it does not matter how far apart prices are.
-fn weight(price: f64, prices: &[f64]) -> f64 {
-    let cheaper_than = |limit: f64| prices.iter().filter(|other| **other < limit).count() as f64;
-    let dearest = prices.iter().copied().fold(0.0, f64::max);
-    1.0 + DEAREST_EXTRA_WEIGHT * cheaper_than(price) / cheaper_than(dearest).max(1.0)
+/// The price's rank, from 1 for the cheapest. A plain majority misses a strong model that is right against weaker ones.
+fn weight(price: f64, prices: &[f64]) -> usize {
+    1 + prices.iter().filter(|other| **other < price).count()
 }
 
 #[cfg(test)]
