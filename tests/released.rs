@@ -21,6 +21,20 @@ async fn a_released_journal_and_log_spare_their_calls() {
 }
 
 #[tokio::test]
+async fn the_second_schema_opens_with_its_spend_by_day() {
+    let upstream = Upstream::start().await;
+    let site = Site::new(&upstream, "", "").await;
+    std::fs::copy(repository("tests/fixtures/schema-2.db"), site.path("state.db")).unwrap();
+    let server = site.serve().await;
+    let row = site.json(&server.at("spend --by day,tenant,model --since 2026-12-01")).await[0].clone();
+    assert_eq!(
+        json!([row["day"], row["tenant"], row["model"], row["requests"]]),
+        json!(["2026-12-29", "acme", "large", 2])
+    );
+    assert_near(row["cost_usd"].as_f64().unwrap(), 0.0022);
+}
+
+#[tokio::test]
 async fn the_first_profile_format_and_database_still_open() {
     let upstream = Upstream::start().await;
     let mut site = Site::new(&upstream, "", "").await;
