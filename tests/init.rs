@@ -82,6 +82,21 @@ async fn a_litellm_config_becomes_a_pool_without_its_secrets_or_an_invented_pric
 }
 
 #[tokio::test]
+async fn a_gateway_in_a_variable_is_kept_and_a_deployment_that_is_off_or_unpriced_is_not() {
+    let site = Site::empty();
+    let entry = |more: &str| format!("  - {{model_name: m, litellm_params: {{model: openai/{more}}}}}\n");
+    let price = "input_cost_per_token: 1e-6, output_cost_per_token: 1e-6";
+    let entries = [entry(&format!("a, {price}")), entry("dear"), entry(&format!("off, weight: 0, {price}"))].concat();
+    let variables = "environment_variables: {OPENAI_BASE_URL: 'https://gateway.example.com/v1'}";
+    site.write("config.yaml", format!("{variables}\nmodel_list:\n{entries}"));
+    let said = site.run("init --litellm config.yaml --out pool.toml").await;
+    assert_has(&said, "m #2: left out, since it has no price");
+    assert_has(&said, "m #3: left out, since its weight is 0");
+    let pool = PoolSpec::load(&site.path("pool.toml")).unwrap();
+    assert_eq!(places(&pool, "m"), [("a at https://gateway.example.com/v1".into(), 1.0, json!({}))]);
+}
+
+#[tokio::test]
 async fn a_servers_list_becomes_a_pool() {
     let list = async |headers: axum::http::HeaderMap| {
         let priced =

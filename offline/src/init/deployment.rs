@@ -26,6 +26,9 @@ const CARRIED: [&str; 11] = [
     "reasoning_effort",
 ];
 
+/// The value that LiteLLM would find in a variable.
+pub(super) type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
+
 pub(super) struct Deployment {
     pub endpoint: Table,
     /// What a pool has for a whole model, and not for each endpoint.
@@ -36,7 +39,13 @@ pub(super) struct Deployment {
 
 impl Deployment {
     /// `variable_stem` starts the names of variables for secrets that are written out. An error says why it is left out.
-    pub fn read(params: &Value, info: &Value, variable_stem: &str, prices: &PriceMap) -> Result<Self, String> {
+    pub fn read(
+        params: &Value,
+        info: &Value,
+        variable_stem: &str,
+        prices: &PriceMap,
+        environment: Environment,
+    ) -> Result<Self, String> {
         let (provider, model) = provider_and_model(params, prices)?;
         let priced_as = info["base_model"].as_str().or(params["base_model"].as_str());
         let listed = priced_as.and_then(|name| prices.entry(provider.name, name).or(prices.named(name)));
@@ -49,9 +58,10 @@ impl Deployment {
 
         let facts = Facts::read(&[params, info, listed]);
         let mut deployment = Self { endpoint: Table::new(), settings: Table::new(), facts, notes: Vec::new() };
-        let base_url = deployment.base_url(params, provider)?;
+        let given = params["api_base"].as_str().or(params["base_url"].as_str());
+        let base_url = deployment.base_url(given, provider, environment)?;
         // A provider's own key must not go to another address unless the config says so.
-        let is_at_provider = base_url == provider.base_url || provider.name == "azure";
+        let is_at_provider = given.is_none() || base_url == provider.base_url || provider.name == "azure";
         let usual_key = Some(provider.key_variable).filter(|variable| is_at_provider && !variable.is_empty());
         deployment.endpoint.insert("base_url".into(), base_url.into());
         deployment.endpoint.insert("upstream_name".into(), model.trim_start_matches("responses/").into());
@@ -66,19 +76,24 @@ impl Deployment {
         Ok(deployment)
     }
 
-    fn base_url(&mut self, params: &Value, provider: &Provider) -> Result<String, String> {
-        let Some(given) = params["api_base"].as_str().or(params["base_url"].as_str()) else {
-            return if provider.base_url.is_empty() {
-                Err("it has no api_base".into())
-            } else {
-                Ok(provider.base_url.into())
-            };
-        };
-        let address = match given.strip_prefix(FROM_ENVIRONMENT) {
-            Some(variable) => {
-                std::env::var(variable).map_err(|_| format!("its api_base is in {variable}, which is not set"))?
+    fn base_url(
+        &mut self,
+        given: Option<&str>,
+        provider: &Provider,
+        environment: Environment,
+    ) -> Result<String, String> {
+        let usual_variables =
+            ["BASE_URL", "API_BASE"].map(|suffix| format!("{}_{suffix}", provider.name.to_uppercase()));
+        let address = match given.map(|given| given.strip_prefix(FROM_ENVIRONMENT).ok_or(given)) {
+            Some(Ok(variable)) => {
+                environment(variable).ok_or(format!("its api_base is in {variable}, which is not set"))?
             }
-            None => given.into(),
+            Some(Err(address)) => address.into(),
+            None => match usual_variables.iter().find_map(|variable| environment(variable)) {
+                Some(address) => address,
+                None if provider.base_url.is_empty() => return Err("it has no api_base".into()),
+                None => return Ok(provider.base_url.into()),
+            },
         };
         let url = reqwest::Url::parse(address.trim()).ok().filter(|url| url.scheme().starts_with("http"));
         let url = url.ok_or("its api_base is not an http:// or https:// address")?;

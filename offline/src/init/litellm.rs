@@ -61,6 +61,12 @@ fn list<'a>(configs: &'a [Value], section: &'a str) -> impl Iterator<Item = &'a 
     configs.iter().filter_map(move |config| config[section].as_array()).flatten()
 }
 
+/// A config's own `environment_variables` come before those of this process.
+fn variable(name: &str, configs: &[Value]) -> Option<String> {
+    let own = configs.iter().find_map(|config| config["environment_variables"][name].as_str());
+    own.map(String::from).or_else(|| std::env::var(name).ok()).filter(|value| !value.is_empty())
+}
+
 /// With the values of the credential that they name.
 fn params_of(entry: &Value, configs: &[Value]) -> Value {
     let own = &entry["litellm_params"];
@@ -78,10 +84,22 @@ fn add_model(draft: &mut Draft, name: String, entries: &[&Value], configs: &[Val
         WEIGHT_KEYS.into_iter().find(|key| all_params.iter().all(|params| weight_in(params, *key).is_some()));
     let mut deployments: Vec<Deployment> = Vec::new();
     let mut endpoints = Vec::new();
-    for (at, (entry, params)) in entries.iter().zip(&all_params).enumerate() {
-        let label = if entries.len() > 1 { format!("{name} #{}", at + 1) } else { name.clone() };
-        let read = Deployment::read(params, &entry["model_info"], &label.replace(" #", "_"), prices);
-        match read.and_then(|deployment| fitting(deployment, &deployments)) {
+    let label_of = |at: usize| if entries.len() > 1 { format!("{name} #{}", at + 1) } else { name.clone() };
+    let read = |at: usize| {
+        let mut params = all_params[at].clone();
+        if number(&params["weight"]) == Some(0.0) {
+            return Err("its weight is 0".into());
+        }
+        if let Some((params, key)) = params.as_object_mut().zip(weight_key) {
+            params.remove(key);
+        }
+        let stem = label_of(at).replace(" #", "_");
+        Deployment::read(&params, &entries[at]["model_info"], &stem, prices, &|name| variable(name, configs))
+    };
+    let priced: Vec<_> = (0..entries.len()).flat_map(read).filter(|other| other.facts.price().is_some()).collect();
+    for (at, params) in all_params.iter().enumerate() {
+        let label = label_of(at);
+        match read(at).and_then(|deployment| fitting(deployment, &deployments, &priced)) {
             Ok(deployment) => {
                 for note in &deployment.notes {
                     draft.note(format!("{label}: {note}"));
@@ -106,7 +124,11 @@ fn add_model(draft: &mut Draft, name: String, entries: &[&Value], configs: &[Val
     draft.models.push(Model { name, settings: first.settings.clone(), endpoints, facts: shared_facts(&deployments) });
 }
 
-fn fitting(deployment: Deployment, earlier: &[Deployment]) -> Result<Deployment, String> {
+fn fitting(deployment: Deployment, earlier: &[Deployment], priced: &[Deployment]) -> Result<Deployment, String> {
+    let is_same_model = |other: &Deployment| other.endpoint["upstream_name"] == deployment.endpoint["upstream_name"];
+    if !priced.is_empty() && !priced.iter().any(is_same_model) {
+        return Err("it has no price, and is another model than those that have".into());
+    }
     if earlier.iter().any(|other| other.settings.get("dialect") != deployment.settings.get("dialect")) {
         return Err("one model's endpoints share a dialect, and it speaks another".into());
     }
