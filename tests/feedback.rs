@@ -29,6 +29,8 @@ async fn a_caller_is_told_whether_its_grade_is_kept_and_grades_only_its_own_answ
     let (_, not_kept) = send(&server, "admin", json!({"id": other, "score": 1})).await;
     assert_has(not_kept["message"].as_str().unwrap(), "--keep-queries");
     assert_has(&site.run(&server.at(&format!("feedback {other} 1"))).await, "Not kept");
+    site.run(&server.at("tenant set default --keep-queries 1")).await;
+    assert_has(&site.run(&server.at(&format!("feedback {other} 1"))).await, "Not kept");
     let long_ago = "01700000-0000-7000-8000-000000000000.acme";
     assert_eq!(site.json(&server.at(&format!("feedback {long_ago} 1"))).await["kept"], false);
 

@@ -61,7 +61,8 @@ impl Control {
         let _turn = self.grade_writers.wait(tenant).await;
         in_time(self.store.grade(id.text, &tenant.name, grade.as_str())).await?;
         tenant.account.grades_stored.add(stored_bytes(grade.as_str()));
-        let may_be_on_its_way = Timestamp::now().as_second() - id.time < STORED_WITHIN_SECONDS;
+        let is_recent = Timestamp::now().as_second() - id.time < STORED_WITHIN_SECONDS;
+        let may_be_on_its_way = self.service.kept.has(id.text) || (is_recent && self.store.has_replicas());
         Ok(tenant.keeps_queries() && (may_be_on_its_way || in_time(self.store.has_query(id.text)).await?))
     }
 

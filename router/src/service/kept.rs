@@ -57,6 +57,10 @@ impl Outbox {
         Some(())
     }
 
+    pub fn has(&self, id: &str) -> bool {
+        self.waiting.lock().iter().rev().any(|(query, _)| query.id == id)
+    }
+
     pub fn waiting(&self) -> usize {
         self.waiting.lock().len()
     }

@@ -63,6 +63,11 @@ impl Store {
         }
     }
 
+    /// Whether other replicas may be writing to it, as they cannot to a file on this machine.
+    pub fn has_replicas(&self) -> bool {
+        self.0.connect_options().database_url.scheme() != "sqlite"
+    }
+
     async fn connect(url: &str, is_sqlite: bool) -> anyhow::Result<Self> {
         sqlx::any::install_default_drivers();
         // SQLite has one writer, and waiting for a connection is fairer than its retries are.
