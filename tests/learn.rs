@@ -121,6 +121,7 @@ async fn a_killed_run_and_its_resumption_share_one_budget_and_pay_for_nothing_tw
 
     let learned = site.json(&learn).await;
     assert!((0.19..=0.2).contains(&bill(&upstream)), "{}", bill(&upstream));
+    assert!(bill(&upstream) - number(&learned["cost_usd"]) < 0.001, "only the call that was cut off is not counted");
     assert_eq!(upstream.requests().len() as u64, 4 * learned["queries"].as_u64().unwrap() + 1);
 }
 
@@ -161,7 +162,9 @@ async fn open_ended_replies_stop_it_early_and_are_not_paid_for_again_once_there_
         }
     };
     let upstream = Upstream::scripted(essay).await;
-    let site = site(&upstream, 60).await;
+    let site = site(&upstream, 0).await;
+    let requests: Value = (0..60).map(|n| json!({"messages": [{"role": "user", "content": question(n)}]})).collect();
+    site.write("requests.jsonl", format!("{requests:#}"));
     let learn = format!("{LEARN} --queries requests.jsonl --max-cost 20");
     assert_has(&site.fails(&learn).await, "need a --judge");
     assert_eq!(upstream.calls("small"), 24);

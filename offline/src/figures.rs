@@ -2,6 +2,8 @@
 
 use crate::eval::{Advice, CurveSummary, Evaluation, ModeResult};
 
+/// With fewer, one answer moves accuracy by more than the point that the advice may give up.
+const FEWEST_QUERIES_TO_TRUST: usize = 100;
 /// Cents are always shown.
 const FEWEST_DECIMALS: usize = 2;
 /// Keeps an amount that is next to nothing from widening its column.
@@ -120,7 +122,7 @@ pub fn advice_in_words(advice: &Advice) -> [String; 2] {
         "At this accuracy, routing saves nothing".into()
     };
     let role = if against.is_default { "The default model" } else { "The best single pair" };
-    let figures = format!(
+    let mut figures = format!(
         "There the router is right {} of the time, at {} for 1,000 queries. {role}, {}, is right {} of the time, at {}.",
         percent(point.accuracy),
         dollars_for_1000(point.cost),
@@ -128,7 +130,19 @@ pub fn advice_in_words(advice: &Advice) -> [String; 2] {
         percent(against.point.accuracy),
         dollars_for_1000(against.point.cost),
     );
-    [format!("Use alpha {alpha}. {effect}."), figures]
+    if let Some(policy) = &advice.by_policy {
+        figures += &format!(
+            " With more latency, the mode policy at alpha {} is right {} of the time, at {}.",
+            policy.alpha,
+            percent(policy.point.accuracy),
+            dollars_for_1000(policy.point.cost),
+        );
+    }
+    let mut decision = format!("Use alpha {alpha}. {effect}.");
+    if advice.queries < FEWEST_QUERIES_TO_TRUST {
+        decision += &format!(" This is rough, since it rests on only {} queries.", advice.queries);
+    }
+    [decision, figures]
 }
 
 /// What a reader must know about where the grades came from, and about outcomes that the log lacks.

@@ -86,7 +86,8 @@ pub(crate) fn why_missing(queries: &[PendingQuery], calls: &PaidCalls, options: 
 pub fn write_records<'a>(out: &Path, records: impl IntoIterator<Item = &'a Record>) -> Result<()> {
     write_atomically(out, |file| {
         for record in records {
-            writeln!(file, "{}", serde_json::to_string(record)?)?;
+            // JSON that is passed through keeps its layout, in which a line break is only white space.
+            writeln!(file, "{}", serde_json::to_string(record)?.replace(['\r', '\n'], " "))?;
         }
         Ok(())
     })

@@ -68,7 +68,7 @@ pub async fn gather(
     write_records(log, other_records.iter().chain(queries.iter().map(|query| &query.record)))?;
     warn_if_nearly_all_wrong(&queries);
     gathered.queries = queries.iter().filter(|query| query.is_graded()).count();
-    gathered.cost_usd = calls.spent();
+    gathered.cost_usd = calls.journal.spent_usd() + calls.spent();
     let ungraded = queries.len() - gathered.queries;
     let has_no_failure = gathered.queries > 0 && ungraded == 0 && queries.iter().all(|query| query.wanted.is_empty());
     let cause = if has_no_failure {

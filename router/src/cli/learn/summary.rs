@@ -38,22 +38,32 @@ impl Summary<'_> {
         paragraphs.extend(advice.as_ref().map(|advice| figures::advice_in_words(advice).join("\n")));
         paragraphs.extend(figures::caveats(evaluation));
         let mut lines = vec![self.collection()];
-        let policy =
-            if profile.policy.is_some() { "" } else { " It has no policy, since that takes references or a --judge." };
+        let policy = if profile.policy.is_some() {
+            ""
+        } else {
+            " It has no policy, since too few grades are by a reference or a --judge."
+        };
         lines.push(format!(
             "Wrote {}, and tried it on {} held-out queries.{policy}",
             self.profile.display(),
             evaluation.queries
         ));
         lines.push(self.verdict());
-        if let Some(advice) = advice.as_ref().filter(|_| self.published_version.is_some()) {
-            lines.push(format!(
-                "Tenants keep their alphas. To take the advice: atlas-router tenant set default --alpha {}",
-                advice.alpha
-            ));
-        }
+        lines.extend(self.next_step());
         paragraphs.push(lines.join("\n"));
         paragraphs.join("\n\n")
+    }
+
+    fn next_step(&self) -> Option<String> {
+        let advice = self.learned.advice.as_ref()?;
+        let command = format!("atlas-router tenant set default --alpha {}", advice.alpha);
+        if self.published_version.is_some() {
+            return Some(format!("Tenants keep their alphas. To take the advice: {command}"));
+        }
+        let may_gain_there = advice.saved_usd_for_1000 > 0.0 && self.alphas.iter().any(|alpha| *alpha != advice.alpha);
+        (self.was_to_publish && may_gain_there).then(|| {
+            format!("To have it judged at the alpha above, run `{command}`, and then this again. It pays only for what is new.")
+        })
     }
 
     fn collection(&self) -> String {
@@ -63,7 +73,7 @@ impl Summary<'_> {
         }
         let log = self.log.display();
         let mut text =
-            format!("This run paid {} for {new_queries} queries. {log} now has {queries}.", dollars(*cost_usd));
+            format!("This run paid {}, and added {new_queries} queries. {log} now has {queries}.", dollars(*cost_usd));
         if !dropped.is_empty() {
             let names: Vec<String> = dropped.iter().map(Pair::to_string).collect();
             text += &format!("\nClearly beaten at every alpha, and left out of the profile: {}.", names.join(", "));
