@@ -52,7 +52,8 @@ impl Index {
 
         let mut connection = Connection::open(&file)?;
         connection.busy_timeout(LOCK_PATIENCE)?;
-        connection.execute_batch(TABLES)?;
+        let damaged = |error| format!("its index, {}, which may be deleted: {error}", file.display());
+        connection.execute_batch(TABLES).map_err(damaged)?;
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         update(&transaction, &folder)?;
         let count = "SELECT COUNT(*), COALESCE(SUM(last - first + 1), 0) FROM files";

@@ -1,7 +1,9 @@
 //! A search over a folder of documents, with no server to run.
 
+mod html;
 mod index;
 mod passages;
+mod pdf;
 
 use crate::tool::{Context, Found, Run, Searcher, Tool, answer_from_search, read_settings};
 use atlas_router_core::{Failure, FailureKind, Reply};

@@ -1,5 +1,6 @@
 //! A file's text, cut into passages of about a paragraph.
 
+use super::{html, pdf};
 use atlas_router_core::text::decoded;
 use std::{
     error::Error,
@@ -14,8 +15,6 @@ const MAX_FILE_BYTES: u64 = 32 << 20;
 const FEWEST_BYTES: usize = 200;
 /// A longer one is cut between its sentences.
 const MOST_BYTES: usize = 2000;
-/// HTML is laid out as text of this width, which is enough not to wrap the cells of a table.
-const HTML_COLUMNS: usize = 10_000;
 
 #[derive(Clone, Copy)]
 pub(super) enum Format {
@@ -47,19 +46,11 @@ impl Format {
         }
         let passages: Vec<Passage> = match self {
             Self::Text => cut(&read_to_string(decoded(file))?, None),
-            Self::Html => {
-                let html = read_to_string(decoded(file))?;
-                let plain =
-                    html2text::config::with_decorator(html2text::render::TrivialDecorator::new()).no_table_borders();
-                cut(&plain.string_from_read(html.as_bytes(), HTML_COLUMNS)?, None)
-            }
+            Self::Html => cut(&html::text(&read_to_string(decoded(file))?), None),
             Self::Pdf => {
                 let mut bytes = Vec::new();
                 file.read_to_end(&mut bytes)?;
-                // The library panics on what it does not understand.
-                let pages = std::panic::catch_unwind(|| pdf_extract::extract_text_from_mem_by_pages(&bytes));
-                let pages = pages.map_err(|_| "it is not a PDF that can be read")??;
-                pages.iter().zip(1..).flat_map(|(text, page)| cut(text, Some(page))).collect()
+                pdf::pages(&bytes)?.iter().flat_map(|(page, text)| cut(text, Some(*page))).collect()
             }
         };
         if passages.is_empty() { Err("it has no text".into()) } else { Ok(passages) }
@@ -70,9 +61,8 @@ fn cut(text: &str, page: Option<u32>) -> Vec<Passage> {
     let mut passages = Vec::new();
     let mut open = String::new();
     for line in text.lines() {
-        let words: Vec<&str> = line.split_whitespace().collect();
-        if !words.is_empty() {
-            open += &words.join(" ");
+        if !line.trim_end().is_empty() {
+            open += line.trim_end();
             open.push('\n');
         } else if open.len() >= FEWEST_BYTES {
             passages.extend(pieces(&std::mem::take(&mut open)));
@@ -91,7 +81,7 @@ fn pieces(paragraph: &str) -> Vec<String> {
         let after = |mark: &str| most.rfind(mark).filter(|at| *at >= FEWEST_BYTES).map(|at| at + mark.len());
         let end = [". ", "\n", " "].into_iter().find_map(after).unwrap_or(most.len());
         pieces.push(rest[..end].trim().to_owned());
-        rest = &rest[end..];
+        rest = rest[end..].trim_start();
     }
     pieces.extend((!rest.is_empty()).then(|| rest.to_owned()));
     pieces
