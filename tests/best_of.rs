@@ -12,7 +12,7 @@ async fn serve(settings: &str) -> (Upstream, Site, Server) {
     let calls = AtomicUsize::new(0);
     let script = move |request: &Value| {
         let lines: Vec<&str> = last_text(request).lines().collect();
-        if request["model"] == "large" {
+        if request["model"] == "large" && lines.contains(&"9") {
             return Act::say(format!("I choose {}", lines[lines.iter().rposition(|line| *line == "9").unwrap() - 1]));
         }
         match lines[calls.fetch_add(1, SeqCst) % lines.len()] {
@@ -58,6 +58,16 @@ async fn a_verifier_can_overrule_the_vote_at_its_own_price_and_only_for_a_tenant
     assert_near(response.cost_usd, 0.0011 + 5.0 * 0.00011);
     site.run(&server.at("tenant set modest --models small")).await;
     assert_eq!(server.route(query_of("modest", "7")).await.unwrap().pair.unwrap().tool, "");
+}
+
+#[tokio::test]
+async fn collect_sets_money_aside_for_every_sample() {
+    let (upstream, site, _server) = serve("call_price = 0").await;
+    site.write("pool.toml", site.read("pool.toml").replace("put_price = 10", "put_price = 0"));
+    site.write("queries.jsonl", lines([json!({"query": "1\n2\n3\n4\n5", "reference": 1})]));
+    let collect = "collect --pool pool.toml --queries queries.jsonl --out new.jsonl --max-output-tokens 100";
+    site.command(&format!("{collect} --max-cost 0.0004")).output().await.unwrap();
+    assert_eq!(upstream.calls("small"), 1, "the model alone is run, and five samples of it are not");
 }
 
 #[tokio::test]

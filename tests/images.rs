@@ -83,6 +83,17 @@ async fn look_hands_a_vision_models_reading_to_one_that_cannot_see_and_bills_bot
 }
 
 #[tokio::test]
+async fn each_image_has_its_price_in_what_is_expected() {
+    let site = Site::empty();
+    site.write_pool(&upstream().await, "", "vision = true");
+    site.prefer_tool("builtin = 'look'\nmodel = 'large'\ntask = 'chart'\ncall_price = 1").await;
+    let mut request = v1::RouteRequest { alpha: Some(0.0), ..with_receipt(QUESTION) };
+    request.messages = vec![request.messages[0].clone(); 3];
+    let decided = site.serve().await.decide(request).await.unwrap();
+    assert_eq!(decided.candidates[0].expected_cost_usd.round(), 3.0);
+}
+
+#[tokio::test]
 async fn without_tesseract_ocr_is_off_and_says_so() {
     let mut site = Site::empty();
     site.write_pool(&upstream().await, "", "vision = true");
@@ -101,6 +112,8 @@ async fn ocr_reads_an_inline_receipt_and_fetches_nothing() {
     site.prefer_tool("builtin = 'ocr'\nlanguages = ['eng']").await;
     let server = site.serve().await;
     assert_has(&server.route(with_receipt(QUESTION)).await.unwrap().answer, "TOTAL 17.45");
+    let photo = image::to_url(&fs::read(repository("tests/fixtures/receipt-on-its-side.jpg")).unwrap()).unwrap();
+    assert_has(&server.route(with_image(QUESTION, &photo)).await.unwrap().answer, "TOTAL 17.45");
 
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     listener.set_nonblocking(true).unwrap();

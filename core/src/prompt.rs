@@ -1,6 +1,6 @@
 //! What a model is asked: a conversation, and how to answer it.
 
-use crate::{Json, Message, Raw, Role, Text, ToolCall, conversation::estimate_list_tokens};
+use crate::{Json, Message, Part, Raw, Role, Text, ToolCall, conversation::estimate_list_tokens};
 use serde::Serialize;
 use std::{borrow::Cow, cmp::Ordering, fmt};
 
@@ -74,6 +74,7 @@ pub struct Needs {
     pub later_tokens: u64,
     pub max_output_tokens: Option<u32>,
     pub vision: bool,
+    pub images: u32,
     /// The caller runs tools of its own, or is reporting their results.
     pub own_tools: bool,
     pub own_format: bool,
@@ -122,6 +123,7 @@ impl Prompt {
         for (at, message) in self.messages.iter().enumerate() {
             let tokens = message.estimated_tokens();
             needs.tokens += tokens;
+            needs.images += message.parts.iter().filter(|part| matches!(part, Part::Image(_))).count() as u32;
             needs.own_tools |= message.role == Role::Tool;
             match at.cmp(&question) {
                 Ordering::Less => {}

@@ -42,10 +42,15 @@ fn by_utility(profile: &Profile, query: &Query, needs: &Needs, path: Path, able:
     ranked
 }
 
-/// A pair's statistics, given the request's limit on output and what the pair has in its cache.
+/// A pair's statistics, given the request's limit on output, its images, and what the pair has in its cache.
 pub(crate) fn for_request(profile: &Profile, query: &Query, pair: usize, mut stats: PairStats) -> PairStats {
     if let Some(most) = query.needs.max_output_tokens {
         stats.output = stats.output.min(most as f32);
+    }
+    if profile.pairs[pair].abilities.needs_image {
+        let images = query.needs.images as f32;
+        stats.helper_usd *= images / (1.0 + stats.more_tool_uses).max(1.0);
+        stats.more_tool_uses = images - 1.0;
     }
     // What was cached of the profiled queries' context says nothing of this request's.
     stats.cached = (stats.cached - profile.statistics.overall.context).max(0.0);

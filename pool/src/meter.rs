@@ -13,6 +13,8 @@ pub struct Meter {
     /// Dollars for `usage`. Each call has its own price, since that may depend on its size.
     pub tokens_usd: f64,
     pub tool_calls: u32,
+    /// Those that reached the tool, and so have its price.
+    pub tool_uses: u32,
     /// Each tool call and its result, shortened, for a judge to read.
     pub trace: Vec<String>,
     /// Some of the answer has reached the caller, so no other pair can take over.
@@ -66,11 +68,16 @@ impl Drop for SideMeters<'_> {
 impl Meter {
     /// The tokens of the pair's own model, with all else that has a price.
     pub fn usage_of_run(&self) -> Usage {
-        Usage { tool_uses: self.tool_calls, helper_usd: self.helper_usd(), ..self.usage }
+        Usage { tool_uses: self.tool_uses, helper_usd: self.helper_usd(), ..self.usage }
     }
 
     pub fn helper_usd(&self) -> f64 {
         self.helper.as_ref().map_or(0.0, |bill| bill.usd)
+    }
+
+    pub(crate) fn count_use(&mut self) {
+        self.tool_calls += 1;
+        self.tool_uses += 1;
     }
 
     pub(crate) fn record(&mut self, call: &str, output: &Result<String, String>) {

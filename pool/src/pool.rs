@@ -132,7 +132,7 @@ impl Pool {
 
     /// Dollars for what a run of `pair` has used.
     pub fn cost(&self, pair: &Pair, meter: &Meter) -> f64 {
-        meter.tokens_usd + meter.helper_usd() + self.spec.call_price(pair) * f64::from(meter.tool_calls)
+        meter.tokens_usd + meter.helper_usd() + self.spec.call_price(pair) * f64::from(meter.tool_uses)
     }
 
     fn model(&self, model: &str) -> Result<&Group, Failure> {

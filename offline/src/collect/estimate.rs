@@ -1,22 +1,20 @@
 //! What calls may cost, before anything is known of their replies.
 
 use super::{journal::Journal, query::PendingQuery};
-use atlas_router_core::Prompt;
+use atlas_router_core::{Pair, Prompt};
 use atlas_router_pool::Pool;
 use atlas_router_profiler::log::Grader;
 
 /// A reply of a few paragraphs.
 const ASSUMED_OUTPUT_TOKENS: u32 = 300;
-/// A pair with a tool takes at least two turns.
-const TURNS_WITH_TOOL: f64 = 2.0;
 /// A judge's instructions, with a few claims or checks.
 const INSTRUCTION_TOKENS: f64 = 200.0;
 /// Its scores, and a little reasoning.
 const VERDICT_TOKENS: f64 = 100.0;
 
-/// Dollars for one call.
-pub(super) fn of_call(pool: &Pool, model: &str, prompt: &Prompt) -> f64 {
-    price(pool, model, prompt.estimated_tokens() as f64, reply_tokens(prompt))
+/// Dollars for one run of a pair.
+pub(super) fn of_run(pool: &Pool, pair: &Pair, prompt: &Prompt) -> f64 {
+    pool.spec().estimate(pair, &prompt.needs(), reply_tokens(prompt))
 }
 
 /// What it takes to complete a query.
@@ -32,9 +30,8 @@ impl Work {
     pub fn of(pool: &Pool, query: &PendingQuery, journal: &Journal, judge: Option<&str>) -> Self {
         let mut work = Self::default();
         for pair in query.wanted.iter().filter(|pair| journal.get(pair, &query.prompt).is_none()) {
-            let turns = if pair.tool.is_some() { TURNS_WITH_TOOL } else { 1.0 };
             work.runs += 1;
-            work.runs_usd += of_call(pool, &pair.model, &query.prompt) * turns + pool.spec().call_price(pair);
+            work.runs_usd += of_run(pool, pair, &query.prompt);
         }
         if let Some(judge) = judge.filter(|_| work.runs > 0 || query.is_unsettled(true)) {
             work.judge_usd = of_judging(pool, judge, query);
@@ -55,7 +52,7 @@ fn of_judging(pool: &Pool, judge: &str, query: &PendingQuery) -> f64 {
     let each_alone = (query.wanted.len() + query.ungraded()) as f64 * reading(1);
     match query.grader {
         Grader::Claims => each_alone,
-        Grader::Rubric => each_alone + of_call(pool, judge, &query.prompt),
+        Grader::Rubric => each_alone + of_run(pool, &Pair::new(judge, None), &query.prompt),
         Grader::Relative | Grader::Consensus => reading(query.wanted.len() + query.record.outcomes.len()),
         _ => 0.0,
     }

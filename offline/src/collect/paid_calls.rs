@@ -121,7 +121,7 @@ impl<'a> PaidCalls<'a> {
     }
 
     async fn reserve(&self, pair: &Pair, prompt: &Prompt) -> Option<f64> {
-        let estimate = estimate::of_call(self.pool, &pair.model, prompt) + self.pool.spec().call_price(pair);
+        let estimate = estimate::of_run(self.pool, pair, prompt);
         while !self.is_out_of_money() {
             if let Some(reserved) = self.budget.borrow_mut().try_reserve(pair, estimate, self.caller.tests_usd()) {
                 return Some(reserved);

@@ -1,7 +1,7 @@
 //! A vision model of the pool as a tool: its reading of a request's images, for the pair's model to answer from.
 
-use crate::tool::{Context, Helper, Run, Tool, answer_from_readings, images_in, read_settings, reading_images};
-use atlas_router_core::{Abilities, Failure, Message, Parameters, Part, Prompt, Reply, Role, text::shorten};
+use crate::tool::{Context, Effort, Helper, Run, Tool, answer_from_readings, images_in, read_settings, reading_images};
+use atlas_router_core::{Abilities, Failure, Message, Needs, Parameters, Part, Prompt, Reply, Role, text::shorten};
 use serde::Deserialize;
 use std::{path::Path, sync::Arc};
 
@@ -67,7 +67,7 @@ impl Tool for Look {
             let message = Message::with_parts(Role::User, vec![Part::Image(url), Part::Text(asked.as_str().into())]);
             let prompt = Prompt { messages: vec![message], parameters: parameters.clone() };
             readings.push(run.ask_helper(&self.model, &prompt).await?.text);
-            run.meter.tool_calls += 1;
+            run.meter.count_use();
         }
         answer_from_readings(run, "look", readings).await
     }
@@ -79,6 +79,10 @@ impl Tool for Look {
 
     fn helper(&self) -> Option<Helper<'_>> {
         Some(Helper { model: &self.model, needs_vision: true })
+    }
+
+    fn effort(&self, needs: &Needs) -> Effort {
+        Effort { turns: 1, uses: needs.images, helper_calls: needs.images, helper_reads: 0 }
     }
 
     fn abilities(&self, model: Abilities) -> Abilities {

@@ -1,9 +1,23 @@
 //! Tesseract as a tool: the text in a request's images, for a model that cannot see.
 
-use crate::tool::{Context, Run, Tool, answer_from_readings, images_in, read_settings, reading_images};
-use atlas_router_core::{Abilities, Failure, FailureKind, Reply, image};
+use crate::tool::{Context, Effort, Run, Tool, answer_from_readings, images_in, read_settings, reading_images};
+use ::image::{
+    DynamicImage, ImageDecoder, ImageResult,
+    codecs::{
+        jpeg::JpegDecoder,
+        pnm::{PnmEncoder, PnmSubtype, SampleEncoding},
+    },
+    metadata::Orientation,
+};
+use atlas_router_core::{Abilities, Failure, FailureKind, Needs, Reply, image};
 use serde::Deserialize;
-use std::{io, path::Path, process::Stdio, sync::Arc, time::Duration};
+use std::{
+    io::{self, Cursor},
+    path::Path,
+    process::Stdio,
+    sync::Arc,
+    time::Duration,
+};
 use tokio::{io::AsyncWriteExt, process::Command, sync::OnceCell};
 
 /// For one image. A page takes a few seconds.
@@ -60,6 +74,21 @@ async fn tesseract(arguments: &[&str], input: &[u8]) -> io::Result<Option<String
     Ok(output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned()))
 }
 
+/// A phone stores a photo as its sensor lay, with a note on which way is up. Tesseract does not read that note.
+fn upright(photo: &[u8]) -> ImageResult<Option<Vec<u8>>> {
+    let mut decoder = JpegDecoder::new(Cursor::new(photo))?;
+    let orientation = decoder.orientation()?;
+    if orientation == Orientation::NoTransforms {
+        return Ok(None);
+    }
+    let mut grey = DynamicImage::from(DynamicImage::from_decoder(decoder)?.into_luma8());
+    grey.apply_orientation(orientation);
+    let mut turned = Vec::new();
+    let encoder = PnmEncoder::new(&mut turned).with_subtype(PnmSubtype::Graymap(SampleEncoding::Binary));
+    grey.write_with_encoder(encoder)?;
+    Ok(Some(turned))
+}
+
 impl Ocr {
     async fn check_installed(&self) -> Result<(), Failure> {
         let listed = tesseract(&["--list-langs"], &[]).await.ok().flatten();
@@ -75,6 +104,9 @@ impl Ocr {
     async fn read(&self, url: &str) -> Result<String, Failure> {
         let image =
             image::from_url(url).map_err(|cause| FailureKind::Unfit.because(format!("not called, since {cause}")))?;
+        // What is no JPEG goes to Tesseract as it is.
+        let turned = tokio::task::spawn_blocking(move || upright(&image).ok().flatten().unwrap_or(image)).await;
+        let image = turned.map_err(|error| FailureKind::ToolDown.because(error))?;
         match tesseract(&["stdin", "stdout", "-l", &self.languages, "--psm", PAGE_LAYOUT], &image).await {
             Ok(Some(text)) => Ok(text),
             Ok(None) => Err(FailureKind::Unfit.because("not called, since Tesseract cannot decode the image")),
@@ -91,7 +123,7 @@ impl Tool for Ocr {
         for url in images_in(run.prompt)? {
             let _turn = run.context.resources.processor.wait(run.context.caller).await;
             readings.push(self.read(&url.to_str()).await?);
-            run.meter.tool_calls += 1;
+            run.meter.count_use();
         }
         answer_from_readings(run, "ocr", readings).await
     }
@@ -102,6 +134,10 @@ impl Tool for Ocr {
 
     async fn try_out(&self, context: Context<'_>) -> Result<String, Failure> {
         self.prepare(context).await.map(|()| format!("Tesseract reads {}", self.languages))
+    }
+
+    fn effort(&self, needs: &Needs) -> Effort {
+        Effort { turns: 1, uses: needs.images, helper_calls: 0, helper_reads: 0 }
     }
 
     fn abilities(&self, model: Abilities) -> Abilities {

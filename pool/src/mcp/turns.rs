@@ -103,7 +103,11 @@ impl<'a> TurnSession<'a> {
                 }
                 vec![entries[at].definition().to_string()]
             }
-            _ => return self.servers.call(&entries[self.position(name).await?], arguments, meter).await,
+            _ => {
+                let entry = &entries[self.position(name).await?];
+                meter.tool_uses += 1;
+                return self.servers.call(entry, arguments, meter).await;
+            }
         };
         if lines.is_empty() { Err("there are no such tools: see list_servers".into()) } else { Ok(lines.join("\n")) }
     }

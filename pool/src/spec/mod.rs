@@ -8,9 +8,9 @@ pub use tools::ToolSpec;
 use crate::{
     model::{ModelSpec, ModelTable},
     read_text,
-    tool::{Helper, Tool},
+    tool::{Effort, Helper, Tool},
 };
-use atlas_router_core::{Offer, Pair, Prices};
+use atlas_router_core::{Needs, Offer, Pair, Prices};
 use serde::Deserialize;
 use std::{
     collections::BTreeMap,
@@ -126,6 +126,23 @@ impl PoolSpec {
             |tool: &ToolSpec| tool.terms.models.as_ref().is_none_or(|models| models.contains(&pair.model));
         self.models.contains_key(&pair.model)
             && pair.tool.as_ref().is_none_or(|tool| self.tools.get(tool).is_some_and(takes_model))
+    }
+
+    /// Dollars for a run of which nothing is known yet, if each reply has `reply_tokens`.
+    pub fn estimate(&self, pair: &Pair, needs: &Needs, reply_tokens: f64) -> f64 {
+        let price = |model: &str, input, output| {
+            self.models.get(model).map_or(0.0, |model| model.prices.cost_of(input, 0.0, output))
+        };
+        let tokens = needs.tokens as f64;
+        let turn_usd = price(&pair.model, tokens, reply_tokens);
+        let tool = pair.tool.as_ref().and_then(|tool| self.tools.get(tool)?.implementation());
+        let Some(tool) = tool else { return turn_usd };
+        let Effort { turns, uses, helper_calls, helper_reads } = tool.effort(needs);
+        let read_tokens = tokens + f64::from(helper_reads) * reply_tokens;
+        let helper_usd = tool
+            .helper()
+            .map_or(0.0, |helper| price(helper.model, read_tokens, f64::from(helper_calls) * reply_tokens));
+        f64::from(turns) * turn_usd + f64::from(uses) * self.call_price(pair) + helper_usd
     }
 
     /// Dollars for each use of the pair's tool.

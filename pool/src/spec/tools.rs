@@ -84,7 +84,8 @@ impl ToolTables {
 
     pub fn add(&mut self, name: String, mut table: toml::Table, place: String) -> Result<(), String> {
         let fail = |cause: &str| format!("{place}: {cause}");
-        let kinds = ["builtin", "command", "url", "servers"];
+        // A builtin may have a `url` of its own.
+        let kinds = ["command", "servers", if table.contains_key("builtin") { "builtin" } else { "url" }];
         let is_given = |key: &str| table.get(key).is_some_and(|value| !value.as_array().is_some_and(Vec::is_empty));
         if kinds.into_iter().filter(|key| is_given(key)).count() > 1 {
             return Err(fail("give only one of builtin, command, url and servers"));

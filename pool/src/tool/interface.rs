@@ -7,12 +7,14 @@ use crate::{
     resources::Resources,
     sandbox::Sandbox,
 };
-use atlas_router_core::{Abilities, Failure, FailureKind, Prompt, Reply};
+use atlas_router_core::{Abilities, Failure, FailureKind, Needs, Prompt, Reply};
 use serde::de::DeserializeOwned;
 use std::collections::BTreeMap;
 
 /// Released pools may have these beside `builtin`, where they have no effect.
 const IGNORED_SETTINGS: [&str; 5] = ["args", "env", "headers", "api_key_env", "servers"];
+/// One to call the tool, and one to answer.
+const TURNS_WITH_TOOL: u32 = 2;
 
 #[async_trait::async_trait]
 pub(crate) trait Tool: Send + Sync {
@@ -32,6 +34,11 @@ pub(crate) trait Tool: Send + Sync {
         None
     }
 
+    /// What a run is likely to take, before any has been measured.
+    fn effort(&self, _needs: &Needs) -> Effort {
+        Effort { turns: TURNS_WITH_TOOL, uses: 1, helper_calls: 0, helper_reads: 0 }
+    }
+
     /// Which requests a model with these abilities can take when it has this tool.
     fn abilities(&self, model: Abilities) -> Abilities {
         model
@@ -41,6 +48,16 @@ pub(crate) trait Tool: Send + Sync {
     fn may_write(&self) -> bool {
         false
     }
+}
+
+pub(crate) struct Effort {
+    /// Calls to the pair's model.
+    pub turns: u32,
+    /// Of the tool, each at its price.
+    pub uses: u32,
+    pub helper_calls: u32,
+    /// How many replies of the pair's model the helper reads.
+    pub helper_reads: u32,
 }
 
 pub(crate) struct Helper<'a> {

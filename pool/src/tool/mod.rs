@@ -12,7 +12,7 @@ mod web_service;
 pub(crate) use converse::{converse, instructed};
 pub(crate) use data::{DATA_RULE, quoted};
 pub(crate) use images::{answer_from_readings, images_in, reading_images};
-pub(crate) use interface::{Context, Helper, Run, Tool, read_settings, takes_no_settings};
+pub(crate) use interface::{Context, Effort, Helper, Run, Tool, read_settings, takes_no_settings};
 pub(crate) use programs::{Manual, run_with_programs};
 pub(crate) use search::{Found, RESULTS, Searcher, answer_from_search};
 pub(crate) use session::{Output, Session, string_function};

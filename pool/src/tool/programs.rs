@@ -58,9 +58,11 @@ impl Session for OneFunction<'_, '_> {
 
     async fn call(&mut self, called: &str, arguments: Value, meter: &mut Meter) -> Result<Output, Failure> {
         let Manual { name, parameter, .. } = *self.manual;
-        meter.tool_calls += 1;
         match arguments[parameter].as_str() {
-            Some(program) if called == name => (self.evaluate)(program.to_owned()).await,
+            Some(program) if called == name => {
+                meter.count_use();
+                (self.evaluate)(program.to_owned()).await
+            }
             _ => Ok(Err(format!("the only tool is {name}, and it takes the string `{parameter}`"))),
         }
     }
@@ -92,7 +94,7 @@ async fn teach_by_example(run: Run<'_>, manual: &Manual, evaluate: &Evaluate<'_>
             return Err(FailureKind::NoAnswer.because("the model ran out of tokens while writing its program"));
         }
         let program = unfence(&reply.text).trim_matches('`');
-        run.meter.tool_calls += 1;
+        run.meter.count_use();
         let output = evaluate(program.to_owned()).await?;
         run.meter.record(program, &output);
         let error = match output {

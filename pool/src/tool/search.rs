@@ -97,8 +97,8 @@ impl Searches<'_> {
         let mut shown = Vec::new();
         if query.contains(char::is_alphanumeric) {
             // A provider charges for a search that its caller gives up on, and not for one that it refuses.
-            meter.tool_calls += 1;
-            let results = self.searcher.search(query, self.context).await.inspect_err(|_| meter.tool_calls -= 1)?;
+            meter.count_use();
+            let results = self.searcher.search(query, self.context).await.inspect_err(|_| meter.tool_uses -= 1)?;
             for found in results {
                 let source = if found.title == found.url {
                     found.url.clone()

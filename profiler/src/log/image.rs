@@ -11,6 +11,9 @@ pub(super) fn attach(record: &mut Record, query_file: &Path) -> Result<(), Strin
     let Some(name) = record.outcomes.is_empty().then(|| record.image.take_if(is_named)).flatten() else {
         return Ok(());
     };
+    if name.contains("://") || name.trim().starts_with("data:") {
+        return Err("`image` names a file. Give an address in `messages`, as an image_url".into());
+    }
     let query = record.query.take().ok_or("`image` goes with a `query`. In `messages`, give it as an image_url")?;
     let url = read(name.trim(), query_file).map_err(|cause| format!("`image` {name:.80}: {cause}"))?;
     let message = Message::with_parts(Role::User, vec![Part::Image(url.into()), Part::Text(query.into())]);

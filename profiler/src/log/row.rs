@@ -54,6 +54,8 @@ pub(super) struct Remarks {
     pub estimated: usize,
     /// Outcomes that were left out because they are no fair sample of their pair.
     pub selected: usize,
+    /// It names an image file, which only a query file may.
+    pub names_image: bool,
     /// The pair of each outcome that was left out because its pair has no position.
     pub unknown: Vec<Pair>,
 }
@@ -71,7 +73,8 @@ impl Row {
         let prompt = record.take_prompt()?;
         let has_examples = runner.is_some_and(|runner| runner.has_examples(&prompt.last_user_text()));
         let needs = Needs { has_examples, ..prompt.needs() };
-        let mut remarks = Remarks::default();
+        let names_image = record.image.as_ref().is_some_and(|name| !name.trim().is_empty());
+        let mut remarks = Remarks { names_image, ..Remarks::default() };
         let mut labeller = Labeller::Given;
         let mut outcomes = Vec::with_capacity(record.outcomes.len());
         for outcome in record.outcomes {

@@ -82,6 +82,7 @@ impl Log<'_> {
 struct Warnings {
     estimated: usize,
     selected: usize,
+    naming_images: usize,
     unknown: BTreeSet<Pair>,
 }
 
@@ -89,11 +90,17 @@ impl Warnings {
     fn add(&mut self, remarks: Remarks) {
         self.estimated += remarks.estimated;
         self.selected += remarks.selected;
+        self.naming_images += usize::from(remarks.names_image);
         self.unknown.extend(remarks.unknown);
     }
 
     fn emit(self) {
-        let Self { estimated, selected, unknown } = self;
+        let Self { estimated, selected, naming_images, unknown } = self;
+        if naming_images > 0 {
+            tracing::warn!(
+                "{naming_images} queries count as text alone: a log holds an image in `messages`, not in `image`"
+            );
+        }
         if !unknown.is_empty() {
             let names: Vec<_> = unknown.iter().take(UNKNOWN_PAIRS_SHOWN).map(Pair::to_string).collect();
             tracing::warn!("the outcomes of {} unknown pairs are left out: {}", unknown.len(), names.join(", "));

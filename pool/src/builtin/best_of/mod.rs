@@ -6,9 +6,9 @@ mod vote;
 use crate::{
     Backend,
     meter::SideMeters,
-    tool::{Context, Helper, Run, Tool, WebService, read_settings},
+    tool::{Context, Effort, Helper, Run, Tool, WebService, read_settings},
 };
-use atlas_router_core::{Abilities, Failure, FailureKind, Prompt, Reply, answer::Answer};
+use atlas_router_core::{Abilities, Failure, FailureKind, Needs, Prompt, Reply, answer::Answer};
 use atlas_router_dialect::check_reply;
 use futures::future::join_all;
 use rank::Ranker;
@@ -123,7 +123,7 @@ async fn assess(reply: Reply, run: &Run<'_>) -> Sample {
 impl Tool for BestOf {
     async fn run(&self, mut run: Run<'_>) -> Result<Reply, Failure> {
         let mut vote = self.draw_all(&mut run).await?;
-        run.meter.tool_calls += 1;
+        run.meter.count_use();
         let candidates = vote.candidates();
         let mut chosen = candidates[0];
         if let Some(ranker) = self.ranker.as_ref().filter(|_| candidates.len() > 1) {
@@ -156,6 +156,11 @@ impl Tool for BestOf {
     fn helper(&self) -> Option<Helper<'_>> {
         let Some(Ranker::Verifier(model)) = &self.ranker else { return None };
         Some(Helper { model, needs_vision: false })
+    }
+
+    fn effort(&self, _needs: &Needs) -> Effort {
+        let samples = self.samples as u32;
+        Effort { turns: samples, uses: 1, helper_calls: 1, helper_reads: samples }
     }
 
     fn abilities(&self, model: Abilities) -> Abilities {
