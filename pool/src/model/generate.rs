@@ -70,11 +70,14 @@ struct ReadPreamble {
 
 impl Generator {
     pub fn load(source: &str) -> Result<Self> {
-        let config: LlamaConfig = fetch_json(source, "config.json")?;
+        let config = read_config(fetch_json(source, "config.json")?)?;
         let use_flash_attention = false;
         let config = config.into_config(use_flash_attention);
         let chat: Value = fetch_json(source, "tokenizer_config.json")?;
-        let template = chat["chat_template"].as_str().ok_or("tokenizer_config.json has no chat_template")?.to_owned();
+        let template = match chat["chat_template"].as_str() {
+            Some(template) => template.to_owned(),
+            None => fs::read_to_string(hub::fetch(source, "chat_template.jinja")?)?,
+        };
         let tokenizer = Tokenizer::from_file(hub::fetch(source, "tokenizer.json")?)?;
         let weights = hub::fetch(source, "model.safetensors")?;
         // SAFETY: the file is mapped only while its tensors are copied out, and the hub's cache never rewrites one.
@@ -226,6 +229,18 @@ impl Generator {
     }
 }
 
+/// Since version 5, transformers saves these under another name, which candle would pass over for its defaults.
+fn read_config(mut config: Value) -> Result<LlamaConfig> {
+    let rope = config["rope_parameters"].clone();
+    if let Some(theta) = rope.get("rope_theta") {
+        config["rope_theta"] = theta.clone();
+    }
+    if rope.get("rope_type").is_some_and(|kind| kind != "default") {
+        config["rope_scaling"] = rope;
+    }
+    Ok(serde_json::from_value(config)?)
+}
+
 fn fetch_json<T: DeserializeOwned>(source: &str, file: &str) -> Result<T> {
     let path = hub::fetch(source, file)?;
     let bytes = fs::read(path)?;
@@ -267,6 +282,16 @@ impl StoppableText<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_config_that_transformers_5_saved_keeps_its_rotations() {
+        let config = json!({
+            "hidden_size": 8, "intermediate_size": 8, "vocab_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1,
+            "rms_norm_eps": 1e-5, "max_position_embeddings": 8,
+            "rope_parameters": {"rope_theta": 100_000, "rope_type": "default"},
+        });
+        assert_eq!(read_config(config).unwrap().rope_theta, 100_000.0);
+    }
 
     #[test]
     fn a_stop_sequence_is_found_across_tokens_and_never_sent() {
