@@ -3,7 +3,9 @@ use std::{env, error::Error, fs, path::Path};
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=atlas");
     let mut compiler = protox::Compiler::new(["."])?;
-    compiler.include_source_info(true).open_files(["atlas/router/v1/router.proto", "atlas/router/v1/admin.proto"])?;
+    compiler
+        .include_source_info(true)
+        .open_files(["router", "admin", "episodes"].map(|name| format!("atlas/router/v1/{name}.proto")))?;
     fs::write(Path::new(&env::var("OUT_DIR")?).join("descriptors.bin"), compiler.encode_file_descriptor_set())?;
     tonic_prost_build::configure().compile_fds(compiler.file_descriptor_set())?;
     Ok(())

@@ -59,6 +59,29 @@ fn routes(response: &v1::RouteResponse) -> usize {
     response.steps.iter().filter(|step| step.kind() == v1::StepKind::Route).count()
 }
 
+/// As a caller that runs the models itself, with a row's outcomes for their replies.
+async fn think_through(server: &Server, row: &Value) -> (Vec<v1::Attempt>, v1::ThinkResponse) {
+    let query = row["query"].as_str().unwrap().into();
+    let mut request = v1::ThinkRequest { query, alpha: Some(0.2), ..Default::default() };
+    loop {
+        let next = server.router().think(request.clone()).await.unwrap().into_inner();
+        if next.ask.is_empty() {
+            return (request.attempts, next);
+        }
+        request.profile_version = next.profile_version;
+        for pair in next.ask {
+            let outcome = &row["outcomes"][MODELS.iter().position(|(name, ..)| *name == pair.model).unwrap()];
+            let output_tokens = outcome["output_tokens"].as_u64().unwrap();
+            request.attempts.push(v1::Attempt {
+                pair: Some(pair),
+                reply: Some(format!("Answer: {}", outcome["answer"].as_str().unwrap())),
+                usage: Some(v1::Usage { input_tokens: 100, output_tokens, ..Default::default() }),
+                cut_short: false,
+            });
+        }
+    }
+}
+
 #[tokio::test]
 async fn a_trained_policy_serves_as_eval_says_it_will() {
     let (rows, site) = (log(300), Site::empty());
@@ -90,6 +113,17 @@ async fn a_trained_policy_serves_as_eval_says_it_will() {
         assert_near(cost / 60.0, point["cost"].as_f64().unwrap());
     }
     assert!(evaluation["modes"][2]["score"].as_f64() > evaluation["modes"][1]["score"].as_f64(), "agreement pays here");
+
+    for row in &rows[..20] {
+        let routed = server.route(thinking(row["query"].as_str().unwrap())).await.unwrap();
+        let (attempts, last) = think_through(&server, row).await;
+        assert_eq!((attempts.len(), attempts[last.best() as usize].reply()), (routes(&routed), &*routed.answer));
+        assert_near(last.confidence, routed.confidence);
+    }
+    let stale = v1::ThinkRequest { query: "Hello".into(), profile_version: "older".into(), ..Default::default() };
+    assert_refused(server.router().think(stale.clone()).await, Code::FailedPrecondition, "begin again");
+    let crowded = v1::ThinkRequest { attempts: vec![v1::Attempt::default(); 17], ..stale };
+    assert_refused(server.router().think(crowded).await, Code::InvalidArgument, "limit of 16");
 
     let novel = server.route(query("translate a poem into french")).await.unwrap();
     assert_eq!(

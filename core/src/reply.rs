@@ -1,6 +1,6 @@
 //! What a model says, whole and in pieces.
 
-use crate::{Failure, Message, Part, Raw, Role, ToolCall};
+use crate::{Dialect, Failure, Json, Message, Part, Raw, Role, ToolCall};
 use std::ops::Range;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -72,6 +72,15 @@ impl Reply {
             (Some(Delta::Reasoning(text)), Delta::Reasoning(more)) => *text += &more,
             (_, aside) => self.asides.push((at, aside)),
         }
+    }
+
+    /// Gives a source for the whole of its text.
+    pub fn cite(&mut self, url: &str, title: &str) {
+        let span = 0..self.text.chars().count();
+        let source = serde_json::json!({"url": url, "title": title, "start_index": span.start, "end_index": span.end});
+        let json = Json::of(&serde_json::json!({"type": "url_citation", "url_citation": source}));
+        let original = Raw { dialect: Dialect::Chat, json };
+        self.add(Delta::Citation(Box::new(Citation { url: url.into(), title: title.into(), span, original })));
     }
 
     /// What `add` was given, in as few pieces as keep its order.

@@ -1,6 +1,6 @@
 //! What the decision core is asked, and what it decides.
 
-use crate::terms::Estimate;
+use crate::{planner::PlannerModel, terms::Estimate};
 use atlas_router_core::{Alpha, Needs, Pair, Prompt};
 use atlas_router_profiler::Classification;
 use serde::{Deserialize, Serialize};
@@ -15,10 +15,17 @@ pub enum Mode {
     Fast,
     /// Always think and route in turn
     Policy,
+    /// Have the pool's planner split the query
+    Planner,
 }
 
 impl Mode {
-    pub const ALL: [Self; 3] = [Self::Auto, Self::Fast, Self::Policy];
+    pub const ALL: [Self; 4] = [Self::Auto, Self::Fast, Self::Policy, Self::Planner];
+
+    /// Whether it goes by replies, which a caller that only asks for a decision does not have.
+    pub fn needs_replies(self) -> bool {
+        matches!(self, Self::Policy | Self::Planner)
+    }
 
     /// The mode with this label, in any letter case.
     pub fn named(name: &str) -> Option<Self> {
@@ -30,6 +37,7 @@ impl Mode {
             Self::Auto => "auto",
             Self::Fast => "fast",
             Self::Policy => "policy",
+            Self::Planner => "planner",
         }
     }
 }
@@ -38,6 +46,7 @@ impl Mode {
 pub enum Path {
     Fast,
     Policy,
+    Planner,
     Fallback,
     /// The caller chose the model, or it is the default one.
     Named,
@@ -48,6 +57,7 @@ impl Path {
         match self {
             Self::Fast => "fast",
             Self::Policy => "policy",
+            Self::Planner => "planner",
             Self::Fallback => "fallback",
             Self::Named => "named",
         }
@@ -68,6 +78,12 @@ pub struct Query<'a> {
     pub will_run: bool,
     /// The caller reads the text as it comes.
     pub is_streamed: bool,
+    /// `None` unless there is one that this request may use.
+    pub planner: Option<PlannerModel<'a>>,
+    /// In the mode auto, a novel query goes to the planner.
+    pub plans_novel: bool,
+    /// Pairs whose tools may write are an option.
+    pub may_write: bool,
 }
 
 impl<'a> Query<'a> {
@@ -84,6 +100,9 @@ impl<'a> Query<'a> {
             seen: Vec::new(),
             will_run: true,
             is_streamed: false,
+            planner: None,
+            plans_novel: false,
+            may_write: true,
         }
     }
 }

@@ -9,6 +9,7 @@ pub(crate) fn able_pairs(profile: &Profile, query: &Query, allowed: impl Fn(&Off
     let offer = |pair: &usize| &profile.pairs[*pair];
     let mut pairs: Vec<usize> = (0..profile.pairs.len()).collect();
     pairs.retain(|pair| !offer(pair).withdrawn && allowed(offer(pair)));
+    pairs.retain(|pair| query.may_write || !offer(pair).may_write);
     if pairs.is_empty() {
         return Err(Error::NoPairAllowed);
     }

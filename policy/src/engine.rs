@@ -5,6 +5,7 @@ use crate::{
     decision::{Decision, Mode, Path, Query},
     eligibility::able_pairs,
     episode::{self, Chosen, Environment, Episode, Exchange, Strategy, Transcript},
+    planner::{Planner, can_plan},
     ranking::{for_request, rank},
     small::{Policy, Prior, State, cascade::best_cascade, unfamiliar::Unfamiliar},
     terms::{Estimate, Terms},
@@ -58,8 +59,13 @@ impl Engine {
     }
 
     fn path(&self, query: &Query, able: &[usize]) -> Path {
+        let is_novel = query.classification.novelty.novel;
+        let wants_planner = query.mode == Mode::Planner || (query.mode == Mode::Auto && is_novel && query.plans_novel);
+        if wants_planner && query.planner.is_some() && can_plan(query.prompt, &query.needs) {
+            return Path::Planner;
+        }
         let wants_policy = match query.mode {
-            Mode::Auto => query.classification.novelty.novel,
+            Mode::Auto | Mode::Planner => is_novel,
             Mode::Fast => false,
             Mode::Policy => true,
         };
@@ -82,7 +88,8 @@ impl Engine {
         decision: &'a Decision,
         environment: &dyn Environment,
     ) -> Result<(Transcript<'a>, Option<Chosen>)> {
-        let mut episode = Episode::new(query.prompt, &self.profile.pairs, &decision.ranked);
+        let offers = query.planner.map_or(&*self.profile.pairs, |planner| planner.offers);
+        let mut episode = Episode::new(query.prompt, offers, &decision.ranked);
         episode.max_cost_usd = query.max_cost_usd;
         episode.max_latency_ms = query.max_latency_ms;
         let mut strategy = self.strategy(query, decision);
@@ -115,8 +122,19 @@ impl Engine {
     }
 
     /// The strategy of the decision's path, if that has one.
-    fn strategy(&self, query: &Query, decision: &Decision) -> Option<Box<dyn Strategy + '_>> {
-        let policy = self.policy.as_ref().filter(|_| decision.path == Path::Policy)?;
+    fn strategy<'a>(&'a self, query: &Query<'a>, decision: &Decision) -> Option<Box<dyn Strategy + 'a>> {
+        match decision.path {
+            Path::Policy => self.small_strategy(query, decision),
+            Path::Planner => {
+                let successor = self.small_strategy(query, decision);
+                Some(Box::new(Planner::new(query.planner?, query, &decision.ranked, successor)))
+            }
+            Path::Fast | Path::Fallback | Path::Named => None,
+        }
+    }
+
+    fn small_strategy(&self, query: &Query, decision: &Decision) -> Option<Box<dyn Strategy + '_>> {
+        let policy = self.policy.as_ref()?;
         let prior = Prior::new(&self.profile.statistics, query.classification);
         let stats =
             |ranked: &Estimate| (ranked.pair, for_request(&self.profile, query, ranked.pair, prior.cell(ranked.pair)));

@@ -9,7 +9,9 @@ mod engine;
 pub mod episode;
 mod logged;
 pub mod named;
+pub mod planner;
 mod ranking;
+mod reported;
 mod small;
 mod terms;
 pub mod train;
@@ -17,6 +19,7 @@ pub mod train;
 pub use decision::{Decision, Mode, Path, Query, Seen};
 pub use engine::Engine;
 pub use logged::LoggedCalls;
+pub use reported::ReportedCalls;
 pub use terms::{Estimate, Terms};
 
 #[derive(Debug, thiserror::Error)]

@@ -24,7 +24,7 @@ mod variables;
 pub use caller::{Caller, SoleCaller};
 pub use checks::Checker;
 pub use diagnosis::Finding;
-pub use endpoint::Sink;
+pub use endpoint::{Sink, StandIn};
 pub use meter::Meter;
 pub use model::{Backend, ModelSpec};
 pub use pool::Pool;

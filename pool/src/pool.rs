@@ -2,7 +2,7 @@
 
 use crate::{
     Caller, Checker, Embedder, Finding, Meter, PoolSpec, SoleCaller, diagnosis,
-    endpoint::{Group, Sink},
+    endpoint::{Group, Sink, Slot, StandIn},
     mcp::Catalog,
     resources::Resources,
     sandbox::Sandbox,
@@ -100,9 +100,7 @@ impl Pool {
     ) -> Result<Reply, Failure> {
         let model = self.model(&pair.model)?.reserve(caller, prompt)?;
         let Some(tool) = &pair.tool else { return model.complete(prompt, 0, meter, sink).await };
-        let context = self.context(caller.as_ref());
-        let run = Run { model: &model, prompt, meter, context, models: &self.models, checker: self.example_checker() };
-        let reply = self.tool(tool)?.run(run).await?;
+        let reply = self.run_tool(tool, &model, prompt, meter).await?;
         // Only at its end is a turn known to be the answer, so text with a tool is sent whole.
         if let Some(sink) = sink {
             meter.streamed = true;
@@ -111,6 +109,31 @@ impl Pool {
             }
         }
         Ok(reply)
+    }
+
+    /// As `run`, with `stand_in` in the place of the pair's model.
+    pub async fn run_with(
+        &self,
+        stand_in: &dyn StandIn,
+        pair: &Pair,
+        prompt: &Prompt,
+        caller: &Arc<dyn Caller>,
+        meter: &mut Meter,
+    ) -> Result<Reply, Failure> {
+        let Some(tool) = &pair.tool else { return stand_in.reply(prompt).await };
+        self.run_tool(tool, &Slot::standing_in(self.model(&pair.model)?, caller, stand_in), prompt, meter).await
+    }
+
+    async fn run_tool(
+        &self,
+        tool: &str,
+        model: &Slot<'_>,
+        prompt: &Prompt,
+        meter: &mut Meter,
+    ) -> Result<Reply, Failure> {
+        let context = self.context(model.caller.as_ref());
+        let run = Run { model, prompt, meter, context, models: &self.models, checker: self.example_checker() };
+        self.tool(tool)?.run(run).await
     }
 
     /// Makes a few tiny calls to each endpoint and each tool, which `caller` pays for.

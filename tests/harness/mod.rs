@@ -1,6 +1,7 @@
 //! A user's folder, the binary run in it, and the servers around it.
 #![allow(dead_code, reason = "the benchmarks share this module, and use only part of it")]
 
+mod planning;
 mod postgres;
 mod process;
 mod puppet;
@@ -10,6 +11,7 @@ mod site;
 
 pub use atlas_router_fakes::*;
 pub use atlas_router_proto::v1;
+pub use planning::{Planning, planned};
 pub use postgres::Postgres;
 pub use process::Process;
 pub use puppet::puppet;

@@ -31,7 +31,7 @@ pub(crate) struct Attempt {
 
 pub(crate) struct Journal {
     path: PathBuf,
-    file: File,
+    file: Option<File>,
     /// What earlier runs wrote, by `key`.
     earlier: HashMap<String, Attempt>,
 }
@@ -42,7 +42,12 @@ impl Journal {
         let path = out.with_added_extension("partial");
         let mut file = open_locked(&path).map_err(|error| Error::file(&path, error))?;
         let earlier = recover(&mut file).map_err(|error| Error::file(&path, error))?;
-        Ok(Self { path, file, earlier })
+        Ok(Self { path, file: Some(file), earlier })
+    }
+
+    /// For calls that no later run could use.
+    pub fn none() -> Self {
+        Self { path: PathBuf::new(), file: None, earlier: HashMap::new() }
     }
 
     pub fn get(&self, pair: &Pair, prompt: &Prompt) -> Option<&Attempt> {
@@ -55,9 +60,10 @@ impl Journal {
     }
 
     pub fn add(&self, pair: &Pair, prompt: &Prompt, attempt: &Attempt) -> Result<()> {
+        let Some(mut file) = self.file.as_ref() else { return Ok(()) };
         let entry = serde_json::json!([key(pair, prompt), attempt]);
         let line = format!("{entry}\n");
-        (&self.file).write_all(line.as_bytes()).map_err(|error| Error::file(&self.path, error))
+        file.write_all(line.as_bytes()).map_err(|error| Error::file(&self.path, error))
     }
 
     pub fn remove(self) -> Result<()> {
@@ -67,7 +73,7 @@ impl Journal {
 
 impl Drop for Journal {
     fn drop(&mut self) {
-        let is_empty = self.file.metadata().is_ok_and(|metadata| metadata.len() == 0);
+        let is_empty = self.file.iter().flat_map(File::metadata).any(|metadata| metadata.len() == 0);
         if is_empty {
             drop(fs::remove_file(&self.path));
         }

@@ -17,11 +17,13 @@ mod settle;
 mod structured;
 mod suspicion;
 mod synthesize;
+mod task;
 
 pub use options::CollectOptions;
 pub use regrade::{GradeOptions, Regraded, regrade};
 pub use run::{Summary, collect, write_records};
 pub use synthesize::synthesize;
+pub use task::{Task, TaskAttempt};
 
 pub(crate) use estimate::Work;
 pub(crate) use journal::Journal;

@@ -5,12 +5,12 @@ use super::{
     estimate,
     journal::{Attempt, Journal},
 };
-use atlas_router_core::{Failure, FailureKind, Pair, Prompt, Reply};
+use atlas_router_core::{Failure, FailureKind, Pair, Prompt, Reply, Usage};
 use atlas_router_dialect::check_reply;
 use atlas_router_pool::{Caller, Meter, Pool, SoleCaller};
 use atlas_router_profiler::{Result, log::LoggedCall};
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     collections::{HashMap, HashSet},
     sync::Arc,
     time::Duration,
@@ -33,6 +33,7 @@ pub(crate) struct PaidCalls<'a> {
     caller: Arc<SoleCaller>,
     slots: Semaphore,
     budget: RefCell<Budget>,
+    usage: Cell<Usage>,
     /// For each model that is failing, since when.
     failing: RefCell<HashMap<String, Instant>>,
     reported: RefCell<HashSet<(Pair, &'static str)>>,
@@ -46,6 +47,7 @@ impl<'a> PaidCalls<'a> {
             caller: Arc::default(),
             slots: Semaphore::new(concurrency),
             budget: RefCell::new(Budget::new(max_cost)),
+            usage: Cell::default(),
             failing: RefCell::default(),
             reported: RefCell::default(),
         }
@@ -53,6 +55,10 @@ impl<'a> PaidCalls<'a> {
 
     pub fn spent(&self) -> f64 {
         self.budget.borrow().spent + self.caller.tests_usd()
+    }
+
+    pub fn usage(&self) -> Usage {
+        self.usage.get()
     }
 
     pub fn is_out_of_money(&self) -> bool {
@@ -90,6 +96,7 @@ impl<'a> PaidCalls<'a> {
             let latency_ms = Some(started.elapsed().as_secs_f64() * 1e3);
             let outage = result.as_ref().err().filter(|failure| failure.kind != FailureKind::NoAnswer);
             let cost_usd = self.pool.cost(pair, &meter);
+            self.usage.set(self.usage.get() + meter.usage);
             self.budget.borrow_mut().settle(pair, reserved, cost_usd, outage.is_none());
             let Some(failure) = outage else {
                 self.failing.borrow_mut().remove(&pair.model);

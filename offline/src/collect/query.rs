@@ -83,7 +83,7 @@ impl PendingQuery {
     }
 
     /// Gives the grades that need a judge or the other outcomes.
-    async fn add(&mut self, mut new: Vec<Outcome>, graders: &Graders<'_>) -> Result<()> {
+    pub(super) async fn add(&mut self, mut new: Vec<Outcome>, graders: &Graders<'_>) -> Result<()> {
         if self.grader == Grader::Consensus {
             self.record.outcomes.extend(new);
             self.record.outcomes.sort_by_key(Outcome::pair);
@@ -116,7 +116,7 @@ impl PendingQuery {
     }
 
     /// Where a judge or a vote must decide, the outcome has no score yet.
-    async fn graded(&self, outcome: Outcome, trace: &[String], graders: &Graders<'_>) -> Result<Outcome> {
+    pub(super) async fn graded(&self, outcome: Outcome, trace: &[String], graders: &Graders<'_>) -> Result<Outcome> {
         let (Some(reply), Some((answer, mut checks))) = (outcome.kept_reply(), outcome.read_reply(&self.prompt)) else {
             return Ok(outcome.with_answer(Answer::Missing));
         };

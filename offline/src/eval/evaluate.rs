@@ -125,12 +125,8 @@ impl Replay<'_> {
 
     /// At least one.
     fn possible_sweeps(&self) -> anyhow::Result<Vec<Sweep>> {
-        let mut modes = vec![Mode::Auto, Mode::Fast];
-        if self.engine.profile.policy.is_some() {
-            modes.push(Mode::Policy);
-        }
         let mut sweeps = Vec::new();
-        for mode in modes {
+        for mode in self.replayable_modes() {
             match self.sweep(mode) {
                 Ok(sweep) => sweeps.push(sweep),
                 // The fast mode asks the least of a log.

@@ -1,6 +1,7 @@
 //! What a profile would have done on a log.
 
 mod advice;
+mod beside;
 mod bootstrap;
 mod curve;
 mod evaluate;
@@ -11,6 +12,7 @@ mod tune;
 mod weighted;
 
 pub use advice::{Advice, Incumbent};
+pub use beside::Rival;
 pub use curve::{Anchors, Curve, Point};
 pub use evaluation::{AlphaPoint, Baselines, CurveSummary, Evaluation, ModeResult, PairPoint};
 pub use gain::{Gain, Unrouted};

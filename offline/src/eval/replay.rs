@@ -71,10 +71,17 @@ impl<'a> Replay<'a> {
         Ok(Self { engine, classifications: engine.classify_all(&rows, &Terminal)?, rows, constraints })
     }
 
+    pub(super) fn replayable_modes(&self) -> impl Iterator<Item = Mode> {
+        [Mode::Auto, Mode::Fast].into_iter().chain(self.engine.profile.policy.is_some().then_some(Mode::Policy))
+    }
+
     /// For each alpha, a trial for each row.
     pub(super) fn trials(&self, mode: Mode, alphas: &[Alpha]) -> Result<Vec<Vec<QueryResult>>> {
         if mode == Mode::Policy && self.engine.profile.policy.is_none() {
             return Err(Error::Refused("the profile has no policy: `train` adds one".into()));
+        }
+        if mode == Mode::Planner {
+            return Err(Error::Refused("a log cannot replay the planner: `eval --mode planner` runs it live".into()));
         }
         let bar = progress_bar(mode.label(), alphas.len());
         let mut results = Vec::new();

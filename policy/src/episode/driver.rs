@@ -21,10 +21,9 @@ pub trait Environment: Sync {
 }
 
 /// Chooses the steps of one episode.
-#[async_trait::async_trait]
 pub trait Strategy: Send {
-    /// A strategy that needs a model in order to think calls it through `environment`, which bills that too.
-    async fn think(&mut self, episode: &Episode<'_>, environment: &dyn Environment) -> Result<Thought>;
+    /// A strategy that needs a model in order to think asks for that as its action, so that it is billed as any call is.
+    fn think(&mut self, episode: &Episode<'_>) -> Result<Thought>;
 }
 
 /// Runs an episode to its end. The result is `None` if no pair replied.
@@ -38,7 +37,7 @@ pub async fn run(
         episode.is_halted = environment.is_halted();
         match (episode.next(), &mut strategy) {
             (Step::Think, Some(strategy)) => {
-                let thought = strategy.think(episode, environment).await?;
+                let thought = strategy.think(episode)?;
                 environment.show(&episode.transcript, &thought).await;
                 episode.record_thought(thought);
             }
@@ -68,7 +67,7 @@ mod tests {
         task::Poll,
     };
 
-    /// Each pair costs a dollar, and replies with its text and then its input. An empty text is a broken call,
+    /// Each pair costs a dollar, and replies with its text. An empty text is a broken call,
     /// and a brace starts broken JSON.
     struct Scripted {
         replies: &'static [&'static str],
@@ -91,12 +90,11 @@ mod tests {
             match self.replies[call.route.estimate.pair] {
                 "" => failed,
                 text => {
-                    let text = format!("{text}{}", call.route.input.as_deref().unwrap_or_default());
                     let checks = Checks::default().with(Check::ResponseFormat, Some(!text.starts_with('{')));
                     CallResult {
-                        answer: Answer::in_text(&text, ""),
+                        answer: Answer::in_text(text, ""),
                         checks,
-                        reply: Ok(Reply::from_text(text)),
+                        reply: Ok(Reply::from_text(text.into())),
                         ..failed
                     }
                 }
@@ -108,18 +106,16 @@ mod tests {
         }
     }
 
-    /// Pays half a dollar a thought, puts the query in capitals to these pairs at once, and takes the longest reply.
+    /// Puts the query to these pairs at once, and takes the longest reply.
     struct AllAtOnce(&'static [usize]);
 
-    #[async_trait::async_trait]
     impl Strategy for AllAtOnce {
-        async fn think(&mut self, episode: &Episode<'_>, _: &dyn Environment) -> Result<Thought> {
-            let Transcript { prompt, exchanges, .. } = &episode.transcript;
-            let input = Some(prompt.last_user_text().to_uppercase());
-            let routes = self.0.iter().map(|pair| Route { estimate: episode.ranked[*pair], input: input.clone() });
+        fn think(&mut self, episode: &Episode<'_>) -> Result<Thought> {
+            let exchanges = &episode.transcript.exchanges;
+            let routes = self.0.iter().map(|pair| Route::whole(episode.ranked[*pair]));
             let action = if exchanges.is_empty() { Action::Route(routes.collect()) } else { Action::Answer };
             let length = |at: &usize| exchanges[*at].result.reply.as_ref().map_or(0, |reply| reply.text.len());
-            Ok(Thought { beliefs: Vec::new(), best: (0..exchanges.len()).max_by_key(length), action, cost_usd: 0.5 })
+            Ok(Thought { best: (0..exchanges.len()).max_by_key(length), ..Thought::of(action) })
         }
     }
 
@@ -151,20 +147,20 @@ mod tests {
     #[test]
     fn a_malformed_reply_is_given_only_if_no_other_pair_does_better() {
         assert_eq!(play(&["{a", "b"], None, None), (vec![0, 1], 1, Some("b".into())));
-        assert_eq!(play(&["{aa", "b"], Some(AllAtOnce(&[0, 1])), None).2.unwrap(), "b Q");
+        assert_eq!(play(&["{aa", "b"], Some(AllAtOnce(&[0, 1])), None).2.unwrap(), "b");
         assert_eq!(play(&["{a", "b"], Some(AllAtOnce(&[0])), None).2.unwrap(), "b");
         assert_eq!(play(&["{a", "{b", "{c", "{d", "e"], None, None), (vec![0, 1, 2, 3], 1, Some("{a".into())));
     }
 
     #[test]
-    fn a_strategy_sees_the_query_and_the_replies_and_its_calls_run_at_once() {
+    fn a_strategy_sees_the_replies_and_its_calls_run_at_once() {
         let played = play(&["a", "bb", "c"], Some(AllAtOnce(&[0, 1, 2])), None);
-        assert_eq!(played, (vec![0, 1, 2], 3, Some("bb Q".into())));
+        assert_eq!(played, (vec![0, 1, 2], 3, Some("bb".into())));
     }
 
     #[test]
-    fn thoughts_and_calls_in_flight_count_toward_the_most_that_may_be_spent() {
-        assert_eq!(play(&["a", "b", "c"], Some(AllAtOnce(&[0, 1, 2])), Some(3.0)).0, [0, 1]);
+    fn calls_in_flight_count_toward_the_most_that_may_be_spent() {
+        assert_eq!(play(&["a", "b", "c"], Some(AllAtOnce(&[0, 1, 2])), Some(2.5)).0, [0, 1]);
     }
 
     #[test]
@@ -174,7 +170,7 @@ mod tests {
         let ranked = [0, 1].map(|pair| Estimate { pair, latency_ms: Some(600.0), ..Estimate::default() });
         let mut episode = Episode { max_latency_ms: Some(1000.0), ..Episode::new(&prompt, &offers, &ranked) };
         assert!(episode.may_route(&ranked[1]));
-        let call = Call { route: Route { estimate: ranked[0], input: None }, is_final: false, is_retry: false };
+        let call = Call { route: Route::whole(ranked[0]), is_final: false, is_retry: false };
         let result = CallResult { latency_ms: Some(500.0), ..CallResult::failed(FailureKind::NoAnswer.because("")) };
         episode.record_round(vec![Exchange { call, result }]);
         assert!(!episode.may_route(&ranked[1]));
@@ -188,6 +184,6 @@ mod tests {
     #[test]
     fn a_declined_answer_is_given_only_if_no_other_pair_replies() {
         assert_eq!(play(&["I don't know", "b"], Some(AllAtOnce(&[0])), None).2.unwrap(), "b");
-        assert_eq!(play(&["I don't know", ""], Some(AllAtOnce(&[0])), None).2.unwrap(), "I don't know Q");
+        assert_eq!(play(&["I don't know", ""], Some(AllAtOnce(&[0])), None).2.unwrap(), "I don't know");
     }
 }

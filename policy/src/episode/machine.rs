@@ -41,8 +41,14 @@ pub struct Episode<'a> {
 
 impl<'a> Episode<'a> {
     pub fn new(prompt: &'a Prompt, offers: &'a [Offer], ranked: &'a [Estimate]) -> Self {
-        let transcript =
-            Transcript { prompt, exchanges: Vec::new(), thought: None, thinking_usd: 0.0, rounds: 0, waited_ms: 0.0 };
+        let transcript = Transcript {
+            prompt,
+            exchanges: Vec::new(),
+            workings: Vec::new(),
+            thought: None,
+            rounds: 0,
+            waited_ms: 0.0,
+        };
         Self {
             transcript,
             offers,
@@ -60,6 +66,9 @@ impl<'a> Episode<'a> {
         }
         if self.has_strategy {
             let Some(thought) = &self.transcript.thought else { return Step::Think };
+            if matches!(thought.action, Action::GiveUp) {
+                return Step::Finish(None);
+            }
             let calls = self.calls_for(&thought.action);
             if !calls.is_empty() {
                 return Step::Call(calls);
@@ -69,7 +78,7 @@ impl<'a> Episode<'a> {
             }
         }
         if let Some(estimate) = self.next_ranked() {
-            return Step::Call(vec![self.call(Route { estimate, input: None }, true)]);
+            return Step::Call(vec![self.call(Route::whole(estimate), true)]);
         }
         // A reply that declines, or is malformed, is better than an error.
         let thought = self.transcript.thought.as_ref();
@@ -82,7 +91,13 @@ impl<'a> Episode<'a> {
     }
 
     pub fn record_thought(&mut self, thought: Thought) {
-        self.transcript.thinking_usd += thought.cost_usd;
+        if let Action::Compose(reply) = &thought.action
+            && let Some(mut turn) = self.transcript.workings.pop()
+        {
+            turn.call.is_final = true;
+            turn.result.reply = Ok(reply.clone());
+            self.transcript.exchanges.push(turn);
+        }
         self.transcript.thought = Some(thought);
     }
 
@@ -93,7 +108,19 @@ impl<'a> Episode<'a> {
         }
         self.transcript.rounds += 1;
         self.transcript.waited_ms += round.iter().filter_map(|exchange| exchange.result.latency_ms).fold(0.0, f64::max);
-        self.transcript.exchanges.extend(round);
+        let Transcript { exchanges, workings, .. } = &mut self.transcript;
+        for exchange in round {
+            if exchange.call.is_whole() { exchanges.push(exchange) } else { workings.push(exchange) }
+        }
+    }
+
+    /// Whether the planner may write a turn now. It may after a tool has written, since a turn changes nothing.
+    pub fn may_consult(&self, estimate: &Estimate) -> bool {
+        !estimate.would_overrun(self.transcript.waited_ms, self.max_latency_ms) && self.has_room_for(estimate.cost)
+    }
+
+    pub fn has_room_for(&self, cost_usd: f64) -> bool {
+        !self.is_halted && self.max_cost_usd.is_none_or(|most| self.transcript.spent_usd() + cost_usd <= most)
     }
 
     /// Whether a strategy may ask this pair now.
@@ -102,7 +129,7 @@ impl<'a> Episode<'a> {
     }
 
     fn may_route_beside(&self, estimate: &Estimate, others: &[Call]) -> bool {
-        let earlier = self.transcript.exchanges.iter().map(|exchange| &exchange.call);
+        let earlier = self.transcript.all_calls().map(|exchange| &exchange.call);
         let may_write = |estimate: &Estimate| self.offers[estimate.pair].may_write;
         let would_write_twice =
             may_write(estimate) && earlier.chain(others).any(|call| may_write(&call.route.estimate));
@@ -114,11 +141,9 @@ impl<'a> Episode<'a> {
 
     fn may_call(&self, estimate: &Estimate, committed_usd: f64, chance: Chance) -> bool {
         let transcript = &self.transcript;
-        let is_irreversible = transcript.exchanges.iter().any(|done| done.result.wrote || done.result.streamed);
-        let is_affordable = |most: f64| transcript.spent_usd() + committed_usd + estimate.cost <= most;
-        !self.is_halted
-            && !is_irreversible
-            && self.max_cost_usd.is_none_or(is_affordable)
+        let is_irreversible = transcript.all_calls().any(|done| done.result.wrote || done.result.streamed);
+        !is_irreversible
+            && self.has_room_for(committed_usd + estimate.cost)
             && failover::permits(transcript, self.offers, estimate.pair, chance)
     }
 
@@ -127,7 +152,10 @@ impl<'a> Episode<'a> {
         let (routes, is_final) = match action {
             Action::Route(routes) => (routes.as_slice(), false),
             Action::Commit(route) => (std::slice::from_ref(route), true),
-            Action::Answer => return Vec::new(),
+            Action::Consult(route) if self.may_consult(&route.estimate) => {
+                return vec![self.call(route.clone(), false)];
+            }
+            Action::Consult(_) | Action::Answer | Action::Compose(_) | Action::GiveUp => return Vec::new(),
         };
         let mut calls = Vec::new();
         for route in routes {

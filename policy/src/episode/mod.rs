@@ -7,4 +7,4 @@ mod transcript;
 
 pub use driver::{Environment, Strategy, run};
 pub use machine::{Chosen, Episode, Step};
-pub use transcript::{Action, Call, CallResult, Exchange, Route, Thought, Transcript};
+pub use transcript::{Action, Call, CallResult, Exchange, Input, Route, Thought, Transcript};

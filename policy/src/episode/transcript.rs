@@ -1,16 +1,17 @@
 //! What has been asked, thought and said so far.
 
 use crate::terms::Estimate;
-use atlas_router_core::{Checks, Failure, Prompt, Reply, Usage, answer::Answer};
+use atlas_router_core::{Checks, Failure, FailureKind, Prompt, Reply, Usage, answer::Answer};
+use std::sync::Arc;
 
 pub struct Transcript<'a> {
     pub prompt: &'a Prompt,
     /// In the order in which the calls were asked for.
     pub exchanges: Vec<Exchange>,
+    /// The planner's turns and sub-queries, whose replies are no answer to the request.
+    pub workings: Vec<Exchange>,
     /// The strategy's latest thought, until the calls that it asked for have been made.
     pub thought: Option<Thought>,
-    /// What all its thoughts have cost.
-    pub thinking_usd: f64,
     /// How many times it has waited for calls, which may have been several at once.
     pub rounds: usize,
     /// The slowest call of each round, added up.
@@ -18,13 +19,21 @@ pub struct Transcript<'a> {
 }
 
 impl Transcript<'_> {
-    pub fn spent_usd(&self) -> f64 {
-        self.exchanges.iter().fold(self.thinking_usd, |sum, exchange| sum + exchange.result.cost_usd)
+    pub fn all_calls(&self) -> impl DoubleEndedIterator<Item = &Exchange> {
+        self.workings.iter().chain(&self.exchanges)
     }
 
-    /// Each with its pair's position in the profile.
+    pub fn spent_usd(&self) -> f64 {
+        self.all_calls().fold(0.0, |sum, exchange| sum + exchange.result.cost_usd)
+    }
+
+    /// Each with its pair's position. That a pair had no answer to a sub-query says nothing against it.
     pub fn failures(&self) -> impl DoubleEndedIterator<Item = (usize, &Failure)> {
-        self.exchanges.iter().filter_map(|exchange| Some((exchange.pair(), exchange.result.reply.as_ref().err()?)))
+        self.all_calls().filter_map(|exchange| {
+            let failure = exchange.result.reply.as_ref().err()?;
+            let is_telling = exchange.call.is_whole() || failure.kind != FailureKind::NoAnswer;
+            is_telling.then_some((exchange.pair(), failure))
+        })
     }
 }
 
@@ -35,8 +44,25 @@ pub struct Thought {
     /// The exchange whose reply to give if the episode ends now.
     pub best: Option<usize>,
     pub action: Action,
-    /// Of any calls that the strategy made in order to think.
-    pub cost_usd: f64,
+    /// What the planner thought, and what came of that.
+    pub notes: Vec<String>,
+    /// What was wrong with the planner's last turn.
+    pub format_error: Option<String>,
+    /// The planner would have done otherwise with more money or time.
+    pub is_constrained: bool,
+}
+
+impl Thought {
+    /// With nothing weighed.
+    pub fn of(action: Action) -> Self {
+        Self { beliefs: Vec::new(), best: None, action, notes: Vec::new(), format_error: None, is_constrained: false }
+    }
+
+    /// Ahead of the notes that it has.
+    pub fn noting(mut self, note: &str) -> Self {
+        self.notes.insert(0, note.into());
+        self
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -45,15 +71,37 @@ pub enum Action {
     Route(Vec<Route>),
     /// Ask this pair, and give its reply as it comes.
     Commit(Route),
+    /// Give the best reply so far.
     Answer,
+    /// Have the planner write its next turn.
+    Consult(Route),
+    /// Give this, which the planner's last turn holds.
+    Compose(Reply),
+    /// End with no answer.
+    GiveUp,
 }
 
 #[derive(Clone, Debug)]
 pub struct Route {
     /// The pair, and what is expected of it.
     pub estimate: Estimate,
-    /// What to ask, in place of the caller's own messages.
-    pub input: Option<String>,
+    pub input: Input,
+}
+
+/// What a call asks.
+#[derive(Clone, Debug)]
+pub enum Input {
+    /// The caller's own request.
+    Whole,
+    SubQuery(Arc<Prompt>),
+    /// All that the planner has read and written.
+    Turn(Arc<Prompt>),
+}
+
+impl Route {
+    pub fn whole(estimate: Estimate) -> Self {
+        Self { estimate, input: Input::Whole }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -63,6 +111,12 @@ pub struct Call {
     pub is_final: bool,
     /// It is load that an upstream's trouble adds.
     pub is_retry: bool,
+}
+
+impl Call {
+    pub fn is_whole(&self) -> bool {
+        matches!(self.route.input, Input::Whole)
+    }
 }
 
 #[derive(Debug)]

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     Result,
-    episode::{Action, Environment, Episode, Route, Strategy, Thought},
+    episode::{Action, Episode, Route, Strategy, Thought},
 };
 use atlas_router_profiler::view;
 
@@ -58,7 +58,7 @@ impl Policy {
 
 impl<Choose> SmallStrategy<'_, Choose> {
     fn route(&self, candidate: usize) -> Route {
-        Route { estimate: self.state.estimate(candidate), input: None }
+        Route::whole(self.state.estimate(candidate))
     }
 
     fn opening(&self, episode: &Episode, first: usize) -> Result<Action> {
@@ -76,9 +76,8 @@ impl<Choose> SmallStrategy<'_, Choose> {
     }
 }
 
-#[async_trait::async_trait]
 impl<Choose: FnMut(&State, &Position) -> Result<usize> + Send> Strategy for SmallStrategy<'_, Choose> {
-    async fn think(&mut self, episode: &Episode<'_>, _environment: &dyn Environment) -> Result<Thought> {
+    fn think(&mut self, episode: &Episode<'_>) -> Result<Thought> {
         self.state.catch_up(episode);
         let position = self.policy.position(&self.state)?;
         let chosen = if position.moves.len() > 1 { (self.choose)(&self.state, &position)? } else { 0 };
@@ -88,6 +87,6 @@ impl<Choose: FnMut(&State, &Position) -> Result<usize> + Send> Strategy for Smal
             Move::Route(candidate) => Action::Route(vec![self.route(candidate)]),
             Move::Answer => Action::Answer,
         };
-        Ok(Thought { beliefs: position.beliefs, best: position.best_call, action, cost_usd: 0.0 })
+        Ok(Thought { beliefs: position.beliefs, best: position.best_call, ..Thought::of(action) })
     }
 }

@@ -12,3 +12,4 @@ pub(crate) use group::Group;
 pub(crate) use place::Endpoint;
 pub use read::Sink;
 pub(crate) use slot::Slot;
+pub use slot::StandIn;

@@ -19,12 +19,19 @@ const PROBE_PATIENCE: Duration = Duration::from_secs(2);
 /// A caller who leaves sooner has given the model no chance.
 const FAIR_WAIT: Duration = Duration::from_millis(400);
 
+/// Writes a model's turns in its place, at no cost.
+#[async_trait::async_trait]
+pub trait StandIn: Sync {
+    async fn reply(&self, prompt: &Prompt) -> Result<Reply, Failure>;
+}
+
 pub(crate) struct Slot<'a> {
     pub group: &'a Group,
     /// In the order in which to try them.
     endpoints: Vec<&'a Arc<Endpoint>>,
     pub caller: &'a Arc<dyn Caller>,
-    _permit: Permit,
+    _permit: Option<Permit>,
+    stand_in: Option<&'a dyn StandIn>,
 }
 
 impl<'a> Slot<'a> {
@@ -34,7 +41,17 @@ impl<'a> Slot<'a> {
         caller: &'a Arc<dyn Caller>,
         permit: Permit,
     ) -> Self {
-        Self { group, endpoints, caller, _permit: permit }
+        Self { group, endpoints, caller, _permit: Some(permit), stand_in: None }
+    }
+
+    /// It takes no room from the model's own calls.
+    pub fn standing_in(group: &'a Group, caller: &'a Arc<dyn Caller>, stand_in: &'a dyn StandIn) -> Self {
+        Self { group, endpoints: Vec::new(), caller, _permit: None, stand_in: Some(stand_in) }
+    }
+
+    /// For a call beside this one's, if the model has room for it.
+    pub fn another(&self, prompt: &Prompt) -> Option<Self> {
+        if self.stand_in.is_some() { None } else { self.group.reserve(self.caller, prompt).ok() }
     }
 
     /// One turn of the model. `preamble` is how many leading messages are the same in many calls.
@@ -45,6 +62,9 @@ impl<'a> Slot<'a> {
         meter: &mut Meter,
         sink: Option<&dyn Sink>,
     ) -> Result<Reply, Failure> {
+        if let Some(stand_in) = self.stand_in {
+            return stand_in.reply(prompt).await;
+        }
         let own_mark = ModelMark::of(&self.group.name);
         let prompt = prompt.keeping_reasoning(|turn| turn.author().is_none_or(|author| author == own_mark));
         let prompt = fitted(&prompt, self.group.spec.abilities.context_window)?;

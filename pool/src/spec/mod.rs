@@ -32,6 +32,8 @@ pub struct PoolSpec {
     pub checks: ChecksSpec,
     /// Answers `auto` until there is a profile.
     pub default_model: Option<String>,
+    /// Splits queries in the mode `planner`.
+    pub planner: Option<String>,
 }
 
 /// The checks that are made only on request.
@@ -70,12 +72,14 @@ impl PoolSpec {
             let model = table.into_inner().resolve(&name, folder);
             models.insert(name.clone(), model.map_err(|cause| format!("{}: model {name}: {cause}", at(start)))?);
         }
-        if let Some(name) = &file.default_model
-            && !models.contains_key(name.get_ref())
-        {
-            return Err(format!("{}: default_model: no model is named {}", at(name.span().start), name.get_ref()));
-        }
-        let default_model = file.default_model.map(toml::Spanned::into_inner);
+        let model_of = |key: &str, name: Option<toml::Spanned<String>>| match name {
+            Some(name) if !models.contains_key(name.get_ref()) => {
+                Err(format!("{}: {key}: no model is named {}", at(name.span().start), name.get_ref()))
+            }
+            name => Ok(name.map(toml::Spanned::into_inner)),
+        };
+        let default_model = model_of("default_model", file.default_model)?;
+        let planner = model_of("planner", file.planner)?;
         let mut tools = ToolTables::new(models.keys().cloned().collect(), folder);
         if let Some(path) = file.mcp_servers {
             tools.read_servers_file(&folder.join(path))?;
@@ -84,7 +88,7 @@ impl PoolSpec {
             let place = format!("{}: tool {name}", at(table.span().start));
             tools.add(name, table.into_inner(), place)?;
         }
-        let spec = Self { models, tools: tools.resolve()?, checks: file.checks, default_model };
+        let spec = Self { models, tools: tools.resolve()?, checks: file.checks, default_model, planner };
         spec.check_helpers()?;
         Ok(spec)
     }
@@ -155,6 +159,7 @@ impl PoolSpec {
 #[serde(deny_unknown_fields)]
 struct PoolFile {
     default_model: Option<toml::Spanned<String>>,
+    planner: Option<toml::Spanned<String>>,
     #[serde(default)]
     models: BTreeMap<String, toml::Spanned<ModelTable>>,
     #[serde(default)]

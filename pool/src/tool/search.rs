@@ -8,8 +8,8 @@ use super::{
     session::{Output, Session, string_function},
 };
 use crate::Meter;
-use atlas_router_core::{Citation, Delta, Dialect, Failure, Function, Json, Part, Prompt, Raw, Reply, Role};
-use serde_json::{Value, json};
+use atlas_router_core::{Failure, Function, Part, Prompt, Reply, Role};
+use serde_json::Value;
 
 /// As many as the paper's search gives.
 pub(crate) const RESULTS: usize = 3;
@@ -57,12 +57,8 @@ pub(crate) async fn answer_from_search(run: Run<'_>, searcher: &dyn Searcher) ->
     } else {
         run.model.complete(&instructed(&prompt, DATA_RULE), 0, run.meter, None).await?
     };
-    let span = 0..reply.text.chars().count();
-    for Found { title, url, .. } in session.sources {
-        let source = json!({"url": url, "title": title, "start_index": span.start, "end_index": span.end});
-        let original =
-            Raw { dialect: Dialect::Chat, json: Json::of(&json!({"type": "url_citation", "url_citation": source})) };
-        reply.add(Delta::Citation(Box::new(Citation { url, title, span: span.clone(), original })));
+    for source in session.sources {
+        reply.cite(&source.url, &source.title);
     }
     Ok(reply)
 }

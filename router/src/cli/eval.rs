@@ -3,6 +3,7 @@
 use super::{
     Output,
     client::Server,
+    eval_planner::{self, LiveOptions},
     inputs::{Outcomes, PricedProfile, amount, check_output, mode, replay, share},
     output::table,
 };
@@ -13,7 +14,7 @@ use atlas_router_offline::{
     report,
 };
 use atlas_router_policy::{Engine, Mode};
-use atlas_router_pool::hub;
+use atlas_router_pool::{PoolSpec, hub};
 use atlas_router_profiler::write_atomically;
 use atlas_router_proto::v1;
 use serde_json::json;
@@ -28,7 +29,7 @@ pub struct Eval {
     profile: PricedProfile,
     #[command(flatten)]
     logs: Outcomes,
-    /// Only this mode [default: each]
+    /// Only this mode [default: each but planner]
     #[arg(long, value_parser = mode())]
     mode: Option<Mode>,
     /// Also write a page with plots
@@ -37,10 +38,22 @@ pub struct Eval {
     /// Also say what the recommended alpha saves in a month of this many requests
     #[arg(long, value_name = "N", value_parser = amount)]
     monthly_requests: Option<f64>,
+    #[command(flatten)]
+    live: LiveOptions,
 }
 
 impl Eval {
-    pub fn run(self, out: Output) -> anyhow::Result<()> {
+    pub async fn run(self, out: Output) -> anyhow::Result<()> {
+        if self.mode != Some(Mode::Planner) {
+            anyhow::ensure!(self.live.max_cost.is_none(), "--max-cost is for --mode planner: the others call nothing");
+            return tokio::task::block_in_place(|| self.replay(out));
+        }
+        anyhow::ensure!(self.report.is_none(), "--mode planner measures one alpha, and writes no --report");
+        let pool = self.profile.pool.as_deref().map(PoolSpec::load).transpose()?.unwrap_or_default();
+        eval_planner::run(self.profile.load()?, pool, &self.logs.outcomes, self.live, out).await
+    }
+
+    fn replay(self, out: Output) -> anyhow::Result<()> {
         if let Some(file) = &self.report {
             let inputs = self.logs.paths().chain([&*self.profile.profile]).chain(self.profile.pool.as_deref());
             check_output(file, inputs)?;

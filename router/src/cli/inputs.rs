@@ -94,6 +94,7 @@ pub fn mode() -> impl TypedValueParser<Value = Mode> {
             Mode::Auto => "The gate chooses",
             Mode::Fast => "Always the best pair of the query's clusters",
             Mode::Policy => "Always think and route in turn",
+            Mode::Planner => "Have the pool's planner split the query",
         };
         PossibleValue::new(mode.label()).help(help)
     });

@@ -4,6 +4,7 @@ mod check;
 mod client;
 mod collect;
 mod eval;
+mod eval_planner;
 mod export;
 mod feedback;
 mod grade;
@@ -125,7 +126,7 @@ fn run(Cli { command, json, .. }: Cli) -> anyhow::Result<()> {
         Command::Grade(command) => runtime.block_on(command.run(out)),
         Command::Profile(command) => command.run(out),
         Command::Train(command) => command.run(out),
-        Command::Eval(command) => command.run(out),
+        Command::Eval(command) => runtime.block_on(command.run(out)),
         Command::Inspect(command) => command.run(out),
         Command::Tune(command) => runtime.block_on(command.run(out)),
         Command::Tenant(command) => runtime.block_on(command.run(out)),
@@ -144,7 +145,7 @@ fn run(Cli { command, json, .. }: Cli) -> anyhow::Result<()> {
 fn start_logging(cli: &Cli) {
     // Libraries may log what they carry, such as a query.
     let levels = match cli.command {
-        Command::Route(_) => "atlas_router=info,atlas_router::service::metrics=warn",
+        Command::Route(_) | Command::Eval(_) => "atlas_router=info,atlas_router::service::metrics=warn",
         _ => "atlas_router=info",
     };
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(levels));

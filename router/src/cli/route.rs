@@ -112,9 +112,13 @@ async fn in_process(files: &Files, names_model: bool) -> anyhow::Result<RouterSe
         None if names_model => files.pool_alone(None)?,
         None => anyhow::bail!("--pool needs a --profile, which `profile` makes, or a --model"),
     };
+    Ok(RouterService::in_process(in_process_service(deployment)))
+}
+
+pub(super) fn in_process_service(deployment: Deployment) -> Arc<Service> {
     let service = Arc::new(Service::new(Access::default(), LIMITS));
     service.deploy(deployment);
-    Ok(RouterService::in_process(service))
+    service
 }
 
 /// What follows the answer's text.
@@ -122,6 +126,7 @@ fn footer(response: &v1::RouteResponse) -> String {
     let mut lines = Vec::new();
     let confidence = match response.path() {
         v1::Path::Named => String::new(),
+        v1::Path::Planner if response.confidence == 0.0 => String::new(),
         _ => format!(", with a confidence of {}", percent(response.confidence)),
     };
     lines.push(format!("pair   {}{confidence}", pair_name(&response.pair)));
@@ -141,7 +146,8 @@ fn footer(response: &v1::RouteResponse) -> String {
 
 fn step_line(step: &v1::Step) -> String {
     if step.kind() == v1::StepKind::Think {
-        return format!("think: {}", step.note);
+        let broken = if step.error.is_empty() { String::new() } else { format!(" ({})", step.error) };
+        return format!("think: {}{broken}", printable(&step.note));
     }
     let pair = pair_name(&step.pair);
     let usage = step.usage.unwrap_or_default();

@@ -109,6 +109,12 @@ struct SettingChanges {
     /// Call named models as asked again
     #[arg(long, conflicts_with = "route_named")]
     no_route_named: bool,
+    /// Send novel queries to the pool's planner
+    #[arg(long)]
+    plan_novel: bool,
+    /// Send them to the small policy again
+    #[arg(long, conflicts_with = "plan_novel")]
+    no_plan_novel: bool,
     /// The share of decisions that go to a pair drawn at random
     #[arg(long, value_name = "SHARE", value_parser = share)]
     exploration: Option<f64>,
@@ -122,6 +128,7 @@ impl From<SettingChanges> for v1::TenantSettings {
     fn from(changes: SettingChanges) -> Self {
         let sets_pacing = changes.pacing || changes.no_pacing;
         let sets_route_named = changes.route_named || changes.no_route_named;
+        let sets_plan_novel = changes.plan_novel || changes.no_plan_novel;
         Self {
             alpha: changes.alpha,
             min_alpha: changes.min_alpha,
@@ -137,6 +144,7 @@ impl From<SettingChanges> for v1::TenantSettings {
             keep_max_mib: changes.keep_max_mib,
             max_latency_ms: changes.max_latency_ms,
             route_named: sets_route_named.then_some(changes.route_named),
+            plan_novel: sets_plan_novel.then_some(changes.plan_novel),
         }
     }
 }

@@ -115,6 +115,7 @@ fn tenant(tenants: &Tenants, name: &str) -> Refusable<v1::Tenant> {
         keep_max_mib: Some(own.keep_max_mib),
         max_latency_ms: own.max_latency_ms,
         route_named: Some(own.route_named),
+        plan_novel: Some(own.plan_novel),
     };
     Ok(v1::Tenant {
         name: name.into(),
@@ -150,6 +151,7 @@ fn apply(wire: v1::TenantSettings, settings: &mut TenantSettings) -> Refusable<(
     set(&mut settings.exploration, wire.exploration);
     set(&mut settings.keep_max_mib, wire.keep_max_mib);
     set(&mut settings.route_named, wire.route_named);
+    set(&mut settings.plan_novel, wire.plan_novel);
     set(&mut settings.max_latency_ms, wire.max_latency_ms.map(limit));
     Ok(())
 }

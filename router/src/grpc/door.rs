@@ -71,6 +71,7 @@ async fn pass(service: &Service, request: Request<Body>) -> Result<Request<Body>
     let rpc = match request.uri().path().rsplit('/').next() {
         Some("Route" | "RouteStream") => Rpc::Route,
         Some("Decide") => Rpc::Decide,
+        Some("Think") => Rpc::Think,
         Some("Feedback") => Rpc::Feedback,
         // tonic turns it down without reading it.
         _ => return Ok(request),

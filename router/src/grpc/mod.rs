@@ -2,6 +2,7 @@
 
 mod admin;
 mod door;
+mod episodes;
 mod outline;
 mod requests;
 mod responses;
@@ -19,6 +20,7 @@ use atlas_router_proto::{
     FILE_DESCRIPTOR_SET,
     v1::{
         admin_server::{self, AdminServer},
+        episodes_server::EpisodesServer,
         router_server::{self, RouterServer},
     },
 };
@@ -61,15 +63,18 @@ pub async fn app(control: Arc<Control>) -> anyhow::Result<axum::Router> {
     let router = Door { service: service.clone(), inner: router.max_decoding_message_size(MAX_REQUEST_BYTES) };
     // The key is checked before a message, which may be large, is read.
     let admin = AdminServer::new(admin::AdminService(control)).max_decoding_message_size(MAX_ADMIN_BYTES);
-    let admin = InterceptedService::new(admin, move |request: tonic::Request<()>| {
+    let episodes = EpisodesServer::new(episodes::EpisodesService(service.clone()));
+    let check_key = move |request: tonic::Request<()>| {
         service.access.check_admin(request.metadata().as_ref(), &service.tenants.load())?;
         Ok(request)
-    });
+    };
+    let admin = InterceptedService::new(admin, check_key.clone());
+    let episodes = InterceptedService::new(episodes.max_decoding_message_size(MAX_REQUEST_BYTES), check_key);
     let keyless = Routes::new(health.max_decoding_message_size(MAX_KEYLESS_BYTES))
         .add_service(reflection().build_v1()?.max_decoding_message_size(MAX_KEYLESS_BYTES))
         .add_service(reflection().build_v1alpha()?.max_decoding_message_size(MAX_KEYLESS_BYTES));
     let keyless = keyless.into_axum_router().route_layer(middleware::from_fn(without_stalling));
-    Ok(Routes::from(keyless).add_service(router).add_service(admin).prepare().into_axum_router())
+    Ok(Routes::from(keyless).add_service(router).add_service(admin).add_service(episodes).prepare().into_axum_router())
 }
 
 /// A keyless call that never sends its message must not stay open.

@@ -2,14 +2,15 @@
 
 use crate::{
     refusal::{Cause, Result, require},
-    service::{MAX_REQUEST_BYTES, Rpc},
+    service::{MAX_ATTEMPTS, MAX_REQUEST_BYTES, Rpc},
 };
 use atlas_router_dialect::{Allowance, MAX_STOPS};
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 
-/// The numbers in router.proto of the fields that hold a prompt. `query` and `messages` are the same in both requests.
+/// The numbers in router.proto of the fields that hold a prompt. `query` and `messages` are the same in all requests.
 const QUERY: u32 = 1;
 const MESSAGES: u32 = 2;
+const ATTEMPTS: u32 = 6;
 const STOP: u32 = 8;
 const CONTENT: u32 = 2;
 /// About what a message of a conversation takes besides its text.
@@ -27,6 +28,7 @@ pub(super) fn decoded_bytes(request: &[u8], rpc: Rpc) -> Result<usize> {
     let mut escaping_bytes = 0;
     let mut overhead_bytes = 0;
     let mut stops = 0;
+    let mut attempts = 0;
     for (number, value) in delimited_fields(request) {
         match number {
             QUERY => escaping_bytes += extra_as_json(value),
@@ -37,6 +39,10 @@ pub(super) fn decoded_bytes(request: &[u8], rpc: Rpc) -> Result<usize> {
                     allowance.take_piece().map_err(invalid)?;
                     escaping_bytes += delimited_fields(part).map(|(_, text)| extra_as_json(text)).sum::<usize>();
                 }
+            }
+            ATTEMPTS if rpc == Rpc::Think => {
+                attempts += 1;
+                require(attempts <= MAX_ATTEMPTS, "`attempts` is over the limit of 16")?;
             }
             STOP if rpc == Rpc::Route => {
                 stops += 1;

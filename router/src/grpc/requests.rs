@@ -3,10 +3,10 @@
 use crate::{
     control::Grade,
     refusal::{Cause, Result, require},
-    service::{Options, Request},
+    service::{Attempt, Options, Request},
     tenant::Tenant,
 };
-use atlas_router_core::{Message, Pair, Parameters, Part, Prompt, Role, Usage};
+use atlas_router_core::{FinishReason, Message, Pair, Parameters, Part, Prompt, Reply, Role, Usage};
 use atlas_router_policy::Mode;
 use atlas_router_proto::v1::{self, content_part};
 use std::time::Duration;
@@ -38,6 +38,7 @@ pub(super) fn route(wire: v1::RouteRequest, metadata: &MetadataMap, tenant: &Ten
         max_latency_ms: wire.max_latency_ms,
         stream_reasoning: wire.stream_reasoning,
         timeout: timeout(metadata),
+        bars_writes: false,
     };
     Request::new(prompt, options, tenant)
 }
@@ -58,6 +59,16 @@ pub(super) fn as_route(wire: v1::DecideRequest) -> v1::RouteRequest {
         model,
         ..Default::default()
     }
+}
+
+pub(super) fn attempt(wire: v1::Attempt) -> Result<Attempt> {
+    let pair = wire.pair.as_ref().ok_or_else(|| Cause::Invalid.because("each of `attempts` needs its `pair`"))?;
+    let finish_reason = if wire.cut_short { FinishReason::Length } else { FinishReason::Stop };
+    Ok(Attempt {
+        pair: pair_from_wire(pair),
+        reply: wire.reply.map(|text| Reply { finish_reason, ..Reply::from_text(text) }),
+        usage: wire.usage.map(usage_from_wire),
+    })
 }
 
 pub(super) fn grade(wire: &v1::FeedbackRequest) -> Result<Grade> {
@@ -82,6 +93,7 @@ pub(super) fn mode(wire: i32) -> Result<Option<Mode>> {
         v1::Mode::Auto => Some(Mode::Auto),
         v1::Mode::Fast => Some(Mode::Fast),
         v1::Mode::Policy => Some(Mode::Policy),
+        v1::Mode::Planner => Some(Mode::Planner),
     })
 }
 
@@ -91,6 +103,7 @@ pub fn mode_to_wire(mode: Option<Mode>) -> i32 {
         Some(Mode::Auto) => v1::Mode::Auto,
         Some(Mode::Fast) => v1::Mode::Fast,
         Some(Mode::Policy) => v1::Mode::Policy,
+        Some(Mode::Planner) => v1::Mode::Planner,
     };
     wire.into()
 }

@@ -1,9 +1,9 @@
 //! From results to wire messages.
 
-use crate::service::{Decided, Event, Routed, Step};
-use atlas_router_core::{Citation, Delta, Pair, Usage};
+use crate::service::{Decided, Event, NextAction, Routed, Step};
+use atlas_router_core::{Citation, Delta, Message, Pair, Part, Usage};
 use atlas_router_policy::Path;
-use atlas_router_proto::v1::{self, route_event};
+use atlas_router_proto::v1::{self, content_part, route_event};
 
 pub(super) fn routed(Routed { routing, reply, confidence, cost_usd, steps, .. }: Routed) -> v1::RouteResponse {
     let refusal = reply.refusal();
@@ -56,6 +56,18 @@ pub(super) fn decided(Decided { routing, ranked, is_explored, keeps_loop }: Deci
     }
 }
 
+pub(super) fn next_action(
+    NextAction { ask, best, confidence, profile_version, alpha }: NextAction,
+) -> v1::ThinkResponse {
+    v1::ThinkResponse {
+        ask: ask.iter().map(pair).collect(),
+        best: best.map(|best| best as u32),
+        confidence,
+        profile_version,
+        alpha: alpha.get(),
+    }
+}
+
 pub(super) fn event(event: Event) -> Option<v1::RouteEvent> {
     let event = match event {
         Event::Step(own) => route_event::Event::Step(step(own)),
@@ -65,6 +77,17 @@ pub(super) fn event(event: Event) -> Option<v1::RouteEvent> {
         Event::Done(own) => route_event::Event::Done(routed(*own)),
     };
     Some(v1::RouteEvent { event: Some(event), reasoning: String::new() })
+}
+
+pub(super) fn message(message: &Message) -> v1::Message {
+    let image = |part: &Part| {
+        if let Part::Image(url) = part { Some(content_part::Part::ImageUrl(url.to_string())) } else { None }
+    };
+    let parts = message.parts.iter().filter_map(image).chain([content_part::Part::Text(message.text().into())]);
+    v1::Message {
+        role: message.role.label().into(),
+        content: parts.map(|part| v1::ContentPart { part: Some(part) }).collect(),
+    }
 }
 
 fn citation(Citation { url, title, span, .. }: &Citation) -> v1::Citation {
@@ -95,6 +118,7 @@ fn path(path: Path) -> i32 {
     match path {
         Path::Fast => v1::Path::Fast,
         Path::Policy => v1::Path::Policy,
+        Path::Planner => v1::Path::Planner,
         Path::Fallback => v1::Path::Fallback,
         Path::Named => v1::Path::Named,
     }

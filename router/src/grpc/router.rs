@@ -83,6 +83,17 @@ impl Router for RouterService {
         Ok(responses::decided(self.service.decide(admission, request).await?).into())
     }
 
+    async fn think(&self, request: Request<v1::ThinkRequest>) -> Result<Response<v1::ThinkResponse>, Status> {
+        let (metadata, extensions, wire) = request.into_parts();
+        let v1::ThinkRequest { query, messages, alpha, tenant, profile_version, attempts, max_cost_usd } = wire;
+        let asked = v1::RouteRequest { query, messages, alpha, tenant, max_cost_usd, ..Default::default() };
+        let (admission, request) = self.read(Request::from_parts(metadata, extensions, asked), Rpc::Think).await?;
+        let counted = |refusal| admission.counted(refusal);
+        let attempts = attempts.into_iter().map(requests::attempt).collect::<Refusable<_>>().map_err(counted)?;
+        let next = self.service.think(&admission, request, &profile_version, attempts).await.map_err(counted)?;
+        Ok(responses::next_action(next).into())
+    }
+
     async fn feedback(&self, request: Request<v1::FeedbackRequest>) -> Result<Response<v1::FeedbackResponse>, Status> {
         let (_, mut extensions, wire) = request.into_parts();
         let id = RequestId::parse(&wire.id)?;

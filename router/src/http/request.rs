@@ -94,13 +94,14 @@ fn parse(dialect: Dialect, headers: &HeaderMap, body: Bytes, tenant: &Tenant) ->
     prompt.parameters.traceparent = text(headers, "traceparent")?.map(str::to_owned);
     let number = |text: &str| text.parse().ok();
     let options = Options {
-        mode: parsed(headers, "x-atlas-mode", "auto, fast or policy", Mode::named)?,
+        mode: parsed(headers, "x-atlas-mode", "auto, fast, policy or planner", Mode::named)?,
         alpha: parsed(headers, "x-atlas-alpha", "a number", number)?,
         max_cost_usd: parsed(headers, "x-atlas-max-cost-usd", "a number", number)?,
         max_latency_ms: parsed(headers, "x-atlas-max-latency-ms", "a number", number)?,
         model,
         stream_reasoning: true,
         timeout: None,
+        bars_writes: false,
     };
     Ok(Asked { request: Request::new(prompt, options, tenant)?, stream, include_usage })
 }

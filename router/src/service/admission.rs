@@ -26,6 +26,7 @@ const MAX_GRADES_IN_FLIGHT: usize = 1024;
 pub enum Rpc {
     Route,
     Decide,
+    Think,
     Feedback,
 }
 
@@ -88,7 +89,7 @@ impl Door {
                 }
                 Some(&self.routes)
             }
-            Rpc::Decide => {
+            Rpc::Decide | Rpc::Think => {
                 tenant.check_rate()?;
                 None
             }

@@ -2,18 +2,19 @@
 
 use super::{
     ledger::Ledger,
-    relay::Relay,
+    relay::{AnswerRelay, Relay},
     request::Request,
     response::{Event, Events, Routing, Step},
+    thought::as_step,
 };
 use crate::refusal::{Cause, Refusal, Result};
 use atlas_router_core::{Checks, Failure, FailureKind, Message, Pair, Prompt, Reply, answer::Answer};
 use atlas_router_dialect::check_reply;
 use atlas_router_policy::{
     Path,
-    episode::{Action, Call, CallResult, Environment, Route, Thought, Transcript},
+    episode::{Call, CallResult, Environment, Input, Route, Thought, Transcript},
 };
-use atlas_router_pool::{Caller, Meter, Sink};
+use atlas_router_pool::{Caller, Meter, Sink, StandIn};
 use parking_lot::Mutex;
 use std::{
     borrow::Cow,
@@ -32,6 +33,14 @@ pub(super) struct LiveCalls<'a> {
     halt: OnceLock<Refusal>,
     /// A thought has taken the time since then.
     last_step_ended: Mutex<Instant>,
+    pub understudy: Option<Understudy<'a>>,
+}
+
+/// A trainer's model, and whose place it takes: the planner's, or else that of the pair's model.
+#[derive(Clone, Copy)]
+pub(super) struct Understudy<'a> {
+    pub model: &'a dyn StandIn,
+    pub is_planner: bool,
 }
 
 impl<'a> LiveCalls<'a> {
@@ -43,7 +52,16 @@ impl<'a> LiveCalls<'a> {
         replica_halted: &'a CancellationToken,
     ) -> Self {
         let last_step_ended = Mutex::new(Instant::now());
-        Self { ledger, request, events, deadline, replica_halted, halt: OnceLock::new(), last_step_ended }
+        Self {
+            ledger,
+            request,
+            events,
+            deadline,
+            replica_halted,
+            halt: OnceLock::new(),
+            last_step_ended,
+            understudy: None,
+        }
     }
 
     pub fn halt_reason(&self) -> Option<Refusal> {
@@ -80,23 +98,32 @@ impl<'a> LiveCalls<'a> {
         }
         let routing = &self.ledger.routing;
         let pair = call.route.estimate.pair;
-        let relay = self.events.filter(|_| call.is_final).map(|events| {
+        let is_turn = matches!(call.route.input, Input::Turn(_));
+        let relay = self.events.filter(|_| call.is_final || is_turn).map(|events| {
             let announcement = routing.answered_by(pair, &self.request.prompt, &self.ledger.steps());
             Relay::new(events, announcement, self.request.options.stream_reasoning)
         });
-        let sink = relay.as_ref().map(|relay| relay as &dyn Sink);
+        let answer_relay = relay.as_ref().filter(|_| is_turn).map(AnswerRelay::new);
+        let sink = answer_relay.as_ref().map(|relay| relay as &dyn Sink).or(relay.as_ref().map(|relay| relay as _));
         let caller: Arc<dyn Caller> = tenant.clone();
         let prompt = self.prompt_for(&call.route);
-        let run = routing.deployment.pool.run(routing.deployment.pair(pair), &prompt, &caller, meter, sink);
-        self.in_time(run).await.unwrap_or_else(|_| Err(FailureKind::Timeout.because("ended before it answered")))
+        let (pool, pair) = (&routing.deployment.pool, routing.deployment.pair(pair));
+        let reply = match self.understudy.filter(|understudy| is_turn || !understudy.is_planner) {
+            Some(understudy) => self.in_time(pool.run_with(understudy.model, pair, &prompt, &caller, meter)).await,
+            None => self.in_time(pool.run(pair, &prompt, &caller, meter, sink)).await,
+        };
+        if is_turn {
+            meter.streamed = relay.as_ref().is_some_and(Relay::has_begun);
+        }
+        reply.unwrap_or_else(|_| Err(FailureKind::Timeout.because("ended before it answered")))
     }
 
     /// The pool gives marked reasoning to its author alone. Any other goes only to a model that is likely to be that.
-    fn prompt_for(&self, route: &Route) -> Cow<'a, Prompt> {
-        let prompt = &self.request.prompt;
-        if let Some(input) = route.input.as_deref() {
-            return Cow::Owned(Prompt { parameters: prompt.parameters.clone(), ..Prompt::from_query(input) });
-        }
+    fn prompt_for<'b>(&'b self, route: &'b Route) -> Cow<'b, Prompt> {
+        let prompt = match &route.input {
+            Input::Whole => &self.request.prompt,
+            Input::SubQuery(prompt) | Input::Turn(prompt) => return Cow::Borrowed(prompt),
+        };
         let decision = self.ledger.decision;
         let is_likely_author =
             decision.ranked[0].pair == route.estimate.pair && (decision.keeps_loop || decision.path == Path::Named);
@@ -109,6 +136,9 @@ impl<'a> LiveCalls<'a> {
 
     /// What a reply comes to, and its checks. One that will not be weighed needs only those that may rule it out.
     async fn assess(&self, call: &Call, reply: &Reply) -> (Answer, Checks) {
+        if !call.is_whole() {
+            return (Answer::Open, Checks::default());
+        }
         let prompt = &self.request.prompt;
         let checks = check_reply(reply, &prompt.parameters);
         if call.is_final {
@@ -166,26 +196,8 @@ impl Environment for LiveCalls<'_> {
     }
 
     async fn show(&self, transcript: &Transcript<'_>, thought: &Thought) {
-        let name = |pair: usize| self.ledger.routing.deployment.pair(pair);
-        let mut notes = Vec::new();
-        for (exchange, belief) in transcript.exchanges.iter().zip(&thought.beliefs) {
-            notes.push(format!("{} {:.0}%", name(exchange.pair()), 100.0 * belief));
-        }
-        match &thought.action {
-            Action::Route(routes) => {
-                notes.extend(routes.iter().map(|route| format!("ask {}", name(route.estimate.pair))))
-            }
-            Action::Commit(route) => notes.push(format!("let {} answer", name(route.estimate.pair))),
-            Action::Answer => notes.push("answer".into()),
-        }
-        let leader = thought.best.and_then(|best| transcript.exchanges.get(best));
-        let step = Step {
-            thought: Some(notes.join(", ")),
-            pair: leader.map(|exchange| name(exchange.pair()).clone()),
-            belief: thought.best.and_then(|best| thought.beliefs.get(best)).map_or(0.0, |belief| (*belief).into()),
-            latency: self.last_step_ended.lock().elapsed(),
-            ..Step::default()
-        };
+        let Some(step) = as_step(thought, transcript, &self.ledger.routing.deployment) else { return };
+        let step = Step { latency: self.last_step_ended.lock().elapsed(), ..step };
         self.ledger.add(step.clone());
         self.announce(step).await;
     }
@@ -235,6 +247,7 @@ impl Entry<'_> {
             checks: self.checks,
             belief: estimate.accuracy,
             tool_calls: self.meter.tool_calls,
+            is_constrained: false,
         }
     }
 }

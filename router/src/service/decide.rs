@@ -27,13 +27,14 @@ impl Service {
 
     async fn rank(&self, admission: &Admission, request: &Request) -> Result<Decided> {
         let tenant = &admission.tenant;
-        require(request.options.mode != Some(Mode::Policy), "`mode` cannot be policy in Decide, which calls nothing")?;
+        let needs_replies = request.options.mode.is_some_and(Mode::needs_replies);
+        require(!needs_replies, "`mode` cannot be policy or planner in Decide, which calls nothing")?;
         let deployment = self.current()?;
         let classification = self.classify_if_needed(admission, request, &deployment).await?;
         let mut query = classification.as_ref().map(|classification| request.query(tenant, classification));
         if let Some(query) = &mut query {
             query.will_run = false;
-            if query.mode == Mode::Policy {
+            if query.mode.needs_replies() {
                 query.mode = Mode::Auto;
             }
         }
@@ -61,7 +62,7 @@ impl Service {
         if is_needed { self.classify(admission, request, deployment).await.map(Some) } else { Ok(None) }
     }
 
-    async fn classify(
+    pub(super) async fn classify(
         &self,
         admission: &Admission,
         request: &Request,
@@ -129,7 +130,7 @@ fn choose_best(deployment: &Deployment, tenant: &Tenant, query: &Query) -> Resul
     }
     deployment.remove_cooling(&mut decision.ranked)?;
     let exploration = tenant.settings.exploration;
-    let is_free_choice = decision.path != Path::Policy && !decision.keeps_loop;
+    let is_free_choice = !matches!(decision.path, Path::Policy | Path::Planner) && !decision.keeps_loop;
     if exploration == 0.0 || !is_free_choice {
         return Ok(Choice { decision, probability: is_free_choice.then_some(1.0), is_explored: false });
     }

@@ -8,7 +8,7 @@ use crate::{
 use anyhow::Context;
 use atlas_router_core::{FailureKind, Offer, Pair};
 use atlas_router_offline::ToolEmbedder;
-use atlas_router_policy::{Engine, Estimate};
+use atlas_router_policy::{Engine, Estimate, planner::PlannerModel};
 use atlas_router_pool::{Pool, PoolSpec, hub};
 use atlas_router_profiler::Profile;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
@@ -18,7 +18,7 @@ pub struct Deployment {
     pub pool: Pool,
     /// Empty without a profile.
     pub version: String,
-    /// The profile's pairs at their positions there, and then the pool's other models, which only a name can reach.
+    /// The profile's pairs at their positions there, and then the pool's others, which only a name can reach.
     pub offers: Vec<Offer>,
     /// For each offer, why it cannot be run.
     obstacles: Vec<Option<String>>,
@@ -47,7 +47,7 @@ impl Deployment {
 
     fn offering(mut offers: Vec<Offer>, spec: PoolSpec, previous: Option<&Self>) -> Self {
         for offer in spec.offers() {
-            if offer.pair.tool.is_none() && offers.iter().all(|known| known.pair != offer.pair) {
+            if offers.iter().all(|known| known.pair != offer.pair) {
                 offers.push(offer);
             }
         }
@@ -96,6 +96,17 @@ impl Deployment {
         )))
     }
 
+    /// The pool's planner, if the tenant may use it.
+    pub fn planner_for(&self, tenant: &Tenant) -> Result<PlannerModel<'_>> {
+        let missing = || Cause::NotReady.because("the pool has no `planner`");
+        let pair = Pair::new(self.pool.spec().planner.as_deref().ok_or_else(missing)?, None);
+        if !tenant.settings.allows(&pair) {
+            return Err(Cause::Forbidden.because("this tenant may not use the planner's model"));
+        }
+        let position = self.offers.iter().position(|offer| offer.pair == pair).ok_or_else(missing)?;
+        Ok(PlannerModel { offers: &self.offers, position, is_trainee: false })
+    }
+
     /// Loads the profile's models and starts tools ahead of the first request. A tool that cannot work here is turned off.
     pub async fn warm(mut self) -> anyhow::Result<Self> {
         let mut tool_obstacles = BTreeMap::new();
@@ -110,6 +121,11 @@ impl Deployment {
                 tool_obstacles.insert(tool, prepare_tool(&self.pool, tool).await);
             }
             obstacle.clone_from(&tool_obstacles[tool]);
+        }
+        if let Some(model) = &self.pool.spec().planner
+            && missing_backend(self.pool.spec(), model).is_none()
+        {
+            self.pool.prepare_model(model).await.with_context(|| format!("the planner {model} cannot be used"))?;
         }
         Ok(self)
     }

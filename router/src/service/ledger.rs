@@ -17,6 +17,8 @@ pub(super) struct Ledger<'a> {
     admission: &'a Admission,
     pub routing: Routing,
     pub decision: &'a Decision,
+    /// A named model saves nothing, and nor does an episode that is played for training.
+    pub counts_saving: bool,
     /// Set aside from the tenant's budget until the bill is known.
     reserved_usd: f64,
     steps: Mutex<Vec<Step>>,
@@ -29,7 +31,15 @@ impl<'a> Ledger<'a> {
         let reserved_usd = admission.tenant.reserve(decision.ranked[0].cost)?;
         admission.tenant.account.retries.count_request();
         let outcome = Mutex::new(Err(Cause::Cancelled));
-        Ok(Self { admission, routing, decision, reserved_usd, steps: Mutex::default(), outcome })
+        Ok(Self {
+            admission,
+            routing,
+            decision,
+            counts_saving: decision.path != Path::Named,
+            reserved_usd,
+            steps: Mutex::default(),
+            outcome,
+        })
     }
 
     pub fn tenant(&self) -> &Arc<Tenant> {
@@ -64,10 +74,7 @@ impl Drop for Ledger<'_> {
             self.routing.pair = pair;
         }
         let most_accurate = self.decision.ranked.iter().max_by(|a, b| a.accuracy.total_cmp(&b.accuracy));
-        let saved_usd = match self.decision.path {
-            Path::Named => 0.0,
-            _ => most_accurate.map_or(0.0, |best| best.cost) - usd,
-        };
+        let saved_usd = if self.counts_saving { most_accurate.map_or(0.0, |best| best.cost) - usd } else { 0.0 };
 
         let calls = steps.iter().filter_map(|step| {
             let pair = step.pair.as_ref().filter(|_| step.thought.is_none())?;

@@ -2,6 +2,7 @@
 
 use super::response::{Event, Events, Routing};
 use atlas_router_core::Delta;
+use atlas_router_policy::planner::AnswerStream;
 use atlas_router_pool::Sink;
 use parking_lot::Mutex;
 
@@ -15,6 +16,10 @@ pub(super) struct Relay<'a> {
 impl<'a> Relay<'a> {
     pub fn new(events: &'a Events, routing: Routing, shows_reasoning: bool) -> Self {
         Self { events, shows_reasoning, announcement: Mutex::new(Some(routing)) }
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.announcement.lock().is_none()
     }
 
     async fn announce_and_send(&self, event: Option<Event>) {
@@ -38,5 +43,32 @@ impl Sink for Relay<'_> {
 
     fn shows(&self, delta: &Delta) -> bool {
         self.shows_reasoning || !matches!(delta, Delta::Reasoning(_))
+    }
+}
+
+/// Of the planner's turn, passes on the answer and nothing else.
+pub(super) struct AnswerRelay<'a> {
+    relay: &'a Relay<'a>,
+    stream: Mutex<AnswerStream>,
+}
+
+impl<'a> AnswerRelay<'a> {
+    pub fn new(relay: &'a Relay<'a>) -> Self {
+        Self { relay, stream: Mutex::default() }
+    }
+}
+
+#[async_trait::async_trait]
+impl Sink for AnswerRelay<'_> {
+    async fn send(&self, delta: Delta) {
+        let Delta::Text(piece) = delta else { return };
+        let answer = self.stream.lock().push(&piece);
+        if !answer.is_empty() {
+            self.relay.send(Delta::Text(answer)).await;
+        }
+    }
+
+    fn shows(&self, delta: &Delta) -> bool {
+        matches!(delta, Delta::Text(_))
     }
 }

@@ -34,6 +34,8 @@ pub struct Options {
     /// A stream sends reasoning as it is written.
     pub stream_reasoning: bool,
     pub timeout: Option<Duration>,
+    /// Pairs whose tools may write are left out.
+    pub bars_writes: bool,
 }
 
 impl Request {
@@ -68,6 +70,8 @@ impl Request {
         let mut query = Query::new(&self.prompt, classification, self.needs, alpha, mode);
         query.max_cost_usd = self.options.max_cost_usd;
         query.max_latency_ms = self.options.max_latency_ms.or(tenant.settings.max_latency_ms);
+        query.plans_novel = tenant.settings.plan_novel;
+        query.may_write = !self.options.bars_writes;
         if self.prompt.messages.len() > 1 {
             query.seen = tenant.account.sessions.seen(&self.prefixes, Instant::now());
         }

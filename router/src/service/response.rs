@@ -99,6 +99,8 @@ pub struct Routed {
     pub routing: Routing,
     pub reply: Reply,
     pub confidence: f64,
+    /// The planner wrote the answer.
+    pub is_composed: bool,
     pub cost_usd: f64,
     pub steps: Vec<Step>,
     /// Goes with the response, as an extension, until its last byte has left.
@@ -117,9 +119,21 @@ pub struct Step {
     pub checks: Checks,
     pub belief: f64,
     pub tool_calls: u32,
+    /// A thought of the planner's was held back by the request's limits.
+    pub is_constrained: bool,
 }
 
 impl Step {
+    /// Why its call failed, unless that may lie with what was asked.
+    pub fn outage(&self) -> Option<&Failure> {
+        use FailureKind::{NoAnswer, Rejected, TooLong, Unfit};
+        self.failure.as_ref().filter(|failure| !matches!(failure.kind, NoAnswer | Rejected | TooLong | Unfit))
+    }
+
+    pub fn is_broken_turn(&self) -> bool {
+        self.thought.is_some() && self.failure.is_some()
+    }
+
     /// Its call's failure, or what is wrong with the form of its reply.
     fn why_in_vain(&self) -> Option<Failure> {
         let failed = || self.checks.failed_labels().join(", ");

@@ -4,6 +4,7 @@ use super::{
     admission::Admission,
     calls::LiveCalls,
     decide::{Choice, choose, deadline},
+    deployment::Deployment,
     kept::Sampled,
     ledger::Ledger,
     replica::Service,
@@ -11,9 +12,12 @@ use super::{
     response::{Event, Events, Routed, Routing},
     verdict::why_no_answer,
 };
-use crate::refusal::{Refusal, Result};
+use crate::{
+    refusal::{Refusal, Result},
+    tenant::Tenant,
+};
 use atlas_router_core::{Needs, answer::Answer};
-use atlas_router_policy::{Decision, Path, Query, episode::Exchange, named};
+use atlas_router_policy::{Decision, Mode, Path, Query, episode::Exchange, named, planner::PlannerModel};
 use atlas_router_pool::Checker;
 use std::{sync::Arc, time::Duration};
 use tokio::sync::mpsc;
@@ -51,14 +55,16 @@ impl Service {
         let query = classification.as_ref().map(|classification| request.query(tenant, classification));
         let has_examples =
             deployment.pool.example_checker().is_some() && Checker::has_examples(&request.prompt.last_user_text());
+        let planner = planner_if_wanted(&deployment, tenant, request).map_err(counted)?;
         let query = query.map(|query| Query {
+            planner,
             is_streamed: events.is_some(),
             needs: Needs { has_examples, ..query.needs },
             ..query
         });
         let query = query.as_ref();
         let Choice { decision, probability, .. } = choose(&deployment, tenant, request, query).map_err(counted)?;
-        let routing = Routing::new(tenant, deployment, request, query, &decision);
+        let routing = Routing::new(tenant, deployment.clone(), request, query, &decision);
 
         let ledger = Ledger::open(admission, routing, &decision).map_err(counted)?;
         let calls = LiveCalls::new(&ledger, request, events, deadline(admission, request), &self.halted);
@@ -84,6 +90,20 @@ impl Service {
     }
 }
 
+/// A request that asks for the planner is told why it cannot have it. A tenant's setting falls back on the other paths.
+fn planner_if_wanted<'a>(
+    deployment: &'a Deployment,
+    tenant: &Tenant,
+    request: &Request,
+) -> Result<Option<PlannerModel<'a>>> {
+    if request.options.mode == Some(Mode::Planner) && request.named_model().is_none() {
+        deployment.engine()?;
+        return deployment.planner_for(tenant).map(Some);
+    }
+    let is_wanted = tenant.settings.plan_novel || tenant.settings.mode == Mode::Planner;
+    Ok(is_wanted.then(|| deployment.planner_for(tenant).ok()).flatten())
+}
+
 /// Runs the episode. Also gives the usage and latency of the call that answered.
 async fn answer(
     request: &Request,
@@ -99,7 +119,7 @@ async fn answer(
             named::answer(&request.prompt, &deployment.offers, decision, request.options.max_cost_usd, calls).await?
         }
     };
-    for exchange in transcript.exchanges.iter().filter(|exchange| exchange.result.reply.is_ok()) {
+    for exchange in transcript.exchanges.iter().filter(|done| done.call.is_whole() && done.result.reply.is_ok()) {
         request.was_read_by(&deployment.offers[exchange.pair()], ledger.tenant());
     }
     let Some(chosen) = chosen else {
@@ -120,7 +140,15 @@ async fn answer(
         calls.send_whole(&routing, &reply).await?;
     }
     let unsent = ledger.tenant().account.backlog.add(reply.bytes());
-    let routed = Routed { routing, reply, confidence: chosen.confidence, cost_usd: ledger.spent_usd(), steps, unsent };
+    let routed = Routed {
+        routing,
+        reply,
+        confidence: chosen.confidence,
+        is_composed: !call.is_whole(),
+        cost_usd: ledger.spent_usd(),
+        steps,
+        unsent,
+    };
     let sampled =
         Sampled { usage: result.usage, answer: Answer::Open, latency_ms: result.latency_ms, probability: None };
     Ok((routed, sampled))

@@ -16,20 +16,26 @@ pub(super) fn why_no_answer(
     deployment: &Deployment,
     decision: &Decision,
 ) -> Refusal {
-    if transcript.exchanges.is_empty() {
-        let too_dear = || Cause::Invalid.because("`max_cost_usd` is below the expected cost of the cheapest pair");
-        return halt.unwrap_or_else(too_dear);
+    let is_irreversible = transcript.all_calls().any(|done| done.result.wrote || done.result.streamed);
+    if transcript.exchanges.is_empty() && !is_irreversible && transcript.failures().next().is_none() {
+        let too_dear = if transcript.workings.is_empty() {
+            "`max_cost_usd` is below the expected cost of the cheapest pair"
+        } else {
+            "`max_cost_usd` was reached before the planner had an answer"
+        };
+        return halt.unwrap_or_else(|| Cause::TooDear.because(too_dear));
     }
     let Refusal { cause, message, .. } = halt.unwrap_or_else(|| sum_up(transcript, decision.path));
     let failures = transcript.failures().take(REASONS_SHOWN);
     let reasons: Vec<_> = failures.map(|(pair, failure)| format!("{}: {failure}", deployment.pair(pair))).collect();
     // A model that is not cooling counts as no wait at all.
     let wait = decision.ranked.iter().map(|estimate| deployment.cooling(estimate.pair)).min().flatten();
-    cause.because(format!("{message} ({})", reasons.join("; "))).retry_after(wait)
+    let reasons = if reasons.is_empty() { String::new() } else { format!(" ({})", reasons.join("; ")) };
+    cause.because(message + &reasons).retry_after(wait)
 }
 
 fn sum_up(transcript: &Transcript, path: Path) -> Refusal {
-    let results = || transcript.exchanges.iter().map(|exchange| &exchange.result);
+    let results = || transcript.all_calls().map(|exchange| &exchange.result);
     let kinds = || transcript.failures().map(|(_, failure)| failure.kind);
     let upstream_kinds = || kinds().filter(|kind| kind.reached_upstream());
     let reached_any = upstream_kinds().next().is_some();

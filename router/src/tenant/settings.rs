@@ -31,6 +31,8 @@ pub struct TenantSettings {
     pub max_latency_ms: Option<f64>,
     /// Whatever model a request names counts as `auto`.
     pub route_named: bool,
+    /// In the mode auto, novel queries go to the planner.
+    pub plan_novel: bool,
 }
 
 impl Default for TenantSettings {
@@ -50,6 +52,7 @@ impl Default for TenantSettings {
             keep_max_mib: DEFAULT_KEEP_MAX_MIB,
             max_latency_ms: None,
             route_named: false,
+            plan_novel: false,
         }
     }
 }

@@ -31,6 +31,13 @@ pub struct Tenant {
 }
 
 impl Tenant {
+    /// Bills a call that is no part of a request. `path` says in the metrics what it was for.
+    pub fn pay_for(&self, path: &'static str, model: &str, usage: Usage, usd: f64) {
+        let estimated_usd = if usage.estimated { usd } else { 0.0 };
+        self.account.charge(Spend { usd, estimated_usd, floor_usd: 0.0 }, [(model, Totals::of_call(usage, usd))], 0.0);
+        Series { tenant: &self.name, path, pair: model.into() }.billed(usage, usd);
+    }
+
     /// The alpha to apply to a request that asks for `asked`.
     pub fn alpha(&self, asked: Option<Alpha>) -> Alpha {
         let TenantSettings { alpha, min_alpha, max_alpha, pacing, monthly_budget_usd, .. } = self.settings;
@@ -114,9 +121,7 @@ impl Caller for Tenant {
     }
 
     fn pay_for_test(&self, model: &str, usage: Usage, usd: f64) {
-        let estimated_usd = if usage.estimated { usd } else { 0.0 };
-        self.account.charge(Spend { usd, estimated_usd, floor_usd: 0.0 }, [(model, Totals::of_call(usage, usd))], 0.0);
-        Series { tenant: &self.name, path: "test", pair: model.into() }.billed(usage, usd);
+        self.pay_for("test", model, usage, usd);
     }
 }
 

@@ -100,7 +100,7 @@ fn varying(run: &Run<'_>) -> Prompt {
 
 /// At once, as far as the model's limit on calls allows: at least one, and up to `count`.
 async fn draw(run: &mut Run<'_>, prompt: &Prompt, count: usize) -> Vec<Result<Reply, Failure>> {
-    let more_slots: Vec<_> = (1..count).map_while(|_| run.model.group.reserve(run.model.caller, prompt).ok()).collect();
+    let more_slots: Vec<_> = (1..count).map_while(|_| run.model.another(prompt)).collect();
     let mut side = SideMeters::new(run.meter, count, None);
     let slots = std::iter::once(run.model).chain(&more_slots);
     join_all(slots.zip(&mut side.meters).map(|(slot, meter)| slot.complete(prompt, 0, meter, None))).await

@@ -1,0 +1,84 @@
+//! The answer in a turn that is still being written.
+
+use super::protocol::{CLOSE_ANSWER, OPEN_ANSWER, split_thought};
+
+#[derive(Default)]
+pub struct AnswerStream {
+    stage: Stage,
+    /// What has come, and has been neither passed on nor ruled out.
+    held: String,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Stage {
+    #[default]
+    Before,
+    /// The tag is open, and nothing but white space has followed.
+    Opened,
+    Within,
+    /// The answer has ended, or the turn is no plain answer and must be read whole.
+    Over,
+}
+
+impl AnswerStream {
+    /// Takes the turn's next piece, and gives what is now sure to be the answer's.
+    pub fn push(&mut self, piece: &str) -> String {
+        if self.stage == Stage::Over {
+            return String::new();
+        }
+        let searched = self.held.floor_char_boundary(self.held.len().saturating_sub(CLOSE_ANSWER.len()));
+        self.held += piece;
+        if self.stage == Stage::Before {
+            self.look_for_opening(searched);
+        }
+        if self.stage == Stage::Opened {
+            self.held = self.held.trim_start().to_owned();
+        }
+        if matches!(self.stage, Stage::Before | Stage::Over) || self.held.is_empty() {
+            return String::new();
+        }
+        self.stage = Stage::Within;
+        self.take_answer()
+    }
+
+    fn look_for_opening(&mut self, from: usize) {
+        let Some(start) = self.held[from..].find(OPEN_ANSWER).map(|at| from + at) else { return };
+        let follows_thought = split_thought(&self.held[..start]).is_ok_and(|(_, between)| between.is_empty());
+        self.stage = if follows_thought { Stage::Opened } else { Stage::Over };
+        self.held.drain(..start + OPEN_ANSWER.len());
+    }
+
+    /// Holds back what may be the start of the closing tag, and the white space before it.
+    fn take_answer(&mut self) -> String {
+        let end = if let Some(end) = self.held.find(CLOSE_ANSWER) {
+            self.stage = Stage::Over;
+            end
+        } else {
+            self.held.rfind('<').filter(|at| CLOSE_ANSWER.starts_with(&self.held[*at..])).unwrap_or(self.held.len())
+        };
+        let sure = self.held[..end].trim_end().len();
+        self.held.drain(..sure).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_answer_is_the_same_however_the_turn_is_cut() {
+        for (turn, answer) in [
+            ("<think>é</think>\n<answer>\n 1 < 2 </a> é\n</answer> more", "1 < 2 </a> é"),
+            ("<answer>Cut sho", "Cut sho"),
+            ("<think>An <answer>0</answer> would be rash.</think><route>a: q</route>", ""),
+            ("<think>t</think><route>a: <answer>0</answer></route>", ""),
+        ] {
+            let letters: Vec<char> = turn.chars().collect();
+            for size in 1..=letters.len() {
+                let mut stream = AnswerStream::default();
+                let sent: String = letters.chunks(size).map(|piece| stream.push(&String::from_iter(piece))).collect();
+                assert_eq!(sent, answer, "{turn} in pieces of {size}");
+            }
+        }
+    }
+}

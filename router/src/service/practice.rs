@@ -1,0 +1,214 @@
+//! Episodes in which a trainer takes the place of one model, and their rewards.
+
+use super::{
+    admission::{Admission, Rpc},
+    calls::{LiveCalls, Understudy},
+    decide::{choose, deadline},
+    deployment::Deployment,
+    ledger::Ledger,
+    replica::Service,
+    request::{Options, Request},
+    response::{Routing, Step},
+    trainee::{Trainee, Trainer},
+    verdict::why_no_answer,
+};
+use crate::{
+    refusal::{Cause, Result, require},
+    tenant::Tenant,
+};
+use atlas_router_core::{Alpha, Pair, Prompt};
+use atlas_router_offline::collect::{Task, TaskAttempt};
+use atlas_router_policy::{
+    Decision, Mode, Query, named,
+    planner::{PlannerModel, Reward, can_plan},
+};
+use futures::future::try_join_all;
+use std::sync::Arc;
+
+/// GRPO's groups are usually of 4 to 16.
+pub const MAX_EPISODES: usize = 64;
+
+/// Episodes of one task.
+pub struct Group {
+    pub task: Task,
+    pub episodes: usize,
+    /// `None` for planning.
+    pub pair: Option<Pair>,
+    pub tenant: Arc<Tenant>,
+    pub alpha: Option<f64>,
+    pub judge: Option<String>,
+    pub allows_writes: bool,
+    pub max_cost_usd: Option<f64>,
+    pub max_output_tokens: Option<u32>,
+}
+
+pub struct Rewarded {
+    pub reward: Reward,
+    pub cost_usd: f64,
+    pub answer: String,
+}
+
+/// An episode before it is graded.
+struct Played {
+    attempt: TaskAttempt,
+    is_well_formed: bool,
+    cost_usd: f64,
+    alpha: Alpha,
+}
+
+impl Service {
+    /// Also gives the dollars billed in all.
+    pub async fn practise(&self, group: Group, trainer: &dyn Trainer) -> Result<(Vec<Rewarded>, f64)> {
+        let deployment = self.current()?;
+        let request = request_of(&group)?;
+        let role = role_of(&group, &request, &deployment)?;
+        if group.episodes == 0 {
+            return Ok((Vec::new(), 0.0));
+        }
+        let admissions: Vec<_> =
+            (0..group.episodes).map(|_| self.admit(&group.tenant, Rpc::Route)).collect::<Result<_>>()?;
+        let (request, deployment) = (&request, &deployment);
+        let each = admissions.into_iter().enumerate().map(|(episode, admission)| async move {
+            let played = self.play(&admission, request, deployment, role, &Trainee::new(trainer, episode)).await?;
+            trainer.end(episode).await;
+            Result::Ok(played)
+        });
+        let mut played = try_join_all(each).await?;
+
+        let answers: Vec<String> = played
+            .iter()
+            .map(|one| one.attempt.reply.as_ref().map(|reply| reply.text.clone()).unwrap_or_default())
+            .collect();
+        let attempts = played.iter_mut().map(|one| std::mem::take(&mut one.attempt)).collect();
+        let (grades, judge_usd) = grade(group, attempts, deployment.clone()).await?;
+        let context_tokens = request.needs.context_tokens() as f64;
+        let scale =
+            deployment.engine().map_or(f64::INFINITY, |engine| engine.profile.scale().with_context(context_tokens));
+        let mut rewarded = Vec::new();
+        for ((one, grade), answer) in played.iter().zip(grades).zip(answers) {
+            let reward = Reward::new(one.is_well_formed, grade, one.alpha, one.cost_usd / scale);
+            rewarded.push(Rewarded { reward, cost_usd: one.cost_usd, answer });
+        }
+        Ok((rewarded, played.iter().fold(judge_usd, |sum, one| sum + one.cost_usd)))
+    }
+
+    async fn play(
+        &self,
+        admission: &Admission,
+        request: &Request,
+        deployment: &Arc<Deployment>,
+        role: Role,
+        trainee: &Trainee<'_>,
+    ) -> Result<Played> {
+        let tenant = &admission.tenant;
+        let classification = match role {
+            Role::Planner => Some(self.classify(admission, request, deployment).await?),
+            Role::ModelOf(_) => None,
+        };
+        let planner = deployment.planner_for(tenant).ok().map(|planner| PlannerModel { is_trainee: true, ..planner });
+        let query = classification.as_ref().map(|class| Query { planner, ..request.query(tenant, class) });
+        let decision = decide(role, request, query.as_ref(), deployment, tenant)?;
+        let routing = Routing::new(tenant, deployment.clone(), request, query.as_ref(), &decision);
+        let mut ledger = Ledger::open(admission, routing, &decision)?;
+        ledger.counts_saving = false;
+        let mut calls = LiveCalls::new(&ledger, request, None, deadline(admission, request), &self.halted);
+        calls.understudy = Some(Understudy { model: trainee, is_planner: query.is_some() });
+        let (mut transcript, chosen) = match &query {
+            Some(query) => deployment.engine()?.answer(query, &decision, &calls).await?,
+            None => {
+                named::answer(&request.prompt, &deployment.offers, &decision, request.options.max_cost_usd, &calls)
+                    .await?
+            }
+        };
+
+        // What is no doing of the model's must not be learned from.
+        let steps = ledger.steps();
+        let has_outage = calls.halt_reason().is_some() || steps.iter().any(|step| step.outage().is_some());
+        if has_outage || !trainee.has_played() {
+            let refusal = why_no_answer(&transcript, calls.halt_reason(), deployment, &decision);
+            ledger.close(Err(refusal.cause));
+            return Err(refusal);
+        }
+        ledger
+            .close(Ok(planner.filter(|_| query.is_some()).map_or(decision.ranked[0].pair, |planner| planner.position)));
+        let reply = chosen.and_then(|chosen| transcript.exchanges.swap_remove(chosen.exchange).result.reply.ok());
+        Ok(Played {
+            is_well_formed: !steps.iter().any(Step::is_broken_turn) && (query.is_some() || reply.is_some()),
+            attempt: TaskAttempt { reply, trace: trainee.trace() },
+            cost_usd: ledger.spent_usd(),
+            alpha: ledger.routing.alpha,
+        })
+    }
+}
+
+/// Whose place the trainer takes.
+#[derive(Clone, Copy)]
+enum Role {
+    Planner,
+    /// The model of the pair at this position.
+    ModelOf(usize),
+}
+
+fn request_of(group: &Group) -> Result<Request> {
+    require(group.episodes <= MAX_EPISODES, "`episodes` is over the limit of 64")?;
+    let mut prompt: Prompt = group.task.prompt().clone();
+    prompt.parameters.max_output_tokens = group.max_output_tokens;
+    let options = Options {
+        alpha: group.alpha,
+        mode: Some(Mode::Planner),
+        max_cost_usd: group.max_cost_usd,
+        bars_writes: !group.allows_writes,
+        ..Options::default()
+    };
+    Request::new(prompt, options, &group.tenant)
+}
+
+/// Refuses, before anything is paid for, what could not be played or graded.
+fn role_of(group: &Group, request: &Request, deployment: &Deployment) -> Result<Role> {
+    if let Some(judge) = &group.judge {
+        deployment.find_named(judge, &group.tenant)?;
+    }
+    let Some(pair) = &group.pair else {
+        deployment.engine()?;
+        let is_plannable = can_plan(&request.prompt, &request.needs);
+        require(is_plannable, "the planner takes no task with tools or a `response_format` of its own")?;
+        return deployment.planner_for(&group.tenant).map(|_| Role::Planner);
+    };
+    require(pair.tool.is_some(), "`pair` needs a tool. Leave it unset for planning")?;
+    let position = deployment.offers.iter().position(|offer| offer.pair == *pair && !offer.withdrawn);
+    let position = position.ok_or_else(|| Cause::NotFound.because(format!("the pool has no pair {pair}")))?;
+    let offer = &deployment.offers[position];
+    if !offer.is_allowed(|pair| group.tenant.settings.allows(pair)) {
+        return Err(Cause::Forbidden.because(format!("this tenant may not use {pair}")));
+    }
+    require(!offer.abilities.native_tools, "a trainer writes text, so its model needs `native_tools = false`")?;
+    require(group.allows_writes || !offer.may_write, "the tool may write: set `allow_writes` to accept that")?;
+    named::decide(&deployment.offers, position, &request.needs)?;
+    Ok(Role::ModelOf(position))
+}
+
+fn decide(
+    role: Role,
+    request: &Request,
+    query: Option<&Query>,
+    deployment: &Deployment,
+    tenant: &Tenant,
+) -> Result<Decision> {
+    if let Role::ModelOf(pair) = role {
+        return Ok(named::decide(&deployment.offers, pair, &request.needs)?);
+    }
+    Ok(choose(deployment, tenant, request, query)?.decision)
+}
+
+/// On a thread of its own, which bills the judge even if the trainer leaves.
+async fn grade(group: Group, attempts: Vec<TaskAttempt>, deployment: Arc<Deployment>) -> Result<(Vec<f64>, f64)> {
+    let runtime = tokio::runtime::Handle::current();
+    let work = move || {
+        let grades = runtime.block_on(group.task.grade(&deployment.pool, attempts, None));
+        if let Some(judge) = group.judge.filter(|_| grades.usage.input_tokens > 0) {
+            group.tenant.pay_for("judge", &judge, grades.usage, grades.cost_usd);
+        }
+        Ok((grades.scores.map_err(|error| Cause::Unavailable.because(error))?, grades.cost_usd))
+    };
+    tokio::task::spawn_blocking(work).await.map_err(|error| Cause::Internal.because(error))?
+}
