@@ -1,0 +1,50 @@
+"""Good episodes to imitate: recording them, and reading them back."""
+
+import json
+from functools import partial
+from pathlib import Path
+
+from tqdm import tqdm
+
+from .router import Episode, Player, Router, patiently
+
+# A judge gives shares, and an answer that it scores this high is taken to be right.
+GOOD_OUTCOME = 0.9
+
+
+def read_lines(file: Path) -> list[str]:
+    """Those that are not blank, each of which must be a JSON object."""
+    lines = []
+    for number, line in enumerate(file.read_text(encoding="utf-8-sig").split("\n"), 1):
+        if not line.strip():
+            continue
+        try:
+            is_object = isinstance(json.loads(line), dict)
+        except ValueError as error:
+            raise ValueError(f"{file}: line {number} is not JSON: {error}") from error
+        if not is_object:
+            raise ValueError(f"{file}: line {number} is not a JSON object")
+        lines.append(line.strip())
+    return lines
+
+
+def record(router: Router, tasks: list[str], teacher: Player, name: str, file: Path) -> None:
+    """Plays each task that the file lacks. Bad episodes are kept too, so that none is paid for twice."""
+    done = {json.loads(line).get("task") for line in read_lines(file)} if file.exists() else set()
+    with file.open("a", encoding="utf-8") as out:
+        for task in tqdm([task for task in tasks if task not in done], desc=f"episodes of {name}"):
+            [episode] = patiently(partial(router.play, task, 1, teacher))
+            print(json.dumps({"task": task, "model_labelled_by": name, **vars(episode)}), file=out, flush=True)
+
+
+def read_good(file: Path) -> list[Episode]:
+    """A line with no rewards is taken to be good."""
+    good = []
+    for row in map(json.loads, read_lines(file)):
+        if not (isinstance(row.get("prompt"), list) and isinstance(row.get("completion"), list)):
+            raise ValueError(f"{file}: each episode needs a `prompt` and a `completion`, both lists of messages")
+        if row.get("format", 0) == 0 and row.get("outcome", 1) >= GOOD_OUTCOME:
+            good.append(Episode(row["prompt"], row["completion"]))
+    if not good:
+        raise ValueError(f"{file}: no episode is both well-formed and right")
+    return good

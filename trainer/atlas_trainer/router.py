@@ -1,0 +1,132 @@
+"""A client of the router's `Episodes` service."""
+
+import os
+import queue
+import sys
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import grpc
+from google.protobuf import descriptor_pool, message_factory
+from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
+
+Messages = list[dict[str, str]]
+# Given what each waiting episode sees, by its number, it writes a turn for each.
+Player = Callable[[dict[int, Messages]], dict[int, str]]
+
+Result = TypeVar("Result")
+
+PACKAGE = "atlas.router.v1"
+# Longer in all than the half minute for which the router ejects a model.
+RETRY_SECONDS = (2, 10, 40)
+
+
+@dataclass
+class Episode:
+    """`prompt` is what the model first saw, and `completion` is all that followed."""
+
+    prompt: Messages = field(default_factory=list)
+    completion: Messages = field(default_factory=list)
+    reward: float = 0.0
+    format: float = 0.0
+    outcome: float = 0.0
+
+    def record(self, seen: Messages, turn: str) -> None:
+        self.prompt = self.prompt or seen
+        self.completion = [*seen[len(self.prompt) :], {"role": "assistant", "content": turn}]
+
+
+class Router:
+    """`settings` are fields of `StartGroup`, the same for every task."""
+
+    def __init__(self, address: str, **settings: Any) -> None:
+        if address.startswith("https://"):
+            self.channel = grpc.secure_channel(address.removeprefix("https://"), grpc.ssl_channel_credentials())
+        else:
+            self.channel = grpc.insecure_channel(address.removeprefix("http://"))
+        key = os.environ.get("ATLAS_API_KEY")
+        self.metadata = [("authorization", f"Bearer {key}")] if key else []
+        # The server describes its own messages, so there is no generated code to keep in step with it.
+        self.descriptors = descriptor_pool.DescriptorPool(ProtoReflectionDescriptorDatabase(self.channel))
+        self.settings = settings
+        self.spent_usd = 0.0
+
+    def message(self, name: str) -> Any:
+        return message_factory.GetMessageClass(self.descriptors.FindMessageTypeByName(f"{PACKAGE}.{name}"))
+
+    def stream(self, requests: Iterator[Any]) -> Iterator[Any]:
+        request, response = self.message("PlayRequest"), self.message("PlayResponse")
+        call = self.channel.stream_stream(f"/{PACKAGE}.Episodes/Play", request.SerializeToString, response.FromString)
+        yield from call(requests, metadata=self.metadata)
+
+    def check(self, task: str) -> None:
+        """Raises what `play` would, and plays nothing."""
+        list(self.stream(iter([self.message("PlayRequest")(start={"task": task, "episodes": 0, **self.settings})])))
+
+    def play(self, task: str, count: int, player: Player) -> list[Episode]:
+        """Plays `count` episodes of a task, which is one line of a query file."""
+        request = self.message("PlayRequest")
+        outbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        outbox.put(request(start={"task": task, "episodes": count, **self.settings}))
+        episodes = [Episode() for _ in range(count)]
+        waiting: dict[int, Messages] = {}
+        running = count
+        try:
+            for event in self.stream(iter(outbox.get, None)):
+                if event.HasField("rewards"):
+                    self.settle(episodes, event.rewards)
+                elif event.HasField("ended"):
+                    running -= 1
+                else:
+                    waiting[event.observation.episode] = [as_text(turn) for turn in event.observation.messages]
+                # The model writes for all the episodes at once.
+                if waiting and len(waiting) == running:
+                    for number, turn in player(waiting).items():
+                        episodes[number].record(waiting[number], turn)
+                        outbox.put(request(turn={"episode": number, "text": turn}))
+                    waiting = {}
+        finally:
+            outbox.put(None)
+        return episodes
+
+    def settle(self, episodes: list[Episode], rewards: Any) -> None:
+        self.spent_usd += rewards.cost_usd
+        for episode, reward in zip(episodes, rewards.episodes, strict=True):
+            episode.reward, episode.format, episode.outcome = reward.total, reward.format, reward.outcome
+
+    def route(self, **fields: Any) -> Any:
+        """Takes the fields of a `RouteRequest`, and gives the `RouteResponse`."""
+        request, response = self.message("RouteRequest"), self.message("RouteResponse")
+        call = self.channel.unary_unary(f"/{PACKAGE}.Router/Route", request.SerializeToString, response.FromString)
+        routed = call(request(tenant=self.settings.get("tenant"), **fields), metadata=self.metadata)
+        self.spent_usd += routed.cost_usd
+        return routed
+
+    def ask(self, model: str, messages: Messages) -> str:
+        """The reply of one of the pool's models."""
+        turns = [{"role": turn["role"], "content": [{"text": turn["content"]}]} for turn in messages]
+        routed = self.route(model=model, messages=turns, max_output_tokens=self.settings.get("max_output_tokens"))
+        # Some servers take a planner's thought out of its text.
+        lacks_thought = routed.reasoning and "pair" not in self.settings and "<think>" not in routed.answer
+        return f"<think>{routed.reasoning}</think>{routed.answer}" if lacks_thought else str(routed.answer)
+
+
+def patiently(play: Callable[[], Result]) -> Result:
+    """Plays again after an outage, so that one failed call does not end a long run."""
+    for seconds in RETRY_SECONDS:
+        try:
+            return play()
+        except grpc.RpcError as error:
+            if error.code() not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.RESOURCE_EXHAUSTED):
+                raise
+            print(f"trying again in {seconds} s: {error.details()}", file=sys.stderr)
+            time.sleep(seconds)
+    return play()
+
+
+def as_text(message: Any) -> dict[str, str]:
+    if any(part.HasField("image_url") for part in message.content):
+        raise ValueError("a task shows the model an image, and this trainer is for text alone")
+    return {"role": message.role, "content": "".join(part.text for part in message.content)}

@@ -1,0 +1,159 @@
+"""The two stages of training. Each fits a LoRA adapter, resumes from its last checkpoint, and writes a merged model."""
+
+import itertools
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from datasets import Dataset
+from peft import LoraConfig
+from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers.trainer_utils import get_last_checkpoint
+from trl.models.utils import unwrap_model_for_generation
+from trl.trainer.grpo_config import GRPOConfig
+from trl.trainer.grpo_trainer import GRPOTrainer
+from trl.trainer.sft_config import SFTConfig
+from trl.trainer.sft_trainer import SFTTrainer
+
+from .router import Episode, Router, patiently
+from .sampler import Sampler
+from .tokens import Tokens
+
+# The label of a token that carries no loss.
+IGNORED = -100
+LORA_RANK = 16
+# Small, since a step on a CPU takes seconds for each episode.
+WARM_BATCH = 4
+# A kill loses this many steps at most.
+SAVE_STEPS = 10
+
+
+@dataclass
+class Settings:
+    epochs: float = 2
+    warm_rate: float = 1e-3
+    steps: int = 250
+    group: int = 8
+    rate: float = 5e-5
+    # As in the paper.
+    kl: float = 0.001
+    temperature: float = 1.0
+    turn_tokens: int = 200
+    bf16: bool = False
+    seed: int = 0
+
+
+def warm_trainer(source: str, episodes: list[Episode], out: Path, settings: Settings) -> SFTTrainer:
+    model, tokenizer = load(source)
+    config = SFTConfig(
+        **shared_config(out, settings),
+        num_train_epochs=settings.epochs,
+        learning_rate=settings.warm_rate,
+        gradient_accumulation_steps=WARM_BATCH,
+        max_length=None,
+    )
+    examples = Dataset.from_list([labelled(Tokens.of(tokenizer, episode)) for episode in episodes])
+    return SFTTrainer(model, config, train_dataset=examples, processing_class=tokenizer, peft_config=lora())
+
+
+def labelled(tokens: Tokens) -> dict[str, list[int]]:
+    own = [token if is_own else IGNORED for token, is_own in zip(tokens.completion, tokens.mask, strict=True)]
+    return {"input_ids": tokens.prompt + tokens.completion, "labels": [IGNORED] * len(tokens.prompt) + own}
+
+
+def grpo_trainer(source: str, tasks: list[str], router: Router, out: Path, settings: Settings) -> GRPOTrainer:
+    """Each process plays one whole group for each step."""
+
+    def play(current: Any, task: str, count: int) -> tuple[list[Episode], Sampler]:
+        sampler = Sampler(current, tokenizer, settings.turn_tokens, settings.temperature)
+        return router.play(task, count, sampler), sampler
+
+    def rollout(prompts: list[str], trainer: Any) -> dict[str, Any]:
+        episodes, tokens = [], []
+        with unwrap_model_for_generation(trainer.model_wrapped, trainer.accelerator) as current:
+            for task, group in itertools.groupby(prompts):
+                played, sampler = patiently(partial(play, current, task, len(list(group))))
+                episodes += played
+                tokens += [sampler.tokens[number] for number in range(len(played))]
+        return {
+            "prompt_ids": [one.prompt for one in tokens],
+            "completion_ids": [one.completion for one in tokens],
+            "env_mask": [one.mask for one in tokens],
+            "logprobs": None,
+            "episode": episodes,
+        }
+
+    model, tokenizer = load(source)
+    config = GRPOConfig(
+        **shared_config(out, settings),
+        max_steps=settings.steps,
+        learning_rate=settings.rate,
+        num_generations=settings.group,
+        gradient_accumulation_steps=settings.group,
+        beta=settings.kl,
+        temperature=settings.temperature,
+        # Scaling would make a group that differs only by a cent as loud as one that differs by right and wrong.
+        scale_rewards="none",
+    )
+    return GRPOTrainer(
+        model,
+        [form, outcome, cost],
+        config,
+        train_dataset=Dataset.from_dict({"prompt": tasks}),
+        processing_class=tokenizer,
+        peft_config=lora(),
+        rollout_func=rollout,
+    )
+
+
+# TRL adds these up, and shows each by its name.
+def form(episode: list[Episode], **_: object) -> list[float | None]:
+    return [one.format for one in episode]
+
+
+def outcome(episode: list[Episode], **_: object) -> list[float | None]:
+    return [one.outcome for one in episode]
+
+
+def cost(episode: list[Episode], **_: object) -> list[float | None]:
+    return [one.reward - one.format - one.outcome for one in episode]
+
+
+def load(source: str) -> tuple[Any, Any]:
+    tokenizer: Any = AutoTokenizer.from_pretrained(source)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    # A small update would be rounded away when it is merged into weights of 16 bits.
+    return AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32), tokenizer
+
+
+def lora() -> LoraConfig:
+    return LoraConfig(r=LORA_RANK, lora_alpha=2 * LORA_RANK, target_modules="all-linear", task_type="CAUSAL_LM")
+
+
+def shared_config(out: Path, settings: Settings) -> dict[str, Any]:
+    has_gpu = torch.cuda.is_available()
+    return {
+        "output_dir": str(out.with_name(f"{out.name}-checkpoints")),
+        "per_device_train_batch_size": 1,
+        "use_cpu": not has_gpu,
+        "bf16": settings.bf16,
+        "activation_checkpointing": has_gpu,
+        "logging_steps": 1,
+        "save_steps": SAVE_STEPS,
+        "save_total_limit": 2,
+        "seed": settings.seed,
+        "report_to": "none",
+    }
+
+
+def finish(trainer: Any, out: Path) -> None:
+    """`out` appears only once it is whole."""
+    trainer.train(resume_from_checkpoint=get_last_checkpoint(trainer.args.output_dir))
+    if trainer.accelerator.is_main_process:
+        unfinished = out.with_name(f"{out.name}.partial")
+        trainer.accelerator.unwrap_model(trainer.model).merge_and_unload().save_pretrained(unfinished)
+        trainer.processing_class.save_pretrained(unfinished)
+        unfinished.rename(out)
+    trainer.accelerator.wait_for_everyone()

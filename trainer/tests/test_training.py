@@ -1,0 +1,138 @@
+"""Real training steps, against the real server at BINARY."""
+
+import json
+import os
+import subprocess
+
+import pytest
+import torch
+from atlas_trainer.cli import main
+from atlas_trainer.examples import read_good, record
+from atlas_trainer.router import Router
+from atlas_trainer.stages import IGNORED, Settings, grpo_trainer, load, warm_trainer
+from atlas_trainer.tokens import Tokens
+
+BINARY = os.environ["BINARY"]
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PAIR = {"model": "small", "tool": "sums"}
+TASKS = [json.dumps({"query": f"Ana has {n} bags of 7 beads. How many beads?", "reference": 7 * n}) for n in (3, 8)]
+BRIEF = Settings(epochs=1, steps=1, group=6, turn_tokens=8, temperature=1.0)
+
+
+def pool(model):
+    tool = '[tools.sums]\nbuiltin = "calculator"\n'
+    return f'[models.small]\nlocal = "{model}"\ninput_price = 1\noutput_price = 1\n{tool}'
+
+
+@pytest.fixture(scope="module")
+def work(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("work")
+    (folder / "pool.toml").write_text(pool(MODEL))
+    (folder / "tasks.jsonl").write_text("\ufeff" + "\r\n".join(TASKS) + "\r\n\r\n")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def address(work):
+    serve = [BINARY, "serve", "--pool", "pool.toml", "--listen", "127.0.0.1:0", "--state", "sqlite://state.db"]
+    with subprocess.Popen(serve, cwd=work, stdout=subprocess.PIPE, text=True) as process:
+        yield process.stdout.readline().split()[-1]
+        process.terminate()
+
+
+@pytest.fixture(scope="module")
+def episodes(work, address):
+    """The script slips, is told so, and then always multiplies by 3."""
+
+    def script(waiting):
+        return {0: "3 * 7" if waiting[0][-1]["content"].startswith("That failed") else "oops <|im_end|>"}
+
+    for _ in range(2):
+        record(Router(address, pair=PAIR), TASKS, script, "a script", work / "episodes.jsonl")
+    return work / "episodes.jsonl"
+
+
+def test_only_right_episodes_are_imitated_and_none_is_played_twice(episodes):
+    assert (len(episodes.read_text().splitlines()), len(read_good(episodes))) == (2, 1)
+
+
+def test_an_episodes_tokens_are_those_of_its_conversation(episodes):
+    _, tokenizer = load(MODEL)
+    [episode] = read_good(episodes)
+    tokens = Tokens.of(tokenizer, episode)
+    whole = tokens.render(episode.prompt + episode.completion)
+    assert whole == tokenizer.decode(tokens.prompt + tokens.completion) + "\n<|im_start|>assistant\n"
+    own = [token for token, is_own in zip(tokens.completion, tokens.mask, strict=True) if is_own]
+    assert tokenizer.decode(own) == "oops <\u200b|im_end|><|im_end|>3 * 7<|im_end|>"
+
+
+def train_and_watch(trainer):
+    """For each sequence: its inputs, and for each token but the first, whether the loss pulled on its prediction."""
+    batches, pulls = [], []
+
+    def watch(_module, _inputs, hidden):
+        if hidden.requires_grad:
+            hidden.register_hook(lambda gradient: pulls.append(gradient[0, :-1].abs().sum(-1) > 0))
+
+    def compute_loss(model, inputs, **more):
+        batches.append(dict(inputs))
+        return original(model, inputs, **more)
+
+    trainer.model.get_base_model().model.norm.register_forward_hook(watch)
+    original, trainer.compute_loss = trainer.compute_loss, compute_loss
+    trainer.train()
+    return list(zip(batches, pulls, strict=True))
+
+
+def test_the_warm_start_learns_only_the_models_own_tokens(work, episodes):
+    [(inputs, pulled)] = train_and_watch(warm_trainer(MODEL, read_good(episodes), work / "watched-warm", BRIEF))
+    assert pulled.any() and torch.equal(pulled, inputs["labels"][0, 1:] != IGNORED)
+
+
+def test_grpo_learns_nothing_from_what_the_router_wrote(work, address):
+    watched = train_and_watch(grpo_trainer(MODEL, TASKS, Router(address, pair=PAIR), work / "watched", BRIEF))
+    masked_in_episodes_that_count = 0
+    for inputs, pulled in watched:
+        length = inputs["completion_ids"].shape[1]
+        own = (inputs["completion_mask"] * inputs["tool_mask"])[0].bool()
+        assert not pulled[:-length].any() and not pulled[-length:][~own].any()
+        if pulled.any():
+            masked_in_episodes_that_count += int((inputs["tool_mask"] == 0).sum())
+    assert masked_in_episodes_that_count > 0
+
+
+def test_one_command_moves_the_weights_resumes_and_writes_what_the_binary_serves(work, address, episodes, capsys):
+    out = work / "out"
+    words = f"--model {MODEL} --tasks {work}/tasks.jsonl --episodes {episodes} --out {out} --server {address}"
+    words += " --pair small@@sums --epochs 1 --group 6 --turn-tokens 8 --rate 1e-3 --steps"
+    main([*words.split(), "1"])
+    with pytest.raises(SystemExit, match="is finished"):
+        main([*words.split(), "2"])
+    (out / "model").rename(out / "first")
+    capsys.readouterr()
+    main([*words.split(), "2"])
+    assert capsys.readouterr().out.count("rewards/outcome/mean") == 1
+
+    base, warm, (final, tokenizer) = load(MODEL)[0], load(out / "warm")[0], load(out / "model")
+    weights = [model.model.layers[0].self_attn.v_proj.weight for model in (base, warm, final)]
+    assert not torch.equal(weights[0], weights[1]) and not torch.equal(weights[1], weights[2])
+
+    query = "Name the three largest rivers of Europe, and say for each where it rises and into which sea it flows."
+    prompt = Tokens(tokenizer, [{"role": "user", "content": query}]).prompt
+    expected = final.generate(torch.tensor([prompt]), do_sample=False, max_new_tokens=20)[0, len(prompt) :]
+    (work / "trained.toml").write_text(pool(out / "model"))
+    route = [BINARY, "route", "--pool", "trained.toml", "--model", "small", "--max-output-tokens", "20", query]
+    served = json.loads(subprocess.check_output([*route, "--json"], cwd=work))["answer"]
+    assert served == tokenizer.decode(expected, skip_special_tokens=True)
+
+
+def test_a_bad_task_or_a_missing_server_gets_a_message(work, address):
+    words = f"--model {MODEL} --out {work}/none --pair small@@sums --tasks {work}/bad.jsonl".split()
+    (work / "bad.jsonl").write_text(TASKS[0] + "\nquery,reference\n")
+    with pytest.raises(SystemExit, match="line 2 is not JSON"):
+        main([*words, "--server", address])
+    (work / "bad.jsonl").write_text(TASKS[0] + '\n{"query": "Hello"}\n')
+    with pytest.raises(SystemExit, match="task 2.*reference"):
+        main([*words, "--server", address])
+    with pytest.raises(SystemExit, match="the router at"):
+        main([*words, "--server", f"unix:{work}/nothing"])
