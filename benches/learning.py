@@ -1,6 +1,10 @@
-"""Reproduces the figures on learning in docs/measurements.md: `python3 benches/learning.py DATA [STEP...]`."""
+"""Reproduces the figures on learning in docs/measurements.md: `python3 benches/learning.py DATA [STEP...]`.
+
+The step `real_judge` needs a model that llama-server serves at JUDGE_URL.
+"""
 
 import json
+import os
 import random
 import sys
 import tempfile
@@ -18,6 +22,14 @@ from quality import SEEDS, Json, Table, in_parallel, points_of, read, router, sc
 SMALL_LOG_QUERIES = 300
 DRAWS = 20
 JUDGE = "gpt-4o"
+# A CPU takes many seconds for each, so the shortest are taken.
+JUDGED_QUERIES = 12
+# llama-server holds the model to this form. Left to itself, a small one runs on.
+JUDGE_PARAMS = """
+[models.judge.params]
+temperature = 0
+grammar = 'root ::= "{\\"scores\\": [" [01] ", " [01] "]}"'
+"""
 
 
 def name_of(outcome: Json) -> str:
@@ -154,6 +166,33 @@ def with_judge(table: Table) -> None:
             )
 
 
+def real_judge(table: Table) -> None:
+    """Each query has one right reply and one wrong one, so a coin would prefer the right one half of the time."""
+
+    def duel(row: Json) -> Json:
+        shortest_first = sorted(row["outcomes"], key=lambda at: len(at["reply"]))
+        of_kind = [
+            next((at for at in shortest_first if at["correct"] == right and at["reply"]), None) for right in (1, 0)
+        ]
+        return {"query": row["query"], "outcomes": [at for at in of_kind if at]}
+
+    duels = [one for one in map(duel, read(table.train)) if len(one["outcomes"]) == 2]
+    duels = sorted(duels, key=lambda one: len(json.dumps(one)))[:JUDGED_QUERIES]
+    judge = f'[models.judge]\nbase_url = "{os.environ["JUDGE_URL"]}"\ninput_price = 0\noutput_price = 0\n'
+    table.file("judge.toml").write_text(judge + JUDGE_PARAMS)
+    files = ["--outcomes", table.subset("duels.jsonl", duels), "--out", table.file("judged.jsonl")]
+    flags = ["--pool", table.file("judge.toml"), "--judge", "judge", "--grader", "relative", "--concurrency", 1]
+    router("grade", *files, *flags)
+    verdicts: Counter[str] = Counter()
+    for one, judged in zip(duels, read(table.file("judged.jsonl")), strict=True):
+        scores = {at["model"]: at["correct"] for at in judged["outcomes"]}
+        right, wrong = (scores[at["model"]] for at in one["outcomes"])
+        verdicts[
+            "unreadable" if right is None else "tie" if right == wrong else "right" if right > wrong else "wrong"
+        ] += 1
+    print(f"{table.name}, a real judge: {dict(verdicts)}")
+
+
 def small_logs(table: Table) -> None:
     def shortfall(seed: int) -> float:
         log = table.subset(f"small-{seed}.jsonl", random.Random(seed).sample(rows, SMALL_LOG_QUERIES))
@@ -172,6 +211,7 @@ def main() -> None:
     steps = [
         (without_labels, ["tools", "models"]),
         (with_judge, ["replies"]),
+        (real_judge, ["replies"]),
         (small_logs, ["tools", "models", "replies", "code", "chat"]),
     ]
     for step, names in steps:

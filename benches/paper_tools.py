@@ -22,7 +22,7 @@ READER = '[models.reader]\nlocal = "HuggingFaceTB/SmolLM2-360M-Instruct"\ninput_
 # A CPU takes seconds for each call to a real model, so those steps take samples.
 READER_QUESTIONS = 60
 VOTE_QUESTIONS = 40
-PICTURES = 48
+PICTURES = 30
 
 
 class Echo(ThreadingHTTPServer):
