@@ -27,9 +27,9 @@ impl Offer {
     pub fn lacks(&self, needs: &Needs) -> Option<Lack> {
         let is_alone = self.pair.tool.is_none();
         let keeps_format = is_alone || self.abilities.passes_replies_on;
-        if self.abilities.needs_image && !needs.vision {
+        if self.abilities.needs_image && !needs.vision() {
             Some(Lack::Image)
-        } else if needs.vision && !self.abilities.vision {
+        } else if needs.vision() && !self.abilities.vision {
             Some(Lack::Vision)
         } else if needs.own_tools && !(is_alone && self.abilities.native_tools) {
             Some(Lack::NativeTools)

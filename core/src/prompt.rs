@@ -73,7 +73,6 @@ pub struct Needs {
     /// The part that follows that turn, as a tool loop's calls and results do.
     pub later_tokens: u64,
     pub max_output_tokens: Option<u32>,
-    pub vision: bool,
     pub images: u32,
     /// The caller runs tools of its own, or is reporting their results.
     pub own_tools: bool,
@@ -83,6 +82,10 @@ pub struct Needs {
 }
 
 impl Needs {
+    pub fn vision(&self) -> bool {
+        self.images > 0
+    }
+
     /// All that the request holds besides its question: system prompt, history, tool schemas and tool results.
     pub fn context_tokens(&self) -> u64 {
         self.tokens - self.question_tokens
@@ -115,7 +118,6 @@ impl Prompt {
         let mut needs = Needs {
             tokens: self.schema_tokens(),
             max_output_tokens: self.parameters.max_output_tokens,
-            vision: self.has_image(),
             own_tools: !self.parameters.tools.is_empty(),
             own_format: self.parameters.response_format.is_some(),
             ..Needs::default()

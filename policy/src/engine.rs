@@ -47,7 +47,7 @@ impl Engine {
         let stage = progress.stage("embedding", rows.len());
         let classify = |row: &Row| {
             stage.advance(1);
-            self.classify(&row.text, row.needs.vision)
+            self.classify(&row.text, row.needs.vision())
         };
         rows.par_iter().map(classify).collect()
     }

@@ -47,7 +47,7 @@ impl Work {
 fn of_judging(pool: &Pool, judge: &str, query: &PendingQuery) -> f64 {
     let reading = |replies: usize| {
         let input = INSTRUCTION_TOKENS + query.prompt.estimated_tokens() as f64;
-        price(pool, judge, input + replies as f64 * reply_tokens(&query.prompt), VERDICT_TOKENS)
+        pool.spec().token_cost(judge, input + replies as f64 * reply_tokens(&query.prompt), VERDICT_TOKENS)
     };
     let each_alone = (query.wanted.len() + query.ungraded()) as f64 * reading(1);
     match query.grader {
@@ -60,8 +60,4 @@ fn of_judging(pool: &Pool, judge: &str, query: &PendingQuery) -> f64 {
 
 fn reply_tokens(prompt: &Prompt) -> f64 {
     prompt.parameters.max_output_tokens.unwrap_or(ASSUMED_OUTPUT_TOKENS).into()
-}
-
-fn price(pool: &Pool, model: &str, input_tokens: f64, output_tokens: f64) -> f64 {
-    pool.spec().models.get(model).map_or(0.0, |model| model.prices.cost_of(input_tokens, 0.0, output_tokens))
 }

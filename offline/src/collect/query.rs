@@ -35,8 +35,7 @@ impl<'a> Graders<'a> {
 
     /// Of a token in and a token out. It is 0 for a model that is not known.
     pub fn price_of(&self, model: &str) -> f64 {
-        let model = self.pool.and_then(|pool| pool.spec().models.get(model));
-        model.map_or(0.0, |model| model.prices.cost_of(1.0, 0.0, 1.0))
+        self.pool.map_or(0.0, |pool| pool.spec().token_cost(model, 1.0, 1.0))
     }
 
     /// Finds the sandbox if it will be needed, before anything is paid for.

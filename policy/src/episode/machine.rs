@@ -141,8 +141,7 @@ impl<'a> Episode<'a> {
 
     fn may_call(&self, estimate: &Estimate, committed_usd: f64, chance: Chance) -> bool {
         let transcript = &self.transcript;
-        let is_irreversible = transcript.all_calls().any(|done| done.result.wrote || done.result.streamed);
-        !is_irreversible
+        !transcript.is_irreversible()
             && self.has_room_for(committed_usd + estimate.cost)
             && failover::permits(transcript, self.offers, estimate.pair, chance)
     }

@@ -23,6 +23,11 @@ impl Transcript<'_> {
         self.workings.iter().chain(&self.exchanges)
     }
 
+    /// A tool may have written, or the caller has read some of a reply, so no other pair may be called.
+    pub fn is_irreversible(&self) -> bool {
+        self.all_calls().any(|done| done.result.wrote || done.result.streamed)
+    }
+
     pub fn spent_usd(&self) -> f64 {
         self.all_calls().fold(0.0, |sum, exchange| sum + exchange.result.cost_usd)
     }

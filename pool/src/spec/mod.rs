@@ -134,19 +134,21 @@ impl PoolSpec {
 
     /// Dollars for a run of which nothing is known yet, if each reply has `reply_tokens`.
     pub fn estimate(&self, pair: &Pair, needs: &Needs, reply_tokens: f64) -> f64 {
-        let price = |model: &str, input, output| {
-            self.models.get(model).map_or(0.0, |model| model.prices.cost_of(input, 0.0, output))
-        };
         let tokens = needs.tokens as f64;
-        let turn_usd = price(&pair.model, tokens, reply_tokens);
+        let turn_usd = self.token_cost(&pair.model, tokens, reply_tokens);
         let tool = pair.tool.as_ref().and_then(|tool| self.tools.get(tool)?.implementation());
         let Some(tool) = tool else { return turn_usd };
         let Effort { turns, uses, helper_calls, helper_reads } = tool.effort(needs);
         let read_tokens = tokens + f64::from(helper_reads) * reply_tokens;
         let helper_usd = tool
             .helper()
-            .map_or(0.0, |helper| price(helper.model, read_tokens, f64::from(helper_calls) * reply_tokens));
+            .map_or(0.0, |helper| self.token_cost(helper.model, read_tokens, f64::from(helper_calls) * reply_tokens));
         f64::from(turns) * turn_usd + f64::from(uses) * self.call_price(pair) + helper_usd
+    }
+
+    /// Dollars, with nothing cached. It is 0 for a model that the pool lacks.
+    pub fn token_cost(&self, model: &str, input_tokens: f64, output_tokens: f64) -> f64 {
+        self.models.get(model).map_or(0.0, |model| model.prices.cost_of(input_tokens, 0.0, output_tokens))
     }
 
     /// Dollars for each use of the pair's tool.

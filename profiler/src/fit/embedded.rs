@@ -26,7 +26,7 @@ pub(super) struct EmbeddedRows<'a> {
 
 impl<'a> EmbeddedRows<'a> {
     pub fn new(rows: &'a [Row], encoder: &Encoder, progress: &dyn Progress) -> Result<Self> {
-        let queries: Vec<_> = rows.iter().map(|row| (row.text.as_str(), row.needs.vision)).collect();
+        let queries: Vec<_> = rows.iter().map(|row| (row.text.as_str(), row.needs.vision())).collect();
         Ok(Self { rows, ..Self::of_queries(&queries, encoder, progress)? })
     }
 

@@ -156,7 +156,7 @@ fn tally_whole_log(
 ) -> Result<()> {
     let cluster_of = |row: &Row| {
         let embedding = encoder.embed(&row.text)?;
-        Ok(clusters.place(embedding.vector, row.needs.vision).cluster())
+        Ok(clusters.place(embedding.vector, row.needs.vision()).cluster())
     };
     let mut counted = HashSet::default();
     let mut tally_batch = |rows: Vec<Row>| {
@@ -186,7 +186,7 @@ fn calibrate_gate(embedded: &EmbeddedRows, clusters: usize, options: &Options) -
     let mut seen = HashSet::default();
     let mut distinct = Vec::new();
     for (row, embedding) in embedded.rows.iter().zip(&embedded.embeddings) {
-        if seen.insert((&row.text, row.needs.vision)) {
+        if seen.insert((&row.text, row.needs.vision())) {
             distinct.push(embedding);
         }
     }

@@ -69,7 +69,7 @@ impl Service {
         deployment: &Arc<Deployment>,
     ) -> Result<Classification> {
         let engine = deployment.engine()?;
-        let has_image = request.needs.vision;
+        let has_image = request.needs.vision();
         if !engine.encoder.is_slow() {
             return Ok(engine.classify(&request.view, has_image)?);
         }
@@ -123,8 +123,7 @@ pub(super) fn choose(
 
 /// Among the pairs that the tenant may use now.
 fn choose_best(deployment: &Deployment, tenant: &Tenant, query: &Query) -> Result<Choice> {
-    let mut decision =
-        deployment.engine()?.decide(query, |offer| offer.is_allowed(|pair| tenant.settings.allows(pair)))?;
+    let mut decision = deployment.engine()?.decide(query, |offer| tenant.settings.allows_offer(offer))?;
     if query.will_run {
         deployment.remove_unrunnable(&mut decision.ranked)?;
     }

@@ -178,7 +178,7 @@ fn role_of(group: &Group, request: &Request, deployment: &Deployment) -> Result<
     let position = deployment.offers.iter().position(|offer| offer.pair == *pair && !offer.withdrawn);
     let position = position.ok_or_else(|| Cause::NotFound.because(format!("the pool has no pair {pair}")))?;
     let offer = &deployment.offers[position];
-    if !offer.is_allowed(|pair| group.tenant.settings.allows(pair)) {
+    if !group.tenant.settings.allows_offer(offer) {
         return Err(Cause::Forbidden.because(format!("this tenant may not use {pair}")));
     }
     require(!offer.abilities.native_tools, "a trainer writes text, so its model needs `native_tools = false`")?;

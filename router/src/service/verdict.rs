@@ -16,8 +16,7 @@ pub(super) fn why_no_answer(
     deployment: &Deployment,
     decision: &Decision,
 ) -> Refusal {
-    let is_irreversible = transcript.all_calls().any(|done| done.result.wrote || done.result.streamed);
-    if transcript.exchanges.is_empty() && !is_irreversible && transcript.failures().next().is_none() {
+    if transcript.exchanges.is_empty() && !transcript.is_irreversible() && transcript.failures().next().is_none() {
         let too_dear = if transcript.workings.is_empty() {
             "`max_cost_usd` is below the expected cost of the cheapest pair"
         } else {

@@ -1,7 +1,7 @@
 //! What an operator sets for a tenant. The database holds it as JSON, so a new field needs a default.
 
 use crate::refusal::{Result, require};
-use atlas_router_core::{Alpha, Pair};
+use atlas_router_core::{Alpha, Offer, Pair};
 use atlas_router_policy::Mode;
 use serde::{Deserialize, Serialize};
 
@@ -61,6 +61,11 @@ impl TenantSettings {
     pub fn allows(&self, pair: &Pair) -> bool {
         let lists = |names: &[String], name: &str| names.iter().any(|listed| listed == "*" || listed == name);
         lists(&self.models, &pair.model) && pair.tool.as_ref().is_none_or(|tool| lists(&self.tools, tool))
+    }
+
+    /// Its pair, and any other model that its tool would show the request to.
+    pub fn allows_offer(&self, offer: &Offer) -> bool {
+        offer.is_allowed(|pair| self.allows(pair))
     }
 
     /// The budget, if requests are refused once it is spent.
