@@ -17,6 +17,7 @@ from .stages import Settings, finish, grpo_trainer, warm_trainer
 SETTINGS_HELP = {
     "epochs": "passes over the good episodes",
     "warm_rate": "the warm start's learning rate",
+    "warm_batch": "episodes in a step of the warm start, for each process",
     "steps": "steps of GRPO, each with one group for each process",
     "group": "episodes of one task that are compared",
     "rate": "GRPO's learning rate",

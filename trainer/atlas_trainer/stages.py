@@ -24,8 +24,6 @@ from .tokens import Tokens
 # The label of a token that carries no loss.
 IGNORED = -100
 LORA_RANK = 16
-# Small, since a step on a CPU takes seconds for each episode.
-WARM_BATCH = 4
 # A kill loses this many steps at most.
 SAVE_STEPS = 10
 
@@ -34,6 +32,8 @@ SAVE_STEPS = 10
 class Settings:
     epochs: float = 2
     warm_rate: float = 1e-3
+    # Small, since a step on a CPU takes seconds for each episode.
+    warm_batch: int = 4
     steps: int = 250
     group: int = 8
     rate: float = 5e-5
@@ -51,7 +51,7 @@ def warm_trainer(source: str, episodes: list[Episode], out: Path, settings: Sett
         **shared_config(out, settings),
         num_train_epochs=settings.epochs,
         learning_rate=settings.warm_rate,
-        gradient_accumulation_steps=WARM_BATCH,
+        gradient_accumulation_steps=settings.warm_batch,
         max_length=None,
     )
     examples = Dataset.from_list([labelled(Tokens.of(tokenizer, episode)) for episode in episodes])
