@@ -21,7 +21,7 @@ pub(super) fn grader_for(record: &Record, asked: Option<Grader>, has_judge: bool
         Grader::Tests if !has_tests => return Err("the tests grader needs `tests`".into()),
         Grader::Tests | Grader::Consensus => {}
         Grader::Relative if reference.is_none() && !has_judge => {
-            return Err("give the query a `reference`, name a --judge, or use --grader consensus".into());
+            return Err("give the query a `reference`, name a --judge, or choose the grader `consensus`".into());
         }
         _ if grader.is_judged() && !has_judge => return Err("its grader needs a --judge".into()),
         _ if grader.is_judged() => {}

@@ -1,7 +1,7 @@
 //! One query's way through a collection: run the pairs that it lacks, and grade them.
 
 use super::{
-    grade::accepts,
+    grade::{accepts, grader_for},
     journal::Attempt,
     judge::{Judge, transcript},
     paid_calls::PaidCalls,
@@ -58,6 +58,16 @@ pub(crate) struct PendingQuery {
 }
 
 impl PendingQuery {
+    /// With its grader settled, and as yet no outcomes or wanted pairs. `asked` is for a record that names no grader.
+    pub fn new(mut record: Record, asked: Option<Grader>, has_judge: bool) -> Result<Self, String> {
+        let prompt = record.clone().take_prompt()?;
+        let grader = grader_for(&record, asked, has_judge)?;
+        record.grader = Some(grader);
+        record.outcomes.clear();
+        record.rubric.take_if(|rubric| rubric.is_empty());
+        Ok(Self { record, prompt, grader, wanted: Vec::new() })
+    }
+
     /// Adds an outcome for each wanted pair that can be run. One that cannot be graded now is kept for a later try.
     pub async fn complete(&mut self, calls: &PaidCalls<'_>, graders: &Graders<'_>) -> Result<()> {
         let runs = self.wanted.iter().map(|pair| self.run(pair, calls, graders));

@@ -1,6 +1,6 @@
 //! Reading the queries to collect, and matching them with the records that the log already has.
 
-use super::{grade::grader_for, options::CollectOptions, query::PendingQuery};
+use super::{options::CollectOptions, query::PendingQuery};
 use atlas_router_core::{Offer, Pair, PromptSize};
 use atlas_router_pool::Pool;
 use atlas_router_profiler::{
@@ -76,17 +76,10 @@ impl QueryFile {
     }
 }
 
-/// With its grader settled, and as yet no outcomes or wanted pairs.
-pub(crate) fn pending_query(mut record: Record, options: &CollectOptions) -> Result<PendingQuery, String> {
-    let mut prompt = record.clone().take_prompt()?;
-    prompt.parameters.max_output_tokens = options.max_output_tokens;
-    let grader = grader_for(&record, options.grader, options.judge.is_some())?;
-    record.grader = Some(grader);
-    record.outcomes.clear();
-    if record.rubric.as_ref().is_some_and(Vec::is_empty) {
-        record.rubric = None;
-    }
-    Ok(PendingQuery { record, prompt, grader, wanted: Vec::new() })
+pub(crate) fn pending_query(record: Record, options: &CollectOptions) -> Result<PendingQuery, String> {
+    let mut query = PendingQuery::new(record, options.grader, options.judge.is_some())?;
+    query.prompt.parameters.max_output_tokens = options.max_output_tokens;
+    Ok(query)
 }
 
 fn is_graded_alike(query: &PendingQuery, other: &Record) -> bool {

@@ -1,7 +1,6 @@
 //! A query with what it is graded by, for attempts that are made elsewhere: by a trainer's model, or by the planner.
 
 use super::{
-    grade::grader_for,
     journal::Journal,
     paid_calls::PaidCalls,
     query::{Graders, PendingQuery},
@@ -57,10 +56,7 @@ impl Task {
     }
 
     fn new(record: Record, judge: Option<&str>) -> Result<Self, String> {
-        let record = Record { outcomes: Vec::new(), ..record };
-        let prompt = record.clone().take_prompt()?;
-        let grader = grader_for(&record, None, judge.is_some())?;
-        Ok(Self { query: PendingQuery { record, prompt, grader, wanted: Vec::new() }, judge: judge.map(Into::into) })
+        Ok(Self { query: PendingQuery::new(record, None, judge.is_some())?, judge: judge.map(Into::into) })
     }
 
     pub fn prompt(&self) -> &Prompt {
