@@ -74,6 +74,29 @@ async fn planning_is_rewarded_and_billed_and_shows_what_serving_shows() {
 }
 
 #[tokio::test]
+async fn the_trainees_own_turns_do_not_count_against_a_cost_limit() {
+    let planning = Planning::new("", "").await;
+    // Enough for `small` once, and less than a turn of `chief` would cost.
+    let start = v1::StartGroup { max_cost_usd: Some(0.0002), ..sum() };
+    let played = play(&planning.site.serve().await, start, &[&[ASK, ASK, RIGHT]]).await.unwrap();
+    assert_eq!(formats_and_outcomes(&played), [(0.0, 1.0)]);
+    assert_near(played.rewards.cost_usd, 0.00011);
+    assert_has(played.shown[0].last().unwrap(), "was not run");
+}
+
+#[tokio::test]
+async fn a_trainer_that_takes_too_long_is_told_of_the_servers_timeout() {
+    let planning = Planning::new("", "").await;
+    let server = planning.site.serve_with("--profile main.profile --pool pool.toml --timeout 1").await;
+    let (sender, requests) = mpsc::unbounded_channel();
+    sender.send(v1::PlayRequest { request: Some(Request::Start(v1::StartGroup { episodes: 1, ..sum() })) }).unwrap();
+    let mut client = EpisodesClient::new(server.channel.clone());
+    let mut responses = client.play(UnboundedReceiverStream::new(requests)).await.unwrap().into_inner();
+    assert!(matches!(responses.message().await.unwrap().unwrap().response, Some(Response::Observation(_))));
+    assert_refused(responses.message().await, Code::DeadlineExceeded, "--timeout");
+}
+
+#[tokio::test]
 async fn an_outage_is_an_error_and_no_reward() {
     let planning = Planning::new("upstream_name = '401'", "").await;
     let played = play(&planning.site.serve().await, sum(), &[&[ASK, WRONG]]).await;

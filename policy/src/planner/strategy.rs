@@ -22,7 +22,7 @@ pub struct PlannerModel<'a> {
     /// The profile's pairs, and after them any others, since it need not be profiled.
     pub offers: &'a [Offer],
     pub position: usize,
-    /// It is being trained, so no pair answers in its place if it gives up.
+    /// It is being trained, so its turns cost nothing, and no pair answers in its place if it gives up.
     pub is_trainee: bool,
 }
 
@@ -69,7 +69,10 @@ impl<'a> Planner<'a> {
     }
 
     fn turn_estimate(&self) -> Estimate {
-        let PlannerModel { offers, position, .. } = self.model;
+        let PlannerModel { offers, position, is_trainee } = self.model;
+        if is_trainee {
+            return Estimate { pair: position, ..Estimate::default() };
+        }
         let most = self.conversation.parameters.max_output_tokens.unwrap_or(u32::MAX);
         let input_tokens = self.conversation.estimated_tokens() as f64;
         let cost = offers[position].prices.cost_of(input_tokens, 0.0, USUAL_TURN_TOKENS.min(most).into());

@@ -9,11 +9,12 @@ use super::{
     replica::Service,
     request::{Options, Request},
     response::{Routing, Step},
+    route::run_episode,
     trainee::{Trainee, Trainer},
     verdict::why_no_answer,
 };
 use crate::{
-    refusal::{Cause, Result, require},
+    refusal::{Cause, Refusal, Result, require},
     tenant::Tenant,
 };
 use atlas_router_core::{Alpha, Pair, Prompt};
@@ -67,9 +68,20 @@ impl Service {
         }
         let admissions: Vec<_> =
             (0..group.episodes).map(|_| self.admit(&group.tenant, Rpc::Route)).collect::<Result<_>>()?;
-        let (request, deployment) = (&request, &deployment);
+        let classification = match role {
+            Role::Planner(_) => Some(self.classify(&admissions[0], &request, &deployment).await?),
+            Role::ModelOf(_) => None,
+        };
+        let query = classification.as_ref().map(|classification| request.query(&group.tenant, classification));
+        let query = query.map(|query| Query { planner: role.planner(), ..query });
+        let decision = match role {
+            Role::Planner(_) => choose(&deployment, &group.tenant, &request, query.as_ref())?.decision,
+            Role::ModelOf(pair) => named::decide(&deployment.offers, pair, &request.needs)?,
+        };
+        let (request, deployment, query, decision) = (&request, &deployment, query.as_ref(), &decision);
         let each = admissions.into_iter().enumerate().map(|(episode, admission)| async move {
-            let played = self.play(&admission, request, deployment, role, &Trainee::new(trainer, episode)).await?;
+            let trainee = Trainee::new(trainer, episode);
+            let played = self.play(&admission, request, deployment, query, decision, &trainee).await?;
             trainer.end(episode).await;
             Result::Ok(played)
         });
@@ -97,43 +109,31 @@ impl Service {
         admission: &Admission,
         request: &Request,
         deployment: &Arc<Deployment>,
-        role: Role,
+        query: Option<&Query<'_>>,
+        decision: &Decision,
         trainee: &Trainee<'_>,
     ) -> Result<Played> {
-        let tenant = &admission.tenant;
-        let classification = match role {
-            Role::Planner => Some(self.classify(admission, request, deployment).await?),
-            Role::ModelOf(_) => None,
-        };
-        let planner = deployment.planner_for(tenant).ok().map(|planner| PlannerModel { is_trainee: true, ..planner });
-        let query = classification.as_ref().map(|class| Query { planner, ..request.query(tenant, class) });
-        let decision = decide(role, request, query.as_ref(), deployment, tenant)?;
-        let routing = Routing::new(tenant, deployment.clone(), request, query.as_ref(), &decision);
-        let mut ledger = Ledger::open(admission, routing, &decision)?;
+        let planner = query.and_then(|query| query.planner);
+        let routing = Routing::new(&admission.tenant, deployment.clone(), request, query, decision);
+        let mut ledger = Ledger::open(admission, routing, decision)?;
         ledger.counts_saving = false;
         let mut calls = LiveCalls::new(&ledger, request, None, deadline(admission, request), &self.halted);
-        calls.understudy = Some(Understudy { model: trainee, is_planner: query.is_some() });
-        let (mut transcript, chosen) = match &query {
-            Some(query) => deployment.engine()?.answer(query, &decision, &calls).await?,
-            None => {
-                named::answer(&request.prompt, &deployment.offers, &decision, request.options.max_cost_usd, &calls)
-                    .await?
-            }
-        };
+        calls.understudy = Some(Understudy { model: trainee, is_planner: planner.is_some() });
+        let (mut transcript, chosen) = run_episode(deployment, request, query, decision, &calls).await?;
 
         // What is no doing of the model's must not be learned from.
         let steps = ledger.steps();
-        let has_outage = calls.halt_reason().is_some() || steps.iter().any(|step| step.outage().is_some());
+        let halt = calls.halt_reason().map(naming_the_timeout);
+        let has_outage = halt.is_some() || steps.iter().any(|step| step.outage().is_some());
         if has_outage || !trainee.has_played() {
-            let refusal = why_no_answer(&transcript, calls.halt_reason(), deployment, &decision);
+            let refusal = why_no_answer(&transcript, halt, deployment, decision);
             ledger.close(Err(refusal.cause));
             return Err(refusal);
         }
-        ledger
-            .close(Ok(planner.filter(|_| query.is_some()).map_or(decision.ranked[0].pair, |planner| planner.position)));
+        ledger.close(Ok(planner.map_or(decision.ranked[0].pair, |planner| planner.position)));
         let reply = chosen.and_then(|chosen| transcript.exchanges.swap_remove(chosen.exchange).result.reply.ok());
         Ok(Played {
-            is_well_formed: !steps.iter().any(Step::is_broken_turn) && (query.is_some() || reply.is_some()),
+            is_well_formed: !steps.iter().any(Step::is_broken_turn) && (planner.is_some() || reply.is_some()),
             attempt: TaskAttempt { reply, trace: trainee.trace() },
             cost_usd: ledger.spent_usd(),
             alpha: ledger.routing.alpha,
@@ -143,10 +143,27 @@ impl Service {
 
 /// Whose place the trainer takes.
 #[derive(Clone, Copy)]
-enum Role {
-    Planner,
+enum Role<'a> {
+    Planner(PlannerModel<'a>),
     /// The model of the pair at this position.
     ModelOf(usize),
+}
+
+impl<'a> Role<'a> {
+    fn planner(self) -> Option<PlannerModel<'a>> {
+        match self {
+            Self::Planner(planner) => Some(planner),
+            Self::ModelOf(_) => None,
+        }
+    }
+}
+
+/// A trainer sets no deadline of its own, and a slow one meets the server's.
+fn naming_the_timeout(halt: Refusal) -> Refusal {
+    match halt.cause {
+        Cause::Expired => Cause::Expired.because("the group took longer than the server's --timeout"),
+        _ => halt,
+    }
 }
 
 fn request_of(group: &Group) -> Result<Request> {
@@ -164,7 +181,7 @@ fn request_of(group: &Group) -> Result<Request> {
 }
 
 /// Refuses, before anything is paid for, what could not be played or graded.
-fn role_of(group: &Group, request: &Request, deployment: &Deployment) -> Result<Role> {
+fn role_of<'a>(group: &Group, request: &Request, deployment: &'a Deployment) -> Result<Role<'a>> {
     if let Some(judge) = &group.judge {
         deployment.find_named(judge, &group.tenant)?;
     }
@@ -172,7 +189,7 @@ fn role_of(group: &Group, request: &Request, deployment: &Deployment) -> Result<
         deployment.engine()?;
         let is_plannable = can_plan(&request.prompt, &request.needs);
         require(is_plannable, "the planner takes no task with tools or a `response_format` of its own")?;
-        return deployment.planner_for(&group.tenant).map(|_| Role::Planner);
+        return Ok(Role::Planner(PlannerModel { is_trainee: true, ..deployment.planner_for(&group.tenant)? }));
     };
     require(pair.tool.is_some(), "`pair` needs a tool. Leave it unset for planning")?;
     let position = deployment.offers.iter().position(|offer| offer.pair == *pair && !offer.withdrawn);
@@ -185,19 +202,6 @@ fn role_of(group: &Group, request: &Request, deployment: &Deployment) -> Result<
     require(group.allows_writes || !offer.may_write, "the tool may write: set `allow_writes` to accept that")?;
     named::decide(&deployment.offers, position, &request.needs)?;
     Ok(Role::ModelOf(position))
-}
-
-fn decide(
-    role: Role,
-    request: &Request,
-    query: Option<&Query>,
-    deployment: &Deployment,
-    tenant: &Tenant,
-) -> Result<Decision> {
-    if let Role::ModelOf(pair) = role {
-        return Ok(named::decide(&deployment.offers, pair, &request.needs)?);
-    }
-    Ok(choose(deployment, tenant, request, query)?.decision)
 }
 
 /// On a thread of its own, which bills the judge even if the trainer leaves.

@@ -17,7 +17,12 @@ use crate::{
     tenant::Tenant,
 };
 use atlas_router_core::{Needs, answer::Answer};
-use atlas_router_policy::{Decision, Mode, Path, Query, episode::Exchange, named, planner::PlannerModel};
+use atlas_router_policy::{
+    Decision, Mode, Path, Query,
+    episode::{Chosen, Exchange, Transcript},
+    named,
+    planner::PlannerModel,
+};
 use atlas_router_pool::Checker;
 use std::{sync::Arc, time::Duration};
 use tokio::sync::mpsc;
@@ -104,7 +109,22 @@ fn planner_if_wanted<'a>(
     Ok(is_wanted.then(|| deployment.planner_for(tenant).ok()).flatten())
 }
 
-/// Runs the episode. Also gives the usage and latency of the call that answered.
+/// For serving and for training alike.
+pub(super) async fn run_episode<'a>(
+    deployment: &'a Deployment,
+    request: &'a Request,
+    query: Option<&Query<'a>>,
+    decision: &'a Decision,
+    calls: &LiveCalls<'_>,
+) -> Result<(Transcript<'a>, Option<Chosen>)> {
+    let Some(query) = query.filter(|_| decision.path != Path::Named) else {
+        let max_cost_usd = request.options.max_cost_usd;
+        return Ok(named::answer(&request.prompt, &deployment.offers, decision, max_cost_usd, calls).await?);
+    };
+    Ok(deployment.engine()?.answer(query, decision, calls).await?)
+}
+
+/// Also gives the usage and latency of the call that answered.
 async fn answer(
     request: &Request,
     query: Option<&Query<'_>>,
@@ -113,12 +133,7 @@ async fn answer(
     calls: &LiveCalls<'_>,
 ) -> Result<(Routed, Sampled)> {
     let deployment = &ledger.routing.deployment;
-    let (mut transcript, chosen) = match query.filter(|_| decision.path != Path::Named) {
-        Some(query) => deployment.engine()?.answer(query, decision, calls).await?,
-        None => {
-            named::answer(&request.prompt, &deployment.offers, decision, request.options.max_cost_usd, calls).await?
-        }
-    };
+    let (mut transcript, chosen) = run_episode(deployment, request, query, decision, calls).await?;
     for exchange in transcript.exchanges.iter().filter(|done| done.call.is_whole() && done.result.reply.is_ok()) {
         request.was_read_by(&deployment.offers[exchange.pair()], ledger.tenant());
     }
