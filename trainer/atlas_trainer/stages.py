@@ -44,6 +44,15 @@ class Settings:
     bf16: bool = False
     seed: int = 0
 
+    def __post_init__(self) -> None:
+        """TRL would refuse some of these only after the warm start, and with others would learn nothing."""
+        for name in ("epochs", "warm_rate", "warm_batch", "rate", "temperature", "turn_tokens"):
+            if not getattr(self, name) > 0:
+                raise ValueError(f"--{name.replace('_', '-')} must be above 0")
+        for name, least in (("steps", 0), ("kl", 0), ("group", 2)):
+            if not getattr(self, name) >= least:
+                raise ValueError(f"--{name} must be at least {least}")
+
 
 def warm_trainer(source: str, episodes: list[Episode], out: Path, settings: Settings) -> SFTTrainer:
     model, tokenizer = load(source)

@@ -136,3 +136,10 @@ def test_a_bad_task_or_a_missing_server_gets_a_message(work, address):
         main([*words, "--server", address])
     with pytest.raises(SystemExit, match="the router at"):
         main([*words, "--server", f"unix:{work}/nothing"])
+
+
+@pytest.mark.parametrize("setting", ["--group 1", "--warm-batch 0", "--temperature 0", "--rate nan", "--steps -1"])
+def test_a_setting_that_cannot_work_is_refused_before_anything_runs(work, setting):
+    words = f"--model {MODEL} --out {work}/none --tasks {work}/tasks.jsonl --server unix:{work}/nothing {setting}"
+    with pytest.raises(SystemExit, match=f"{setting.split()[0]} must be"):
+        main(words.split())
