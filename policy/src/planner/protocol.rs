@@ -9,11 +9,14 @@ pub(super) const MAX_ROUTES: usize = 4;
 /// About 2,000 tokens.
 const INFORMATION_BYTES: usize = 8000;
 
+pub(super) const OPEN_THOUGHT: &str = "<think>";
+pub(super) const CLOSE_THOUGHT: &str = "</think>";
 pub(super) const OPEN_ANSWER: &str = "<answer>";
-pub(super) const CLOSE_ANSWER: &str = "</answer>";
+const CLOSE_ANSWER: &str = "</answer>";
 const OPEN_INFORMATION: &str = "<information>";
 
-static TAG: LazyLock<Regex> = LazyLock::new(|| pattern(r"<(/?(?:think|route|information|answer)>)"));
+const TAG_NAMES: [&str; 4] = ["think", "route", "information", "answer"];
+pub(super) static TAG: LazyLock<Regex> = LazyLock::new(|| pattern(&format!("<(/?(?:{})>)", TAG_NAMES.join("|"))));
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Turn<'a> {
@@ -81,9 +84,9 @@ pub(super) fn read<'a>(text: &'a str, reasoning: &'a str, names: &[String]) -> R
 pub(super) fn split_thought(text: &str) -> Result<(Option<&str>, &str), FormatError> {
     let text = text.trim_start();
     // Some chat templates write the opening tag for the model.
-    let was_opened = !text.starts_with('<') && text.contains("</think>");
-    let Some(rest) = text.strip_prefix("<think>").or(was_opened.then_some(text)) else { return Ok((None, text)) };
-    let (thought, rest) = rest.split_once("</think>").ok_or(FormatError::BrokenTags)?;
+    let was_opened = !text.starts_with('<') && text.contains(CLOSE_THOUGHT);
+    let Some(rest) = text.strip_prefix(OPEN_THOUGHT).or(was_opened.then_some(text)) else { return Ok((None, text)) };
+    let (thought, rest) = rest.split_once(CLOSE_THOUGHT).ok_or(FormatError::BrokenTags)?;
     Ok((Some(thought), rest.trim_start()))
 }
 
@@ -102,6 +105,12 @@ fn read_route<'a>(route: &'a str, names: &[String]) -> Result<Move<'a>, FormatEr
     let (pair, sub_query) = fitting.min_by_key(|(_, rest)| rest.len()).ok_or(FormatError::UnknownPair)?;
     let sub_query = sub_query.trim();
     if sub_query.is_empty() { Err(FormatError::Empty) } else { Ok(Move::Route { pair, sub_query }) }
+}
+
+/// Whether more text could make a tag of this.
+pub(super) fn may_become_tag(text: &str) -> bool {
+    let name = text.strip_prefix("</").or(text.strip_prefix('<'));
+    name.is_some_and(|begun| TAG_NAMES.iter().any(|whole| whole.starts_with(begun)))
 }
 
 /// Text from outside, in which no tag can be taken for one of the protocol's, even if the planner repeats it.

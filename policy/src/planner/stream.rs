@@ -1,6 +1,6 @@
 //! The answer in a turn that is still being written.
 
-use super::protocol::{CLOSE_ANSWER, OPEN_ANSWER, split_thought};
+use super::protocol::{CLOSE_THOUGHT, OPEN_ANSWER, OPEN_THOUGHT, TAG, may_become_tag, split_thought};
 
 #[derive(Default)]
 pub struct AnswerStream {
@@ -13,6 +13,7 @@ pub struct AnswerStream {
 enum Stage {
     #[default]
     Before,
+    AfterThought,
     /// The tag is open, and nothing but white space has followed.
     Opened,
     Within,
@@ -26,15 +27,23 @@ impl AnswerStream {
         if self.stage == Stage::Over {
             return String::new();
         }
-        let searched = self.held.floor_char_boundary(self.held.len().saturating_sub(CLOSE_ANSWER.len()));
-        self.held += piece;
-        if self.stage == Stage::Before {
+        let longest_sought = OPEN_ANSWER.len().max(CLOSE_THOUGHT.len());
+        let mut searched = self.held.floor_char_boundary(self.held.len().saturating_sub(longest_sought));
+        let is_first = self.stage == Stage::Before && self.held.is_empty();
+        self.held += if is_first { piece.trim_start() } else { piece };
+        // Within a thought, the answer's tag is only a word.
+        if self.stage == Stage::Before && self.held.starts_with(OPEN_THOUGHT) {
+            let Some(length) = self.held[searched..].find(CLOSE_THOUGHT) else { return String::new() };
+            searched += length;
+            self.stage = Stage::AfterThought;
+        }
+        if matches!(self.stage, Stage::Before | Stage::AfterThought) {
             self.look_for_opening(searched);
         }
         if self.stage == Stage::Opened {
             self.held = self.held.trim_start().to_owned();
         }
-        if matches!(self.stage, Stage::Before | Stage::Over) || self.held.is_empty() {
+        if !matches!(self.stage, Stage::Opened | Stage::Within) || self.held.is_empty() {
             return String::new();
         }
         self.stage = Stage::Within;
@@ -48,13 +57,13 @@ impl AnswerStream {
         self.held.drain(..start + OPEN_ANSWER.len());
     }
 
-    /// Holds back what may be the start of the closing tag, and the white space before it.
+    /// Any tag ends it. Holds back what may be the start of one, and the white space before it.
     fn take_answer(&mut self) -> String {
-        let end = if let Some(end) = self.held.find(CLOSE_ANSWER) {
+        let end = if let Some(tag) = TAG.find(&self.held) {
             self.stage = Stage::Over;
-            end
+            tag.start()
         } else {
-            self.held.rfind('<').filter(|at| CLOSE_ANSWER.starts_with(&self.held[*at..])).unwrap_or(self.held.len())
+            self.held.rfind('<').filter(|at| may_become_tag(&self.held[*at..])).unwrap_or(self.held.len())
         };
         let sure = self.held[..end].trim_end().len();
         self.held.drain(..sure).collect()
@@ -69,6 +78,8 @@ mod tests {
     fn the_answer_is_the_same_however_the_turn_is_cut() {
         for (turn, answer) in [
             ("<think>é</think>\n<answer>\n 1 < 2 </a> é\n</answer> more", "1 < 2 </a> é"),
+            (" <think>It goes in <answer> tags.</think><answer>1</answer>", "1"),
+            ("<think>t</think><answer>4 <think>Or not.</think><route>a: q</route>", "4"),
             ("<answer>Cut sho", "Cut sho"),
             ("<think>An <answer>0</answer> would be rash.</think><route>a: q</route>", ""),
             ("<think>t</think><route>a: <answer>0</answer></route>", ""),
