@@ -114,6 +114,10 @@ async fn a_tool_is_played_without_a_profile_of_it() {
     assert_eq!(formats_and_outcomes(&played), [(0.0, 1.0), (0.0, 0.0), (-1.0, 0.0)]);
     assert_near(played.rewards.episodes[0].cost, -0.1);
     assert_has(played.shown[1].last().unwrap(), "That failed");
+    let at_the_tools_price = v1::StartGroup { max_cost_usd: Some(0.0011), ..with("small") };
+    assert!(play(&server, at_the_tools_price, &[&["3 + 4"]]).await.is_ok());
+    let below_it = v1::StartGroup { max_cost_usd: Some(0.001), ..with("small") };
+    assert_has(play(&server, below_it, &[&[]]).await.map(drop).unwrap_err().message(), "max_cost_usd");
     assert!(planning.upstream.requests().is_empty());
     assert_refused(play(&server, with("large"), &[&[]]).await.map(drop), Code::InvalidArgument, "native_tools");
 }
@@ -131,8 +135,8 @@ async fn an_mcp_tool_that_may_write_is_run_only_when_that_is_allowed() {
     let start = v1::StartGroup { pair: Some(v1::Pair { model: "small".into(), tool: "t".into() }), ..sum() };
     assert_refused(play(&server, start.clone(), &[&[]]).await.map(drop), Code::InvalidArgument, "allow_writes");
     let script = [r#"{"name": "t__write", "arguments": {}}"#, "7"];
-    let played = play(&server, v1::StartGroup { allow_writes: true, ..start }, &[&script]).await.unwrap();
-    assert_eq!((formats_and_outcomes(&played), &*site.read("a.calls")), (vec![(0.0, 1.0)], "write\n"));
+    let played = play(&server, v1::StartGroup { allow_writes: true, ..start }, &[&script, &[" "]]).await.unwrap();
+    assert_eq!((formats_and_outcomes(&played), &*site.read("a.calls")), (vec![(0.0, 1.0), (-1.0, 0.0)], "write\n"));
 }
 
 #[tokio::test]

@@ -157,6 +157,38 @@ async fn limits_on_cost_time_and_tenants_hold() {
 }
 
 #[tokio::test]
+async fn a_budget_counts_the_whole_of_an_episode_in_flight() {
+    let planning = Planning::new("", "").await;
+    let server = planning.site.serve().await;
+    // Enough for many calls to `small`, and for less than one episode.
+    planning.site.run(&server.at("tenant set default --budget 0.002")).await;
+    planning.will_do(vec![Act::Silence]);
+    let second = async {
+        eventually("the first is under way", async || !planning.upstream.requests().is_empty()).await;
+        server.route(query(CAPITAL)).await
+    };
+    tokio::select! {
+        _ = server.route(planned(CAPITAL)) => panic!("its planner is silent"),
+        second = second => drop(assert_refused(second, Code::ResourceExhausted, "in flight")),
+    }
+}
+
+#[tokio::test]
+async fn a_planner_that_is_profiled_as_too_slow_is_not_called() {
+    let upstream = Upstream::start().await;
+    let site = Site::empty();
+    site.write_pool(&upstream, "", "");
+    site.write("pool.toml", format!("planner = 'large'\n{}", site.read("pool.toml")));
+    let mut row = json!({"query": CAPITAL, "outcomes": [outcome("small", true), outcome("large", true)]});
+    row["outcomes"][0]["latency_ms"] = 50.into();
+    row["outcomes"][1]["latency_ms"] = 650.into();
+    site.write("log.jsonl", lines([row]));
+    site.profile("--outcomes log.jsonl --out main.profile").await;
+    let hurried = v1::RouteRequest { max_latency_ms: Some(100.0), ..planned(CAPITAL) };
+    assert_eq!(called(&site.serve().await.route(hurried).await.unwrap()), ["small"]);
+}
+
+#[tokio::test]
 async fn a_tenant_may_have_it_take_novel_queries() {
     let planning = Planning::new("", "").await;
     let server = planning.site.serve().await;
@@ -205,11 +237,13 @@ async fn eval_runs_it_live_beside_the_other_modes_within_its_budget() {
 }
 
 #[tokio::test]
-async fn after_a_write_it_may_still_answer_and_nothing_else_is_run() {
+async fn it_may_read_and_then_write_and_after_that_only_answer() {
+    const READ: &str = r#"<think>t</think><route>small@@t: [["t__search", {"text": "a"}]]</route>"#;
     const WRITE: &str = r#"<think>t</think><route>small@@t: [["t__write", {}]]</route>"#;
     let script = |request: &Value| match (request["model"].as_str().unwrap(), request["messages"].as_array().unwrap()) {
         ("small", _) => puppet(request),
-        (_, messages) if messages.len() < 6 => Act::say(WRITE),
+        (_, messages) if messages.len() < 4 => Act::say(READ),
+        (_, messages) if messages.len() < 8 => Act::say(WRITE),
         (_, messages) => Act::say(if messages[1]["content"] == "Go." { ANSWER } else { "No." }),
     };
     let site = Site::empty();
@@ -218,7 +252,8 @@ async fn after_a_write_it_may_still_answer_and_nothing_else_is_run() {
     let server = repository("tests/mcp_server.py");
     site.prefer_tool(&format!("command = 'python3'\nargs = ['{server}', 'a']\nallow = ['write']")).await;
     let server = site.serve().await;
-    assert_eq!(called(&server.route(planned("Go.")).await.unwrap()), ["large", "small", "large", "large"]);
+    let response = server.route(planned("Go.")).await.unwrap();
+    assert_eq!(called(&response), ["large", "small", "large", "small", "large", "large"]);
     assert_refused(server.route(planned("Go, and break.")).await, Code::Aborted, "may have changed something");
-    assert_eq!(site.read("a.calls"), "write\nwrite\n");
+    assert_eq!(site.read("a.calls"), "search\nwrite\n".repeat(2));
 }

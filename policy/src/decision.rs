@@ -122,3 +122,15 @@ pub struct Decision {
     /// The first is there because a tool loop is under way on it.
     pub keeps_loop: bool,
 }
+
+impl Decision {
+    /// What to set aside from a budget while it is carried out. A request that names its model may have no `query`.
+    pub fn expected_usd(&self, query: Option<&Query>) -> f64 {
+        match query {
+            Some(Query { planner: Some(planner), needs, .. }) if self.path == Path::Planner => {
+                planner.expected_usd(needs, &self.ranked)
+            }
+            _ => self.ranked[0].cost,
+        }
+    }
+}

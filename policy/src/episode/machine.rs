@@ -129,7 +129,8 @@ impl<'a> Episode<'a> {
     }
 
     fn may_route_beside(&self, estimate: &Estimate, others: &[Call]) -> bool {
-        let earlier = self.transcript.all_calls().map(|exchange| &exchange.call);
+        // A sub-query that only read leaves its tool free for the next, which asks something else.
+        let earlier = self.transcript.exchanges.iter().map(|exchange| &exchange.call);
         let may_write = |estimate: &Estimate| self.offers[estimate.pair].may_write;
         let would_write_twice =
             may_write(estimate) && earlier.chain(others).any(|call| may_write(&call.route.estimate));

@@ -15,6 +15,10 @@ use atlas_router_core::{FinishReason, Message, Needs, Offer, Prompt, Reply, Role
 
 /// What a turn is expected to write, in the reckoning against `max_cost_usd`: a short thought and a short answer.
 const USUAL_TURN_TOKENS: u32 = 200;
+/// A query that is worth splitting has at least two parts.
+const USUAL_ROUTES: f64 = 2.0;
+/// What a turn reads besides the request: the rules, a few pairs, and the turns before it.
+const USUAL_BRIEFING_TOKENS: f64 = 500.0;
 
 /// The model that plans.
 #[derive(Clone, Copy)]
@@ -24,6 +28,23 @@ pub struct PlannerModel<'a> {
     pub position: usize,
     /// It is being trained, so its turns cost nothing, and no pair answers in its place if it gives up.
     pub is_trainee: bool,
+}
+
+impl PlannerModel<'_> {
+    /// Dollars for a whole episode. It is not yet known which pairs will be asked, so the dearest stands for them.
+    pub(crate) fn expected_usd(&self, needs: &Needs, ranked: &[Estimate]) -> f64 {
+        let dearest = ranked.iter().map(|estimate| estimate.cost).fold(0.0, f64::max);
+        let turn = self.turn_usd(needs.tokens as f64 + USUAL_BRIEFING_TOKENS, needs.max_output_tokens);
+        USUAL_ROUTES * dearest + (USUAL_ROUTES + 1.0) * turn
+    }
+
+    fn turn_usd(&self, input_tokens: f64, max_output_tokens: Option<u32>) -> f64 {
+        if self.is_trainee {
+            return 0.0;
+        }
+        let output_tokens = max_output_tokens.map_or(USUAL_TURN_TOKENS, |most| most.min(USUAL_TURN_TOKENS));
+        self.offers[self.position].prices.cost_of(input_tokens, 0.0, output_tokens.into())
+    }
 }
 
 /// A composed answer is plain text, and the caller's stop texts would cut the planner's tags.
@@ -69,14 +90,11 @@ impl<'a> Planner<'a> {
     }
 
     fn turn_estimate(&self) -> Estimate {
-        let PlannerModel { offers, position, is_trainee } = self.model;
-        if is_trainee {
-            return Estimate { pair: position, ..Estimate::default() };
-        }
-        let most = self.conversation.parameters.max_output_tokens.unwrap_or(u32::MAX);
+        let pair = self.model.position;
         let input_tokens = self.conversation.estimated_tokens() as f64;
-        let cost = offers[position].prices.cost_of(input_tokens, 0.0, USUAL_TURN_TOKENS.min(most).into());
-        Estimate { pair: position, cost, ..Estimate::default() }
+        let cost = self.model.turn_usd(input_tokens, self.conversation.parameters.max_output_tokens);
+        let latency_ms = self.pairs.iter().find(|profiled| profiled.pair == pair).and_then(|own| own.latency_ms);
+        Estimate { pair, cost, latency_ms, ..Estimate::default() }
     }
 
     fn next_turn(&mut self, episode: &Episode) -> Result<Thought> {

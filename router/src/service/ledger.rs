@@ -9,7 +9,7 @@ use crate::{
     refusal::{Cause, Result},
     tenant::{Spend, Tenant, Totals},
 };
-use atlas_router_policy::{Decision, Path};
+use atlas_router_policy::{Decision, Path, Query};
 use parking_lot::Mutex;
 use std::sync::Arc;
 
@@ -27,8 +27,13 @@ pub(super) struct Ledger<'a> {
 }
 
 impl<'a> Ledger<'a> {
-    pub fn open(admission: &'a Admission, routing: Routing, decision: &'a Decision) -> Result<Self> {
-        let reserved_usd = admission.tenant.reserve(decision.ranked[0].cost)?;
+    pub fn open(
+        admission: &'a Admission,
+        routing: Routing,
+        decision: &'a Decision,
+        query: Option<&Query>,
+    ) -> Result<Self> {
+        let reserved_usd = admission.tenant.reserve(decision.expected_usd(query))?;
         admission.tenant.account.retries.count_request();
         let outcome = Mutex::new(Err(Cause::Cancelled));
         Ok(Self {

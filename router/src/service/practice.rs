@@ -76,7 +76,7 @@ impl Service {
         let query = query.map(|query| Query { planner: role.planner(), ..query });
         let decision = match role {
             Role::Planner(_) => choose(&deployment, &group.tenant, &request, query.as_ref())?.decision,
-            Role::ModelOf(pair) => named::decide(&deployment.offers, pair, &request.needs)?,
+            Role::ModelOf(pair) => for_tool_alone(&deployment, pair, &request)?,
         };
         let (request, deployment, query, decision) = (&request, &deployment, query.as_ref(), &decision);
         let each = admissions.into_iter().enumerate().map(|(episode, admission)| async move {
@@ -115,7 +115,7 @@ impl Service {
     ) -> Result<Played> {
         let planner = query.and_then(|query| query.planner);
         let routing = Routing::new(&admission.tenant, deployment.clone(), request, query, decision);
-        let mut ledger = Ledger::open(admission, routing, decision)?;
+        let mut ledger = Ledger::open(admission, routing, decision, query)?;
         ledger.counts_saving = false;
         let mut calls = LiveCalls::new(&ledger, request, None, deadline(admission, request), &self.halted);
         calls.understudy = Some(Understudy { model: trainee, is_planner: planner.is_some() });
@@ -132,8 +132,9 @@ impl Service {
         }
         ledger.close(Ok(planner.map_or(decision.ranked[0].pair, |planner| planner.position)));
         let reply = chosen.and_then(|chosen| transcript.exchanges.swap_remove(chosen.exchange).result.reply.ok());
+        let has_answered = reply.as_ref().is_some_and(|reply| !reply.text.trim().is_empty());
         Ok(Played {
-            is_well_formed: !steps.iter().any(Step::is_broken_turn) && (planner.is_some() || reply.is_some()),
+            is_well_formed: !steps.iter().any(Step::is_broken_turn) && (planner.is_some() || has_answered),
             attempt: TaskAttempt { reply, trace: trainee.trace() },
             cost_usd: ledger.spent_usd(),
             alpha: ledger.routing.alpha,
@@ -200,8 +201,15 @@ fn role_of<'a>(group: &Group, request: &Request, deployment: &'a Deployment) -> 
     }
     require(!offer.abilities.native_tools, "a trainer writes text, so its model needs `native_tools = false`")?;
     require(group.allows_writes || !offer.may_write, "the tool may write: set `allow_writes` to accept that")?;
-    named::decide(&deployment.offers, position, &request.needs)?;
+    for_tool_alone(deployment, position, request)?;
     Ok(Role::ModelOf(position))
+}
+
+/// The trainer's model costs nothing, so only the pair's tool is expected to.
+fn for_tool_alone(deployment: &Deployment, pair: usize, request: &Request) -> Result<Decision> {
+    let mut decision = named::decide(&deployment.offers, pair, &request.needs)?;
+    decision.ranked[0].cost = deployment.offers[pair].prices.tool_use;
+    Ok(decision)
 }
 
 /// On a thread of its own, which bills the judge even if the trainer leaves.

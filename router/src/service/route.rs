@@ -71,7 +71,7 @@ impl Service {
         let Choice { decision, probability, .. } = choose(&deployment, tenant, request, query).map_err(counted)?;
         let routing = Routing::new(tenant, deployment.clone(), request, query, &decision);
 
-        let ledger = Ledger::open(admission, routing, &decision).map_err(counted)?;
+        let ledger = Ledger::open(admission, routing, &decision, query).map_err(counted)?;
         let calls = LiveCalls::new(&ledger, request, events, deadline(admission, request), &self.halted);
         let answered = answer(request, query, &decision, &ledger, &calls).await;
         let (routed, sampled) = match answered {
