@@ -1,9 +1,11 @@
 """Warm-starts a model on good episodes, improves it by GRPO against a running router, and writes it to OUT/model."""
 
 import argparse
+import json
 import os
 import sys
 from dataclasses import fields
+from datetime import timedelta
 from pathlib import Path
 
 import grpc
@@ -14,6 +16,10 @@ from .examples import read_good, read_lines, record
 from .router import Messages, Router
 from .stages import Settings, finish, grpo_trainer, warm_trainer
 
+# The other processes wait while the first plays the teacher's episodes, which takes longer than torch would allow.
+LONGEST_WAIT = timedelta(days=1)
+# What a run has saved is of no use to one in which any of these differs.
+FIXED_FLAGS = ("model", "pair", "teacher")
 SETTINGS_HELP = {
     "epochs": "passes over the good episodes",
     "warm_rate": "the warm start's learning rate",
@@ -68,17 +74,31 @@ def check(tasks: list[str], router: Router, file: Path) -> None:
             raise ValueError(f"{file}: task {number}: {error.details()}") from error
 
 
+def check_same_run(flags: argparse.Namespace) -> None:
+    file = flags.out / "run.json"
+    fixed = {name: vars(flags)[name] for name in FIXED_FLAGS}
+    # A run that saved nothing may have failed for one of these very flags.
+    has_saved = any(path != file and path.stat().st_size > 0 for path in flags.out.rglob("*") if path.is_file())
+    begun = json.loads(file.read_text()) if file.exists() and has_saved else fixed
+    for name in FIXED_FLAGS:
+        if begun[name] != fixed[name]:
+            raise ValueError(f"{flags.out} has a run whose --{name} is {begun[name] or 'unset'}: give another --out")
+    file.write_text(json.dumps(fixed))
+
+
 def train(flags: argparse.Namespace, router: Router) -> Path:
     settings = Settings(**{field.name: vars(flags)[field.name] for field in fields(Settings)})
     tasks = read_lines(flags.tasks)
     if not tasks:
         raise ValueError(f"{flags.tasks}: it has no tasks")
-    processes = PartialState(cpu=not torch.cuda.is_available())
+    processes = PartialState(cpu=not torch.cuda.is_available(), timeout=LONGEST_WAIT)
     flags.out.mkdir(parents=True, exist_ok=True)
     warm, final = Path(flags.out, "warm"), Path(flags.out, "model")
     if final.exists():
         raise ValueError(f"{final} is finished: give another --out, with that folder as --model to train it further")
     check(tasks, router, flags.tasks)
+    if processes.is_main_process:
+        check_same_run(flags)
 
     def teacher(waiting: dict[int, Messages]) -> dict[int, str]:
         return {number: router.ask(flags.teacher, messages) for number, messages in waiting.items()}
@@ -102,7 +122,7 @@ def main(words: list[str] | None = None) -> None:
     flags = parse(words)
     router = connect(flags)
     try:
-        print(f"The model is in {train(flags, router)}. The router billed ${router.spent_usd:.4f} for this run.")
+        print(f"The model is in {train(flags, router)}. `atlas-router spend` shows what was billed.")
     except grpc.RpcError as error:
         sys.exit(f"error: the router at {flags.server}: {error.details()}")
     except (OSError, ValueError) as error:

@@ -1,12 +1,13 @@
 """Good episodes to imitate: recording them, and reading them back."""
 
 import json
-from functools import partial
+import os
 from pathlib import Path
 
 from tqdm import tqdm
 
-from .router import Episode, Player, Router, patiently
+from .patience import Patience
+from .router import Episode, Player, Router
 
 # A judge gives shares, and an answer that it scores this high is taken to be right.
 GOOD_OUTCOME = 0.9
@@ -30,11 +31,17 @@ def read_lines(file: Path) -> list[str]:
 
 def record(router: Router, tasks: list[str], teacher: Player, name: str, file: Path) -> None:
     """Plays each task that the file lacks. Bad episodes are kept too, so that none is paid for twice."""
-    done = {json.loads(line).get("task") for line in read_lines(file)} if file.exists() else set()
+    file.touch()
+    # A kill may have left half a line.
+    os.truncate(file, file.read_bytes().rfind(b"\n") + 1)
+    done = {json.loads(line).get("task") for line in read_lines(file)}
+    # One episode alone cannot be put to a vote.
+    wanted = [task for task in tasks if task not in done and json.loads(task).get("grader") != "consensus"]
+    patience = Patience()
     with file.open("a", encoding="utf-8") as out:
-        for task in tqdm([task for task in tasks if task not in done], desc=f"episodes of {name}"):
-            [episode] = patiently(partial(router.play, task, 1, teacher))
-            print(json.dumps({"task": task, "model_labelled_by": name, **vars(episode)}), file=out, flush=True)
+        for task in tqdm(wanted, desc=f"episodes of {name}"):
+            for episode in patience.play(task, lambda task: router.play(task, 1, teacher)) or []:
+                print(json.dumps({"task": task, "model_labelled_by": name, **vars(episode)}), file=out, flush=True)
 
 
 def read_good(file: Path) -> list[Episode]:

@@ -2,11 +2,9 @@
 
 import os
 import queue
-import sys
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import grpc
 from google.protobuf import descriptor_pool, message_factory
@@ -16,11 +14,7 @@ Messages = list[dict[str, str]]
 # Given what each waiting episode sees, by its number, it writes a turn for each.
 Player = Callable[[dict[int, Messages]], dict[int, str]]
 
-Result = TypeVar("Result")
-
 PACKAGE = "atlas.router.v1"
-# Longer in all than the half minute for which the router ejects a model.
-RETRY_SECONDS = (2, 10, 40)
 
 
 @dataclass
@@ -51,7 +45,6 @@ class Router:
         # The server describes its own messages, so there is no generated code to keep in step with it.
         self.descriptors = descriptor_pool.DescriptorPool(ProtoReflectionDescriptorDatabase(self.channel))
         self.settings = settings
-        self.spent_usd = 0.0
 
     def message(self, name: str) -> Any:
         return message_factory.GetMessageClass(self.descriptors.FindMessageTypeByName(f"{PACKAGE}.{name}"))
@@ -76,7 +69,8 @@ class Router:
         try:
             for event in self.stream(iter(outbox.get, None)):
                 if event.HasField("rewards"):
-                    self.settle(episodes, event.rewards)
+                    for episode, reward in zip(episodes, event.rewards.episodes, strict=True):
+                        episode.reward, episode.format, episode.outcome = reward.total, reward.format, reward.outcome
                 elif event.HasField("ended"):
                     running -= 1
                 else:
@@ -91,39 +85,21 @@ class Router:
             outbox.put(None)
         return episodes
 
-    def settle(self, episodes: list[Episode], rewards: Any) -> None:
-        self.spent_usd += rewards.cost_usd
-        for episode, reward in zip(episodes, rewards.episodes, strict=True):
-            episode.reward, episode.format, episode.outcome = reward.total, reward.format, reward.outcome
-
     def route(self, **fields: Any) -> Any:
         """Takes the fields of a `RouteRequest`, and gives the `RouteResponse`."""
         request, response = self.message("RouteRequest"), self.message("RouteResponse")
         call = self.channel.unary_unary(f"/{PACKAGE}.Router/Route", request.SerializeToString, response.FromString)
-        routed = call(request(tenant=self.settings.get("tenant"), **fields), metadata=self.metadata)
-        self.spent_usd += routed.cost_usd
-        return routed
+        return call(request(tenant=self.settings.get("tenant"), **fields), metadata=self.metadata)
 
     def ask(self, model: str, messages: Messages) -> str:
         """The reply of one of the pool's models."""
         turns = [{"role": turn["role"], "content": [{"text": turn["content"]}]} for turn in messages]
         routed = self.route(model=model, messages=turns, max_output_tokens=self.settings.get("max_output_tokens"))
+        if routed.pair.model != model:
+            raise ValueError(f"{routed.pair.model} answered in place of {model}: use a tenant without --route-named")
         # Some servers take a planner's thought out of its text.
         lacks_thought = routed.reasoning and "pair" not in self.settings and "<think>" not in routed.answer
         return f"<think>{routed.reasoning}</think>{routed.answer}" if lacks_thought else str(routed.answer)
-
-
-def patiently(play: Callable[[], Result]) -> Result:
-    """Plays again after an outage, so that one failed call does not end a long run."""
-    for seconds in RETRY_SECONDS:
-        try:
-            return play()
-        except grpc.RpcError as error:
-            if error.code() not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.RESOURCE_EXHAUSTED):
-                raise
-            print(f"trying again in {seconds} s: {error.details()}", file=sys.stderr)
-            time.sleep(seconds)
-    return play()
 
 
 def as_text(message: Any) -> dict[str, str]:

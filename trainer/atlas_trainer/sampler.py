@@ -21,7 +21,7 @@ class Sampler:
             if number not in self.tokens:
                 self.tokens[number] = Tokens(self.tokenizer, conversation)
             self.tokens[number].observe(conversation)
-        turns = self.generate([self.tokens[number].prompt + self.tokens[number].completion for number in waiting])
+        turns = self.generate([self.tokens[number] for number in waiting])
         texts = {}
         for number, turn in zip(waiting, turns, strict=True):
             self.tokens[number].write(turn)
@@ -29,8 +29,9 @@ class Sampler:
         return texts
 
     @torch.no_grad()
-    def generate(self, contexts: list[list[int]]) -> list[list[int]]:
-        end = self.tokenizer.eos_token_id
+    def generate(self, episodes: list[Tokens]) -> list[list[int]]:
+        end = episodes[0].end
+        contexts = [tokens.prompt + tokens.completion for tokens in episodes]
         batch = self.tokenizer.pad({"input_ids": contexts}, padding_side="left", return_tensors="pt")
         # The loss takes the turns for samples of the whole distribution, so none of it is cut off.
         sampling = {"do_sample": True, "temperature": self.temperature, "top_k": 0, "top_p": 1.0}

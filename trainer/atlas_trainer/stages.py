@@ -10,14 +10,14 @@ import torch
 from datasets import Dataset
 from peft import LoraConfig
 from transformers import AutoModelForCausalLM, AutoTokenizer
-from transformers.trainer_utils import get_last_checkpoint
 from trl.models.utils import unwrap_model_for_generation
 from trl.trainer.grpo_config import GRPOConfig
 from trl.trainer.grpo_trainer import GRPOTrainer
 from trl.trainer.sft_config import SFTConfig
 from trl.trainer.sft_trainer import SFTTrainer
 
-from .router import Episode, Router, patiently
+from .patience import Patience
+from .router import Episode, Router
 from .sampler import Sampler
 from .tokens import Tokens
 
@@ -75,15 +75,21 @@ def labelled(tokens: Tokens) -> dict[str, list[int]]:
 def grpo_trainer(source: str, tasks: list[str], router: Router, out: Path, settings: Settings) -> GRPOTrainer:
     """Each process plays one whole group for each step."""
 
-    def play(current: Any, task: str, count: int) -> tuple[list[Episode], Sampler]:
+    def play(current: Any, count: int, task: str) -> tuple[list[Episode], Sampler]:
         sampler = Sampler(current, tokenizer, settings.turn_tokens, settings.temperature)
         return router.play(task, count, sampler), sampler
+
+    def play_this_or_next(current: Any, count: int, task: str) -> tuple[list[Episode], Sampler]:
+        patience = Patience()
+        while (played := patience.play(task, partial(play, current, count))) is None:
+            task = tasks[(tasks.index(task) + 1) % len(tasks)]
+        return played
 
     def rollout(prompts: list[str], trainer: Any) -> dict[str, Any]:
         episodes, tokens = [], []
         with unwrap_model_for_generation(trainer.model_wrapped, trainer.accelerator) as current:
             for task, group in itertools.groupby(prompts):
-                played, sampler = patiently(partial(play, current, task, len(list(group))))
+                played, sampler = play_this_or_next(current, len(list(group)), task)
                 episodes += played
                 tokens += [sampler.tokens[number] for number in range(len(played))]
         return {
@@ -157,9 +163,16 @@ def shared_config(out: Path, settings: Settings) -> dict[str, Any]:
     }
 
 
+def last_checkpoint(folder: Path) -> str | None:
+    """The state is written last, so a checkpoint that lacks it was cut off."""
+    whole = [state.parent for state in folder.glob("checkpoint-*/trainer_state.json")]
+    last = max(whole, key=lambda checkpoint: int(checkpoint.name.removeprefix("checkpoint-")), default=None)
+    return str(last) if last else None
+
+
 def finish(trainer: Any, out: Path) -> None:
     """`out` appears only once it is whole."""
-    trainer.train(resume_from_checkpoint=get_last_checkpoint(trainer.args.output_dir))
+    trainer.train(resume_from_checkpoint=last_checkpoint(Path(trainer.args.output_dir)))
     if trainer.accelerator.is_main_process:
         unfinished = out.with_name(f"{out.name}.partial")
         trainer.accelerator.unwrap_model(trainer.model).merge_and_unload().save_pretrained(unfinished)

@@ -19,6 +19,10 @@ class Tokens:
         # 1 for each token of `completion` that the model wrote.
         self.mask: list[int] = []
         self.messages_seen = len(opening)
+        # The token that closes a turn. In some templates it is not the one that ends a text.
+        added = tokenizer.added_tokens_decoder
+        following = self.after_turn([{"role": "user", "content": "Go on."}])
+        self.end = next((token for token in following if token in added), tokenizer.eos_token_id)
 
     @classmethod
     def of(cls, tokenizer: Any, episode: Episode) -> "Tokens":
@@ -26,7 +30,7 @@ class Tokens:
         for at, message in enumerate(episode.completion):
             if message["role"] == "assistant":
                 tokens.observe(episode.prompt + episode.completion[:at])
-                tokens.write([*tokens.encode(tokens.inert(message["content"])), tokenizer.eos_token_id])
+                tokens.write([*tokens.encode(tokens.inert(message["content"])), tokens.end])
         return tokens
 
     def write(self, turn: list[int]) -> None:
@@ -39,13 +43,16 @@ class Tokens:
             return
         news = conversation[self.messages_seen + 1 :]
         self.messages_seen = len(conversation)
-        rendered = self.render([*self.opening, {"role": "assistant", "content": PLACEHOLDER}, *news])
-        ids = self.encode(rendered.partition(PLACEHOLDER)[2])
+        ids = self.after_turn(news)
         # A turn that was not cut short has closed itself.
-        if ids[0] == self.completion[-1] == self.tokenizer.eos_token_id:
+        if ids[0] == self.completion[-1] == self.end:
             ids = ids[1:]
         self.completion += ids
         self.mask += [0] * len(ids)
+
+    def after_turn(self, news: Messages) -> list[int]:
+        rendered = self.render([*self.opening, {"role": "assistant", "content": PLACEHOLDER}, *news])
+        return self.encode(rendered.partition(PLACEHOLDER)[2])
 
     def render(self, messages: Messages) -> str:
         turns = [message | {"content": self.inert(message["content"])} for message in messages]

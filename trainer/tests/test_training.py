@@ -4,8 +4,10 @@ import json
 import os
 import subprocess
 
+import grpc
 import pytest
 import torch
+from atlas_trainer import patience
 from atlas_trainer.cli import main
 from atlas_trainer.examples import read_good, record
 from atlas_trainer.router import Router
@@ -21,7 +23,7 @@ BRIEF = Settings(epochs=1, steps=1, group=6, turn_tokens=8, temperature=1.0)
 
 def pool(model):
     tool = '[tools.sums]\nbuiltin = "calculator"\n'
-    return f'[models.small]\nlocal = "{model}"\ninput_price = 1\noutput_price = 1\n{tool}'
+    return f'default_model = "small"\n[models.small]\nlocal = "{model}"\ninput_price = 1\noutput_price = 1\n{tool}'
 
 
 @pytest.fixture(scope="module")
@@ -56,8 +58,27 @@ def test_only_right_episodes_are_imitated_and_none_is_played_twice(episodes):
     assert (len(episodes.read_text().splitlines()), len(read_good(episodes))) == (2, 1)
 
 
-def test_an_episodes_tokens_are_those_of_its_conversation(episodes):
+def test_half_a_line_is_played_again_and_a_task_that_keeps_failing_is_passed_over(work, address, monkeypatch):
+    monkeypatch.setattr(patience, "RETRY_SECONDS", (0,))
+    file, router, absent = work / "torn.jsonl", Router(address, pair=PAIR), Router(f"unix:{work}/nothing")
+    file.write_text('{"task": "')
+    play = router.play
+    monkeypatch.setattr(router, "play", lambda task, *more: (play if task == TASKS[1] else absent.play)(task, *more))
+    record(router, TASKS, lambda _: {0: "8 * 7"}, "a script", file)
+    assert json.loads(file.read_text())["task"] == TASKS[1]
+    with pytest.raises(grpc.RpcError):
+        record(router, [TASKS[0]] * patience.MOST_FAILED_TASKS, lambda _: {0: "8 * 7"}, "a script", file)
+
+
+def test_a_teacher_is_not_replaced_unnoticed(address):
+    with pytest.raises(ValueError, match="small answered in place of auto"):
+        Router(address, max_output_tokens=1).ask("auto", [{"role": "user", "content": "Hi"}])
+
+
+@pytest.mark.parametrize("end_of_text", ["<|im_end|>", "<|endoftext|>"])
+def test_an_episodes_tokens_are_those_of_its_conversation(episodes, end_of_text):
     _, tokenizer = load(MODEL)
+    tokenizer.eos_token = end_of_text
     [episode] = read_good(episodes)
     tokens = Tokens.of(tokenizer, episode)
     whole = tokens.render(episode.prompt + episode.completion)
@@ -109,6 +130,9 @@ def test_one_command_moves_the_weights_resumes_and_writes_what_the_binary_serves
     with pytest.raises(SystemExit, match="is finished"):
         main([*words.split(), "2"])
     (out / "model").rename(out / "first")
+    with pytest.raises(SystemExit, match=f"--model is {MODEL}"):
+        main([*words.split(), "2", "--model", "another"])
+    (out / "model-checkpoints/checkpoint-2").mkdir()
     capsys.readouterr()
     main([*words.split(), "2"])
     assert capsys.readouterr().out.count("rewards/outcome/mean") == 1
