@@ -174,8 +174,10 @@ async fn a_budget_counts_the_whole_of_an_episode_in_flight() {
 }
 
 #[tokio::test]
-async fn a_planner_that_is_profiled_as_too_slow_is_not_called() {
-    let upstream = Upstream::start().await;
+async fn a_limit_on_latency_counts_the_planners_own_turns() {
+    let is_first = |request: &Value| request["messages"].as_array().unwrap().len() == 2;
+    let upstream =
+        Upstream::scripted(move |request| Act::say(if is_first(request) { ASK_LARGE } else { ANSWER })).await;
     let site = Site::empty();
     site.write_pool(&upstream, "", "");
     site.write("pool.toml", format!("planner = 'large'\n{}", site.read("pool.toml")));
@@ -184,8 +186,11 @@ async fn a_planner_that_is_profiled_as_too_slow_is_not_called() {
     row["outcomes"][1]["latency_ms"] = 650.into();
     site.write("log.jsonl", lines([row]));
     site.profile("--outcomes log.jsonl --out main.profile").await;
-    let hurried = v1::RouteRequest { max_latency_ms: Some(100.0), ..planned(CAPITAL) };
-    assert_eq!(called(&site.serve().await.route(hurried).await.unwrap()), ["small"]);
+    let server = site.serve().await;
+    let within = |most| v1::RouteRequest { max_latency_ms: Some(most), ..planned(CAPITAL) };
+    assert_eq!(called(&server.route(within(100.0)).await.unwrap()), ["small"]);
+    // There is time for the route, but not for a turn after it.
+    assert_has(&thoughts(&server.route(within(1200.0)).await.unwrap())[0], "that route is not allowed");
 }
 
 #[tokio::test]

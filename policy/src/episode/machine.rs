@@ -114,9 +114,10 @@ impl<'a> Episode<'a> {
         }
     }
 
-    /// Whether the planner may write a turn now. It may after a tool has written, since a turn changes nothing.
+    /// Whether the planner may write a turn now. After a tool has written, it may even be late, since no other can answer.
     pub fn may_consult(&self, estimate: &Estimate) -> bool {
-        !estimate.would_overrun(self.transcript.waited_ms, self.max_latency_ms) && self.has_room_for(estimate.cost)
+        let is_late = estimate.would_overrun(self.transcript.waited_ms, self.max_latency_ms);
+        (!is_late || self.transcript.is_irreversible()) && self.has_room_for(estimate.cost)
     }
 
     pub fn has_room_for(&self, cost_usd: f64) -> bool {

@@ -12,7 +12,7 @@ const INFORMATION_BYTES: usize = 8000;
 pub(super) const OPEN_THOUGHT: &str = "<think>";
 pub(super) const CLOSE_THOUGHT: &str = "</think>";
 pub(super) const OPEN_ANSWER: &str = "<answer>";
-const CLOSE_ANSWER: &str = "</answer>";
+pub(super) const CLOSE_ANSWER: &str = "</answer>";
 const OPEN_INFORMATION: &str = "<information>";
 
 const TAG_NAMES: [&str; 4] = ["think", "route", "information", "answer"];

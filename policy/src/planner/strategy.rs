@@ -144,9 +144,11 @@ impl<'a> Planner<'a> {
 
     fn route(&mut self, episode: &Episode, estimate: Estimate, sub_query: &str) -> Result<Thought> {
         self.routes += 1;
-        // A reply is of no use unless there is money left to read it.
-        let cost = estimate.cost + self.turn_estimate().cost;
-        if !episode.may_route(&Estimate { cost, ..estimate }) {
+        // A reply is of no use unless there is money and time left to read it.
+        let turn = self.turn_estimate();
+        let cost = estimate.cost + turn.cost;
+        let latency_ms = Some(estimate.latency_ms.unwrap_or(0.0) + turn.latency_ms.unwrap_or(0.0));
+        if !episode.may_route(&Estimate { cost, latency_ms, ..estimate }) {
             self.inform("That pair was not run: it has failed, or the request's limits do not allow it.");
             let thought = self.next_turn(episode)?.noting("that route is not allowed");
             return Ok(Thought { is_constrained: thought.is_constrained || !episode.has_room_for(cost), ..thought });

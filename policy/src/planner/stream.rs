@@ -1,6 +1,6 @@
 //! The answer in a turn that is still being written.
 
-use super::protocol::{CLOSE_THOUGHT, OPEN_ANSWER, OPEN_THOUGHT, TAG, may_become_tag, split_thought};
+use super::protocol::{CLOSE_ANSWER, CLOSE_THOUGHT, OPEN_ANSWER, OPEN_THOUGHT, TAG, may_become_tag, split_thought};
 
 #[derive(Default)]
 pub struct AnswerStream {
@@ -27,10 +27,9 @@ impl AnswerStream {
         if self.stage == Stage::Over {
             return String::new();
         }
-        let longest_sought = OPEN_ANSWER.len().max(CLOSE_THOUGHT.len());
-        let mut searched = self.held.floor_char_boundary(self.held.len().saturating_sub(longest_sought));
         let is_first = self.stage == Stage::Before && self.held.is_empty();
         self.held += if is_first { piece.trim_start() } else { piece };
+        let mut searched = self.searched_before(piece);
         // Within a thought, the answer's tag is only a word.
         if self.stage == Stage::Before && self.held.starts_with(OPEN_THOUGHT) {
             let Some(length) = self.held[searched..].find(CLOSE_THOUGHT) else { return String::new() };
@@ -47,7 +46,12 @@ impl AnswerStream {
             return String::new();
         }
         self.stage = Stage::Within;
-        self.take_answer()
+        self.take_answer(self.searched_before(piece))
+    }
+
+    /// How much of what is held need not be searched again. Of the tags that are sought, none is longer than this one.
+    fn searched_before(&self, piece: &str) -> usize {
+        self.held.floor_char_boundary(self.held.len().saturating_sub(piece.len() + CLOSE_ANSWER.len()))
     }
 
     fn look_for_opening(&mut self, from: usize) {
@@ -57,10 +61,13 @@ impl AnswerStream {
         self.held.drain(..start + OPEN_ANSWER.len());
     }
 
-    /// Any tag ends it. Holds back what may be the start of one, and the white space before it.
-    fn take_answer(&mut self) -> String {
-        let end = if let Some(tag) = TAG.find(&self.held) {
+    /// Holds back what may be the start of a tag, and the white space before it.
+    fn take_answer(&mut self, from: usize) -> String {
+        let end = if let Some(length) = self.held[from..].find(CLOSE_ANSWER) {
             self.stage = Stage::Over;
+            from + length
+        } else if let Some(tag) = TAG.find(&self.held) {
+            // Only a closing tag can show that this one is mentioned, and that the planner has not gone on to plan.
             tag.start()
         } else {
             self.held.rfind('<').filter(|at| may_become_tag(&self.held[*at..])).unwrap_or(self.held.len())
@@ -80,6 +87,7 @@ mod tests {
             ("<think>é</think>\n<answer>\n 1 < 2 </a> é\n</answer> more", "1 < 2 </a> é"),
             (" <think>It goes in <answer> tags.</think><answer>1</answer>", "1"),
             ("<think>t</think><answer>4 <think>Or not.</think><route>a: q</route>", "4"),
+            ("<think>t</think><answer>Use a <route> element.</answer>", "Use a <route> element."),
             ("<answer>Cut sho", "Cut sho"),
             ("<think>An <answer>0</answer> would be rash.</think><route>a: q</route>", ""),
             ("<think>t</think><route>a: <answer>0</answer></route>", ""),
