@@ -11,6 +11,7 @@ from pathlib import Path
 import grpc
 import torch
 from accelerate import PartialState
+from transformers import AutoConfig
 
 from .examples import read_good, read_lines, record
 from .router import Messages, Router
@@ -19,7 +20,7 @@ from .stages import Settings, finish, grpo_trainer, warm_trainer
 # The other processes wait while the first plays the teacher's episodes, which takes longer than torch would allow.
 LONGEST_WAIT = timedelta(days=1)
 # What a run has saved is of no use to one in which any of these differs.
-FIXED_FLAGS = ("model", "pair", "teacher")
+FIXED_FLAGS = ("model", "pair", "teacher", "episodes")
 SETTINGS_HELP = {
     "epochs": "passes over the good episodes",
     "warm_rate": "the warm start's learning rate",
@@ -76,14 +77,15 @@ def check(tasks: list[str], router: Router, file: Path) -> None:
 
 def check_same_run(flags: argparse.Namespace) -> None:
     file = flags.out / "run.json"
-    fixed = {name: vars(flags)[name] for name in FIXED_FLAGS}
+    fixed = {name: str(vars(flags)[name] or "unset") for name in FIXED_FLAGS}
     # A run that saved nothing may have failed for one of these very flags.
     has_saved = any(path != file and path.stat().st_size > 0 for path in flags.out.rglob("*") if path.is_file())
-    begun = json.loads(file.read_text()) if file.exists() and has_saved else fixed
+    if not (file.exists() and has_saved):
+        file.write_text(json.dumps(fixed))
+    begun = json.loads(file.read_text())
     for name in FIXED_FLAGS:
         if begun[name] != fixed[name]:
-            raise ValueError(f"{flags.out} has a run whose --{name} is {begun[name] or 'unset'}: give another --out")
-    file.write_text(json.dumps(fixed))
+            raise ValueError(f"{flags.out} has a run whose --{name} is {begun[name]}: give another --out")
 
 
 def train(flags: argparse.Namespace, router: Router) -> Path:
@@ -99,12 +101,14 @@ def train(flags: argparse.Namespace, router: Router) -> Path:
     check(tasks, router, flags.tasks)
     if processes.is_main_process:
         check_same_run(flags)
+    # A name that is wrong should be found before the teacher is paid.
+    AutoConfig.from_pretrained(flags.model)
 
     def teacher(waiting: dict[int, Messages]) -> dict[int, str]:
         return {number: router.ask(flags.teacher, messages) for number, messages in waiting.items()}
 
     episodes = flags.out / "episodes.jsonl" if flags.teacher else flags.episodes
-    if flags.teacher and processes.is_main_process:
+    if flags.teacher and processes.is_main_process and not warm.exists():
         record(router, tasks, teacher, flags.teacher, episodes)
     processes.wait_for_everyone()
     if episodes and not warm.exists():

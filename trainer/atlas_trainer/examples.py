@@ -36,10 +36,13 @@ def record(router: Router, tasks: list[str], teacher: Player, name: str, file: P
     os.truncate(file, file.read_bytes().rfind(b"\n") + 1)
     done = {json.loads(line).get("task") for line in read_lines(file)}
     # One episode alone cannot be put to a vote.
-    wanted = [task for task in tasks if task not in done and json.loads(task).get("grader") != "consensus"]
+    wanted = [task for task in tasks if json.loads(task).get("grader") != "consensus"]
     patience = Patience()
     with file.open("a", encoding="utf-8") as out:
         for task in tqdm(wanted, desc=f"episodes of {name}"):
+            if task in done:
+                patience.failed_tasks = 0
+                continue
             for episode in patience.play(task, lambda task: router.play(task, 1, teacher)) or []:
                 print(json.dumps({"task": task, "model_labelled_by": name, **vars(episode)}), file=out, flush=True)
 

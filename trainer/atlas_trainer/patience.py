@@ -14,6 +14,8 @@ Result = TypeVar("Result")
 RETRY_SECONDS = (2, 10, 40)
 # When this many fail in a row, the fault is not the tasks'.
 MOST_FAILED_TASKS = 3
+# An outage, or a task that is too long for a model.
+PASSED_OVER = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.OUT_OF_RANGE)
 # Enough to find it in its file.
 SHOWN_OF_A_TASK = 100
 
@@ -28,7 +30,7 @@ class Patience:
             result = with_retries(lambda: play(task))
         except grpc.RpcError as error:
             self.failed_tasks += 1
-            if error.code() != grpc.StatusCode.UNAVAILABLE or self.failed_tasks == MOST_FAILED_TASKS:
+            if error.code() not in PASSED_OVER or self.failed_tasks == MOST_FAILED_TASKS:
                 raise
             print(f"passing over {shorten(task, SHOWN_OF_A_TASK)}: {error.details()}", file=sys.stderr)
             return None

@@ -165,7 +165,7 @@ def shared_config(out: Path, settings: Settings) -> dict[str, Any]:
 
 def last_checkpoint(folder: Path) -> str | None:
     """The state is written last, so a checkpoint that lacks it was cut off."""
-    whole = [state.parent for state in folder.glob("checkpoint-*/trainer_state.json")]
+    whole = [state.parent for state in folder.glob("checkpoint-*/trainer_state.json") if state.stat().st_size]
     last = max(whole, key=lambda checkpoint: int(checkpoint.name.removeprefix("checkpoint-")), default=None)
     return str(last) if last else None
 

@@ -66,6 +66,7 @@ def test_half_a_line_is_played_again_and_a_task_that_keeps_failing_is_passed_ove
     monkeypatch.setattr(router, "play", lambda task, *more: (play if task == TASKS[1] else absent.play)(task, *more))
     record(router, TASKS, lambda _: {0: "8 * 7"}, "a script", file)
     assert json.loads(file.read_text())["task"] == TASKS[1]
+    record(router, TASKS * patience.MOST_FAILED_TASKS, lambda _: {0: "8 * 7"}, "a script", file)
     with pytest.raises(grpc.RpcError):
         record(router, [TASKS[0]] * patience.MOST_FAILED_TASKS, lambda _: {0: "8 * 7"}, "a script", file)
 
@@ -126,6 +127,8 @@ def test_one_command_moves_the_weights_resumes_and_writes_what_the_binary_serves
     out = work / "out"
     words = f"--model {MODEL} --tasks {work}/tasks.jsonl --episodes {episodes} --out {out} --server {address}"
     words += " --pair small@@sums --epochs 1 --group 6 --turn-tokens 8 --rate 1e-3 --steps"
+    with pytest.raises(SystemExit, match="error"):
+        main([*words.split(), "1", "--model", str(work)])
     main([*words.split(), "1"])
     with pytest.raises(SystemExit, match="is finished"):
         main([*words.split(), "2"])
@@ -133,6 +136,7 @@ def test_one_command_moves_the_weights_resumes_and_writes_what_the_binary_serves
     with pytest.raises(SystemExit, match=f"--model is {MODEL}"):
         main([*words.split(), "2", "--model", "another"])
     (out / "model-checkpoints/checkpoint-2").mkdir()
+    (out / "model-checkpoints/checkpoint-2/trainer_state.json").touch()
     capsys.readouterr()
     main([*words.split(), "2"])
     assert capsys.readouterr().out.count("rewards/outcome/mean") == 1
