@@ -1,19 +1,17 @@
 """Trains SmolLM2-135M to plan, and prints the figures of docs/measurements.md: `python planner.py WORK [FLAG...]`."""
 
 import json
-import random
 from pathlib import Path
 from statistics import fmean, stdev
 
 from atlas_trainer.examples import read_good, record
 from atlas_trainer.router import Messages, Router
 from common import SMALL, Json, local_model, router, serving, train, work_folder, write_lines
-from towns import Question, make_question, make_towns, scripted_turn
+from towns import Question, make_questions, make_towns, scripted_turn
 
 PROFILED = 24
-WARM_START = 150
-TRAINING = 400
-TESTED = 48
+WARM_START = 300
+TESTED = 60
 GRPO_STEPS = 12
 OUTPUT_TOKENS = 60
 TOOLS = """
@@ -87,28 +85,25 @@ def rewards_on_test(work: Path, name: str, tested: list[Question]) -> list[float
 
 def main() -> None:
     work = work_folder()
-    towns, rng = make_towns(work / "facts"), random.Random(0)
-    training = list(
-        {one.text: one for one in (make_question(rng, towns, 1 + n % 3, False) for n in range(TRAINING))}.values()
-    )
-    tested = list(
-        {one.text: one for one in (make_question(rng, towns, 1 + n % 3, True) for n in range(TESTED))}.values()
-    )
+    towns = make_towns(work / "facts")
+    imitated = make_questions(towns, "warm", WARM_START)
+    practised = make_questions(towns, "practice", GRPO_STEPS)
+    tested = make_questions(towns, "test", TESTED)
     if not (work / "profile").exists():
-        prepare(work, training, tested)
+        prepare(work, imitated, tested)
 
-    by_text = {question.text: question for question in training}
+    by_text = {question.text: question for question in imitated}
 
     def script(waiting: dict[int, Messages]) -> dict[int, str]:
         return {number: scripted_turn(by_text[seen[1]["content"]], "small", seen) for number, seen in waiting.items()}
 
-    write_lines(work / "train.jsonl", map(as_task, training[WARM_START:]))
+    write_lines(work / "train.jsonl", map(as_task, practised))
     with serving(work, "--pool", pool(work, SMALL), "--profile", work / "profile") as address:
-        tasks = [json.dumps(as_task(question)) for question in training[:WARM_START]]
+        tasks = [json.dumps(as_task(question)) for question in imitated]
         record(Router(address, max_output_tokens=OUTPUT_TOKENS), tasks, script, "a script", work / "episodes.jsonl")
         print(f"{len(read_good(work / 'episodes.jsonl'))} of the script's {len(tasks)} episodes are good")
         limits = ["--max-output-tokens", OUTPUT_TOKENS, "--turn-tokens", OUTPUT_TOKENS]
-        train(work, address, "--steps", GRPO_STEPS, *limits)
+        train(work, address, "--epochs", 1, "--warm-batch", 2, "--steps", GRPO_STEPS, *limits)
 
     before, after = (rewards_on_test(work, name, tested) for name in ("warm", "model"))
     gains = [new - old for old, new in zip(before, after, strict=True)]

@@ -2,61 +2,24 @@
 
 import random
 import re
+import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
 from atlas_trainer.router import Messages
 
 SYLLABLES = ["var", "nok", "bel", "dri", "mos", "tal", "quen", "rup", "zan", "lio", "gar", "fen", "ko", "shi", "pra"]
-TOWNS = 120
-# The others are for the test alone.
-TRAINING_TOWNS = 90
-# Of each list of wordings, the last two are for the test alone.
-TEST_WORDINGS = 2
+TOWNS = 180
+# Each split has towns and wordings of its own.
+TOWNS_OF = {"warm": slice(0, 120), "practice": slice(120, 150), "test": slice(150, TOWNS)}
+WORDINGS = tomllib.loads(Path(__file__).with_name("wordings.toml").read_text(encoding="utf-8"))
 # Without it, so small a model explains how it would look, and never does. Every question has it, for every pair.
 BRIEFLY = "Answer in one short sentence."
-
-FACTS = {
-    "population": ["the population of {}", "the number of people in {}", "the number of residents of {}"],
-    "bridges": ["the number of bridges in {}", "the count of bridges in {}", "the bridge count of {}"],
-}
-LOOKUPS = {"population": "What is the population of {}?", "bridges": "How many bridges does {} have?"}
-FRAMES = [
-    "What is {}?",
-    "Tell me {}.",
-    "Find {}.",
-    "I need {}.",
-    "Can you give me {}?",
-    "Please work out {}.",
-    "Do you know {}?",
-    "I would like to know {}.",
-    "Could you determine {} for me?",
-]
-OPERATIONS = {
-    "plus": [
-        "{} plus {}",
-        "the sum of {} and {}",
-        "{} added to {}",
-        "{} + {}",
-        "the total of {} and {}",
-        "{} increased by {}",
-    ],
-    "times": [
-        "{} times {}",
-        "the product of {} and {}",
-        "{} * {}",
-        "{} x {}",
-        "{} multiplied by {}",
-        "{} multiplied with {}",
-    ],
-}
-HOMES = [
-    "the town whose mayor is {}",
-    "the town that {} is mayor of",
-    "the town with the mayor {}",
-    "the town led by mayor {}",
-    "the town where {} is the mayor",
-]
+# Of the wordings that were tried on `warm` towns, those that the untrained reader gets right most often.
+LOOKUPS = {"population": "What is the population of {}?", "bridges": "Fill in: {} has __ bridges."}
+FIND_TOWN = "Who is {}?"
+# Where a reply has its result, by a word of the step's note. The reader may quote its files, whose names are numbers.
+RESULTS = {"town": r"mayor of (?:the town of )?([A-Z]\w+)", "bridges": r"(\d+) bridges"}
 
 
 @dataclass
@@ -68,11 +31,19 @@ class Town:
 
 
 @dataclass
+class Step:
+    # As the planner notes it to itself.
+    note: str
+    tool: str
+    # In which {0} and {1} stand for the results of the steps before it.
+    sub_query: str
+
+
+@dataclass
 class Question:
     text: str
     answer: int
-    # Each a tool and a sub-query, in which {0} and {1} stand for the results of the steps before it.
-    plan: list[tuple[str, str]]
+    plan: list[Step]
 
 
 def make_towns(folder: Path) -> list[Town]:
@@ -91,53 +62,65 @@ def make_towns(folder: Path) -> list[Town]:
     return towns
 
 
-def make_question(rng: random.Random, towns: list[Town], steps: int, is_test: bool) -> Question:
-    def wording(choices: list[str], *parts: object) -> str:
-        return rng.choice(choices[-TEST_WORDINGS:] if is_test else choices[:-TEST_WORDINGS]).format(*parts)
+def make_questions(towns: list[Town], split: str, count: int) -> list[Question]:
+    """All different, and of one, two and three steps in turn."""
+    rng = random.Random(split)
+    questions: dict[str, Question] = {}
+    while len(questions) < count:
+        question = make_question(rng, towns[TOWNS_OF[split]], WORDINGS[split], 1 + len(questions) % 3)
+        questions[question.text] = question
+    return list(questions.values())
 
-    first, second = rng.sample(towns[TRAINING_TOWNS:] if is_test else towns[:TRAINING_TOWNS], 2)
-    fact, operation = rng.choice(list(FACTS)), rng.choice(list(OPERATIONS))
-    named = rng.choice(FACTS[fact])
+
+def make_question(rng: random.Random, towns: list[Town], wordings: dict[str, list[str]], steps: int) -> Question:
+    def say(kind: str, *parts: object) -> str:
+        return rng.choice(wordings[kind]).format(*parts)
+
+    first, second = rng.sample(towns, 2)
+    fact, operation = rng.choice(list(LOOKUPS)), rng.choice(["plus", "times"])
     value, number = getattr(first, fact), rng.randint(12, 99)
-    look_up = ("documents", LOOKUPS[fact].format(first.name))
+
+    def look_up(town: Town) -> Step:
+        return Step(f"{fact} of {town.name}", "documents", LOOKUPS[fact].format(town.name))
+
+    def compute(operand: object) -> Step:
+        return Step(operation, "calculator", f"What is {{0}} {operation} {operand}?")
 
     def result(a: int, b: int) -> int:
         return a + b if operation == "plus" else a * b
 
     if steps == 1:
-        subject, answer, plan = named.format(first.name), value, [look_up]
+        subject = say(fact, first.name)
+        answer, plan = value, [look_up(first)]
     elif steps == 2 and rng.random() < 0.5:
-        subject, answer = named.format(wording(HOMES, first.mayor)), value
-        find_town = ("documents", f"{first.mayor} is the mayor of which town?")
-        plan = [find_town, ("documents", LOOKUPS[fact].format("{0}"))]
+        subject = say(fact, say("home", first.mayor))
+        find_town = Step(f"town of {first.mayor}", "documents", FIND_TOWN.format(first.mayor))
+        answer, plan = value, [find_town, Step(f"its {fact}", "documents", LOOKUPS[fact].format("{0}"))]
     elif steps == 2:
-        subject, answer = wording(OPERATIONS[operation], named.format(first.name), number), result(value, number)
-        plan = [look_up, ("calculator", f"What is {{0}} {operation} {number}?")]
+        subject = say(operation, say(fact, first.name), number)
+        answer, plan = result(value, number), [look_up(first), compute(number)]
     else:
-        subject = wording(OPERATIONS[operation], named.format(first.name), named.format(second.name))
-        answer = result(value, getattr(second, fact))
-        plan = [
-            look_up,
-            ("documents", LOOKUPS[fact].format(second.name)),
-            ("calculator", f"What is {{0}} {operation} {{1}}?"),
-        ]
-    return Question(f"{wording(FRAMES, subject)} {BRIEFLY}", answer, plan)
+        subject = say(operation, say(fact, first.name), say(fact, second.name))
+        answer, plan = result(value, getattr(second, fact)), [look_up(first), look_up(second), compute("{1}")]
+    return Question(f"{say('frame', subject)} {BRIEFLY}", answer, plan)
 
 
 def scripted_turn(question: Question, model: str, conversation: Messages) -> str:
-    """Goes by what the pairs have replied, and not by the truth, so that a wrong reply makes a bad episode."""
+    """Goes by what the pairs have replied, and not by the truth, so that a wrong reply makes a bad episode.
+
+    Each thought lists what is left to do. So the question is understood once, and later turns need only the list.
+    """
     replies = [turn["content"] for turn in conversation if turn["content"].startswith("<information>")]
-    results = [result_in(reply, sub_query) for reply, (_, sub_query) in zip(replies, question.plan, strict=False)]
-    if len(results) == len(question.plan):
-        return f"<think>It is {results[-1]}.</think><answer>{results[-1]}</answer>"
-    tool, sub_query = question.plan[len(results)]
-    thought, sub_query = (
-        ("Look it up.", f"{sub_query} {BRIEFLY}") if tool == "documents" else ("Compute it.", sub_query)
-    )
-    return f"<think>{thought}</think><route>{model}@@{tool}: {sub_query.format(*results)}</route>"
+    results = [result_in(reply, step) for reply, step in zip(replies, question.plan, strict=False)]
+    left = question.plan[len(results) :]
+    notes = [step.note for step in left]
+    thought = f"<think>To do: {', '.join([*notes, 'answer'])}.</think>"
+    if not left:
+        return f"{thought}<answer>{results[-1]}</answer>"
+    return f"{thought}<route>{model}@@{left[0].tool}: {left[0].sub_query.format(*results)}</route>"
 
 
-def result_in(reply: str, sub_query: str) -> str:
-    pattern = r"mayor of (?:the town of )?([A-Z]\w+)" if "mayor" in sub_query else r"(\d[\d,]*\d)"
+def result_in(reply: str, step: Step) -> str:
+    pattern = next((pattern for word, pattern in RESULTS.items() if word in step.note.split()), r"(\d[\d,]*\d)")
     found = re.search(pattern, reply)
     return found[1].replace(",", "") if found else "unknown"
