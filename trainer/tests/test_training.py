@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 
 import grpc
@@ -11,6 +12,7 @@ from atlas_trainer import patience
 from atlas_trainer.cli import main
 from atlas_trainer.examples import read_good, record
 from atlas_trainer.router import Router
+from atlas_trainer.sampler import Sampler
 from atlas_trainer.stages import IGNORED, Settings, grpo_trainer, load, warm_trainer
 from atlas_trainer.tokens import Tokens
 
@@ -19,6 +21,10 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PAIR = {"model": "small", "tool": "sums"}
 TASKS = [json.dumps({"query": f"Ana has {n} bags of 7 beads. How many beads?", "reference": 7 * n}) for n in (3, 8)]
 BRIEF = Settings(epochs=1, steps=1, group=6, turn_tokens=8, temperature=1.0)
+# The first turns of a `coached` group: that of the episode that ends right, and that of the one that is wrong.
+REWARDED, UNREWARDED = "oops", "1 + 1"
+# In log odds. The rewards give about 23. With none the odds still drift by 1, as Adam blows up rounding errors.
+LEAST_GAIN = 10
 
 
 def pool(model):
@@ -52,6 +58,27 @@ def episodes(work, address):
     for _ in range(2):
         record(Router(address, pair=PAIR), TASKS, script, "a script", work / "episodes.jsonl")
     return work / "episodes.jsonl"
+
+
+@pytest.fixture
+def coached(monkeypatch):
+    """In each group, the first episode slips and is then right, the second is wrong, and the rest are sampled.
+
+    A group of equal rewards teaches nothing, and whether sampling gives one differs from one CPU to the next.
+    """
+    sample = Sampler.generate
+
+    def generate(sampler, episodes):
+        turns = sample(sampler, episodes)
+        for at, tokens in enumerate(episodes):
+            bags = re.search(r"\d+", tokens.opening[-1]["content"])[0]
+            if tokens is sampler.tokens[0]:
+                turns[at] = [*tokens.encode(f"{bags} * 7" if tokens.completion else REWARDED), tokens.end]
+            elif tokens is sampler.tokens[1]:
+                turns[at] = [*tokens.encode(UNREWARDED), tokens.end]
+        return turns
+
+    monkeypatch.setattr(Sampler, "generate", generate)
 
 
 def test_only_right_episodes_are_imitated_and_none_is_played_twice(episodes):
@@ -111,22 +138,47 @@ def test_the_warm_start_learns_only_the_models_own_tokens(work, episodes):
     assert pulled.any() and torch.equal(pulled, inputs["labels"][0, 1:] != IGNORED)
 
 
+@pytest.mark.usefixtures("coached")
 def test_grpo_learns_nothing_from_what_the_router_wrote(work, address):
     watched = train_and_watch(grpo_trainer(MODEL, TASKS, Router(address, pair=PAIR), work / "watched", BRIEF))
-    masked_in_episodes_that_count = 0
+    masked_in_rewarded_episodes = 0
     for inputs, pulled in watched:
         length = inputs["completion_ids"].shape[1]
         own = (inputs["completion_mask"] * inputs["tool_mask"])[0].bool()
         assert not pulled[:-length].any() and not pulled[-length:][~own].any()
-        if pulled.any():
-            masked_in_episodes_that_count += int((inputs["tool_mask"] == 0).sum())
-    assert masked_in_episodes_that_count > 0
+        if inputs["advantages"].item() > 0:
+            assert pulled[-length:][own].all()
+            masked_in_rewarded_episodes += int((inputs["completion_mask"][0].bool() & ~own).sum())
+    assert masked_in_rewarded_episodes > 0
 
 
-def test_one_command_moves_the_weights_resumes_and_writes_what_the_binary_serves(work, address, episodes, capsys):
+def test_grpo_takes_the_next_task_in_place_of_one_that_keeps_failing(work, address, monkeypatch):
+    monkeypatch.setattr(patience, "RETRY_SECONDS", (0,))
+    router, absent = Router(address, pair=PAIR), Router(f"unix:{work}/nothing")
+    play = router.play
+    monkeypatch.setattr(router, "play", lambda task, *more: (play if task == TASKS[0] else absent.play)(task, *more))
+    trainer = grpo_trainer(MODEL, TASKS, router, work / "passed-over", BRIEF)
+    played = trainer.rollout_func([TASKS[1]] * 2, trainer)["episode"]
+    assert [episode.prompt[-1]["content"] for episode in played] == [json.loads(TASKS[0])["query"]] * 2
+
+
+@torch.no_grad()
+def log_odds(model, opening, turn, other):
+    """How much likelier the model is to begin with `turn` than with `other`."""
+
+    def log_probability(text):
+        ids = [*opening.encode(text), opening.end]
+        labels = [IGNORED] * len(opening.prompt) + ids
+        return -len(ids) * model(torch.tensor([opening.prompt + ids]), labels=torch.tensor([labels])).loss.item()
+
+    return log_probability(turn) - log_probability(other)
+
+
+@pytest.mark.usefixtures("coached")
+def test_one_command_learns_what_is_rewarded_resumes_and_writes_what_the_binary_serves(work, address, episodes, capsys):
     out = work / "out"
     words = f"--model {MODEL} --tasks {work}/tasks.jsonl --episodes {episodes} --out {out} --server {address}"
-    words += " --pair small@@sums --epochs 1 --group 6 --turn-tokens 8 --rate 1e-3 --steps"
+    words += " --pair small@@sums --epochs 1 --group 2 --turn-tokens 8 --rate 1e-3 --steps"
     with pytest.raises(SystemExit, match="error"):
         main([*words.split(), "1", "--model", str(work)])
     main([*words.split(), "1"])
@@ -142,8 +194,10 @@ def test_one_command_moves_the_weights_resumes_and_writes_what_the_binary_serves
     assert capsys.readouterr().out.count("rewards/outcome/mean") == 1
 
     base, warm, (final, tokenizer) = load(MODEL)[0], load(out / "warm")[0], load(out / "model")
-    weights = [model.model.layers[0].self_attn.v_proj.weight for model in (base, warm, final)]
-    assert not torch.equal(weights[0], weights[1]) and not torch.equal(weights[1], weights[2])
+    [good] = read_good(episodes)
+    opening = Tokens(tokenizer, good.prompt)
+    before, after = (log_odds(model, opening, REWARDED, UNREWARDED) for model in (warm, final))
+    assert log_odds(base, opening, REWARDED, UNREWARDED) < before < after - LEAST_GAIN
 
     query = "Name the three largest rivers of Europe, and say for each where it rises and into which sea it flows."
     prompt = Tokens(tokenizer, [{"role": "user", "content": query}]).prompt
