@@ -1,5 +1,6 @@
 """Real training steps, against the real server at BINARY."""
 
+import itertools
 import json
 import os
 import re
@@ -23,8 +24,8 @@ TASKS = [json.dumps({"query": f"Ana has {n} bags of 7 beads. How many beads?", "
 BRIEF = Settings(epochs=1, steps=1, group=6, turn_tokens=8, temperature=1.0)
 # The first turns of a `coached` group: that of the episode that ends right, and that of the one that is wrong.
 REWARDED, UNREWARDED = "oops", "1 + 1"
-# In log odds. The rewards give about 23. With none the odds still drift by 1, as Adam blows up rounding errors.
-LEAST_GAIN = 10
+# In log odds. Each stage gains 4 or more. A step without rewards drifts by about 1, as Adam blows up rounding errors.
+LEAST_GAIN = 2
 
 
 def pool(model):
@@ -190,14 +191,16 @@ def test_one_command_learns_what_is_rewarded_resumes_and_writes_what_the_binary_
     (out / "model-checkpoints/checkpoint-2").mkdir()
     (out / "model-checkpoints/checkpoint-2/trainer_state.json").touch()
     capsys.readouterr()
-    main([*words.split(), "2"])
-    assert capsys.readouterr().out.count("rewards/outcome/mean") == 1
+    # The first step after the checkpoint has the rate that the finished run decayed to, which is 0.
+    main([*words.split(), "3"])
+    assert capsys.readouterr().out.count("rewards/outcome/mean") == 2
 
-    base, warm, (final, tokenizer) = load(MODEL)[0], load(out / "warm")[0], load(out / "model")
+    final, tokenizer = load(out / "model")
     [good] = read_good(episodes)
     opening = Tokens(tokenizer, good.prompt)
-    before, after = (log_odds(model, opening, REWARDED, UNREWARDED) for model in (warm, final))
-    assert log_odds(base, opening, REWARDED, UNREWARDED) < before < after - LEAST_GAIN
+    stages = [MODEL, out / "warm", out / "first", out / "model"]
+    odds = [log_odds(load(stage)[0], opening, REWARDED, UNREWARDED) for stage in stages]
+    assert all(after > before + LEAST_GAIN for before, after in itertools.pairwise(odds))
 
     query = "Name the three largest rivers of Europe, and say for each where it rises and into which sea it flows."
     prompt = Tokens(tokenizer, [{"role": "user", "content": query}]).prompt
