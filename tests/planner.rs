@@ -142,18 +142,22 @@ async fn limits_on_cost_time_and_tenants_hold() {
     assert_has(last_text(&planning.last_request_to("chief")), "was not run");
     assert_eq!(called(&server.route(within(0.0002)).await.unwrap()), ["small"]);
 
-    planning.will_do(vec![Act::say(ASK_SMALL), Act::Silence]);
-    let mut hurried = tonic::Request::new(planned(PRODUCT));
-    hurried.set_timeout(std::time::Duration::from_secs(2));
-    let status = assert_refused(server.route(hurried).await, Code::DeadlineExceeded, "deadline");
-    assert!(spent_by(&status) >= TURN_USD + SMALL_USD);
-
     site.run(&server.at("tenant set default --models small,chief")).await;
     planning.will_say(&[ASK_LARGE, ASK_LARGE]);
     assert_eq!(called(&server.route(planned(PRODUCT)).await.unwrap()), ["chief", "chief", "small"]);
     site.run(&server.at("tenant set default --models small --plan-novel")).await;
     assert_refused(server.route(planned(PRODUCT)).await, Code::PermissionDenied, "planner");
     assert_eq!(server.route(query("translate a poem into french")).await.unwrap().path(), v1::Path::Fallback);
+}
+
+/// The deadline is the server's, since a client with its own would give up if the refusal came a moment late.
+#[tokio::test]
+async fn an_episode_that_runs_out_of_time_says_what_it_spent() {
+    let planning = Planning::new("", "").await;
+    let server = planning.site.serve_with("--profile main.profile --pool pool.toml --timeout 3").await;
+    planning.will_do(vec![Act::say(ASK_SMALL), Act::Silence]);
+    let status = assert_refused(server.route(planned(PRODUCT)).await, Code::DeadlineExceeded, "deadline");
+    assert!(spent_by(&status) >= TURN_USD + SMALL_USD);
 }
 
 #[tokio::test]
