@@ -19,7 +19,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 }
 
 /// So that a user's own server still builds when a service gains a method. tonic's `generate_default_stubs` would also
-/// remove the streams' associated types, which such servers name.
+/// remove the streams' associated types, which such servers name. Those have no default, so a new stream needs a new service.
 fn make_methods_optional(items: &mut [Item]) {
     for item in items {
         match item {

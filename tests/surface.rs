@@ -144,7 +144,7 @@ async fn the_protos_break_nothing_of_the_first_release() {
         .await;
 }
 
-/// A user's own server, such as a fake in their tests, that knows none of the methods added since the first release.
+/// A user's own server, such as a fake in their tests, with the first release's associated types and no newer method.
 struct OlderServer;
 
 #[tonic::async_trait]
@@ -161,7 +161,7 @@ impl Admin for OlderServer {
 }
 
 #[tokio::test]
-async fn a_server_written_against_the_first_release_builds_and_refuses_newer_methods() {
+async fn a_server_that_lacks_newer_methods_builds_and_refuses_them() {
     OlderServer.route(Request::new(Default::default())).await.unwrap();
     let think = OlderServer.think(Request::new(Default::default())).await.unwrap_err();
     let spend = OlderServer.get_spend(Request::new(Default::default())).await.unwrap_err();
