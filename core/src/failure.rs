@@ -8,7 +8,7 @@ pub struct Failure {
     pub kind: FailureKind,
     /// May quote the upstream, and so the query: it goes to the caller and never into a log.
     pub reason: String,
-    /// What the upstream said of it, in words that cannot be the caller's: a status and a code.
+    /// What the upstream said of it, in words that cannot be its own or the caller's: a status and a known code.
     pub codes: String,
     /// The parameter that it seems to be about.
     pub parameter: Option<&'static str>,

@@ -49,8 +49,13 @@ const PARAMETERS: [&str; 21] = [
     "reasoning_effort", "reasoning", "thinking", "max_completion_tokens", "max_output_tokens", "max_tokens",
     "stream_options", "parallel_tool_calls", "tool_choice", "tools", "response_format", "output_config", "include",
 ];
-/// No code with a meaning is longer.
-const MAX_CODE_BYTES: usize = 48;
+/// With the two lists of codes above, the only ones that may reach a log. Any other may be the upstream's own text.
+#[rustfmt::skip]
+const OTHER_CODES: [&str; 14] = [
+    "invalid_api_key", "model_not_found", "model_decommissioned", "unsupported_parameter", "unsupported_value",
+    "invalid_value", "invalid_prompt", "content_filter", "content_policy_violation", "server_error", "api_error",
+    "overloaded_error", "service_unavailable", "timeout_error",
+];
 /// Servers agree on no code for a prompt that is too long.
 const WINDOW_PHRASES: [&str; 5] =
     ["context_length", "context length", "context size", "context window", "prompt is too long"];
@@ -109,11 +114,8 @@ impl Error {
     }
 
     fn classify(&self, status: u16, wait: Option<Duration>) -> Failure {
-        let is_word = |code: &&String| {
-            (1..=MAX_CODE_BYTES).contains(&code.len())
-                && code.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
-        };
-        let codes = match [&self.code, &self.kind].into_iter().find(is_word) {
+        let known = || BILLING_CODES.into_iter().chain(STATUS_OF_CODES.map(|(code, _)| code)).chain(OTHER_CODES);
+        let codes = match [&self.code, &self.kind].into_iter().find(|code| known().any(|known| known == *code)) {
             Some(code) => format!("HTTP {status} {code}"),
             None => format!("HTTP {status}"),
         };
@@ -199,7 +201,7 @@ mod tests {
     #[test]
     fn the_real_cause_reaches_the_caller_and_only_known_words_reach_a_log() {
         let cause = "'temperature' does not support 0.2 for: my secret";
-        let body = json!({"error": {"code": "my secret", "message": "Provider error", "metadata": {"raw": cause}}});
+        let body = json!({"error": {"code": "my_secret", "message": "Provider error", "metadata": {"raw": cause}}});
         let failure = read_error(400, None, body.to_string().into());
         assert_eq!(failure.reason, format!("HTTP 400: Provider error: {cause}"));
         assert_eq!(failure.summary(), "rejected HTTP 400 temperature");

@@ -50,12 +50,33 @@ impl Handshake {
     }
 }
 
-pub(super) fn no_reply() -> String {
-    format!("no reply within {START_TIME:?}")
+/// Why a server is down.
+#[derive(PartialEq)]
+pub(super) struct Outage {
+    /// In the router's own words, which a log may hold.
+    pub cause: String,
+    /// What the server said of it. That may quote a query, so it never goes into a log.
+    pub quoted: Option<String>,
+}
+
+impl Outage {
+    pub fn quoting(cause: &str, said: impl ToString) -> Self {
+        Self { cause: cause.into(), quoted: Some(said.to_string()) }
+    }
+}
+
+impl<T: Into<String>> From<T> for Outage {
+    fn from(cause: T) -> Self {
+        Self { cause: cause.into(), quoted: None }
+    }
+}
+
+pub(super) fn no_reply() -> Outage {
+    format!("no reply within {START_TIME:?}").into()
 }
 
 /// Tries `handshake` and then the other one, and leaves in it the one to begin with next time.
-pub(super) async fn connect(name: &str, transport: &Transport, handshake: &mut Handshake) -> Result<Service, String> {
+pub(super) async fn connect(name: &str, transport: &Transport, handshake: &mut Handshake) -> Result<Service, Outage> {
     let other = handshake.other();
     let first_cause = match timeout(START_TIME, attempt(name, transport, *handshake)).await {
         Ok(Ok(service)) => return Ok(service),
@@ -76,10 +97,11 @@ pub(super) async fn connect(name: &str, transport: &Transport, handshake: &mut H
     if first_cause == second_cause {
         return Err(first_cause);
     }
-    Err(format!("{first_cause}; with the other handshake: {second_cause}"))
+    let cause = format!("{}; with the other handshake: {}", first_cause.cause, second_cause.cause);
+    Err(Outage { cause, quoted: second_cause.quoted.or(first_cause.quoted) })
 }
 
-async fn attempt(name: &str, transport: &Transport, handshake: Handshake) -> Result<Service, String> {
+async fn attempt(name: &str, transport: &Transport, handshake: Handshake) -> Result<Service, Outage> {
     let served = match transport {
         Transport::Stdio(program) => {
             let transport = stdio::start(name, program)?;
@@ -95,15 +117,21 @@ async fn attempt(name: &str, transport: &Transport, handshake: Handshake) -> Res
 }
 
 /// rmcp's own text is mostly the names of its types, and leaves out why a request could not be sent.
-fn cause_of(error: &ClientInitializeError) -> String {
+fn cause_of(error: &ClientInitializeError) -> Outage {
+    const REFUSED: &str = "the handshake failed";
     match error {
         ClientInitializeError::LegacyFallbackFailed { fallback, .. } => cause_of(fallback),
         ClientInitializeError::ConnectionClosed(_) => CLOSED.into(),
         ClientInitializeError::TransportError { error, .. } => match error.error.downcast_ref() {
-            Some(StreamableHttpError::<reqwest::Error>::Client(error)) => with_causes(error),
-            _ => error.error.to_string(),
+            Some(StreamableHttpError::<reqwest::Error>::Client(error)) => with_causes(error).into(),
+            // These are worded in `http.rs`, where what the server said comes after a colon.
+            Some(StreamableHttpError::UnexpectedServerResponse(words)) => match words.split_once(": ") {
+                Some((cause, said)) => Outage::quoting(cause, said),
+                None => words.as_ref().into(),
+            },
+            _ => Outage::quoting(REFUSED, &error.error),
         },
-        other => with_causes(other),
+        other => Outage::quoting(REFUSED, with_causes(other)),
     }
 }
 

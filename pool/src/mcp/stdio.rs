@@ -88,7 +88,7 @@ async fn end_after(dropped: oneshot::Receiver<()>, mut child: Child) {
     }
 }
 
-/// A server's log may quote queries, so it shows only at the debug level.
+/// A server's log may quote queries, so it shows only at the debug level, and never in the log of `serve`.
 async fn drain(server: String, stderr: ChildStderr) {
     let mut stderr = BufReader::new(stderr);
     let mut line = Vec::new();

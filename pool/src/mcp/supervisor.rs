@@ -2,7 +2,7 @@
 
 use super::{
     ServerListing, ToolListing,
-    connect::{CLOSED, Handshake, START_TIME, connect, no_reply},
+    connect::{CLOSED, Handshake, Outage, START_TIME, connect, no_reply},
     transport::{Secrets, Transport, lacking},
 };
 use atlas_router_core::with_causes;
@@ -70,7 +70,7 @@ impl Supervisor {
                 backoff = FIRST_BACKOFF;
             }
             // Losing a session is no sign that a server is unwell, so the next one is opened at once.
-            let Err(cause) = ended else {
+            let Err(Outage { cause, quoted }) = ended else {
                 tracing::info!(server = self.name, "the MCP session is lost, and is renewed");
                 backoff = FIRST_BACKOFF;
                 self.status.send_modify(|status| status.state = State::Renewing(Instant::now()));
@@ -78,7 +78,8 @@ impl Supervisor {
             };
             let cause = self.explain(cause);
             tracing::warn!(server = self.name, "the MCP server is down, and is tried again in {backoff:?}: {cause}");
-            self.status.send_modify(|status| status.state = State::Down(cause));
+            let said = quoted.map(|said| format!(": {}", self.secrets.hide_in(said))).unwrap_or_default();
+            self.status.send_modify(|status| status.state = State::Down(cause + &said));
             sleep(backoff).await;
             backoff = (backoff * 2).min(LONGEST_BACKOFF);
         }
@@ -94,7 +95,7 @@ impl Supervisor {
     }
 
     /// Ends well when a session that has worked is lost, and with the cause when the server is down.
-    async fn keep_session(&self, handshake: &mut Handshake) -> Result<(), String> {
+    async fn keep_session(&self, handshake: &mut Handshake) -> Result<(), Outage> {
         let service = connect(&self.name, &self.transport, handshake).await?;
         // The cache would pass off an old list as new when a refresh fails.
         service.set_response_cache_config(ClientCacheConfig::disabled()).await;
@@ -102,7 +103,7 @@ impl Supervisor {
         let link = Arc::new(Link { peer: service.peer().clone(), lost: CancellationToken::new(), _in_use: in_use });
         let mut closed = Box::pin(service.waiting());
         let listed = timeout(START_TIME, self.list(&link)).await.map_err(|_| no_reply())?;
-        listed.map_err(|error| with_causes(&error))?;
+        listed.map_err(|error| Outage::quoting("it did not list its tools", with_causes(&error)))?;
         tokio::select! {
             biased;
             _ = &mut closed => return Err(CLOSED.into()),
@@ -119,7 +120,7 @@ impl Supervisor {
     }
 
     /// Ends well when the server refuses, as it does once it has forgotten the session.
-    async fn keep_listing(&self, link: &Arc<Link>) -> Result<(), String> {
+    async fn keep_listing(&self, link: &Arc<Link>) -> Result<(), Outage> {
         loop {
             sleep(RELIST_EVERY).await;
             let listed = timeout(START_TIME, self.list(link)).await.map_err(|_| no_reply())?;

@@ -90,7 +90,6 @@ impl Credentials {
             for (end, _) in secret.char_indices().rev().filter(|(end, _)| *end >= SHORTEST_SECRET_BYTES) {
                 failure.reason = failure.reason.replace(&format!("{}…", &secret[..end]), "[key]…");
             }
-            failure.codes = failure.codes.replace(secret, "[key]");
         }
         failure
     }

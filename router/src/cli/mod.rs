@@ -32,6 +32,8 @@ use tracing_subscriber::{EnvFilter, fmt::writer::BoxMakeWriter};
 
 /// For blocking work that is still running when a command has ended, such as a download.
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(1);
+/// These log what MCP servers say, which may quote a query. No level in RUST_LOG lets that into the log of `serve`.
+const UPSTREAM_TEXT_OFF: [&str; 2] = ["rmcp=off", "atlas_router_pool::mcp::stdio=off"];
 
 /// Answers each query with the model and tool that are worth their price for it.
 #[derive(Parser)]
@@ -148,8 +150,10 @@ fn start_logging(cli: &Cli) {
         Command::Route(_) | Command::Eval(_) => "atlas_router=info,atlas_router::service::metrics=warn",
         _ => "atlas_router=info",
     };
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(levels));
+    let mut filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(levels));
     let writer = if matches!(cli.command, Command::Serve(_)) {
+        filter =
+            UPSTREAM_TEXT_OFF.iter().flat_map(|directive| directive.parse()).fold(filter, EnvFilter::add_directive);
         LogQueue::start();
         BoxMakeWriter::new(|| LogQueue)
     } else {
