@@ -13,16 +13,14 @@ pub struct Offer {
     /// Another model, to which the pair's tool shows the request.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub helper: Option<String>,
+    /// Its tool reaches the operator's own documents or systems.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_private: bool,
     /// The pool no longer has it.
     pub withdrawn: bool,
 }
 
 impl Offer {
-    /// Whether `allows` holds for the pair, and for any other model that would see the request.
-    pub fn is_allowed(&self, allows: impl Fn(&Pair) -> bool) -> bool {
-        allows(&self.pair) && self.helper.as_ref().is_none_or(|model| allows(&Pair::new(model, None)))
-    }
-
     /// A request with tools or a format of its own goes to a model alone, whose reply the caller's code will read.
     pub fn lacks(&self, needs: &Needs) -> Option<Lack> {
         let is_alone = self.pair.tool.is_none();

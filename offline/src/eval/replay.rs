@@ -50,7 +50,7 @@ pub struct Constraints {
     pub min_alpha: f64,
     pub max_alpha: f64,
     pub max_latency_ms: Option<f64>,
-    pub allows: Box<dyn Fn(&Pair) -> bool + Sync>,
+    pub allows: Box<dyn Fn(&Offer) -> bool + Sync>,
 }
 
 impl Default for Constraints {
@@ -97,7 +97,7 @@ impl<'a> Replay<'a> {
         let prompt = &Prompt::from_query(row.text.as_str());
         let mut query = Query::new(prompt, classification, row.needs, alpha, mode);
         query.max_latency_ms = self.constraints.max_latency_ms;
-        let decision = match self.engine.decide(&query, |offer| offer.is_allowed(&self.constraints.allows)) {
+        let decision = match self.engine.decide(&query, &self.constraints.allows) {
             Err(Error::Unfit(_)) => return Ok(QueryResult::default()),
             decision => decision?,
         };
@@ -132,6 +132,6 @@ impl<'a> Replay<'a> {
     /// The pairs in use, with their positions.
     pub(super) fn offers(&self) -> impl Iterator<Item = (usize, &Offer)> {
         let all = self.engine.profile.pairs.iter().enumerate();
-        all.filter(|(_, offer)| !offer.withdrawn && offer.is_allowed(&self.constraints.allows))
+        all.filter(|(_, offer)| !offer.withdrawn && (self.constraints.allows)(offer))
     }
 }

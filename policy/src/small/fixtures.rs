@@ -28,6 +28,7 @@ pub fn offer(name: usize, price: f64, may_write: bool) -> Offer {
         abilities: Abilities::default(),
         helper: None,
         may_write,
+        is_private: false,
         withdrawn: false,
     }
 }

@@ -50,6 +50,10 @@ impl Tool for Toolbox {
         }
     }
 
+    fn is_private(&self) -> bool {
+        true
+    }
+
     fn may_write(&self) -> bool {
         !self.0.spec.allow.is_empty()
     }

@@ -120,7 +120,8 @@ impl PoolSpec {
             let may_write = tool.is_some_and(|tool| tool.may_write());
             let helper = tool.and_then(Tool::helper).map(|helper| helper.model.to_owned());
             let prices = Prices { tool_use: self.call_price(&pair), ..model.prices };
-            Offer { pair, prices, abilities, may_write, helper, withdrawn: false }
+            let is_private = tool.is_some_and(|tool| tool.is_private());
+            Offer { pair, prices, abilities, may_write, helper, is_private, withdrawn: false }
         };
         self.pairs().into_iter().map(offer).collect()
     }

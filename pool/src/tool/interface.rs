@@ -44,6 +44,11 @@ pub(crate) trait Tool: Send + Sync {
         model
     }
 
+    /// Whether it reaches the operator's own documents or systems, which a new tenant must be given by name.
+    fn is_private(&self) -> bool {
+        false
+    }
+
     /// Whether it may change something, so that a run must not be repeated.
     fn may_write(&self) -> bool {
         false

@@ -79,7 +79,8 @@ struct SettingChanges {
     /// The models that it may use, with commas between them, or '*'
     #[arg(long, value_name = "NAMES")]
     models: Option<String>,
-    /// The tools that it may use, with commas between them, '*', or '' for none
+    /// The tools that it may use, with commas between them, '*' for all, or '' for none. A new tenant has @public:
+    /// all but documents and MCP tools
     #[arg(long, value_name = "NAMES")]
     tools: Option<String>,
     /// Requests a second on each replica, or none

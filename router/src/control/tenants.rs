@@ -30,7 +30,7 @@ impl Control {
         check_name(name)?;
         loop {
             let old = in_time(self.store.tenants()).await?.remove(name);
-            let before = old.as_ref().map(|old| old.settings.clone()).unwrap_or_default();
+            let before = old.as_ref().map_or_else(|| TenantSettings::for_new(name), |old| old.settings.clone());
             let mut settings = before.clone();
             change(&mut settings)?;
             settings.check()?;
@@ -80,7 +80,7 @@ impl Control {
         let deployment = self.service.current()?;
         let Ok(engine) = deployment.engine() else { return Ok(()) };
         let pairs = [engine.profile.pair_names(), deployment.pool.spec().pairs()].concat();
-        let is_new = |name: &String, old: &[String]| name != "*" && !old.contains(name);
+        let is_new = |name: &String, old: &[String]| !TenantSettings::is_wildcard(name) && !old.contains(name);
         let model = after
             .models
             .iter()

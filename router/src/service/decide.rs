@@ -123,7 +123,7 @@ pub(super) fn choose(
 
 /// Among the pairs that the tenant may use now.
 fn choose_best(deployment: &Deployment, tenant: &Tenant, query: &Query) -> Result<Choice> {
-    let mut decision = deployment.engine()?.decide(query, |offer| tenant.settings.allows_offer(offer))?;
+    let mut decision = deployment.engine()?.decide(query, |offer| tenant.settings.allows(offer))?;
     if query.will_run {
         deployment.remove_unrunnable(&mut decision.ranked)?;
     }

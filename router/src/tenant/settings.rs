@@ -1,7 +1,8 @@
 //! What an operator sets for a tenant. The database holds it as JSON, so a new field needs a default.
 
+use super::snapshot::DEFAULT;
 use crate::refusal::{Result, require};
-use atlas_router_core::{Alpha, Offer, Pair};
+use atlas_router_core::{Alpha, Offer};
 use atlas_router_policy::Mode;
 use serde::{Deserialize, Serialize};
 
@@ -9,6 +10,10 @@ use serde::{Deserialize, Serialize};
 const DEFAULT_KEEP_MAX_MIB: u32 = 256;
 /// A name is part of every id, and a label of every metric.
 pub(super) const MAX_NAME_BYTES: usize = 64;
+/// In a list of models or tools, it stands for all.
+const ALL: &str = "*";
+/// In a list of tools, it stands for all but `documents` and MCP tools.
+const PUBLIC_TOOLS: &str = "@public";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -17,7 +22,6 @@ pub struct TenantSettings {
     pub min_alpha: f64,
     pub max_alpha: f64,
     pub mode: Mode,
-    /// `*` stands for all.
     pub models: Vec<String>,
     pub tools: Vec<String>,
     pub rate_limit: Option<f64>,
@@ -42,8 +46,8 @@ impl Default for TenantSettings {
             min_alpha: 0.0,
             max_alpha: 1.0,
             mode: Mode::Auto,
-            models: vec!["*".into()],
-            tools: vec!["*".into()],
+            models: vec![ALL.into()],
+            tools: vec![ALL.into()],
             rate_limit: None,
             monthly_budget_usd: None,
             pacing: false,
@@ -58,14 +62,28 @@ impl Default for TenantSettings {
 }
 
 impl TenantSettings {
-    pub fn allows(&self, pair: &Pair) -> bool {
-        let lists = |names: &[String], name: &str| names.iter().any(|listed| listed == "*" || listed == name);
-        lists(&self.models, &pair.model) && pair.tool.as_ref().is_none_or(|tool| lists(&self.tools, tool))
+    /// What a tenant starts with. The tenant `default` is the operator's own, and so has the private tools too.
+    pub fn for_new(name: &str) -> Self {
+        if name == DEFAULT { Self::default() } else { Self { tools: vec![PUBLIC_TOOLS.into()], ..Self::default() } }
     }
 
-    /// Its pair, and any other model that its tool would show the request to.
-    pub fn allows_offer(&self, offer: &Offer) -> bool {
-        offer.is_allowed(|pair| self.allows(pair))
+    /// Whether an entry of `models` or `tools` stands for several.
+    pub fn is_wildcard(name: &str) -> bool {
+        [ALL, PUBLIC_TOOLS].contains(&name)
+    }
+
+    pub fn allows_model(&self, model: &str) -> bool {
+        self.models.iter().any(|listed| listed == ALL || listed == model)
+    }
+
+    /// Whether it may use the pair, and any other model that the pair's tool would show the request to.
+    pub fn allows(&self, offer: &Offer) -> bool {
+        let covers =
+            |listed: &str, tool: &str| [ALL, tool].contains(&listed) || (listed == PUBLIC_TOOLS && !offer.is_private);
+        let allows_tool = |tool: &String| self.tools.iter().any(|listed| covers(listed, tool));
+        self.allows_model(&offer.pair.model)
+            && offer.pair.tool.as_ref().is_none_or(allows_tool)
+            && offer.helper.as_ref().is_none_or(|model| self.allows_model(model))
     }
 
     /// The budget, if requests are refused once it is spent.
@@ -91,6 +109,7 @@ impl TenantSettings {
         require(min_alpha <= max_alpha, "`min_alpha` must not be above `max_alpha`")?;
         require(self.keep_max_mib > 0, "`keep_max_mib` must be 1 or more")?;
         require(!self.models.is_empty(), "`models` must name a model, or be `*`")?;
+        require(!self.models.iter().any(|name| name == PUBLIC_TOOLS), "`@public` is for `tools`, and not `models`")?;
         require(!self.pacing || self.monthly_budget_usd.is_some(), "`pacing` needs a monthly budget")
     }
 }

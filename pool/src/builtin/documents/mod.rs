@@ -77,6 +77,10 @@ impl Tool for Documents {
         self.index().await.map(drop)
     }
 
+    fn is_private(&self) -> bool {
+        true
+    }
+
     async fn try_out(&self, _context: Context<'_>) -> Result<String, Failure> {
         let index = self.index().await?;
         Ok(format!("{} passages of {} files", index.passages, index.files))

@@ -9,7 +9,7 @@ use super::{
     collect::open_pool,
     inputs::{amount, check_not_table, check_output, count, encoder_named, moment},
 };
-use atlas_router_core::{Alpha, Pair};
+use atlas_router_core::Alpha;
 use atlas_router_offline::{
     collect::{CollectOptions, write_records},
     learn::{self, Gathered, LearnOptions, Live},
@@ -198,7 +198,7 @@ impl Learn {
 
     /// Whether a query's tenant may use every pair that it would be shown to.
     fn tenants_filter(&self, pool: &Pool, source: Option<&Source>) -> impl Fn(&Record) -> bool + use<> {
-        let pairs: Vec<Pair> = pool.spec().pairs();
+        let pairs = pool.spec().offers();
         let restricted = source.map(|source| source.restricted_tenants(&pairs)).unwrap_or_default();
         if !restricted.is_empty() {
             tracing::warn!(

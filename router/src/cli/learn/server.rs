@@ -5,7 +5,7 @@ use crate::{
     grpc::settings_from_wire,
     tenant::{DEFAULT, TenantSettings},
 };
-use atlas_router_core::{Alpha, Pair};
+use atlas_router_core::{Alpha, Offer};
 use atlas_router_profiler::{Profile, log::Record};
 use atlas_router_proto::v1::{self, admin_client::AdminClient};
 use jiff::{Timestamp, ToSpan, civil::Date, tz::Offset};
@@ -43,7 +43,7 @@ impl Source {
     }
 
     /// The tenants that may not use all of these pairs. Their queries must not be shown to them.
-    pub fn restricted_tenants(&self, pairs: &[Pair]) -> Vec<String> {
+    pub fn restricted_tenants(&self, pairs: &[Offer]) -> Vec<String> {
         let restricted = self.tenants.iter().filter(|(_, settings)| !pairs.iter().all(|pair| settings.allows(pair)));
         restricted.map(|(name, _)| name.clone()).collect()
     }
