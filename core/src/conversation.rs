@@ -256,7 +256,7 @@ impl Message {
 }
 
 /// Its bytes are no text, and say little of its tokens.
-fn is_media(part: &Json) -> bool {
+pub(crate) fn is_media(part: &Json) -> bool {
     let kind = part.field("type").and_then(|kind| kind.text());
     kind.is_some_and(|kind| MEDIA.iter().any(|medium| kind.to_str().contains(medium)))
 }

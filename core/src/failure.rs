@@ -38,8 +38,10 @@ pub enum FailureKind {
     NoAnswer,
     /// Not called, since the model is ejected for this much longer.
     Cooling(Duration),
-    /// Not called, since the model is at its concurrency limit.
+    /// Not called, since other calls hold all of the model's concurrency, or the rest of the caller's budget.
     Busy,
+    /// Not called, since it could cost more than the caller has left.
+    OverBudget,
     /// The router itself is out of descriptors or memory.
     Exhausted,
     /// Not called, since a key, a back end or a sandbox is missing.
@@ -53,6 +55,8 @@ impl Failure {
     pub const TOO_LONG: &'static str = "prompt is too long (context_length_exceeded)";
     /// The `parameter` of a refusal to take back reasoning, which only the account that wrote it can verify.
     pub const EARLIER_REASONING: &'static str = "earlier_reasoning";
+    /// The `parameter` of a reply that reached its limit on output before it had any text.
+    pub const OUTPUT_LIMIT: &'static str = "max_tokens";
 
     /// For a log.
     pub fn summary(&self) -> String {
@@ -80,6 +84,7 @@ impl FailureKind {
             Self::NoAnswer => "no_answer",
             Self::Cooling(_) => "cooling",
             Self::Busy => "busy",
+            Self::OverBudget => "over_budget",
             Self::Exhausted => "exhausted",
             Self::NotReady => "not_ready",
             Self::ToolDown => "tool_down",
@@ -87,7 +92,8 @@ impl FailureKind {
     }
 
     pub fn reached_upstream(self) -> bool {
-        !matches!(self, Self::Cooling(_) | Self::Busy | Self::Exhausted | Self::NotReady | Self::ToolDown | Self::Unfit)
+        use FailureKind::{Busy, Cooling, Exhausted, NotReady, OverBudget, ToolDown, Unfit};
+        !matches!(self, Cooling(_) | Busy | OverBudget | Exhausted | NotReady | ToolDown | Unfit)
     }
 
     /// How long to wait before the model will take a call.

@@ -34,5 +34,5 @@ pub use pair::Pair;
 pub use prompt::{Function, Needs, Parameters, Prompt, ToolDefinition};
 pub use reply::{Chunk, Citation, Delta, FinishReason, Reply, ReportedUsage};
 pub use text::Text;
-pub use usage::{LongContext, Prices, Usage, estimate_tokens, is_default};
-pub use window::{PromptSize, TOKENS_PER_MESSAGE, careful_tokens};
+pub use usage::{LEAST_CACHED_TOKENS, LongContext, MOST_OUTPUT_TOKENS, Prices, Usage, estimate_tokens, is_default};
+pub use window::{LARGEST_WINDOW, PromptSize, TOKENS_PER_MESSAGE, careful_tokens};

@@ -207,8 +207,8 @@ pub struct ReportedUsage {
     pub output_tokens: Option<u64>,
     pub cached_tokens: u64,
     pub cache_write_tokens: u64,
-    /// The part of `cache_write_tokens` that is kept for an hour, at a higher price.
-    pub hour_cache_write_tokens: u64,
+    /// The part of `cache_write_tokens` that is kept for an hour, at a higher price. Not every gateway tells.
+    pub hour_cache_write_tokens: Option<u64>,
     /// The part of the output that is said to be reasoning, which may be hidden.
     pub reasoning_tokens: u64,
     /// The upstream's own figure for the call.

@@ -7,6 +7,12 @@ use std::ops::Add;
 const TOKENS_PER_PRICE: f64 = 1e6;
 /// Anthropic's price for writing to its cache for an hour, as a multiple of the price of input.
 const HOUR_CACHE_WRITE_MULTIPLE: f64 = 2.0;
+/// What Anthropic, OpenAI and Alibaba charge for writing to their caches for minutes, as such a multiple.
+const CACHE_WRITE_MULTIPLE: f64 = 1.25;
+/// Providers cache no shorter prompt.
+pub const LEAST_CACHED_TOKENS: u64 = 1024;
+/// Twice the longest reasoning that hosted models allow themselves.
+pub const MOST_OUTPUT_TOKENS: u64 = 256 << 10;
 /// The usual rule of thumb for English text.
 pub(crate) const ASCII_CHARS_PER_TOKEN: usize = 4;
 
@@ -80,8 +86,9 @@ impl Prices {
     /// Of one call, or one run of a pair.
     pub fn cost(&self, usage: Usage) -> f64 {
         let prompt_tokens = usage.input_tokens as f64;
+        let tier = self.for_prompt(prompt_tokens);
         self.cost_of(prompt_tokens, usage.cached_tokens as f64, usage.output_tokens as f64)
-            + self.for_prompt(prompt_tokens).surcharge_for_writing(usage.cache_write_tokens as f64)
+            + usage.cache_write_tokens as f64 * (tier.of_writing() - tier.input) / TOKENS_PER_PRICE
             + self.tool_use * f64::from(usage.tool_uses)
             + usage.helper_usd
     }
@@ -96,10 +103,14 @@ impl Prices {
         }
     }
 
+    /// An upstream that reports a write to its cache charges for it, whether or not the pool has the price.
+    fn of_writing(&self) -> f64 {
+        self.cache_write.unwrap_or(CACHE_WRITE_MULTIPLE * self.input)
+    }
+
     /// Beyond the usual price of writing them.
     pub fn surcharge_for_an_hour(&self, tokens: f64) -> f64 {
-        let usual = self.cache_write.unwrap_or(self.input);
-        tokens * (HOUR_CACHE_WRITE_MULTIPLE * self.input - usual).max(0.0) / TOKENS_PER_PRICE
+        tokens * (HOUR_CACHE_WRITE_MULTIPLE * self.input - self.of_writing()).max(0.0) / TOKENS_PER_PRICE
     }
 
     /// Whether what a model has read before changes what it costs.
@@ -107,7 +118,7 @@ impl Prices {
         self.cached_input != self.input || self.cache_write.is_some()
     }
 
-    /// Beyond their price as input.
+    /// What is expected for tokens that may be written to the cache, beyond their price as input.
     pub fn surcharge_for_writing(&self, tokens: f64) -> f64 {
         self.cache_write.map_or(0.0, |price| tokens * (price - self.input) / TOKENS_PER_PRICE)
     }

@@ -1,10 +1,17 @@
 //! Whether a prompt fits a context window. Some servers cut one that does not, and say nothing.
 
-use crate::{Dialect, Json, Message, Part, Prompt, Text, conversation::ATTACHMENT_TOKENS};
+use crate::{
+    Dialect, Json, Message, Part, Prompt, Text,
+    conversation::{ATTACHMENT_TOKENS, is_media},
+};
 use std::cell::OnceCell;
 
 /// About what a chat template puts around each message.
 pub const TOKENS_PER_MESSAGE: u64 = 4;
+/// Files that are given by their address may fill a window unseen. No common window is larger.
+pub const LARGEST_WINDOW: u64 = 1 << 20;
+/// gpt-4o-mini counts a large picture as nearly this many.
+const MOST_IMAGE_TOKENS: u64 = 50_000;
 /// No tokeniser packs text much tighter than this, so a prompt that is longer still is not worth counting.
 const MOST_BYTES_PER_TOKEN: u64 = 12;
 /// A word of up to this many letters is usually one token, and a longer one has a token for every few more.
@@ -44,6 +51,18 @@ impl<'a> PromptSize<'a> {
             return wanted;
         }
         wanted.min(window.saturating_sub(self.tokens_for(window)))
+    }
+
+    /// The most tokens that any model can make of the prompt. It takes no careful count.
+    pub fn most_tokens(&self) -> u64 {
+        let parts = self.prompt.messages.iter().flat_map(|message| &message.parts);
+        let unseen_tokens = parts.map(|part| match part {
+            Part::Text(_) => 0,
+            Part::Image(_) => MOST_IMAGE_TOKENS,
+            Part::Unknown(unknown) if is_media(&unknown.json) => LARGEST_WINDOW,
+            Part::Unknown(unknown) => unknown.json.as_str().len() as u64,
+        });
+        self.text_bytes + self.other_tokens + unseen_tokens.sum::<u64>()
     }
 
     /// The prompt's tokens, as exactly as a comparison with `window` needs them.

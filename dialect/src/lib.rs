@@ -6,6 +6,7 @@
 mod allowance;
 mod anthropic;
 mod blocks;
+mod cache;
 mod caller;
 pub mod chat;
 mod check;
@@ -25,6 +26,7 @@ mod usage;
 mod writer;
 
 pub use allowance::{Allowance, MAX_MESSAGES, MAX_STOPS};
+pub use cache::{asks_for_hour_cache, has_cache_marker};
 pub use check::check_reply;
 pub use codec::{CallerError, CallerRequest, Codec, Ending, Envelope, ReplyReader, ResponseWriter};
 pub use error::read_error;

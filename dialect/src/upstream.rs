@@ -64,6 +64,19 @@ impl Rules {
         }
     }
 
+    /// The limit on output that the model is sent with this prompt, if it is sent one.
+    pub fn output_limit(&self, prompt: &Prompt) -> Option<u64> {
+        let fields = self.fields(prompt, false).ok()?;
+        fields.values.iter().filter(|(name, _)| is_output_limit(name)).filter_map(|(_, limit)| limit.scalar()).max()
+    }
+
+    /// Whether a limit on output reaches the model, and is not among its `drop_params`.
+    pub fn takes_output_limit(&self) -> bool {
+        let mut prompt = Prompt::default();
+        prompt.parameters.max_output_tokens = Some(1);
+        self.output_limit(&prompt).is_some()
+    }
+
     /// What the model may have of the caller's `anthropic-beta` header.
     pub fn betas(&self, prompt: &Prompt) -> Option<String> {
         let sent: Vec<_> = betas_in(prompt).filter(|beta| self.takes_beta(beta)).collect();

@@ -1,6 +1,7 @@
 //! The token counts of a reply. One in an odd form spoils only itself, and never the answer.
 
 use crate::{
+    cache::CacheCounts,
     fields::{items, type_of},
     setting::is_true,
 };
@@ -26,32 +27,42 @@ pub(crate) const ANTHROPIC_NAMES: [&str; 10] = [
 
 pub(crate) fn read_usage(usage: &Json, names: [&str; 4]) -> ReportedUsage {
     let [input, output, input_details, output_details] = usage.pick(names);
-    // The last two are where DeepSeek and SGLang put theirs.
-    let [total, cache_hits, outer_reasoning] =
-        usage.pick(["total_tokens", "prompt_cache_hit_tokens", "reasoning_tokens"]);
+    // The second is where SGLang puts its count.
+    let [total, outer_reasoning] = usage.pick(["total_tokens", "reasoning_tokens"]);
     let [cached, written] =
         input_details.map(|details| details.pick(["cached_tokens", "cache_write_tokens"])).unwrap_or_default();
-    let cached = cached.or(cache_hits);
     let reasoning = output_details.and_then(|details| details.field("reasoning_tokens")).or(outer_reasoning);
     let is_malformed = !usage.is_object() || [&input, &output, &cached, &written].into_iter().any(is_odd);
 
-    let [input, output, total, cached, written, reasoning] =
-        [input, output, total, cached, written, reasoning].map(|json| count(&json?));
+    let [input, output, total, reasoning] = [input, output, total, reasoning].map(|json| count(&json?));
+    let cache = CacheCounts::of(usage, count);
     // xAI and Gemini count reasoning beside the output and not within it, which only the total shows.
     let listed = input.zip(output).map(|(input, output)| input.saturating_add(output));
     let unlisted = total.zip(listed).map_or(0, |(total, listed)| total.saturating_sub(listed));
-    // Some gateways do that with the cached part of the input.
-    let is_cache = unlisted == cached.unwrap_or(0).saturating_add(written.unwrap_or(0)) && reasoning != Some(unlisted);
-    let (unlisted_input, unlisted_output) = if is_cache { (unlisted, 0) } else { (0, unlisted) };
+    // Some gateways do that with the tokens of the cache.
+    let is_cache = [cache.read.saturating_add(cache.written), cache.written].contains(&unlisted);
+    let (unlisted_input, unlisted_output) =
+        if is_cache && reasoning != Some(unlisted) { (unlisted, 0) } else { (0, unlisted) };
     ReportedUsage {
-        input_tokens: input.map(|input| input + unlisted_input),
+        input_tokens: input.map(|input| with_cache(input + unlisted_input, cache)),
         output_tokens: output.map(|output| output + unlisted_output),
-        cached_tokens: cached.unwrap_or(0),
-        cache_write_tokens: written.unwrap_or(0),
-        hour_cache_write_tokens: 0,
+        cached_tokens: cache.read,
+        cache_write_tokens: cache.written,
+        hour_cache_write_tokens: cache.written_for_an_hour,
         reasoning_tokens: reasoning.unwrap_or(0).max(unlisted_output),
         cost_usd: read_cost(usage),
         is_malformed,
+    }
+}
+
+/// An input that is smaller than its cached part has left that out, as older LiteLLM does with what was written.
+fn with_cache(input: u64, CacheCounts { read, written, .. }: CacheCounts) -> u64 {
+    if input < read {
+        input.saturating_add(read).saturating_add(written)
+    } else if input - read < written {
+        input.saturating_add(written)
+    } else {
+        input
     }
 }
 
@@ -64,6 +75,9 @@ pub(crate) fn read_anthropic_usage(usage: &Json) -> ReportedUsage {
         total.output_tokens = total.output_tokens.map(|tokens| tokens.saturating_add(more.output_tokens.unwrap_or(0)));
         total.cached_tokens = total.cached_tokens.saturating_add(more.cached_tokens);
         total.cache_write_tokens = total.cache_write_tokens.saturating_add(more.cache_write_tokens);
+        if let Some(tokens) = more.hour_cache_write_tokens {
+            total.hour_cache_write_tokens = Some(tokens.saturating_add(total.hour_cache_write_tokens.unwrap_or(0)));
+        }
         // Like reasoning, a summary is outside the caller's limit on output.
         total.reasoning_tokens = total.reasoning_tokens.saturating_add(more.output_tokens.unwrap_or(0));
     }
@@ -75,15 +89,15 @@ fn read_anthropic_counts(usage: &Json) -> ReportedUsage {
     let counts =
         usage.pick(["input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"]);
     let is_malformed = !usage.is_object() || counts.iter().any(is_odd);
-    let [uncached, output_tokens, cached, written] = counts.map(|json| count(&json?));
-    let [cached_tokens, cache_write_tokens] = [cached, written].map(Option::unwrap_or_default);
+    let [uncached, output_tokens, ..] = counts.map(|json| count(&json?));
+    let cache = CacheCounts::of(usage, count);
     let detail = |group, name| usage.field(group).and_then(|details| count(&details.field(name)?)).unwrap_or(0);
     ReportedUsage {
-        input_tokens: uncached.map(|tokens| tokens.saturating_add(cached_tokens).saturating_add(cache_write_tokens)),
+        input_tokens: uncached.map(|tokens| tokens.saturating_add(cache.read).saturating_add(cache.written)),
         output_tokens,
-        cached_tokens,
-        cache_write_tokens,
-        hour_cache_write_tokens: detail("cache_creation", "ephemeral_1h_input_tokens"),
+        cached_tokens: cache.read,
+        cache_write_tokens: cache.written,
+        hour_cache_write_tokens: cache.written_for_an_hour,
         reasoning_tokens: detail("output_tokens_details", "thinking_tokens"),
         cost_usd: read_cost(usage),
         is_malformed,
@@ -146,6 +160,36 @@ mod tests {
         let usage = read_anthropic_usage(&Json::of(&json!({"input_tokens": 10, "cache_read_input_tokens": 90,
             "output_tokens": 7, "iterations": [step("compaction"), step("message")]})));
         assert_eq!((usage.input_tokens, usage.cached_tokens, usage.output_tokens), (Some(5100), 90, Some(307)));
+    }
+
+    #[test]
+    fn a_write_to_the_cache_is_counted_once_in_every_gateways_form() {
+        let lifetimes = json!({"ephemeral_5m_input_tokens": 3000, "ephemeral_1h_input_tokens": 4000});
+        let details = |details: Value| json!({"prompt_tokens_details": details});
+        for (mut usage, for_an_hour) in [
+            (details(json!({"cached_tokens": 2000, "cache_write_tokens": 7000})), None),
+            (details(json!({"cached_tokens": 2000, "cache_creation_tokens": 7000})), None),
+            (details(json!({"cached_tokens": 2000, "cached_creation_tokens": 7000})), None),
+            (details(json!({"cached_read_tokens": 2000, "cached_write_tokens": 7000})), None),
+            (details(json!({"cached_tokens": 2000, "cache_creation_token_details": lifetimes})), Some(4000)),
+            (json!({"cacheReadInputTokens": 2000, "cacheWriteInputTokens": 7000}), None),
+            (json!({"prompt_cache_hit_tokens": 2000, "prompt_cache_miss_tokens": 8000, "caching_tokens": 7000}), None),
+            (
+                json!({"cache_read_input_tokens": 2000, "cache_creation_input_tokens": 7000, "cache_creation": lifetimes}),
+                Some(4000),
+            ),
+        ] {
+            // The prompt's count may leave out the writes or the reads too, and so may the total.
+            for (input, total) in [(10_000, 10_100), (3000, 3100), (3000, 10_100), (1000, 1100), (1000, 10_100)] {
+                usage["prompt_tokens"] = input.into();
+                usage["completion_tokens"] = 100.into();
+                usage["total_tokens"] = total.into();
+                let read = read(usage.clone());
+                assert_eq!((read.input_tokens, read.output_tokens), (Some(10_000), Some(100)), "{usage}");
+                let cache = (read.cached_tokens, read.cache_write_tokens, read.hour_cache_write_tokens);
+                assert_eq!(cache, (2000, 7000, for_an_hour), "{usage}");
+            }
+        }
     }
 
     #[test]

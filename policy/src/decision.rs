@@ -84,6 +84,8 @@ pub struct Query<'a> {
     pub plans_novel: bool,
     /// Pairs whose tools may write are an option.
     pub may_write: bool,
+    /// The model that the request names and the default one. They would get a long prompt without the router too.
+    pub accustomed_models: [Option<&'a str>; 2],
 }
 
 impl<'a> Query<'a> {
@@ -103,6 +105,7 @@ impl<'a> Query<'a> {
             planner: None,
             plans_novel: false,
             may_write: true,
+            accustomed_models: [None; 2],
         }
     }
 }
@@ -121,16 +124,4 @@ pub struct Decision {
     pub ranked: Vec<Estimate>,
     /// The first is there because a tool loop is under way on it.
     pub keeps_loop: bool,
-}
-
-impl Decision {
-    /// What to set aside from a budget while it is carried out. A request that names its model may have no `query`.
-    pub fn expected_usd(&self, query: Option<&Query>) -> f64 {
-        match query {
-            Some(Query { planner: Some(planner), needs, .. }) if self.path == Path::Planner => {
-                planner.expected_usd(needs, &self.ranked)
-            }
-            _ => self.ranked[0].cost,
-        }
-    }
 }

@@ -4,6 +4,9 @@ use crate::{Error, Result, decision::Query};
 use atlas_router_core::{Failure, Lack, Offer, PromptSize};
 use atlas_router_profiler::Profile;
 
+/// Ollama's window unless it is told otherwise, past which it cuts a prompt and says nothing.
+const SMALLEST_COMMON_WINDOW: u64 = 4096;
+
 /// Positions in the profile. If there are none, the error names the need that ruled out the last of them.
 pub(crate) fn able_pairs(profile: &Profile, query: &Query, allowed: impl Fn(&Offer) -> bool) -> Result<Vec<usize>> {
     let offer = |pair: &usize| &profile.pairs[*pair];
@@ -32,6 +35,7 @@ pub(crate) fn unfit_for(lack: Lack) -> Error {
 }
 
 /// Those whose window holds the prompt and their usual reply or, failing any, the prompt and a shorter one.
+/// A long prompt goes to a model whose window is unknown only if no model is known to have room for it.
 fn with_room(profile: &Profile, query: &Query, mut pairs: Vec<usize>) -> Result<Vec<usize>> {
     let window = |pair: usize| profile.pairs[pair].abilities.context_window;
     let Some(largest) = pairs.iter().filter_map(|pair| window(*pair)).max() else { return Ok(pairs) };
@@ -44,6 +48,13 @@ fn with_room(profile: &Profile, query: &Query, mut pairs: Vec<usize>) -> Result<
         let usual_output = profile.statistics.overall.cells[*pair].output as u64;
         has_room(*pair, usual_output.min(query.needs.max_output_tokens.map_or(u64::MAX, u64::from)).max(1))
     };
+    let is_long = || query.needs.tokens > SMALLEST_COMMON_WINDOW || size.room(SMALLEST_COMMON_WINDOW + 1, 1) == 0;
+    let is_accustomed = |pair: usize| query.accustomed_models.contains(&Some(&profile.pairs[pair].pair.model));
+    let may_cut = |pair: usize| window(pair).is_none() && !is_accustomed(pair);
+    let is_known_to_fit = |pair: usize| window(pair).is_some() && has_room(pair, 1);
+    if pairs.iter().any(|pair| may_cut(*pair)) && is_long() && pairs.iter().any(|pair| is_known_to_fit(*pair)) {
+        pairs.retain(|pair| !may_cut(*pair));
+    }
     if pairs.iter().any(has_room_for_usual_reply) {
         pairs.retain(has_room_for_usual_reply);
     } else {

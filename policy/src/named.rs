@@ -9,7 +9,7 @@ use crate::{
 };
 use atlas_router_core::{Needs, Offer, Prompt};
 
-/// Stands in for a profile's figure, in what is set aside from a budget: about a page.
+/// Stands in for a profile's figure in the expected cost: about a page.
 const USUAL_OUTPUT_TOKENS: u32 = 500;
 
 /// `pair` is a position in `offers`. Nothing is expected of its accuracy.

@@ -37,10 +37,7 @@ fn by_utility(profile: &Profile, query: &Query, needs: &Needs, path: Path, able:
         Estimate { cost, ..terms.estimate(pair, &stats, cost - later_saving) }
     };
     let mut ranked: Vec<_> = able.iter().map(estimate).collect();
-    // Of the pairs that are too slow, the least slow comes first.
-    let lateness = |estimate: &Estimate| {
-        estimate.latency_ms.filter(|_| estimate.would_overrun(0.0, query.max_latency_ms)).unwrap_or(0.0)
-    };
+    let lateness = |estimate: &Estimate| estimate.lateness(query.max_latency_ms);
     ranked.sort_by(|a, b| lateness(a).total_cmp(&lateness(b)).then(Estimate::order(a, b)));
     ranked
 }

@@ -64,8 +64,18 @@ impl Estimate {
         b.utility.total_cmp(&a.utility).then(a.cost.total_cmp(&b.cost)).then(b.accuracy.total_cmp(&a.accuracy))
     }
 
-    /// Whether a call that starts after `waited_ms` is expected to end past the limit.
-    pub fn would_overrun(&self, waited_ms: f64, max_latency_ms: Option<f64>) -> bool {
-        max_latency_ms.is_some_and(|most| waited_ms + self.latency_ms.unwrap_or(0.0) > most)
+    /// Whether a call that starts after `waited_ms` is expected to end past the limit. `unknown_ms` stands in for a
+    /// latency that has not been measured.
+    pub fn would_overrun(&self, waited_ms: f64, unknown_ms: f64, max_latency_ms: Option<f64>) -> bool {
+        max_latency_ms.is_some_and(|most| waited_ms + self.latency_ms.unwrap_or(unknown_ms) > most)
+    }
+
+    /// Pairs that are known to be in time come first, then those of unknown latency, and then the late, quickest first.
+    pub fn lateness(&self, max_latency_ms: Option<f64>) -> f64 {
+        match (max_latency_ms, self.latency_ms) {
+            (Some(most), Some(latency_ms)) if latency_ms > most => latency_ms,
+            (Some(most), None) => most,
+            _ => 0.0,
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! On whose behalf a pair is run.
 
+use crate::budget::{Budget, SpendLimit};
 use atlas_router_core::Usage;
 use parking_lot::Mutex;
 use std::sync::Arc;
@@ -11,19 +12,52 @@ pub trait Caller: Send + Sync {
     /// Whether there are other callers to leave room for.
     fn is_sharing(&self) -> bool;
 
-    /// Pays for the test call that this caller's failed call set off. It may come after the request has ended.
-    fn pay_for_test(&self, model: &str, usage: Usage, cost_usd: f64);
+    /// Those that its calls must stay within. One that other callers share comes last.
+    fn budgets(&self) -> Vec<&dyn Budget> {
+        Vec::new()
+    }
+
+    /// Whether a reply that was cut short to fit a budget is of use to it.
+    fn takes_cut_replies(&self) -> bool {
+        true
+    }
+
+    /// Every dollar that is spent for it comes here, once. That may be after its request has ended.
+    fn pay(&self, charge: Charge<'_>);
+}
+
+#[derive(Clone, Copy)]
+pub struct Charge<'a> {
+    pub model: &'a str,
+    pub usage: Usage,
+    pub usd: f64,
+    pub purpose: Purpose,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// A call or a use of a tool in the run of a pair. The run's meter shows it too.
+    Run,
+    /// A call of the router's own, to see whether a model works.
+    Test,
+    /// The rest of a call that the run did not wait for.
+    Abandoned,
 }
 
 /// A command that has the pool to itself.
 #[derive(Default)]
 pub struct SoleCaller {
     name: Arc<str>,
+    limit: Option<SpendLimit>,
     tests_usd: Mutex<f64>,
 }
 
 impl SoleCaller {
-    /// What its test calls have cost.
+    pub fn within(max_cost_usd: Option<f64>) -> Self {
+        Self { limit: max_cost_usd.map(SpendLimit::new), ..Self::default() }
+    }
+
+    /// What it has paid that no run's meter shows.
     pub fn tests_usd(&self) -> f64 {
         *self.tests_usd.lock()
     }
@@ -38,7 +72,21 @@ impl Caller for SoleCaller {
         false
     }
 
-    fn pay_for_test(&self, _model: &str, _usage: Usage, cost_usd: f64) {
-        *self.tests_usd.lock() += cost_usd;
+    fn budgets(&self) -> Vec<&dyn Budget> {
+        self.limit.iter().map(|limit| limit as _).collect()
+    }
+
+    /// A command measures models, and would blame the model for the cut.
+    fn takes_cut_replies(&self) -> bool {
+        false
+    }
+
+    fn pay(&self, charge: Charge<'_>) {
+        if let Some(limit) = &self.limit {
+            limit.spend(charge.usd);
+        }
+        if charge.purpose != Purpose::Run {
+            *self.tests_usd.lock() += charge.usd;
+        }
     }
 }

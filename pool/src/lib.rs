@@ -3,6 +3,7 @@
 //! This crate is a part of the `atlas-router` binary, with no API of its own to depend on.
 #![doc(hidden)]
 
+mod budget;
 mod builtin;
 mod caller;
 mod checks;
@@ -21,7 +22,8 @@ mod tool;
 mod values;
 mod variables;
 
-pub use caller::{Caller, SoleCaller};
+pub use budget::{Budget, Reservations, Room, SpendLimit};
+pub use caller::{Caller, Charge, Purpose, SoleCaller};
 pub use checks::Checker;
 pub use diagnosis::Finding;
 pub use endpoint::{Sink, StandIn};

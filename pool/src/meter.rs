@@ -1,13 +1,18 @@
 //! What a run uses, as it uses it.
 
-use atlas_router_core::{Usage, text::shorten};
+use crate::{
+    Caller, Charge, Purpose,
+    budget::{Claim, Reservation, Room, reserve},
+};
+use atlas_router_core::{Failure, Usage, text::shorten};
+use std::sync::Arc;
 
 /// Enough for a judge to see what was asked, and what came of it.
 const TRACED_CALL_BYTES: usize = 1000;
 const TRACED_OUTPUT_BYTES: usize = 2000;
 
 /// What a run has used and done so far. The caller owns it, so it outlives a run that fails or is cancelled.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Meter {
     pub usage: Usage,
     /// Dollars for `usage`. Each call has its own price, since that may depend on its size.
@@ -25,6 +30,30 @@ pub struct Meter {
     pub helper: Option<HelperBill>,
     /// Of several samples, the share that gave the answer.
     pub agreement: Option<f64>,
+    /// `None` if the pair's tool is free.
+    pub(crate) tool_price: Option<Arc<ToolPrice>>,
+}
+
+/// What each use of a pair's tool costs, and who pays.
+pub(crate) struct ToolPrice {
+    pub usd: f64,
+    /// The pair's, under which spend is reported.
+    pub model: String,
+    pub caller: Arc<dyn Caller>,
+}
+
+/// One use of a tool, which is paid for when this is dropped.
+pub(crate) struct ToolUse {
+    price: Option<Arc<ToolPrice>>,
+    _reservation: Reservation,
+}
+
+impl Drop for ToolUse {
+    fn drop(&mut self) {
+        if let Some(ToolPrice { usd, model, caller }) = self.price.as_deref() {
+            caller.pay(Charge { model, usage: Usage::default(), usd: *usd, purpose: Purpose::Run });
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -75,9 +104,27 @@ impl Meter {
         self.helper.as_ref().map_or(0.0, |bill| bill.usd)
     }
 
-    pub(crate) fn count_use(&mut self) {
+    /// Counts a call that reaches the tool. It fails if the caller cannot pay for it.
+    pub(crate) async fn count_use(&mut self) -> Result<ToolUse, Failure> {
         self.tool_calls += 1;
+        self.pay_for_use().await
+    }
+
+    /// As `count_use`, for a call that has been counted already.
+    pub(crate) async fn pay_for_use(&mut self) -> Result<ToolUse, Failure> {
+        let mut reservation = Reservation::default();
+        if let Some(ToolPrice { usd, caller, .. }) = self.tool_price.as_deref() {
+            let claim = |room: Room| (*usd <= room.left_usd).then_some(Claim { usd: *usd, terms: () });
+            (reservation, ()) = reserve(caller.as_ref(), claim).await?;
+        }
         self.tool_uses += 1;
+        Ok(ToolUse { price: self.tool_price.clone(), _reservation: reservation })
+    }
+
+    /// For a use that the tool's provider has refused, and does not charge for.
+    pub(crate) fn waive(&mut self, mut refused: ToolUse) {
+        refused.price = None;
+        self.tool_uses -= 1;
     }
 
     pub(crate) fn record(&mut self, call: &str, output: &Result<String, String>) {

@@ -4,6 +4,7 @@ use crate::{
     Caller, Checker, Embedder, Finding, Meter, PoolSpec, SoleCaller, diagnosis,
     endpoint::{Group, Sink, Slot, StandIn},
     mcp::Catalog,
+    meter::ToolPrice,
     resources::Resources,
     sandbox::Sandbox,
     spec::{Kind, ToolSpec},
@@ -69,6 +70,11 @@ impl Pool {
         self.models.get(model)?.cooling()
     }
 
+    /// Whether a model has failed at each of its endpoints, and gets no calls for now.
+    pub fn is_ejected(&self, model: &str) -> bool {
+        self.models.get(model).is_some_and(Group::is_ejected)
+    }
+
     /// The tools that an MCP tool offers. Other tools have no catalog.
     pub async fn catalog(&self, tool: &str) -> Option<Result<Arc<Catalog>, Failure>> {
         let Kind::Mcp(toolbox) = &self.spec.tools.get(tool)?.kind else { return None };
@@ -131,15 +137,19 @@ impl Pool {
         prompt: &Prompt,
         meter: &mut Meter,
     ) -> Result<Reply, Failure> {
+        let usd = self.spec.tools.get(tool).map_or(0.0, ToolSpec::call_price);
+        let price = || ToolPrice { usd, model: model.group.name.clone(), caller: model.caller.clone() };
+        meter.tool_price = (usd > 0.0).then(|| Arc::new(price()));
         let context = self.context(model.caller.as_ref());
         let run = Run { model, prompt, meter, context, models: &self.models, checker: self.example_checker() };
         self.tool(tool)?.run(run).await
     }
 
     /// Makes a few tiny calls to each endpoint and each tool, which `caller` pays for.
-    pub async fn diagnose(&self, caller: &dyn Caller) -> Vec<Finding> {
+    pub async fn diagnose(&self, caller: &Arc<dyn Caller>) -> Vec<Finding> {
         let models = join_all(self.models.values().map(|group| diagnosis::of_model(group, caller)));
-        let tools = self.spec.tools.keys().map(|name| diagnosis::of_tool(name, self.tool(name), self.context(caller)));
+        let context = self.context(caller.as_ref());
+        let tools = self.spec.tools.keys().map(|name| diagnosis::of_tool(name, self.tool(name), context));
         let (models, tools) = tokio::join!(models, join_all(tools));
         let mut findings: Vec<Finding> = models.into_iter().flatten().chain(tools).collect();
         if let Some(checker) = self.example_checker() {
@@ -148,9 +158,15 @@ impl Pool {
         findings
     }
 
-    /// Ends the test calls that are under way, so that a process has its whole bill before it ends.
+    /// Whether some call that its run has abandoned is still being read for its bill.
+    pub fn has_abandoned_calls(&self) -> bool {
+        !self.resources.abandoned.is_idle()
+    }
+
+    /// Ends the test calls and the abandoned ones, so that a process has its whole bill before it ends.
     pub async fn cancel_tests(&self) {
         self.resources.tests.cancel().await;
+        self.resources.abandoned.cancel().await;
     }
 
     /// Dollars for what a run of `pair` has used.

@@ -23,6 +23,8 @@ pub(crate) struct Resources {
     pub large_replies: Limiter,
     /// The test calls to models that are in doubt.
     pub tests: Background,
+    /// The calls that are read to their end only for their bills.
+    pub abandoned: Background,
     pub embedder: Option<Arc<dyn Embedder>>,
     /// By model, including those that have left the pool and may return.
     calls: Mutex<BTreeMap<String, Limiter>>,
@@ -36,6 +38,7 @@ impl Resources {
             interpreters: FairQueue::new(cores() * INTERPRETERS_PER_CORE),
             large_replies: Limiter::new(LARGE_REPLY_BYTES),
             tests: Background::default(),
+            abandoned: Background::default(),
             embedder,
             calls: Mutex::default(),
         }
@@ -56,6 +59,12 @@ impl Background {
         let mut tasks = self.0.lock();
         while tasks.try_join_next().is_some() {}
         tasks.spawn(task);
+    }
+
+    pub fn is_idle(&self) -> bool {
+        let mut tasks = self.0.lock();
+        while tasks.try_join_next().is_some() {}
+        tasks.is_empty()
     }
 
     /// Ends once every task has been dropped.

@@ -2,7 +2,7 @@
 
 use crate::refusal::Cause;
 use atlas_router_core::{FailureKind, Usage};
-use metrics::{Label, counter, gauge, histogram};
+use metrics::{Label, counter, describe_gauge, gauge, histogram};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use std::{
     sync::{Arc, OnceLock},
@@ -23,6 +23,7 @@ pub fn install() -> anyhow::Result<()> {
     // An alert on an increase misses the first, unless the counter was there before.
     counter!("atlas_queries_not_kept_total").increment(0);
     log_lines_dropped(0);
+    describe_gauge!("atlas_saved_dollars", "An estimate, against the model that each request named or the default one");
     tokio::spawn(async {
         loop {
             tokio::time::sleep(UPKEEP_EVERY).await;

@@ -1,7 +1,7 @@
 //! Runs the decision core on a log, with each pair's outcome read from the log.
 
 use crate::{Terminal, progress_bar};
-use atlas_router_core::{Alpha, Offer, Pair, Prompt};
+use atlas_router_core::{Alpha, Offer, Prompt};
 use atlas_router_policy::{Engine, Error, LoggedCalls, Mode, Path, Query, Result};
 use atlas_router_profiler::{
     Classification,

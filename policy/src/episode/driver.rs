@@ -177,6 +177,24 @@ mod tests {
     }
 
     #[test]
+    fn a_pair_of_unknown_latency_is_not_taken_to_be_instant() {
+        let prompt = Prompt::from_query("q");
+        let offers = [offer(0, 1.0, false), offer(1, 1.0, false)];
+        let unknown = Estimate { pair: 1, ..Estimate::default() };
+        let beside_known = [Estimate { latency_ms: Some(100.0), ..Estimate::default() }, unknown];
+        let within = |ranked| Episode { max_latency_ms: Some(1000.0), ..Episode::new(&prompt, &offers, ranked) };
+        assert!(!within(&beside_known).may_route(&unknown));
+
+        let all_unknown = [Estimate::default(), unknown];
+        let mut episode = within(&all_unknown);
+        assert!(episode.may_route(&unknown));
+        let call = Call { route: Route::whole(all_unknown[0]), is_final: false, is_retry: false };
+        let result = CallResult { latency_ms: Some(600.0), ..CallResult::failed(FailureKind::NoAnswer.because("")) };
+        episode.record_round(vec![Exchange { call, result }]);
+        assert!(!episode.may_route(&unknown));
+    }
+
+    #[test]
     fn a_strategy_runs_one_pair_at_most_whose_tool_may_write() {
         assert_eq!(play(&["writes", "writes", "c"], Some(AllAtOnce(&[0, 1, 2])), None).0, [0, 2]);
     }

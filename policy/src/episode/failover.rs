@@ -1,7 +1,7 @@
 //! What an episode's failed calls allow next.
 
 use super::transcript::Transcript;
-use FailureKind::{Broken, NoAnswer, NotReady, Rejected, Timeout, TooLong, ToolDown, Unfit};
+use FailureKind::{Broken, NoAnswer, NotReady, OverBudget, Rejected, Timeout, TooLong, ToolDown, Unfit};
 use atlas_router_core::{FailureKind, Offer, Pair};
 
 /// Of calls that reached an upstream, malformed replies included. More would multiply the load of an outage, and the
@@ -36,7 +36,7 @@ pub(super) fn permits(transcript: &Transcript, offers: &[Offer], pair: usize, ch
 /// Whether a failure of one pair is a reason not to call another.
 fn bears_on(kind: FailureKind, failed: &Pair, other: &Pair) -> bool {
     match kind {
-        NoAnswer => failed == other,
+        NoAnswer | OverBudget => failed == other,
         // These may lie with the tool, or with the longer prompt that it brings.
         NotReady | TooLong | Rejected | Unfit if failed.tool.is_some() => failed == other,
         ToolDown => failed.tool == other.tool,

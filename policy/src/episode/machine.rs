@@ -116,8 +116,13 @@ impl<'a> Episode<'a> {
 
     /// Whether the planner may write a turn now. After a tool has written, it may even be late, since no other can answer.
     pub fn may_consult(&self, estimate: &Estimate) -> bool {
-        let is_late = estimate.would_overrun(self.transcript.waited_ms, self.max_latency_ms);
+        let is_late = estimate.would_overrun(self.transcript.waited_ms, self.slowest_call_ms(), self.max_latency_ms);
         (!is_late || self.transcript.is_irreversible()) && self.has_room_for(estimate.cost)
+    }
+
+    /// The best guess at a latency that has not been measured.
+    pub fn slowest_call_ms(&self) -> f64 {
+        self.transcript.all_calls().filter_map(|exchange| exchange.result.latency_ms).fold(0.0, f64::max)
     }
 
     pub fn has_room_for(&self, cost_usd: f64) -> bool {
@@ -137,7 +142,10 @@ impl<'a> Episode<'a> {
             may_write(estimate) && earlier.chain(others).any(|call| may_write(&call.route.estimate));
         let committed_usd = others.iter().map(|call| call.route.estimate.cost).sum();
         let is_on_offer = self.ranked.iter().any(|ranked| ranked.pair == estimate.pair);
-        let is_late = estimate.would_overrun(self.transcript.waited_ms, self.max_latency_ms);
+        // A pair of unknown latency is no match for one that is known, and is otherwise judged by the calls so far.
+        let is_any_known = self.ranked.iter().any(|ranked| ranked.latency_ms.is_some());
+        let unknown_ms = if is_any_known { f64::INFINITY } else { self.slowest_call_ms() };
+        let is_late = estimate.would_overrun(self.transcript.waited_ms, unknown_ms, self.max_latency_ms);
         is_on_offer && !is_late && !would_write_twice && self.may_call(estimate, committed_usd, Chance::First)
     }
 

@@ -15,10 +15,6 @@ use atlas_router_core::{FinishReason, Message, Needs, Offer, Prompt, Reply, Role
 
 /// What a turn is expected to write, in the reckoning against `max_cost_usd`: a short thought and a short answer.
 const USUAL_TURN_TOKENS: u32 = 200;
-/// A query that is worth splitting has at least two parts.
-const USUAL_ROUTES: f64 = 2.0;
-/// What a turn reads besides the request: the rules, a few pairs, and the turns before it.
-const USUAL_BRIEFING_TOKENS: f64 = 500.0;
 
 /// The model that plans.
 #[derive(Clone, Copy)]
@@ -31,13 +27,6 @@ pub struct PlannerModel<'a> {
 }
 
 impl PlannerModel<'_> {
-    /// Dollars for a whole episode. It is not yet known which pairs will be asked, so the dearest stands for them.
-    pub(crate) fn expected_usd(&self, needs: &Needs, ranked: &[Estimate]) -> f64 {
-        let dearest = ranked.iter().map(|estimate| estimate.cost).fold(0.0, f64::max);
-        let turn = self.turn_usd(needs.tokens as f64 + USUAL_BRIEFING_TOKENS, needs.max_output_tokens);
-        USUAL_ROUTES * dearest + (USUAL_ROUTES + 1.0) * turn
-    }
-
     fn turn_usd(&self, input_tokens: f64, max_output_tokens: Option<u32>) -> f64 {
         if self.is_trainee {
             return 0.0;
@@ -147,7 +136,8 @@ impl<'a> Planner<'a> {
         // A reply is of no use unless there is money and time left to read it.
         let turn = self.turn_estimate();
         let cost = estimate.cost + turn.cost;
-        let latency_ms = Some(estimate.latency_ms.unwrap_or(0.0) + turn.latency_ms.unwrap_or(0.0));
+        let turn_ms = turn.latency_ms.unwrap_or_else(|| episode.slowest_call_ms());
+        let latency_ms = estimate.latency_ms.map(|route_ms| route_ms + turn_ms);
         if !episode.may_route(&Estimate { cost, latency_ms, ..estimate }) {
             self.inform("That pair was not run: it has failed, or the request's limits do not allow it.");
             let thought = self.next_turn(episode)?.noting("that route is not allowed");

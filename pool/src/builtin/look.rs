@@ -67,7 +67,7 @@ impl Tool for Look {
             let message = Message::with_parts(Role::User, vec![Part::Image(url), Part::Text(asked.as_str().into())]);
             let prompt = Prompt { messages: vec![message], parameters: parameters.clone() };
             readings.push(run.ask_helper(&self.model, &prompt).await?.text);
-            run.meter.count_use();
+            run.meter.count_use().await?;
         }
         answer_from_readings(run, "look", readings).await
     }

@@ -123,7 +123,7 @@ impl Tool for Ocr {
         for url in images_in(run.prompt)? {
             let _turn = run.context.resources.processor.wait(run.context.caller).await;
             readings.push(self.read(&url.to_str()).await?);
-            run.meter.count_use();
+            run.meter.count_use().await?;
         }
         answer_from_readings(run, "ocr", readings).await
     }

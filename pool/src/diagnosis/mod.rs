@@ -11,7 +11,7 @@ use crate::{
 use atlas_router_core::{Failure, FailureKind};
 use futures::future::join_all;
 use serde::Serialize;
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 use trial::Trial;
 
 /// Enough for a model that reasons, or that its server must load first.
@@ -38,7 +38,7 @@ impl Finding {
     }
 }
 
-pub(crate) async fn of_model(group: &Group, caller: &dyn Caller) -> Vec<Finding> {
+pub(crate) async fn of_model(group: &Group, caller: &Arc<dyn Caller>) -> Vec<Finding> {
     if group.endpoints.is_empty() {
         return vec![Finding::new(&group.name, Trial::Answer.label(), group.load().await.map(|()| String::new()))];
     }
@@ -46,7 +46,7 @@ pub(crate) async fn of_model(group: &Group, caller: &dyn Caller) -> Vec<Finding>
     join_all(endpoints).await.into_iter().flatten().collect()
 }
 
-async fn of_endpoint(endpoint: &Endpoint, caller: &dyn Caller) -> Vec<Finding> {
+async fn of_endpoint(endpoint: &Arc<Endpoint>, caller: &Arc<dyn Caller>) -> Vec<Finding> {
     let mut findings = Vec::new();
     for trial in Trial::for_model(&endpoint.spec) {
         let result = try_out(endpoint, trial, caller).await;
@@ -61,7 +61,7 @@ async fn of_endpoint(endpoint: &Endpoint, caller: &dyn Caller) -> Vec<Finding> {
     findings
 }
 
-async fn try_out(endpoint: &Endpoint, trial: Trial, caller: &dyn Caller) -> Result<(), Failure> {
+async fn try_out(endpoint: &Arc<Endpoint>, trial: Trial, caller: &Arc<dyn Caller>) -> Result<(), Failure> {
     // A local model may have to be downloaded, which is no part of its time to answer.
     endpoint.load().await?;
     let prompt = trial.prompt();

@@ -3,11 +3,8 @@
 //! It needs no memory, so every replica agrees. When an endpoint drops out, only its own conversations move.
 
 use crate::model::Backend;
-use atlas_router_core::{Prompt, Role};
+use atlas_router_core::{LEAST_CACHED_TOKENS, Prompt, Role};
 use std::hash::{DefaultHasher, Hash, Hasher};
-
-/// Providers cache no shorter prompt.
-const LEAST_CACHED_TOKENS: u64 = 1024;
 
 /// The same for every request of a conversation. A lone question with nothing to cache gets a random one.
 pub(super) fn conversation_key(tenant: &str, prompt: &Prompt) -> u64 {

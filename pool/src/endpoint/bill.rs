@@ -1,138 +1,168 @@
-//! What one call to a model is charged: the upstream's counts where they can be true, and otherwise estimates.
+//! The bill of one call to a model. It is paid however the call ends.
+//!
+//! An upstream charges for reasoning that it does not show, and tells how much only at the end of its reply. So a call
+//! that its run abandons is read to its end in the background, and the caller then pays the rest.
 
+use super::{
+    counts::{Counts, Sent},
+    place::Endpoint,
+};
 use crate::{
-    Meter,
-    model::{Call, ModelSpec},
+    Caller, Charge, Meter, Purpose,
+    budget::Reservation,
+    limits::Permit,
+    model::{Backend, Call, Chunks},
 };
-use atlas_router_core::{
-    Chunk, Delta, Failure, FailureKind, Prompt, ReportedUsage, TOKENS_PER_MESSAGE, Usage, estimate_tokens,
+use atlas_router_core::{Chunk, Failure, Usage};
+use futures::StreamExt;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
 };
-use std::sync::atomic::Ordering::Relaxed;
+use tokio::{
+    runtime::Handle,
+    time::{Instant, sleep, timeout_at},
+};
 
-/// A token holds at least a byte, and a character of four bytes is estimated as one token.
-const MOST_TOKENS_PER_ESTIMATED: u64 = 4;
-/// Files and pictures that are given by their address may fill a window unseen. No common window is larger.
-const MOST_HIDDEN_INPUT_TOKENS: u64 = 1 << 20;
-/// Twice the longest reasoning that hosted models allow themselves.
-const MOST_HIDDEN_OUTPUT_TOKENS: u64 = 256 << 10;
-/// For templates, control tokens and a server that overruns its limit a little.
-const SLACK_TOKENS: u64 = 1024;
-/// An upstream's own figure is believed up to this many times the pool's, for a dearer tier or provider.
-const MOST_DOLLARS_PER_LISTED: f64 = 10.0;
-/// And this much more, for fees and for a pool that lists no price.
-const SLACK_USD: f64 = 1.0;
+/// Between two looks at whether the model of an abandoned call has been ejected. No ejection is shorter.
+const EJECTION_CHECK_PAUSE: Duration = Duration::from_secs(1);
 
-/// Adds itself to the meter when it is dropped, so that a call that is cut off at any point is counted.
+/// Who pays for a call, and what the call holds until it has been paid for.
+#[derive(Clone)]
+pub(super) struct Payment {
+    pub endpoint: Arc<Endpoint>,
+    pub caller: Arc<dyn Caller>,
+    pub purpose: Purpose,
+    pub _reservation: Arc<Reservation>,
+    pub _permit: Option<Arc<Permit>>,
+}
+
+/// Is paid, and added to the meter, when it is dropped.
 pub(super) struct Bill<'a> {
     pub meter: &'a mut Meter,
-    model: &'a str,
-    spec: &'a ModelSpec,
     call: &'a Call<'a>,
-    /// An estimate of the output so far.
-    written_tokens: u64,
-    reported: Option<ReportedUsage>,
-    has_begun: bool,
-    is_finished: bool,
+    payment: Payment,
+    reading: Reading,
+    /// When the model's time for the whole call is up.
+    deadline: Instant,
+}
+
+/// A reply as it comes from the model.
+#[derive(Default)]
+struct Reading {
+    /// `None` once it has ended.
+    chunks: Option<Chunks>,
+    counts: Counts,
+    billable: Arc<AtomicBool>,
+}
+
+impl Reading {
+    async fn next(&mut self) -> Result<Option<Chunk>, Failure> {
+        let Some(chunks) = &mut self.chunks else { return Ok(None) };
+        let next = chunks.next().await.transpose();
+        let chunk = next.as_ref().ok().and_then(Option::as_ref);
+        if let Some(chunk) = chunk {
+            self.billable.store(self.counts.add(chunk), Relaxed);
+        }
+        if chunk.is_none_or(|chunk| chunk.is_last || chunk.error.is_some()) {
+            self.chunks = None;
+        }
+        next
+    }
 }
 
 impl<'a> Bill<'a> {
-    pub fn new(meter: &'a mut Meter, model: &'a str, spec: &'a ModelSpec, call: &'a Call<'a>) -> Self {
-        Self { meter, model, spec, call, written_tokens: 0, reported: None, has_begun: false, is_finished: false }
+    pub fn new(meter: &'a mut Meter, call: &'a Call<'a>, payment: Payment, chunks: Chunks) -> Self {
+        let reading = Reading { chunks: Some(chunks), counts: Counts::default(), billable: call.billable.clone() };
+        let deadline = Instant::now() + payment.endpoint.spec.timeout;
+        Self { meter, call, payment, reading, deadline }
     }
 
-    pub fn add(&mut self, chunk: &Chunk) {
-        for text in chunk.deltas.iter().map(Delta::text).chain([chunk.tool_call_text.as_str()]) {
-            self.written_tokens += estimate_tokens(text);
-        }
-        self.reported = chunk.usage.or(self.reported);
-        self.is_finished |= chunk.finish_reason.is_some();
-        // An error in place of a reply is a refusal, whatever the status. A server that breaks once it has begun has worked.
-        let is_refusal = |error: &Failure| !self.has_begun || error.kind != FailureKind::Broken;
-        let is_refused =
-            chunk.error.as_ref().is_some_and(is_refusal) && self.written_tokens == 0 && self.reported.is_none();
-        self.call.billable.store(!is_refused, Relaxed);
-        self.has_begun = true;
+    /// The reply's next chunk, which is counted.
+    pub async fn next(&mut self) -> Result<Option<Chunk>, Failure> {
+        self.reading.next().await
     }
 
-    fn usage(&self) -> Usage {
-        let reported = self.reported.unwrap_or_default();
-        // No prompt or reply has zero tokens: that is a server's way of not counting.
-        let input = reported.input_tokens.filter(|tokens| *tokens > 0);
-        let output = reported.output_tokens.filter(|tokens| *tokens > 0 || self.written_tokens == 0);
-        let possible_input = input.filter(|tokens| self.is_possible_input(*tokens));
-        let possible_output = output.filter(|tokens| *tokens <= self.most_output_tokens(reported.reasoning_tokens > 0));
-        if reported.is_malformed || possible_input != input || possible_output != output {
-            tracing::warn!(
-                model = self.model,
-                input_tokens = reported.input_tokens,
-                output_tokens = reported.output_tokens,
-                "the upstream's token counts are malformed or cannot be true, so the call is billed by an estimate"
-            );
-        }
-        // A count that came early in a stream that then broke off is out of date.
-        let current_output = possible_output.filter(|tokens| self.is_finished || *tokens >= self.written_tokens);
-        let cached_tokens = possible_input.map_or(0, |input| reported.cached_tokens.min(input));
-        Usage {
-            input_tokens: possible_input.unwrap_or_else(|| estimate_input(self.call.prompt)),
-            output_tokens: current_output.unwrap_or(self.written_tokens),
-            cached_tokens,
-            cache_write_tokens: possible_input
-                .map_or(0, |input| reported.cache_write_tokens.min(input - cached_tokens)),
-            reasoning_tokens: current_output.map_or(0, |output| reported.reasoning_tokens.min(output)),
-            estimated: reported.is_malformed || possible_input.is_none() || current_output.is_none(),
-            ..Usage::default()
-        }
-    }
-
-    fn dollars(&self, usage: Usage) -> f64 {
-        let reported = self.reported.unwrap_or_default();
-        let prices = self.spec.prices;
-        let hour_tokens = reported.hour_cache_write_tokens.min(usage.cache_write_tokens);
-        let surcharge = prices.for_prompt(usage.input_tokens as f64).surcharge_for_an_hour(hour_tokens as f64);
-        let listed = prices.cost(usage) + surcharge;
-        match reported.cost_usd.filter(|_| self.is_finished) {
-            Some(own) if own <= MOST_DOLLARS_PER_LISTED * listed + SLACK_USD => own,
-            Some(own) => {
-                tracing::warn!(
-                    model = self.model,
-                    cost_usd = own,
-                    "the upstream's cost cannot be true, so the pool's prices count"
-                );
-                listed
-            }
-            None => listed,
-        }
-    }
-
-    fn is_possible_input(&self, tokens: u64) -> bool {
-        let hidden =
-            self.spec.abilities.context_window.unwrap_or(MOST_HIDDEN_INPUT_TOKENS).saturating_add(SLACK_TOKENS);
-        // The prompt is measured only when it has to be.
-        tokens <= hidden || tokens - hidden <= MOST_TOKENS_PER_ESTIMATED * estimate_input(self.call.prompt)
-    }
-
-    fn most_output_tokens(&self, has_reasoning: bool) -> u64 {
-        // Some servers leave reasoning out of the limit.
-        let limit = self.call.prompt.parameters.max_output_tokens.filter(|_| !has_reasoning);
-        let hidden = limit.map_or(MOST_HIDDEN_OUTPUT_TOKENS, |limit| MOST_HIDDEN_OUTPUT_TOKENS.min(limit.into()));
-        MOST_TOKENS_PER_ESTIMATED * self.written_tokens + hidden + SLACK_TOKENS
+    /// A local model hides nothing, and nor does one whose output is free.
+    fn may_have_more_to_pay(&self) -> bool {
+        let Payment { endpoint, purpose, .. } = &self.payment;
+        let may_hide_a_charge = matches!(endpoint.backend, Backend::Remote(_)) && endpoint.spec.prices.output > 0.0;
+        let is_under_way = self.reading.chunks.is_some() && Instant::now() < self.deadline;
+        *purpose == Purpose::Run && may_hide_a_charge && is_under_way
     }
 }
 
 impl Drop for Bill<'_> {
     fn drop(&mut self) {
-        if self.call.billable.load(Relaxed) {
-            let usage = self.usage();
-            self.meter.tokens_usd += self.dollars(usage);
-            self.meter.usage = self.meter.usage + usage;
+        if !self.reading.billable.load(Relaxed) {
+            return;
+        }
+        let Payment { endpoint, caller, purpose, .. } = &self.payment;
+        let sent = Sent::Prompt(self.call.prompt);
+        let is_abandoned = self.may_have_more_to_pay() && Handle::try_current().is_ok();
+        let counts = self.reading.counts;
+        let (usage, usd) = if is_abandoned { counts.so_far(endpoint, sent) } else { counts.total(endpoint, sent) };
+        self.meter.tokens_usd += usd;
+        self.meter.usage = self.meter.usage + usage;
+        caller.pay(Charge { model: &endpoint.name, usage, usd, purpose: *purpose });
+        if is_abandoned {
+            let rest = Rest {
+                payment: self.payment.clone(),
+                reading: std::mem::take(&mut self.reading),
+                sent: sent.measured(),
+                paid: usage,
+                paid_usd: usd,
+            };
+            endpoint.resources.abandoned.spawn(rest.read_until(self.deadline));
         }
     }
 }
 
-/// Of all that the model may read, which includes a schema for its reply and parameters such as `documents`.
-fn estimate_input(prompt: &Prompt) -> u64 {
-    let unknown = prompt.parameters.unknown.iter().map(|(_, value)| value);
-    let parameters = unknown.chain(&prompt.parameters.response_format);
-    let parameter_tokens: u64 = parameters.map(|value| estimate_tokens(value.json.as_str())).sum();
-    prompt.estimated_tokens() + TOKENS_PER_MESSAGE * prompt.messages.len() as u64 + parameter_tokens
+/// What remains of an abandoned call. It is paid for when it is dropped.
+struct Rest {
+    payment: Payment,
+    reading: Reading,
+    sent: Sent<'static>,
+    paid: Usage,
+    paid_usd: f64,
+}
+
+impl Rest {
+    async fn read_until(mut self, deadline: Instant) {
+        // A model that is down will tell nothing, and its hung calls must not keep it busy once it is back.
+        let ejection = async {
+            while !self.payment.endpoint.health.is_ejected() {
+                sleep(EJECTION_CHECK_PAUSE).await;
+            }
+        };
+        let end = async { while let Ok(Some(_)) = self.reading.next().await {} };
+        tokio::select! {
+            _ = timeout_at(deadline, end) => {}
+            () = ejection => {}
+        }
+    }
+}
+
+impl Drop for Rest {
+    fn drop(&mut self) {
+        let Payment { endpoint, caller, .. } = &self.payment;
+        let (total, total_usd) = self.reading.counts.total(endpoint, self.sent);
+        if !self.reading.billable.load(Relaxed) || total_usd <= self.paid_usd {
+            return;
+        }
+        let usage = Usage {
+            input_tokens: total.input_tokens.saturating_sub(self.paid.input_tokens),
+            output_tokens: total.output_tokens.saturating_sub(self.paid.output_tokens),
+            ..total
+        };
+        caller.pay(Charge {
+            model: &endpoint.name,
+            usage,
+            usd: total_usd - self.paid_usd,
+            purpose: Purpose::Abandoned,
+        });
+    }
 }

@@ -1,7 +1,12 @@
 //! All the endpoints of one model, which share its limit on calls.
 
 use super::{affinity, place::Endpoint, slot::Slot};
-use crate::{Caller, limits::Limiter, model::ModelSpec, resources::Resources};
+use crate::{
+    Caller,
+    limits::{Limiter, Permit},
+    model::ModelSpec,
+    resources::Resources,
+};
 use atlas_router_core::{Failure, FailureKind, Prompt};
 use std::{sync::Arc, time::Duration};
 
@@ -30,6 +35,10 @@ impl Group {
         self.endpoints.iter().map(|endpoint| endpoint.health.wait()).min().flatten()
     }
 
+    pub fn is_ejected(&self) -> bool {
+        !self.endpoints.is_empty() && self.endpoints.iter().all(|endpoint| endpoint.health.is_ejected())
+    }
+
     pub async fn load(&self) -> Result<(), Failure> {
         if self.endpoints.is_empty() {
             return Err(no_back_end());
@@ -40,10 +49,14 @@ impl Group {
         Ok(())
     }
 
+    pub(super) fn permit(&self, caller: &dyn Caller) -> Option<Permit> {
+        self.calls.try_acquire(caller, 1)
+    }
+
     /// A slot for one run of a pair. It is held across the pair's turns, so that a run is not refused halfway.
     pub fn reserve<'a>(&'a self, caller: &'a Arc<dyn Caller>, prompt: &Prompt) -> Result<Slot<'a>, Failure> {
         let busy = || FailureKind::Busy.because("not called, since it is at its concurrency limit");
-        let permit = self.calls.try_acquire(caller.as_ref(), 1).ok_or_else(busy)?;
+        let permit = self.permit(caller.as_ref()).ok_or_else(busy)?;
         let mut endpoints: Vec<_> = self.endpoints.iter().collect();
         if endpoints.len() > 1 {
             let conversation = affinity::conversation_key(caller.name(), prompt);

@@ -87,6 +87,11 @@ impl Health {
         })
     }
 
+    pub fn is_ejected(&self) -> bool {
+        let state = self.state.lock();
+        state.phase == Phase::Ejected && time_until(state.last_ejection_ends).is_some()
+    }
+
     pub fn is_in_doubt(&self) -> bool {
         self.state.lock().is_in_doubt()
     }

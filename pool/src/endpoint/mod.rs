@@ -2,6 +2,8 @@
 
 mod affinity;
 mod bill;
+mod ceiling;
+mod counts;
 mod group;
 mod health;
 mod place;
@@ -11,5 +13,5 @@ mod slot;
 pub(crate) use group::Group;
 pub(crate) use place::Endpoint;
 pub use read::Sink;
-pub(crate) use slot::Slot;
 pub use slot::StandIn;
+pub(crate) use slot::{Fitted, Slot};

@@ -1,11 +1,12 @@
 //! One place where a model runs, and the test call that tells whether it is up.
 
 use super::{
+    bill::Payment,
     health::{Health, Verdict},
     read::read_reply,
 };
 use crate::{
-    Caller, Meter,
+    Caller, Meter, Purpose,
     model::{self, Backend, Call, Model, ModelSpec},
     resources::Resources,
 };
@@ -58,7 +59,9 @@ impl Endpoint {
     pub(super) fn call<'a>(&'a self, prompt: &'a Prompt, caller: &'a dyn Caller) -> Call<'a> {
         Call {
             prompt,
+            lowered_limit: None,
             preamble: 0,
+            shared_body: None,
             stream: self.spec.first_token_timeout.is_some(),
             caller,
             large_replies: &self.resources.large_replies,
@@ -66,31 +69,44 @@ impl Endpoint {
         }
     }
 
+    /// With nothing set aside.
+    pub(super) fn payment(self: &Arc<Self>, caller: &Arc<dyn Caller>, purpose: Purpose) -> Payment {
+        Payment { endpoint: self.clone(), caller: caller.clone(), purpose, _reservation: Arc::default(), _permit: None }
+    }
+
     /// A call of the router's own, which is made whatever the endpoint's health. The caller pays for it.
-    pub async fn try_out(&self, prompt: &Prompt, stream: bool, caller: &dyn Caller) -> Result<Reply, Failure> {
-        let mut bill = TestBill { model: &self.name, caller, meter: Meter::default() };
-        let mut call = self.call(prompt, caller);
+    pub async fn try_out(
+        self: &Arc<Self>,
+        prompt: &Prompt,
+        stream: bool,
+        caller: &Arc<dyn Caller>,
+    ) -> Result<Reply, Failure> {
+        let mut call = self.call(prompt, caller.as_ref());
         call.stream |= stream;
-        read_reply(self.load().await?, &self.name, &self.spec, &call, &mut bill.meter, None).await
+        read_reply(self.load().await?, &call, self.payment(caller, Purpose::Test), &mut Meter::default(), None).await
     }
 
     /// Tells a model that is down from prompts that make it fail. It runs apart, so that no caller can cancel it.
     pub(super) async fn test(self: Arc<Self>, caller: Arc<dyn Caller>) {
         let mut limit = Some(TEST_OUTPUT_TOKENS);
-        let mut failure = self.test_once(caller.as_ref(), limit).await;
+        let mut failure = self.test_once(&caller, limit).await;
         // A gateway that turns the limit down has said nothing of the model behind it.
         if failure == Some(FailureKind::Rejected) {
             limit = None;
-            failure = self.test_once(caller.as_ref(), limit).await;
+            failure = self.test_once(&caller, limit).await;
         }
         // A healthy server has a stray error now and then, and a caller can ask for any number of tests.
         if failure == Some(FailureKind::Broken) && self.health.is_in_doubt() {
-            failure = self.test_once(caller.as_ref(), limit).await;
+            failure = self.test_once(&caller, limit).await;
         }
         self.report(self.health.record_test(failure), failure);
     }
 
-    async fn test_once(&self, caller: &dyn Caller, max_output_tokens: Option<u32>) -> Option<FailureKind> {
+    async fn test_once(
+        self: &Arc<Self>,
+        caller: &Arc<dyn Caller>,
+        max_output_tokens: Option<u32>,
+    ) -> Option<FailureKind> {
         let mut prompt = Prompt::from_query(TEST_QUERY);
         prompt.parameters.max_output_tokens = max_output_tokens;
         match timeout(TEST_TIMEOUT, self.try_out(&prompt, false, caller)).await {
@@ -109,18 +125,5 @@ impl Endpoint {
                 "no calls go to this model there for {wait:.0?}"
             );
         }
-    }
-}
-
-/// Is paid when it is dropped, so that a test call that is cut off is counted too.
-struct TestBill<'a> {
-    model: &'a str,
-    caller: &'a dyn Caller,
-    meter: Meter,
-}
-
-impl Drop for TestBill<'_> {
-    fn drop(&mut self) {
-        self.caller.pay_for_test(self.model, self.meter.usage, self.meter.tokens_usd);
     }
 }

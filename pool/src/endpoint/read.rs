@@ -1,12 +1,11 @@
 //! Reads one reply from a back end, within the model's timeouts.
 
-use super::bill::Bill;
+use super::bill::{Bill, Payment};
 use crate::{
     Meter,
     model::{Call, Model, ModelSpec},
 };
 use atlas_router_core::{Delta, Failure, FailureKind, FinishReason, Reply};
-use futures::StreamExt;
 use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
 
@@ -32,26 +31,24 @@ pub trait Sink: Sync {
 
 pub(super) async fn read_reply(
     model: &dyn Model,
-    name: &str,
-    spec: &ModelSpec,
     call: &Call<'_>,
+    payment: Payment,
     meter: &mut Meter,
     sink: Option<&dyn Sink>,
 ) -> Result<Reply, Failure> {
-    let mut bill = Bill::new(meter, name, spec, call);
-    let mut clock = Clock::start(spec, call.stream);
-    let mut chunks = clock.wait(model.start(call)).await??;
+    let mut clock = Clock::start(&payment.endpoint.spec, call.stream);
+    let chunks = clock.wait(model.start(call)).await??;
+    let mut bill = Bill::new(meter, call, payment, chunks);
     let mut reply = Reply::default();
     let mut finish_reason = None;
     let mut writing_call_since = None;
     loop {
-        let chunk = match clock.wait(chunks.next()).await.and_then(Option::transpose) {
+        let chunk = match clock.wait(bill.next()).await.flatten() {
             Ok(Some(chunk)) => chunk,
             Err(failure) if finish_reason.is_none() => return Err(failure),
             // After the finish reason, only the token counts can be lost.
             _ => break,
         };
-        bill.add(&chunk);
         match chunk.error {
             Some(failure) if finish_reason.is_none() => return Err(failure),
             Some(_) => break,
@@ -75,9 +72,6 @@ pub(super) async fn read_reply(
         }
         // A slow reader is not the model's fault.
         clock.started += paused.elapsed();
-        if chunk.is_last {
-            break;
-        }
     }
     let finish_reason = finish_reason.filter(|reason| reason.label() != "error");
     reply.finish_reason =
@@ -111,7 +105,9 @@ fn check_not_empty(reply: Reply, call: &Call) -> Result<Reply, Failure> {
     }
     Err(match &reply.finish_reason {
         reason @ (FinishReason::Length | FinishReason::ContentFilter) => {
-            FailureKind::NoAnswer.because(format!("the model stopped before any text ({})", reason.label()))
+            let failure =
+                FailureKind::NoAnswer.because(format!("the model stopped before any text ({})", reason.label()));
+            Failure { parameter: (*reason == FinishReason::Length).then_some(Failure::OUTPUT_LIMIT), ..failure }
         }
         // The caller's own stop sequence can end a reply at once.
         _ if !call.prompt.parameters.stop.is_empty() => FailureKind::NoAnswer.because("the reply is empty"),
@@ -145,9 +141,13 @@ impl Clock {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{PoolSpec, SoleCaller, limits::Limiter, model::Chunks};
+    use crate::{Caller, PoolSpec, Purpose, SoleCaller, endpoint::Group, model::Chunks, resources::Resources};
     use atlas_router_core::{Chunk, Prompt};
-    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+    use futures::StreamExt;
+    use std::sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    };
 
     /// Writes a piece of a tool call each second, for twelve.
     struct Slow;
@@ -175,17 +175,15 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_stream_is_kept_alive_while_a_tool_call_is_written() {
-        let pool = PoolSpec::parse("[models.m]\ninput_price = 1\noutput_price = 1", "pool.toml".as_ref()).unwrap();
-        let call = Call {
-            prompt: &Prompt::from_query("Hi"),
-            preamble: 0,
-            stream: true,
-            caller: &SoleCaller::default(),
-            large_replies: &Limiter::new(0),
-            billable: Default::default(),
-        };
+        let pool = "[models.m]\ninput_price = 1\noutput_price = 1\nbase_url = 'http://h'";
+        let pool = PoolSpec::parse(pool, "pool.toml".as_ref()).unwrap();
+        let endpoint = Group::new("m", &pool.models["m"], &Arc::new(Resources::new(None)), None).endpoints.remove(0);
+        let prompt = Prompt::from_query("Hi");
+        let caller: Arc<dyn Caller> = Arc::new(SoleCaller::default());
+        let call = Call { stream: true, ..endpoint.call(&prompt, caller.as_ref()) };
+        let payment = endpoint.payment(&caller, Purpose::Run);
         let signs = AtomicUsize::new(0);
-        read_reply(&Slow, "m", &pool.models["m"], &call, &mut Meter::default(), Some(&signs)).await.unwrap();
+        read_reply(&Slow, &call, payment, &mut Meter::default(), Some(&signs)).await.unwrap();
         assert_eq!(signs.into_inner(), 2);
     }
 }

@@ -1,13 +1,20 @@
 //! The calls of one run of a pair, each to the first of the model's endpoints that answers.
 
 use super::{
+    bill::Payment,
+    ceiling::{Ceiling, LOW_LIMIT, USUAL_LIMIT},
     group::{Group, no_back_end},
     health::{Admission, Verdict},
     place::Endpoint,
     read::{Sink, read_reply},
 };
-use crate::{Caller, Meter, limits::Permit, model::Backend};
-use atlas_router_core::{Failure, FailureKind, ModelMark, Prompt, PromptSize, Reply};
+use crate::{
+    Caller, Meter, Purpose,
+    budget::{Reservation, reserve},
+    limits::Permit,
+    model::{Backend, Call, SharedBody},
+};
+use atlas_router_core::{Failure, FailureKind, FinishReason, ModelMark, Prompt, PromptSize, Reply};
 use std::{borrow::Cow, sync::Arc, time::Duration};
 use tokio::{
     sync::oneshot,
@@ -30,8 +37,19 @@ pub(crate) struct Slot<'a> {
     /// In the order in which to try them.
     endpoints: Vec<&'a Arc<Endpoint>>,
     pub caller: &'a Arc<dyn Caller>,
-    _permit: Option<Permit>,
+    /// A call that is abandoned keeps it until the call has ended.
+    permit: Option<Arc<Permit>>,
     stand_in: Option<&'a dyn StandIn>,
+}
+
+/// A prompt as one model may be sent it.
+pub(crate) struct Fitted<'p> {
+    prompt: Cow<'p, Prompt>,
+    /// A limit on output in place of the prompt's own, if the window has no room for that.
+    lowered_limit: Option<u32>,
+    preamble: usize,
+    /// For a prompt that several calls are made with.
+    shared_body: Option<SharedBody>,
 }
 
 impl<'a> Slot<'a> {
@@ -41,17 +59,18 @@ impl<'a> Slot<'a> {
         caller: &'a Arc<dyn Caller>,
         permit: Permit,
     ) -> Self {
-        Self { group, endpoints, caller, _permit: Some(permit), stand_in: None }
+        Self { group, endpoints, caller, permit: Some(Arc::new(permit)), stand_in: None }
     }
 
     /// It takes no room from the model's own calls.
     pub fn standing_in(group: &'a Group, caller: &'a Arc<dyn Caller>, stand_in: &'a dyn StandIn) -> Self {
-        Self { group, endpoints: Vec::new(), caller, _permit: None, stand_in: Some(stand_in) }
+        Self { group, endpoints: Vec::new(), caller, permit: None, stand_in: Some(stand_in) }
     }
 
-    /// For a call beside this one's, if the model has room for it.
-    pub fn another(&self, prompt: &Prompt) -> Option<Self> {
-        if self.stand_in.is_some() { None } else { self.group.reserve(self.caller, prompt).ok() }
+    /// For a call beside this one's, at the same endpoints, if the model has room for it.
+    pub fn another(&self) -> Option<Self> {
+        let permit = self.group.permit(self.caller.as_ref()).filter(|_| self.stand_in.is_none())?;
+        Some(Self::new(self.group, self.endpoints.clone(), self.caller, permit))
     }
 
     /// One turn of the model. `preamble` is how many leading messages are the same in many calls.
@@ -62,23 +81,42 @@ impl<'a> Slot<'a> {
         meter: &mut Meter,
         sink: Option<&dyn Sink>,
     ) -> Result<Reply, Failure> {
-        if let Some(stand_in) = self.stand_in {
-            return stand_in.reply(prompt).await;
-        }
+        self.complete_fitted(&Fitted { preamble, ..self.fit(prompt)? }, meter, sink).await
+    }
+
+    /// For calls of this model that are to share one copy of the prompt.
+    pub fn fit_for_samples<'p>(&self, prompt: &'p Prompt) -> Result<Fitted<'p>, Failure> {
+        Ok(Fitted { shared_body: Some(SharedBody::default()), ..self.fit(prompt)? })
+    }
+
+    fn fit<'p>(&self, prompt: &'p Prompt) -> Result<Fitted<'p>, Failure> {
         let own_mark = ModelMark::of(&self.group.name);
         let prompt = prompt.keeping_reasoning(|turn| turn.author().is_none_or(|author| author == own_mark));
-        let prompt = fitted(&prompt, self.group.spec.abilities.context_window)?;
+        let window = self.group.spec.abilities.context_window.filter(|_| self.stand_in.is_none());
+        Ok(Fitted { lowered_limit: limit_for_window(&prompt, window)?, prompt, preamble: 0, shared_body: None })
+    }
+
+    pub async fn complete_fitted(
+        &self,
+        fitted: &Fitted<'_>,
+        meter: &mut Meter,
+        sink: Option<&dyn Sink>,
+    ) -> Result<Reply, Failure> {
+        if let Some(stand_in) = self.stand_in {
+            return stand_in.reply(&fitted.prompt).await;
+        }
         let mut telling: Option<Failure> = None;
         for endpoint in &self.endpoints {
-            let mut result = self.complete_at(endpoint, &prompt, preamble, meter, sink).await;
+            let mut result = self.complete_within_budget(endpoint, fitted, meter, sink).await;
             // A loop that has moved from another endpoint has reasoning that this one cannot verify.
             let is_unverified =
                 result.as_ref().is_err_and(|failure| failure.parameter == Some(Failure::EARLIER_REASONING));
             if is_unverified
                 && !meter.streamed
-                && let Cow::Owned(bare) = prompt.keeping_reasoning(|_| false)
+                && let prompt @ Cow::Owned(_) = fitted.prompt.keeping_reasoning(|_| false)
             {
-                result = self.complete_at(endpoint, &bare, preamble, meter, sink).await;
+                let bare = Fitted { prompt, shared_body: None, ..*fitted };
+                result = self.complete_within_budget(endpoint, &bare, meter, sink).await;
             }
             let failure = match result {
                 Err(failure) if !meter.streamed && may_lie_with_endpoint(failure.kind) => failure,
@@ -101,22 +139,62 @@ impl<'a> Slot<'a> {
         Err(telling.unwrap_or_else(no_back_end))
     }
 
+    async fn complete_within_budget(
+        &self,
+        endpoint: &Arc<Endpoint>,
+        fitted: &Fitted<'_>,
+        meter: &mut Meter,
+        sink: Option<&dyn Sink>,
+    ) -> Result<Reply, Failure> {
+        if self.caller.budgets().is_empty() {
+            return self.complete_at(endpoint, fitted, Default::default(), meter, sink).await;
+        }
+        let ceiling = Ceiling::of(&self.group.spec, &fitted.prompt, fitted.lowered_limit);
+        let mut usual_limit = USUAL_LIMIT;
+        loop {
+            let (reservation, limit) = reserve(self.caller.as_ref(), |room| ceiling.claim(room, usual_limit)).await?;
+            let result = self.complete_at(endpoint, fitted, (reservation, limit), meter, sink).await;
+            let Some(limit) = limit else { return result };
+            if is_cut(&result) && !self.caller.takes_cut_replies() {
+                return Err(FailureKind::OverBudget.because("the budget has no room for the whole reply"));
+            }
+            // The model may allow less than the router has chosen. Servers agree on no way to say so.
+            let may_be_too_high = ceiling.limit.is_none() && u64::from(limit) > LOW_LIMIT && !meter.streamed;
+            match result {
+                Err(Failure { kind: FailureKind::Rejected | FailureKind::TooLong, .. }) if may_be_too_high => {
+                    usual_limit = LOW_LIMIT;
+                }
+                result => return result,
+            }
+        }
+    }
+
+    /// The reservation comes with the limit on output that it takes, if any.
     async fn complete_at(
         &self,
         endpoint: &Arc<Endpoint>,
-        prompt: &Prompt,
-        preamble: usize,
+        fitted: &Fitted<'_>,
+        (reservation, limit): (Reservation, Option<u32>),
         meter: &mut Meter,
         sink: Option<&dyn Sink>,
     ) -> Result<Reply, Failure> {
         let model = endpoint.load().await?;
         let admission = endpoint.health.admit().map_err(|kind| kind.because("not called, since it is cooling down"))?;
         let _probe = (admission == Admission::Probe).then(|| self.watch_probe(endpoint));
-        let mut call = endpoint.call(prompt, self.caller.as_ref());
-        call.preamble = preamble;
+        let mut call = Call {
+            lowered_limit: limit.or(fitted.lowered_limit),
+            preamble: fitted.preamble,
+            shared_body: fitted.shared_body.as_ref(),
+            ..endpoint.call(&fitted.prompt, self.caller.as_ref())
+        };
         call.stream |= sink.is_some();
+        let payment = Payment {
+            _reservation: Arc::new(reservation),
+            _permit: self.permit.clone(),
+            ..endpoint.payment(self.caller, Purpose::Run)
+        };
         let mut wait = Wait { slot: self, endpoint, since: Some(Instant::now()) };
-        let reply = read_reply(model, &endpoint.name, &endpoint.spec, &call, meter, sink).await;
+        let reply = read_reply(model, &call, payment, meter, sink).await;
         wait.since = None;
         self.record(endpoint, reply.as_ref().err().map(|failure| failure.kind));
         reply
@@ -151,24 +229,27 @@ impl<'a> Slot<'a> {
 
 /// Otherwise every endpoint would say the same. A prompt may be too long for one account's quota alone.
 fn may_lie_with_endpoint(kind: FailureKind) -> bool {
-    use FailureKind::{Exhausted, NoAnswer, Rejected, Unfit};
-    !matches!(kind, Rejected | Unfit | NoAnswer | Exhausted)
+    use FailureKind::{Busy, Exhausted, NoAnswer, OverBudget, Rejected, Unfit};
+    !matches!(kind, Rejected | Unfit | NoAnswer | Exhausted | Busy | OverBudget)
 }
 
-/// The prompt, with its limit on output lowered to what the window has room for.
-fn fitted(prompt: &Prompt, window: Option<u64>) -> Result<Cow<'_, Prompt>, Failure> {
-    let Some(window) = window else { return Ok(Cow::Borrowed(prompt)) };
+/// Whether the reply reached its limit on output.
+fn is_cut(result: &Result<Reply, Failure>) -> bool {
+    match result {
+        Ok(reply) => reply.finish_reason == FinishReason::Length,
+        Err(failure) => failure.kind == FailureKind::NoAnswer && failure.parameter == Some(Failure::OUTPUT_LIMIT),
+    }
+}
+
+/// The output that the window has room for, if that is less than the prompt's own limit.
+fn limit_for_window(prompt: &Prompt, window: Option<u64>) -> Result<Option<u32>, Failure> {
+    let Some(window) = window else { return Ok(None) };
     let wanted = prompt.parameters.max_output_tokens.map_or(1, u64::from);
     let room = PromptSize::of(prompt).room(window, wanted);
-    if room == wanted {
-        return Ok(Cow::Borrowed(prompt));
-    }
     if room == 0 {
         return Err(FailureKind::TooLong.because(format!("not called, since its window holds {window} tokens")));
     }
-    let mut lowered = prompt.clone();
-    lowered.parameters.max_output_tokens = u32::try_from(room).ok();
-    Ok(Cow::Owned(lowered))
+    Ok(u32::try_from(room).ok().filter(|_| room < wanted))
 }
 
 /// A call that its caller gives up on counts as timed out. Otherwise a model that hangs would outlast every deadline.

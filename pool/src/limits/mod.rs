@@ -28,5 +28,5 @@ impl crate::Caller for Sharer {
         true
     }
 
-    fn pay_for_test(&self, _: &str, _: atlas_router_core::Usage, _: f64) {}
+    fn pay(&self, _: crate::Charge<'_>) {}
 }

@@ -105,7 +105,7 @@ impl<'a> TurnSession<'a> {
             }
             _ => {
                 let entry = &entries[self.position(name).await?];
-                meter.tool_uses += 1;
+                meter.pay_for_use().await.map_err(|failure| failure.reason)?;
                 return self.servers.call(entry, arguments, meter).await;
             }
         };

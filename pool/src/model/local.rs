@@ -59,7 +59,8 @@ impl Model for LocalModel {
         }
         let turn = self.queue.wait(call.caller).await;
         let (chunks, stream) = futures::channel::mpsc::unbounded();
-        let job = Job { prompt: call.prompt.clone(), preamble: call.preamble, billable: call.billable.clone(), chunks };
+        let prompt = call.limited_prompt().into_owned();
+        let job = Job { prompt, preamble: call.preamble, billable: call.billable.clone(), chunks };
         self.jobs.send((job, turn)).map_err(|_| stopped())?;
         Ok(stream.boxed())
     }

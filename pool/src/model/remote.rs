@@ -7,6 +7,7 @@ use super::{
     spec::{Place, Remote},
     upload::Upload,
 };
+use crate::limits::Permit;
 use atlas_router_core::{Failure, FailureKind, with_causes};
 use atlas_router_dialect::{Codec, Target, codec, read_error};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -14,7 +15,10 @@ use reqwest::header::{CONTENT_TYPE, HeaderMap};
 use std::{
     error::Error,
     io,
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::{Duration, SystemTime},
 };
 
@@ -26,7 +30,7 @@ const EXHAUSTION_ERRORS: [i32; 5] = [libc::EMFILE, libc::ENFILE, libc::ENOMEM, l
 pub(super) struct RemoteModel {
     client: reqwest::Client,
     url: reqwest::Url,
-    upstream_name: String,
+    place: Place,
     codec: &'static dyn Codec,
     credentials: Arc<Credentials>,
 }
@@ -41,15 +45,20 @@ impl RemoteModel {
             .build()
             .map_err(|error| FailureKind::NotReady.because(with_causes(&error)))?;
         let codec = codec(remote.rules.dialect);
-        let Place { base_url, upstream_name, .. } = &remote.place;
+        let base_url = &remote.place.base_url;
         let mut url = base_url.clone();
         url.set_path(&format!("{}/{}", base_url.path().trim_end_matches('/'), codec.path()));
-        Ok(Self { client, url, upstream_name: upstream_name.clone(), codec, credentials })
+        Ok(Self { client, url, place: remote.place.clone(), codec, credentials })
     }
 
     fn request(&self, call: &Call<'_>) -> Result<reqwest::RequestBuilder, Failure> {
         let Credentials { headers, rules, .. } = self.credentials.as_ref();
-        let body = Target { model: &self.upstream_name, rules }.write_request(call.prompt, call.stream)?;
+        let target = Target { model: &self.place.upstream_name, rules };
+        let write = || target.write_request(&call.limited_prompt(), call.stream);
+        let body = match call.shared_body {
+            Some(shared) => shared.get_or_write(&self.place, call.lowered_limit, write)?,
+            None => write()?,
+        };
         let body = reqwest::Body::wrap(Upload::new(body, call.billable.clone()));
         let mut request = self.client.post(self.url.clone()).headers(headers.clone()).body(body);
         if let Some(betas) = rules.betas(call.prompt) {
@@ -92,23 +101,45 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
 
 #[async_trait::async_trait]
 impl Model for RemoteModel {
+    /// The request is sent from within the stream, so that whoever holds the stream can see the call to its end.
     async fn start(&self, call: &Call<'_>) -> Result<Chunks, Failure> {
-        let response = self.request(call)?.send().await.map_err(transport_failure)?;
+        let exchange = Exchange {
+            request: self.request(call)?,
+            codec: self.codec,
+            credentials: self.credentials.clone(),
+            memory: call.large_replies.empty_permit(call.caller),
+            billable: call.billable.clone(),
+        };
+        Ok(stream::once(exchange.send()).try_flatten().boxed())
+    }
+}
+
+/// A request, with all that it takes to read its response.
+struct Exchange {
+    request: reqwest::RequestBuilder,
+    codec: &'static dyn Codec,
+    credentials: Arc<Credentials>,
+    memory: Permit,
+    billable: Arc<AtomicBool>,
+}
+
+impl Exchange {
+    async fn send(self) -> Result<Chunks, Failure> {
+        let Self { request, codec, credentials, memory, billable } = self;
+        let response = request.send().await.map_err(transport_failure)?;
         let status = response.status();
-        call.billable.store(status.is_success(), Relaxed);
+        billable.store(status.is_success(), Relaxed);
         let wait = retry_after(response.headers());
         let content_type = response.headers().get(CONTENT_TYPE);
         let is_stream = content_type.is_some_and(|value| value.as_bytes().starts_with(b"text/event-stream"));
         let body = response.bytes_stream().map_err(transport_failure);
-        let memory = call.large_replies.empty_permit(call.caller);
-        let credentials = self.credentials.clone();
         if !status.is_success() {
             let body = download::whole(body, memory).await.unwrap_or_default();
             // A server may refuse before it has read all of the request, whose end then leaves after this.
-            call.billable.store(false, Relaxed);
+            billable.store(false, Relaxed);
             return Err(credentials.without_secrets(read_error(status.as_u16(), wait, body)));
         }
-        let mut reader = self.codec.reply_reader();
+        let mut reader = codec.reply_reader();
         let chunks = if is_stream {
             download::events(body, memory, reader)
         } else {

@@ -154,7 +154,7 @@ impl PoolSpec {
 
     /// Dollars for each use of the pair's tool.
     pub fn call_price(&self, pair: &Pair) -> f64 {
-        pair.tool.as_ref().and_then(|tool| self.tools.get(tool)).map_or(0.0, |tool| tool.terms.call_price)
+        pair.tool.as_ref().and_then(|tool| self.tools.get(tool)).map_or(0.0, ToolSpec::call_price)
     }
 }
 

@@ -45,6 +45,11 @@ impl ToolSpec {
         }
     }
 
+    /// Dollars for each use.
+    pub fn call_price(&self) -> f64 {
+        self.terms.call_price
+    }
+
     pub fn can_run(&self) -> bool {
         self.implementation().is_some()
     }

@@ -84,7 +84,10 @@ pub(crate) struct Run<'a> {
 impl Run<'_> {
     /// One call to another model, at that model's prices. Its failure is the tool's, and not that of the pair's model.
     pub async fn ask_helper(&mut self, model: &str, prompt: &Prompt) -> Result<Reply, Failure> {
-        let as_tools = |failure: Failure| FailureKind::ToolDown.because(format!("the tool's model {model}: {failure}"));
+        let as_tools = |failure: Failure| match failure.kind {
+            FailureKind::OverBudget => failure,
+            _ => FailureKind::ToolDown.because(format!("the tool's model {model}: {failure}")),
+        };
         let group =
             self.models.get(model).ok_or_else(|| FailureKind::NotReady.because("the pool has no such model"))?;
         let mut side = SideMeters::new(self.meter, 1, Some(model));

@@ -60,7 +60,7 @@ impl Session for OneFunction<'_, '_> {
         let Manual { name, parameter, .. } = *self.manual;
         match arguments[parameter].as_str() {
             Some(program) if called == name => {
-                meter.count_use();
+                meter.count_use().await?;
                 (self.evaluate)(program.to_owned()).await
             }
             _ => Ok(Err(format!("the only tool is {name}, and it takes the string `{parameter}`"))),
@@ -94,7 +94,7 @@ async fn teach_by_example(run: Run<'_>, manual: &Manual, evaluate: &Evaluate<'_>
             return Err(FailureKind::NoAnswer.because("the model ran out of tokens while writing its program"));
         }
         let program = unfence(&reply.text).trim_matches('`');
-        run.meter.count_use();
+        run.meter.count_use().await?;
         let output = evaluate(program.to_owned()).await?;
         run.meter.record(program, &output);
         let error = match output {

@@ -93,8 +93,8 @@ impl Searches<'_> {
         let mut shown = Vec::new();
         if query.contains(char::is_alphanumeric) {
             // A provider charges for a search that its caller gives up on, and not for one that it refuses.
-            meter.count_use();
-            let results = self.searcher.search(query, self.context).await.inspect_err(|_| meter.tool_uses -= 1)?;
+            let search = meter.count_use().await?;
+            let results = self.searcher.search(query, self.context).await.inspect_err(|_| meter.waive(search))?;
             for found in results {
                 let source = if found.title == found.url {
                     found.url.clone()

@@ -4,7 +4,7 @@ use super::{Output, collect::open_pool};
 use atlas_router_offline::figures::dollars;
 use atlas_router_pool::{Finding, SoleCaller};
 use serde_json::json;
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
 #[derive(clap::Args)]
 pub struct Check {
@@ -15,8 +15,8 @@ pub struct Check {
 
 impl Check {
     pub async fn run(self, out: Output) -> anyhow::Result<()> {
-        let caller = SoleCaller::default();
-        let findings = open_pool(&self.pool)?.diagnose(&caller).await;
+        let caller = Arc::new(SoleCaller::default());
+        let findings = open_pool(&self.pool)?.diagnose(&(caller.clone() as _)).await;
         let cost_usd = caller.tests_usd();
         out.show(&json!({"findings": findings, "cost_usd": cost_usd}), || in_words(&findings, cost_usd))?;
         let failed = findings.iter().filter(|finding| !finding.works).count();

@@ -85,7 +85,7 @@ enum Command {
     Tenant(tenant::Tenant),
     /// Grade one of a server's answers
     Feedback(feedback::Feedback),
-    /// Show what a server has spent and saved, by day, tenant and model
+    /// Show what a server has spent, and an estimate of what it has saved, by day, tenant and model
     Spend(spend::Spend),
     /// Write a server's kept traffic as an outcome log or a query file
     Export(export::Export),

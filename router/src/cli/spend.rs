@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 /// A spreadsheet takes a cell that starts with one of these for a formula.
 const FORMULA_STARTS: [char; 4] = ['=', '+', '-', '@'];
 const CSV_COLUMNS: [&str; 5] = ["requests", "input_tokens", "output_tokens", "cost_usd", "saved_usd"];
-const TABLE_COLUMNS: [&str; 5] = ["requests", "tokens in", "tokens out", "cost", "saved"];
+const TABLE_COLUMNS: [&str; 5] = ["requests", "tokens in", "tokens out", "cost", "saved (estimate)"];
 
 #[derive(clap::Args)]
 pub struct Spend {
@@ -73,6 +73,9 @@ impl Spend {
             by_model: self.by.contains(&Split::Model),
         };
         let rows = self.server.admin().await?.get_spend(request).await?.into_inner().rows;
+        if self.csv || out.json {
+            tracing::info!("saved_usd is an estimate, against the model that each request named or the default one");
+        }
         if self.csv {
             return write(&self.as_csv(&rows)?);
         }
@@ -118,7 +121,7 @@ impl Spend {
         let cost = dollars(rows.iter().map(|row| row.cost_usd).sum());
         let saved = dollars(rows.iter().map(|row| row.saved_usd).sum());
         let table = table(self.header(TABLE_COLUMNS), lines);
-        format!("{table}\nIn all: {requests} requests, {cost} spent, and {saved} saved by routing.")
+        format!("{table}\nIn all: {requests} requests, {cost} spent, and an estimated {saved} saved by routing.")
     }
 }
 

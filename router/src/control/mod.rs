@@ -1,6 +1,7 @@
 //! What passes between a replica and the database. No routed request waits for any of it.
 
 mod profiles;
+mod retention;
 mod spend;
 mod tenants;
 mod traffic;
@@ -12,12 +13,12 @@ use crate::{
     metrics,
     refusal::{Cause, Refusal, Result},
     service::Service,
-    store::Store,
-    tenant::{Month, Tenants},
+    store::{RENEWED_EVERY, Store},
+    tenant::{Month, Peers, Tenants},
 };
 use atlas_router_pool::limits::FairQueue;
-use std::{sync::Arc, time::Duration};
-use tokio::sync::Mutex;
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use tokio::{sync::Mutex, time::Instant};
 
 /// How often a replica writes its spend and reads the tenants.
 const PERIOD: Duration = Duration::from_secs(1);
@@ -35,12 +36,20 @@ pub struct Control {
     /// Names this process's rows of spend.
     replica: String,
     /// Held while tenants are read, so that an older snapshot never replaces a newer one.
-    syncing: Mutex<()>,
+    syncing: Mutex<Told>,
     /// Held while kept queries are written, so that none leaves the outbox twice.
     keeping: Mutex<()>,
     grade_writers: FairQueue,
     /// The published version in service, held while another is loaded.
     serving: Mutex<i64>,
+}
+
+/// The reservations that this replica last wrote.
+#[derive(Default)]
+struct Told {
+    /// Dollars, by tenant.
+    reserved: BTreeMap<String, f64>,
+    time: Option<Instant>,
 }
 
 impl Control {
@@ -89,6 +98,7 @@ impl Control {
         in_time(async {
             self.write_spend().await?;
             self.write_kept().await?;
+            self.store.remove_replica(&self.replica).await?;
             self.store.close().await;
             Result::Ok(())
         })
@@ -96,12 +106,30 @@ impl Control {
     }
 
     async fn sync(&self) -> Result<()> {
-        let _turn = self.syncing.lock().await;
-        in_time(async {
-            self.write_spend().await?;
-            self.read_tenants().await
-        })
-        .await
+        let mut told = self.syncing.lock().await;
+        in_time(self.exchange(&mut told)).await
+    }
+
+    /// Tells the other replicas what this one has spent and set aside, and learns the same of them, and the tenants.
+    ///
+    /// A reservation ends only once its call has been paid for. So reservations are taken before spend and written
+    /// after it, and no dollar is ever seen in neither.
+    async fn exchange(&self, told: &mut Told) -> Result<()> {
+        let mut reserved = BTreeMap::new();
+        let mut committed = BTreeMap::new();
+        for (name, account) in &self.service.tenants.load().accounts {
+            let reserved_usd = account.reservations.usd();
+            committed.insert(name.clone(), account.own_usd() + reserved_usd);
+            if reserved_usd > 0.0 {
+                reserved.insert(name.clone(), reserved_usd);
+            }
+        }
+        self.write_spend().await?;
+        if reserved != told.reserved || told.time.is_none_or(|time| time.elapsed() >= RENEWED_EVERY) {
+            self.store.set_reservations(&self.replica, &reserved).await?;
+            *told = Told { reserved, time: Some(Instant::now()) };
+        }
+        self.read_tenants(&committed).await
     }
 
     async fn write_spend(&self) -> Result<()> {
@@ -135,34 +163,22 @@ impl Control {
         Ok(())
     }
 
-    async fn read_tenants(&self) -> Result<()> {
+    /// `committed` is what the others now know this replica to have spent and set aside, by tenant.
+    async fn read_tenants(&self, committed: &BTreeMap<String, f64>) -> Result<()> {
         let settings = self.store.tenants().await?.into_iter().map(|(name, stored)| (name, stored.settings)).collect();
         let tenants = Tenants::new(settings, self.store.keys().await?, Some(&self.service.tenants.load_full()));
         let month = Month::now().0;
-        for (name, spend) in self.store.spend_of_others(&self.replica, month).await? {
-            if let Some(account) = tenants.accounts.get(&name) {
-                account.set_others(month, spend);
-            }
+        let others = self.store.other_replicas(&self.replica).await?;
+        let spent = BTreeMap::from_iter(self.store.spend_of_others(&self.replica, month).await?);
+        for (name, account) in &tenants.accounts {
+            let peers = Peers {
+                count: others.count,
+                reserved_usd: others.reserved.get(name).copied().unwrap_or(0.0),
+                told_usd: committed.get(name).copied().unwrap_or(0.0),
+            };
+            account.set_others(month, spent.get(name).copied().unwrap_or_default(), peers);
         }
         self.service.tenants.store(Arc::new(tenants));
-        Ok(())
-    }
-
-    async fn expire(&self) -> Result<()> {
-        for name in self.service.tenants.load_full().accounts.keys() {
-            self.expire_tenant(name).await?;
-        }
-        Ok(())
-    }
-
-    /// Deletes what is past a tenant's retention period, and measures what is left.
-    async fn expire_tenant(&self, name: &str) -> Result<()> {
-        in_time(self.store.expire(name)).await?;
-        let [queries, grades] = in_time(self.store.measure(name)).await?;
-        if let Some(account) = self.service.tenants.load().accounts.get(name) {
-            account.queries_stored.set_measured(queries);
-            account.grades_stored.set_measured(grades);
-        }
         Ok(())
     }
 }

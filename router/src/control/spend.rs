@@ -24,8 +24,8 @@ impl Control {
     /// Makes this month's spend `usd`. The difference is a row of its own, as if from another replica.
     pub async fn correct_spend(&self, name: &str, usd: f64) -> Result<Arc<Tenants>> {
         require(usd.is_finite() && usd >= 0.0, "`spent_usd` must be 0 or more")?;
-        let turn = self.syncing.lock().await;
-        in_time(self.read_tenants()).await?;
+        let mut turn = self.syncing.lock().await;
+        in_time(self.exchange(&mut turn)).await?;
         let month = Month::now().0;
         let recorded = self.service.tenants.load().get(name)?.account.spend(month);
         let correction = Spend {

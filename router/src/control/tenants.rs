@@ -51,6 +51,7 @@ impl Control {
         self.refreshed().await?.get(name)?;
         in_time(self.write_kept()).await?;
         in_time(self.store.remove_tenant(name)).await?;
+        self.erase_if_due().await?;
         self.sync().await
     }
 

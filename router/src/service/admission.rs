@@ -5,9 +5,8 @@ use crate::{
     refusal::{Cause, Refusal, Result},
     tenant::Tenant,
 };
-use atlas_router_core::Usage;
 use atlas_router_pool::{
-    Caller,
+    Caller, Charge,
     limits::{FairQueue, Limiter, Permit, cores},
 };
 use std::{sync::Arc, time::Duration};
@@ -157,6 +156,6 @@ impl Caller for Unnamed {
         true
     }
 
-    /// It only uploads, and so sets off no test.
-    fn pay_for_test(&self, _model: &str, _usage: Usage, _cost_usd: f64) {}
+    /// It only uploads, and so is never charged.
+    fn pay(&self, _charge: Charge<'_>) {}
 }

@@ -105,7 +105,7 @@ impl<'a> LiveCalls<'a> {
         });
         let answer_relay = relay.as_ref().filter(|_| is_turn).map(AnswerRelay::new);
         let sink = answer_relay.as_ref().map(|relay| relay as &dyn Sink).or(relay.as_ref().map(|relay| relay as _));
-        let caller: Arc<dyn Caller> = tenant.clone();
+        let caller: Arc<dyn Caller> = self.ledger.payer.clone();
         let prompt = self.prompt_for(&call.route);
         let (pool, pair) = (&routing.deployment.pool, routing.deployment.pair(pair));
         let reply = match self.understudy.filter(|understudy| is_turn || !understudy.is_planner) {

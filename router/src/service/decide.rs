@@ -14,7 +14,7 @@ use crate::{
     tenant::Tenant,
 };
 use atlas_router_core::{Usage, answer::Answer};
-use atlas_router_policy::{Decision, Mode, Path, Query, named};
+use atlas_router_policy::{Decision, Estimate, Mode, Path, Query, named};
 use atlas_router_profiler::Classification;
 use rand::Rng;
 use std::sync::Arc;
@@ -31,7 +31,8 @@ impl Service {
         require(!needs_replies, "`mode` cannot be policy or planner in Decide, which calls nothing")?;
         let deployment = self.current()?;
         let classification = self.classify_if_needed(admission, request, &deployment).await?;
-        let mut query = classification.as_ref().map(|classification| request.query(tenant, classification));
+        let mut query =
+            classification.as_ref().map(|classification| request.query(tenant, &deployment, classification));
         if let Some(query) = &mut query {
             query.will_run = false;
             if query.mode.needs_replies() {
@@ -40,7 +41,7 @@ impl Service {
         }
         let Choice { decision, probability, is_explored } = choose(&deployment, tenant, request, query.as_ref())?;
         request.was_read_by(&deployment.offers[decision.ranked[0].pair], tenant);
-        let routing = Routing::new(tenant, deployment, request, query.as_ref(), &decision);
+        let routing = Routing::new(tenant, deployment.clone(), request, query.as_ref(), &decision);
         if tenant.keeps_queries() {
             let usage = expected_usage(&routing, request, query.as_ref());
             let sampled = Sampled { usage, answer: Answer::Open, latency_ms: None, probability };
@@ -128,13 +129,19 @@ fn choose_best(deployment: &Deployment, tenant: &Tenant, query: &Query) -> Resul
         deployment.remove_unrunnable(&mut decision.ranked)?;
     }
     deployment.remove_cooling(&mut decision.ranked)?;
+    if let Some(left_usd) = tenant.left_usd().filter(|_| query.will_run) {
+        // A whole reply from a cheaper pair is worth more than the start of one from the best.
+        decision.keeps_loop &= decision.ranked[0].cost <= left_usd;
+        decision.ranked.sort_by_key(|estimate| estimate.cost > left_usd);
+    }
     let exploration = tenant.settings.exploration;
     let is_free_choice = !matches!(decision.path, Path::Policy | Path::Planner) && !decision.keeps_loop;
     if exploration == 0.0 || !is_free_choice {
         return Ok(Choice { decision, probability: is_free_choice.then_some(1.0), is_explored: false });
     }
-    let in_time = decision.ranked.iter().filter(|estimate| !estimate.would_overrun(0.0, query.max_latency_ms));
-    let pairs = in_time.count().max(1);
+    let lateness = |estimate: &Estimate| estimate.lateness(query.max_latency_ms);
+    let pairs =
+        decision.ranked.iter().take_while(|estimate| lateness(estimate) == lateness(&decision.ranked[0])).count();
     let mut rng = rand::thread_rng();
     let drawn = if rng.gen_bool(exploration) { rng.gen_range(0..pairs) } else { 0 };
     decision.ranked[..=drawn].rotate_right(1);

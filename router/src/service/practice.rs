@@ -5,7 +5,7 @@ use super::{
     calls::{LiveCalls, Understudy},
     decide::{choose, deadline},
     deployment::Deployment,
-    ledger::Ledger,
+    ledger::{Answered, Ledger},
     replica::Service,
     request::{Options, Request},
     response::{Routing, Step},
@@ -72,7 +72,8 @@ impl Service {
             Role::Planner(_) => Some(self.classify(&admissions[0], &request, &deployment).await?),
             Role::ModelOf(_) => None,
         };
-        let query = classification.as_ref().map(|classification| request.query(&group.tenant, classification));
+        let query =
+            classification.as_ref().map(|classification| request.query(&group.tenant, &deployment, classification));
         let query = query.map(|query| Query { planner: role.planner(), ..query });
         let decision = match role {
             Role::Planner(_) => choose(&deployment, &group.tenant, &request, query.as_ref())?.decision,
@@ -115,8 +116,7 @@ impl Service {
     ) -> Result<Played> {
         let planner = query.and_then(|query| query.planner);
         let routing = Routing::new(&admission.tenant, deployment.clone(), request, query, decision);
-        let mut ledger = Ledger::open(admission, routing, decision, query)?;
-        ledger.counts_saving = false;
+        let ledger = Ledger::open(admission, request, routing, decision);
         let mut calls = LiveCalls::new(&ledger, request, None, deadline(admission, request), &self.halted);
         calls.understudy = Some(Understudy { model: trainee, is_planner: planner.is_some() });
         let (mut transcript, chosen) = run_episode(deployment, request, query, decision, &calls).await?;
@@ -126,11 +126,12 @@ impl Service {
         let halt = calls.halt_reason().map(naming_the_timeout);
         let has_outage = halt.is_some() || steps.iter().any(|step| step.outage().is_some());
         if has_outage || !trainee.has_played() {
-            let refusal = why_no_answer(&transcript, halt, deployment, decision);
+            let refusal = why_no_answer(&transcript, halt, &ledger);
             ledger.close(Err(refusal.cause));
             return Err(refusal);
         }
-        ledger.close(Ok(planner.map_or(decision.ranked[0].pair, |planner| planner.position)));
+        let pair = planner.map_or(decision.ranked[0].pair, |planner| planner.position);
+        ledger.close(Ok(Answered { pair, unrouted_usd: None }));
         let reply = chosen.and_then(|chosen| transcript.exchanges.swap_remove(chosen.exchange).result.reply.ok());
         let has_answered = reply.as_ref().is_some_and(|reply| !reply.text.trim().is_empty());
         Ok(Played {
@@ -216,7 +217,7 @@ fn for_tool_alone(deployment: &Deployment, pair: usize, request: &Request) -> Re
 async fn grade(group: Group, attempts: Vec<TaskAttempt>, deployment: Arc<Deployment>) -> Result<(Vec<f64>, f64)> {
     let runtime = tokio::runtime::Handle::current();
     let work = move || {
-        let grades = runtime.block_on(group.task.grade(&deployment.pool, attempts, None));
+        let grades = runtime.block_on(group.task.grade(&deployment.pool, attempts, group.tenant.left_usd()));
         if let Some(judge) = group.judge.filter(|_| grades.usage.input_tokens > 0) {
             group.tenant.pay_for("judge", &judge, grades.usage, grades.cost_usd);
         }

@@ -23,7 +23,7 @@ pub(super) fn decided(tenant: &Tenant, routing: &Routing, latency: Duration) {
     }
 }
 
-/// `outcome` is the dollars saved against the most accurate pair, or why there was no answer.
+/// `outcome` is the estimate of the dollars saved, or why there was no answer.
 pub(super) fn routed(
     tenant: &Tenant,
     routing: &Routing,

@@ -1,5 +1,6 @@
 //! A request, apart from any protocol.
 
+use super::deployment::Deployment;
 use crate::{
     refusal::{Cause, Result, require},
     tenant::{Prefixes, Tenant},
@@ -18,7 +19,7 @@ pub struct Request {
     pub(super) needs: Needs,
     /// The text by which it is routed.
     pub view: String,
-    prefixes: Prefixes,
+    pub(super) prefixes: Prefixes,
     pub options: Options,
 }
 
@@ -47,10 +48,10 @@ impl Request {
         }
         require(options.max_cost_usd.is_none_or(|most| most >= 0.0), "`max_cost_usd` must be 0 or more")?;
         require(options.max_latency_ms.is_none_or(|most| most > 0.0), "`max_latency_ms` must be above 0")?;
-        if options.model == AUTO || tenant.settings.route_named {
+        if options.model == AUTO {
             options.model.clear();
         }
-        prompt.parameters.is_model_named = !options.model.is_empty();
+        prompt.parameters.is_model_named = !options.model.is_empty() && !tenant.settings.route_named;
         let prefixes = Prefixes::of(&prompt, prompt.parameters.session.as_deref());
         Ok(Self { needs: prompt.needs(), view: view(&prompt.messages).into_owned(), prefixes, prompt, options })
     }
@@ -64,7 +65,12 @@ impl Request {
         tenant.alpha(self.options.alpha.map(Alpha::nearest))
     }
 
-    pub(super) fn query<'a>(&'a self, tenant: &Tenant, classification: &'a Classification) -> Query<'a> {
+    pub(super) fn query<'a>(
+        &'a self,
+        tenant: &Tenant,
+        deployment: &'a Deployment,
+        classification: &'a Classification,
+    ) -> Query<'a> {
         let alpha = self.alpha(tenant);
         let mode = self.options.mode.unwrap_or(tenant.settings.mode);
         let mut query = Query::new(&self.prompt, classification, self.needs, alpha, mode);
@@ -72,6 +78,7 @@ impl Request {
         query.max_latency_ms = self.options.max_latency_ms.or(tenant.settings.max_latency_ms);
         query.plans_novel = tenant.settings.plan_novel;
         query.may_write = !self.options.bars_writes;
+        query.accustomed_models = [Some(&self.options.model), deployment.pool.spec().default_model.as_deref()];
         if self.prompt.messages.len() > 1 {
             query.seen = tenant.account.sessions.seen(&self.prefixes, Instant::now());
         }

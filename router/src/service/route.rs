@@ -6,10 +6,11 @@ use super::{
     decide::{Choice, choose, deadline},
     deployment::Deployment,
     kept::Sampled,
-    ledger::Ledger,
+    ledger::{Answered, Ledger},
     replica::Service,
     request::Request,
     response::{Event, Events, Routed, Routing},
+    saving::unrouted_usd,
     verdict::why_no_answer,
 };
 use crate::{
@@ -57,7 +58,7 @@ impl Service {
         let counted = |refusal| admission.counted(refusal);
         let deployment = self.current().map_err(counted)?;
         let classification = self.classify_if_needed(admission, request, &deployment).await.map_err(counted)?;
-        let query = classification.as_ref().map(|classification| request.query(tenant, classification));
+        let query = classification.as_ref().map(|classification| request.query(tenant, &deployment, classification));
         let has_examples =
             deployment.pool.example_checker().is_some() && Checker::has_examples(&request.prompt.last_user_text());
         let planner = planner_if_wanted(&deployment, tenant, request).map_err(counted)?;
@@ -71,7 +72,7 @@ impl Service {
         let Choice { decision, probability, .. } = choose(&deployment, tenant, request, query).map_err(counted)?;
         let routing = Routing::new(tenant, deployment.clone(), request, query, &decision);
 
-        let ledger = Ledger::open(admission, routing, &decision, query).map_err(counted)?;
+        let ledger = Ledger::open(admission, request, routing, &decision);
         let calls = LiveCalls::new(&ledger, request, events, deadline(admission, request), &self.halted);
         let answered = answer(request, query, &decision, &ledger, &calls).await;
         let (routed, sampled) = match answered {
@@ -81,7 +82,8 @@ impl Service {
                 return Err(Refusal { cost_usd: ledger.spent_usd(), ..refusal });
             }
         };
-        ledger.close(Ok(routed.routing.pair));
+        let unrouted_usd = unrouted_usd(tenant, request, query, &decision, &routed, sampled.usage);
+        ledger.close(Ok(Answered { pair: routed.routing.pair, unrouted_usd }));
         if tenant.keeps_queries() {
             let probability = probability.filter(|_| routed.routing.pair == decision.ranked[0].pair);
             let sampled = Sampled {
@@ -138,7 +140,7 @@ async fn answer(
         request.was_read_by(&deployment.offers[exchange.pair()], ledger.tenant());
     }
     let Some(chosen) = chosen else {
-        return Err(why_no_answer(&transcript, calls.halt_reason(), deployment, decision));
+        return Err(why_no_answer(&transcript, calls.halt_reason(), ledger));
     };
     let Exchange { call, result } = transcript.exchanges.swap_remove(chosen.exchange);
     let reply = result.reply.unwrap_or_default();

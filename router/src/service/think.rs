@@ -60,7 +60,7 @@ impl Service {
 
         let tenant = &admission.tenant;
         let classification = self.classify(admission, &request, &deployment).await?;
-        let query = Query { mode: Mode::Policy, ..request.query(tenant, &classification) };
+        let query = Query { mode: Mode::Policy, ..request.query(tenant, &deployment, &classification) };
         let decision = engine.decide(&query, |offer| tenant.settings.allows(offer))?;
         let (_, chosen) = engine.answer(&query, &decision, &calls).await?;
         let progress = calls.into_progress();

@@ -1,10 +1,13 @@
 //! What replicas share. One set of statements runs on SQLite and on PostgreSQL.
 
+mod erasure;
 mod profiles;
+mod reservations;
 mod spend;
 mod tenants;
 mod traffic;
 
+pub use reservations::RENEWED_EVERY;
 pub use spend::SpendRow;
 pub use traffic::{KeptQuery, stored_bytes};
 
@@ -15,10 +18,20 @@ use sqlx::{
     any::AnyPoolOptions,
     migrate::{Migration, MigrationType, Migrator},
 };
-use std::{path::PathBuf, time::Duration};
+use std::{
+    fs::{self, OpenOptions, Permissions},
+    io,
+    os::unix::fs::{OpenOptionsExt, PermissionsExt},
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 /// A released migration is never edited, since its checksum is in users' databases.
-const MIGRATIONS: [&str; 2] = [include_str!("../../migrations/1.sql"), include_str!("../../migrations/2.sql")];
+const MIGRATIONS: [&str; 3] = [
+    include_str!("../../migrations/1.sql"),
+    include_str!("../../migrations/2.sql"),
+    include_str!("../../migrations/3.sql"),
+];
 
 /// SQLite has no lock for migrations, so of two processes that create one file at once, one fails at first.
 const SQLITE_RETRIES: usize = 3;
@@ -27,6 +40,8 @@ const RETRY_PAUSE: Duration = Duration::from_millis(200);
 const POSTGRES_CONNECTIONS: u32 = 8;
 /// After this, the database counts as down.
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(5);
+/// The database holds queries.
+const OWNER_ALONE: u32 = 0o600;
 
 pub type Result<T> = sqlx::Result<T>;
 
@@ -47,9 +62,7 @@ impl Store {
             None => (url.unwrap_or_default().to_owned(), "the PostgreSQL database".into()),
             Some(file) => {
                 let name = file.display().to_string();
-                if let Some(folder) = file.parent() {
-                    std::fs::create_dir_all(folder).with_context(|| name.clone())?;
-                }
+                make_private(file).with_context(|| name.clone())?;
                 (format!("sqlite:{}?mode=rwc", utf8_percent_encode(&name, NON_ALPHANUMERIC)), name)
             }
         };
@@ -72,6 +85,14 @@ impl Store {
         sqlx::any::install_default_drivers();
         // SQLite has one writer, and waiting for a connection is fairer than its retries are.
         let options = AnyPoolOptions::new().max_connections(if is_sqlite { 1 } else { POSTGRES_CONNECTIONS });
+        let options = options.after_connect(move |connection, _| {
+            Box::pin(async move {
+                if is_sqlite {
+                    sqlx::query("PRAGMA secure_delete = ON").execute(connection).await?;
+                }
+                Ok(())
+            })
+        });
         let pool = options.acquire_timeout(ACQUIRE_TIMEOUT).connect(url).await?;
         if is_sqlite {
             sqlx::query("PRAGMA journal_mode = WAL").execute(&pool).await?;
@@ -86,6 +107,23 @@ impl Store {
     pub async fn close(&self) {
         self.0.close().await;
     }
+}
+
+/// Creates the database's file if there is none. SQLite gives the files that it puts beside it the same mode.
+fn make_private(file: &Path) -> io::Result<()> {
+    if let Some(folder) = file.parent() {
+        fs::create_dir_all(folder)?;
+    }
+    OpenOptions::new().append(true).create(true).mode(OWNER_ALONE).open(file)?;
+    for suffix in ["", "-wal", "-shm"] {
+        let mut name = fs::canonicalize(file)?.into_os_string();
+        name.push(suffix);
+        match fs::set_permissions(name, Permissions::from_mode(OWNER_ALONE)) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 fn now() -> i64 {

@@ -17,6 +17,15 @@ impl Store {
         query_as("SELECT body, previous FROM profiles WHERE version = $1").bind(version).fetch_optional(&self.0).await
     }
 
+    pub async fn versions(&self) -> Result<Vec<i64>> {
+        query_scalar("SELECT version FROM profiles").fetch_all(&self.0).await
+    }
+
+    pub async fn rewrite_profile(&self, version: i64, body: &[u8]) -> Result<()> {
+        let write = query("UPDATE profiles SET body = $2 WHERE version = $1");
+        write.bind(version).bind(body).execute(&self.0).await.map(drop)
+    }
+
     /// Stores a new version and makes it the live one.
     pub async fn publish(&self, body: &[u8]) -> Result<i64> {
         let mut transaction = self.0.begin().await?;

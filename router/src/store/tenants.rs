@@ -46,7 +46,8 @@ impl Store {
         ] {
             query(statement).bind(name).execute(&mut *transaction).await?;
         }
-        transaction.commit().await
+        transaction.commit().await?;
+        self.note_deletion(true).await
     }
 
     /// By hash.

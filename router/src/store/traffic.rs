@@ -42,7 +42,11 @@ impl Store {
     pub async fn keep(&self, queries: &[Arc<KeptQuery>]) -> Result<()> {
         let mut transaction = self.0.begin().await?;
         for KeptQuery { id, tenant, time, novelty, record } in queries.iter().map(Arc::as_ref) {
-            let write = query("INSERT INTO requests VALUES ($1, $2, $3, $4, $5) ON CONFLICT (id) DO NOTHING");
+            // The tenant may have been removed, or have stopped keeping queries, since the request began.
+            let write = query(
+                "INSERT INTO requests SELECT $1, $2, $3, $4, $5 FROM tenants WHERE name = $2 AND keep_seconds > 0 \
+                 ON CONFLICT (id) DO NOTHING",
+            );
             let write = write.bind(id).bind(tenant).bind(time).bind(novelty).bind(record.as_str());
             write.execute(&mut *transaction).await?;
         }
@@ -59,17 +63,25 @@ impl Store {
         write.bind(id).bind(tenant).bind(now()).bind(grade).execute(&self.0).await.map(drop)
     }
 
-    /// Deletes what is past the tenant's retention period, as the database has it now.
-    pub async fn expire(&self, tenant: &str) -> Result<()> {
-        for statement in [
+    /// The tenants that have queries, including any that were removed while a query was on its way.
+    pub async fn tenants_with_queries(&self) -> Result<Vec<String>> {
+        query_scalar("SELECT DISTINCT tenant FROM requests").fetch_all(&self.0).await
+    }
+
+    /// Deletes what is past the tenant's retention period, as the database has it now. It `is_urgent` if the operator
+    /// has just changed that.
+    pub async fn expire(&self, tenant: &str, is_urgent: bool) -> Result<()> {
+        let [queries, grades] = [
             "DELETE FROM requests WHERE tenant = $1 \
              AND time <= $2 - COALESCE((SELECT keep_seconds FROM tenants WHERE name = $1), 0)",
             "DELETE FROM grades WHERE tenant = $1 \
              AND time <= $2 - COALESCE((SELECT keep_seconds FROM tenants WHERE name = $1), 0)",
-        ] {
-            query(statement).bind(tenant).bind(now()).execute(&self.0).await?;
+        ]
+        .map(|statement| query(statement).bind(tenant).bind(now()));
+        if queries.execute(&self.0).await?.rows_affected() > 0 {
+            self.note_deletion(is_urgent).await?;
         }
-        Ok(())
+        grades.execute(&self.0).await.map(drop)
     }
 
     /// What the tenant's queries take, and what its grades take. Neither database reads a long text for its length.

@@ -6,12 +6,16 @@ use super::{
     sessions::Sessions,
     unsent::Backlog,
 };
+use atlas_router_pool::{Reservations, Room};
 use jiff::{Timestamp, tz::Offset};
 use parking_lot::Mutex;
 use std::{
     collections::BTreeMap,
     ops::Add,
-    sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    },
 };
 
 const SECONDS_PER_DAY: f64 = 86_400.0;
@@ -77,23 +81,39 @@ impl Unstored {
 struct Money {
     months: BTreeMap<Month, Books>,
     days: DailyBooks,
-    /// What the requests in flight are expected to cost.
-    reserved_usd: f64,
+    peers: Peers,
+}
+
+/// What a replica learned of the others, when it last told them what it has spent and set aside for a tenant.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Peers {
+    pub count: usize,
+    /// By them, for the tenant's calls under way.
+    pub reserved_usd: f64,
+    /// This replica's own spend and reservations, as they were told.
+    pub told_usd: f64,
 }
 
 impl Money {
     fn spend(&self, month: Month) -> Spend {
         self.months.get(&month).map(|books| books.own + books.others).unwrap_or_default()
     }
+
+    fn own_usd(&self, month: Month) -> f64 {
+        self.months.get(&month).map_or(0.0, |books| books.own.usd)
+    }
 }
 
 #[derive(Default)]
 pub struct Account {
     money: Mutex<Money>,
+    pub reservations: Arc<Reservations>,
     pub requests: RateLimiter,
     pub grades: RateLimiter,
     pub retries: RetryBudget,
     pub sessions: Sessions,
+    /// What models would have in their caches if there were no router.
+    pub unrouted_sessions: Sessions,
     pub backlog: Backlog,
     pub queries_stored: Storage,
     pub grades_stored: Storage,
@@ -104,20 +124,31 @@ impl Account {
         self.money.lock().spend(month)
     }
 
-    /// Sets `usd` aside, unless `budget` is already spent or set aside.
-    pub fn try_reserve(&self, usd: f64, budget: f64) -> bool {
-        let mut money = self.money.lock();
-        if money.spend(Month::now().0).usd + money.reserved_usd >= budget {
-            return false;
+    /// What this replica has of a monthly budget, while it has set `reserved_usd` aside.
+    ///
+    /// The other replicas learn what this one does only a second later. Until then it takes its equal share of what was
+    /// free, or one call if that is more.
+    pub fn room(&self, budget: f64, reserved_usd: f64) -> Room {
+        let month = Month::now().0;
+        let money = self.money.lock();
+        let left_usd = budget - money.spend(month).usd;
+        let free_usd = left_usd - reserved_usd - money.peers.reserved_usd;
+        let untold_usd = money.own_usd(month) + reserved_usd - money.peers.told_usd;
+        if money.peers.count == 0 || untold_usd <= 0.0 {
+            return Room { left_usd, free_usd };
         }
-        money.reserved_usd += usd;
-        true
+        let share_usd = (free_usd + untold_usd) / (money.peers.count + 1) as f64;
+        Room { left_usd, free_usd: share_usd - untold_usd }
     }
 
-    /// Adds a bill, with each model's part in it, and releases what was set aside for it.
-    pub fn charge<'a>(&self, spend: Spend, parts: impl IntoIterator<Item = (&'a str, Totals)>, reserved_usd: f64) {
+    /// What this replica has spent this month.
+    pub fn own_usd(&self) -> f64 {
+        self.money.lock().own_usd(Month::now().0)
+    }
+
+    /// Adds to the month's spend, and to each model's part in it.
+    pub fn charge<'a>(&self, spend: Spend, parts: impl IntoIterator<Item = (&'a str, Totals)>) {
         let mut money = self.money.lock();
-        money.reserved_usd = (money.reserved_usd - reserved_usd).max(0.0);
         let today = Day::from(Offset::UTC.to_datetime(Timestamp::now()).date());
         let books = money.months.entry(Month(today.0 / 100)).or_default();
         books.own = books.own + spend;
@@ -142,8 +173,13 @@ impl Account {
         }
     }
 
-    pub fn set_others(&self, month: Month, others: Spend) {
-        self.money.lock().months.entry(month).or_default().others = others;
+    pub fn set_others(&self, month: Month, others: Spend, peers: Peers) {
+        let mut money = self.money.lock();
+        let earlier_peers = std::mem::replace(&mut money.peers, peers);
+        let earlier = std::mem::replace(&mut money.months.entry(month).or_default().others, others);
+        if (earlier, earlier_peers) != (others, peers) {
+            self.reservations.wake();
+        }
     }
 }
 
@@ -171,5 +207,22 @@ impl Storage {
     /// True once for each measurement.
     pub fn is_first_overflow(&self) -> bool {
         !self.has_overflowed.swap(true, Relaxed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_replica_takes_its_share_of_a_budget_until_the_others_have_been_told() {
+        let account = Account::default();
+        let free_usd = |reserved_usd| account.room(10.0, reserved_usd).free_usd;
+        assert_eq!([free_usd(0.0), free_usd(1.0)], [10.0, 9.0]);
+        let others = Spend { usd: 1.0, ..Spend::default() };
+        account.set_others(Month::now().0, others, Peers { count: 2, reserved_usd: 3.0, told_usd: 0.0 });
+        assert_eq!([free_usd(0.0), free_usd(0.5), free_usd(2.0)], [6.0, 1.5, 0.0]);
+        account.set_others(Month::now().0, others, Peers { count: 2, reserved_usd: 3.0, told_usd: 3.0 });
+        assert_eq!([free_usd(3.0), free_usd(3.5)], [3.0, 0.5]);
     }
 }

@@ -11,7 +11,7 @@ mod snapshot;
 mod unsent;
 
 pub use access::{Access, Principal, hash_key};
-pub use account::{Month, Spend, Unstored};
+pub use account::{Month, Peers, Spend, Unstored};
 pub use daily::{Day, Totals};
 pub use sessions::Prefixes;
 pub use settings::{TenantSettings, check_name};

@@ -21,6 +21,8 @@ const GENERATION_PREFIXES: usize = 10_000;
 pub struct Prefixes {
     /// One for each message: of it, and of all before it.
     hashes: Vec<u64>,
+    /// Sets a prefix of this session apart from the same one in another.
+    session: u64,
     question: usize,
     /// The last message of a named session's system prompt, and the tokens so far. Its other questions share that much.
     instructions: Option<(usize, u64)>,
@@ -30,7 +32,6 @@ impl Prefixes {
     pub fn of(prompt: &Prompt, session: Option<&str>) -> Self {
         static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::default);
         let mut hasher = KEY.build_hasher();
-        session.hash(&mut hasher);
         for tool in &prompt.parameters.tools {
             tool.json().as_str().hash(&mut hasher);
         }
@@ -43,7 +44,12 @@ impl Prefixes {
             let count = prompt.messages.iter().take_while(|message| message.is_instruction()).count();
             Some((count.checked_sub(1)?, prompt.messages[..count].iter().map(Message::estimated_tokens).sum()))
         });
-        Self { hashes, question: prompt.question_position(), instructions }
+        Self { hashes, session: KEY.hash_one(session), question: prompt.question_position(), instructions }
+    }
+
+    /// Of the first `count` messages, in whichever session.
+    fn of_first(&self, count: usize) -> Option<u64> {
+        self.hashes.get(count.checked_sub(1)?).copied()
     }
 }
 
@@ -81,7 +87,8 @@ impl Sessions {
         let mut seen: Vec<Seen> = Vec::new();
         let generations = self.newer_and_older.lock();
         for (at, hash) in prefixes.hashes.iter().enumerate().rev().skip(1) {
-            for Reading { pair, tokens, time } in generations.iter().filter_map(|known| known.get(hash)).flatten() {
+            let key = hash ^ prefixes.session;
+            for Reading { pair, tokens, time } in generations.iter().filter_map(|known| known.get(&key)).flatten() {
                 if now < *time + CACHE_LIFETIME && seen.iter().all(|longer| longer.pair != *pair) {
                     seen.push(Seen { pair: pair.clone(), tokens: *tokens, includes_question: at >= prefixes.question });
                 }
@@ -93,12 +100,33 @@ impl Sessions {
     /// `pair` has read the whole conversation, which has `tokens`.
     pub fn record(&self, prefixes: &Prefixes, tokens: u64, pair: &Pair, now: Instant) {
         let whole = prefixes.hashes.len().checked_sub(1).map(|last| (last, tokens));
+        let read = whole.into_iter().chain(prefixes.instructions);
+        self.add(read.map(|(at, tokens)| (prefixes.hashes[at] ^ prefixes.session, tokens)), pair, now);
+    }
+
+    /// As a provider's cache does, this knows no sessions. Each reading is a count of messages, and their tokens.
+    pub fn record_for_any_session(&self, prefixes: &Prefixes, readings: [(usize, u64); 2], pair: &Pair, now: Instant) {
+        let keyed = readings.into_iter().filter_map(|(count, tokens)| Some((prefixes.of_first(count)?, tokens)));
+        self.add(keyed, pair, now);
+    }
+
+    /// The tokens of the first `count` messages, if `record_for_any_session` has lately been told that `pair` read them.
+    pub fn tokens_read(&self, prefixes: &Prefixes, count: usize, pair: &Pair, now: Instant) -> Option<u64> {
+        let key = prefixes.of_first(count)?;
+        let generations = self.newer_and_older.lock();
+        let mut readings = generations.iter().filter_map(|known| known.get(&key)).flatten();
+        readings
+            .find(|reading| reading.pair == *pair && now < reading.time + CACHE_LIFETIME)
+            .map(|reading| reading.tokens)
+    }
+
+    fn add(&self, read: impl Iterator<Item = (u64, u64)>, pair: &Pair, now: Instant) {
         let [newer, older] = &mut *self.newer_and_older.lock();
         if newer.len() >= GENERATION_PREFIXES {
             *older = std::mem::take(newer);
         }
-        for (at, tokens) in whole.into_iter().chain(prefixes.instructions) {
-            let readings = newer.entry(prefixes.hashes[at]).or_default();
+        for (key, tokens) in read {
+            let readings = newer.entry(key).or_default();
             readings.retain(|earlier| earlier.pair != *pair);
             readings.insert(0, Reading { pair: pair.clone(), tokens, time: now });
         }

@@ -12,7 +12,7 @@ use crate::{
     refusal::{Cause, Result},
 };
 use atlas_router_core::{Alpha, Usage, text::shorten};
-use atlas_router_pool::Caller;
+use atlas_router_pool::{Budget, Caller, Charge, Purpose, Reservations, Room};
 use std::{
     collections::{BTreeMap, HashMap},
     sync::Arc,
@@ -31,11 +31,20 @@ pub struct Tenant {
 }
 
 impl Tenant {
-    /// Bills a call that is no part of a request. `path` says in the metrics what it was for.
+    /// Bills a call that is none of a request's steps. `path` says in the metrics what it was for.
     pub fn pay_for(&self, path: &'static str, model: &str, usage: Usage, usd: f64) {
-        let estimated_usd = if usage.estimated { usd } else { 0.0 };
-        self.account.charge(Spend { usd, estimated_usd, floor_usd: 0.0 }, [(model, Totals::of_call(usage, usd))], 0.0);
+        self.charge(model, usage, usd);
         Series { tenant: &self.name, path, pair: model.into() }.billed(usage, usd);
+    }
+
+    fn charge(&self, model: &str, usage: Usage, usd: f64) {
+        let estimated_usd = if usage.estimated { usd } else { 0.0 };
+        self.account.charge(Spend { usd, estimated_usd, floor_usd: 0.0 }, [(model, Totals::of_call(usage, usd))]);
+    }
+
+    /// `None` unless it has a hard budget.
+    pub fn left_usd(&self) -> Option<f64> {
+        Some(self.settings.hard_budget()? - self.account.spend(Month::now().0).usd)
     }
 
     /// The alpha to apply to a request that asks for `asked`.
@@ -74,18 +83,6 @@ impl Tenant {
         }
     }
 
-    /// Sets a request's expected cost aside from a hard budget, and returns the amount, to be released with its bill.
-    pub fn reserve(&self, expected_usd: f64) -> Result<f64> {
-        let Some(budget) = self.settings.hard_budget() else { return Ok(0.0) };
-        if self.account.try_reserve(expected_usd, budget) {
-            return Ok(expected_usd);
-        }
-        self.check_budget()?;
-        let message =
-            format!("the tenant's requests in flight are expected to spend the rest of its budget of ${budget}");
-        Err(Cause::Overloaded.because(message))
-    }
-
     pub fn keeps_queries(&self) -> bool {
         self.settings.keep_queries_days > 0
     }
@@ -120,8 +117,27 @@ impl Caller for Tenant {
         self.is_sharing
     }
 
-    fn pay_for_test(&self, model: &str, usage: Usage, usd: f64) {
-        self.pay_for("test", model, usage, usd);
+    fn budgets(&self) -> Vec<&dyn Budget> {
+        self.settings.hard_budget().map(|_| self as _).into_iter().collect()
+    }
+
+    fn pay(&self, Charge { model, usage, usd, purpose }: Charge<'_>) {
+        match purpose {
+            // The request's steps go into the metrics, once their path is known.
+            Purpose::Run => self.charge(model, usage, usd),
+            Purpose::Test => self.pay_for("test", model, usage, usd),
+            Purpose::Abandoned => self.pay_for("abandoned", model, usage, usd),
+        }
+    }
+}
+
+impl Budget for Tenant {
+    fn reservations(&self) -> &Arc<Reservations> {
+        &self.account.reservations
+    }
+
+    fn room(&self, reserved_usd: f64) -> Room {
+        self.account.room(self.settings.hard_budget().unwrap_or(f64::INFINITY), reserved_usd)
     }
 }
 

@@ -5,6 +5,7 @@ mod vote;
 
 use crate::{
     Backend,
+    endpoint::Fitted,
     meter::SideMeters,
     tool::{Context, Effort, Helper, Run, Tool, WebService, read_settings},
 };
@@ -60,6 +61,7 @@ impl BestOf {
     /// A call that is cancelled is billed all the same, so a vote draws only as many at once as could settle it.
     async fn draw_all(&self, run: &mut Run<'_>) -> Result<Vote, Failure> {
         let prompt = varying(run);
+        let fitted = run.model.fit_for_samples(&prompt)?;
         let mut vote = Vote::default();
         let mut drawn = 0;
         loop {
@@ -68,7 +70,7 @@ impl BestOf {
             if wanted == 0 {
                 return Ok(vote);
             }
-            let results = draw(run, &prompt, wanted).await;
+            let results = draw(run, &fitted, wanted).await;
             drawn += results.len();
             let mut failure = None;
             for result in results {
@@ -99,11 +101,11 @@ fn varying(run: &Run<'_>) -> Prompt {
 }
 
 /// At once, as far as the model's limit on calls allows: at least one, and up to `count`.
-async fn draw(run: &mut Run<'_>, prompt: &Prompt, count: usize) -> Vec<Result<Reply, Failure>> {
-    let more_slots: Vec<_> = (1..count).map_while(|_| run.model.another(prompt)).collect();
+async fn draw(run: &mut Run<'_>, prompt: &Fitted<'_>, count: usize) -> Vec<Result<Reply, Failure>> {
+    let more_slots: Vec<_> = (1..count).map_while(|_| run.model.another()).collect();
     let mut side = SideMeters::new(run.meter, count, None);
     let slots = std::iter::once(run.model).chain(&more_slots);
-    join_all(slots.zip(&mut side.meters).map(|(slot, meter)| slot.complete(prompt, 0, meter, None))).await
+    join_all(slots.zip(&mut side.meters).map(|(slot, meter)| slot.complete_fitted(prompt, meter, None))).await
 }
 
 async fn assess(reply: Reply, run: &Run<'_>) -> Sample {
@@ -123,7 +125,7 @@ async fn assess(reply: Reply, run: &Run<'_>) -> Sample {
 impl Tool for BestOf {
     async fn run(&self, mut run: Run<'_>) -> Result<Reply, Failure> {
         let mut vote = self.draw_all(&mut run).await?;
-        run.meter.count_use();
+        run.meter.count_use().await?;
         let candidates = vote.candidates();
         let mut chosen = candidates[0];
         if let Some(ranker) = self.ranker.as_ref().filter(|_| candidates.len() > 1) {

@@ -1,0 +1,115 @@
+//! What an answer would have cost if there were no router. It is an estimate, since that call is never made.
+
+use super::{deployment::Deployment, request::Request, response::Routed};
+use crate::tenant::Tenant;
+use atlas_router_core::{Dialect, LEAST_CACHED_TOKENS, Message, Offer, Role, Usage};
+use atlas_router_dialect::has_cache_marker;
+use atlas_router_policy::{Decision, Query};
+use std::time::Instant;
+
+/// `usage` is that of the call that answered. The result is `None` if routing changed nothing.
+pub(super) fn unrouted_usd(
+    tenant: &Tenant,
+    request: &Request,
+    query: Option<&Query>,
+    decision: &Decision,
+    routed: &Routed,
+    usage: Usage,
+) -> Option<f64> {
+    if request.named_model().is_some() {
+        return None;
+    }
+    let deployment = &routed.routing.deployment;
+    let baseline = baseline(deployment, request, decision)?;
+    let offer = &deployment.offers[baseline];
+    // A tool or the planner adds to the prompt, and makes several calls.
+    let is_plain = routed.routing.pair().tool.is_none() && !routed.is_composed;
+    let input_tokens = if is_plain { usage.input_tokens } else { request.needs.tokens };
+    let mut unrouted = Usage { input_tokens, ..Usage::default() };
+    if would_cache(deployment, offer, request) {
+        let shown_cached = if is_plain { usage.cached_tokens } else { 0 };
+        unrouted.cached_tokens = read_before(tenant, request, offer, input_tokens).max(shown_cached);
+        if offer.prices.cache_write.is_some() && input_tokens >= LEAST_CACHED_TOKENS {
+            unrouted.cache_write_tokens = input_tokens - unrouted.cached_tokens;
+        }
+    }
+
+    // If another model read the last step, this one's cache is colder than it would have been.
+    let has_moved = query.and_then(|query| query.seen.first()).is_some_and(|latest| latest.pair != offer.pair);
+    if is_plain && routed.routing.pair == baseline && !has_moved {
+        let own_step = routed.steps.iter().rfind(|step| step.usage == usage && step.pair.as_ref() == Some(&offer.pair));
+        return own_step.map(|step| step.cost_usd);
+    }
+    unrouted.output_tokens = output_tokens(request, query, routed, baseline, is_plain.then_some(usage.output_tokens));
+    Some(offer.prices.cost(unrouted))
+}
+
+/// The position of the model that the request names, or of the default one, or else of the most accurate.
+fn baseline(deployment: &Deployment, request: &Request, decision: &Decision) -> Option<usize> {
+    let is_model_alone = |offer: &Offer| offer.pair.tool.is_none() && !offer.withdrawn;
+    let position =
+        |model: &str| deployment.offers.iter().position(|offer| is_model_alone(offer) && offer.pair.model == model);
+    let most_accurate = || {
+        let overall = &deployment.engine().ok()?.profile.statistics.overall.cells;
+        let able = decision.ranked.iter().map(|estimate| estimate.pair);
+        let models = able.filter(|pair| is_model_alone(&deployment.offers[*pair]));
+        models.rev().max_by(|a, b| overall[*a].accuracy.total_cmp(&overall[*b].accuracy))
+    };
+    let default = || position(deployment.pool.spec().default_model.as_deref()?);
+    position(&request.options.model).or_else(default).or_else(most_accurate)
+}
+
+fn would_cache(deployment: &Deployment, offer: &Offer, request: &Request) -> bool {
+    let dialect = deployment.pool.spec().models.get(&offer.pair.model).map(|model| model.rules.dialect);
+    offer.prices.depend_on_cache() && (dialect != Some(Dialect::Anthropic) || has_cache_marker(&request.prompt))
+}
+
+/// How many of the request's `input_tokens` the model would have in its cache. From now on it has them all.
+fn read_before(tenant: &Tenant, request: &Request, offer: &Offer, input_tokens: u64) -> u64 {
+    if input_tokens < LEAST_CACHED_TOKENS {
+        return 0;
+    }
+    let messages = &request.prompt.messages;
+    // The router's own count is rough, so the parts of the prompt are known only as shares of the model's count.
+    let tokens_before = |end: usize| {
+        let later_tokens: u64 = messages[end..].iter().map(Message::estimated_tokens).sum();
+        input_tokens * (request.needs.tokens - later_tokens) / request.needs.tokens.max(1)
+    };
+    let sessions = &tenant.account.unrouted_sessions;
+    let now = Instant::now();
+    let remembered = |end: usize| sessions.tokens_read(&request.prefixes, end, &offer.pair, now);
+    let instructions = messages.iter().take_while(|message| message.is_instruction()).count();
+    // The model wrote its last turn after reading all before it, whichever replica served that.
+    let last_reply = messages.iter().rposition(|message| message.role == Role::Assistant);
+    let read = match last_reply {
+        Some(end) => remembered(end).unwrap_or_else(|| tokens_before(end)),
+        None => remembered(messages.len()).or_else(|| remembered(instructions)).unwrap_or(0),
+    };
+    let readings = [(instructions, tokens_before(instructions)), (messages.len(), input_tokens)];
+    sessions.record_for_any_session(&request.prefixes, readings, &offer.pair, now);
+    if read < LEAST_CACHED_TOKENS { 0 } else { read.min(input_tokens) }
+}
+
+/// What the baseline would have written. `written` is the output of the pair that answered, if that was one reply.
+fn output_tokens(
+    request: &Request,
+    query: Option<&Query>,
+    routed: &Routed,
+    baseline: usize,
+    written: Option<u64>,
+) -> u64 {
+    let usual = |pair: usize| {
+        let profile = &routed.routing.deployment.engine().ok()?.profile;
+        // A profile's queries say little of the steps of a caller's own tool loop.
+        let query = query.filter(|query| pair < profile.pairs.len() && !query.needs.own_tools)?;
+        Some(profile.statistics.cell(&query.classification.placement, pair).output.round() as u64)
+    };
+    let tokens = match (written, usual(routed.routing.pair), usual(baseline)) {
+        // A model that reasons at length adds that to a reply of any size, and one that is terse shortens it.
+        (Some(written), Some(own), Some(usual)) if usual >= own => written + (usual - own),
+        (Some(written), Some(own), Some(usual)) => written * usual / own,
+        (Some(tokens), ..) | (None, _, Some(tokens)) => tokens,
+        (None, _, None) => atlas_router_core::estimate_tokens(&routed.reply.text),
+    };
+    tokens.min(request.needs.max_output_tokens.map_or(u64::MAX, u64::from))
+}
