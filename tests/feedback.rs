@@ -38,3 +38,22 @@ async fn a_caller_is_told_whether_its_grade_is_kept_and_grades_only_its_own_answ
     site.run(&server.at("export --out graded.jsonl")).await;
     assert_eq!(site.records("graded.jsonl")[0]["outcomes"][0]["correct"], 0.25);
 }
+
+#[tokio::test]
+async fn counts_that_no_call_can_have_are_refused_and_none_replace_the_routers_own() {
+    let upstream = Upstream::start().await;
+    let (site, server) = Server::start(&upstream, "upstream_name = 'no-usage'\ncontext_window = 8000", "").await;
+    site.run(&server.at("tenant set default --keep-queries 1")).await;
+    let routed = server.route(query(CAPITAL)).await.unwrap();
+    let report = async |pair, input_tokens, output_tokens| {
+        let usage = Some(v1::Usage { input_tokens, output_tokens, ..Default::default() });
+        server.router().feedback(v1::FeedbackRequest { pair, usage, ..grade(&routed.id, 1.0) }).await
+    };
+    for (pair, input, output) in [(None, 100, 300_000), (None, 4_000_000, 10), (routed.pair.clone(), 9000, 10)] {
+        assert_refused(report(pair, input, output).await, Code::InvalidArgument, "more tokens than a call can have");
+    }
+    report(None, 7000, 7000).await.unwrap();
+    site.run(&server.at("export --out graded.jsonl")).await;
+    let counted = routed.steps[0].usage.unwrap().output_tokens;
+    assert_eq!(site.records("graded.jsonl")[0]["outcomes"][0]["output_tokens"], counted);
+}

@@ -7,7 +7,7 @@ use crate::{
     store::stored_bytes,
     tenant::Tenant,
 };
-use atlas_router_core::{Json, Pair, Usage};
+use atlas_router_core::{Json, LARGEST_WINDOW, MOST_OUTPUT_TOKENS, Offer, Pair, Usage};
 use atlas_router_profiler::log::{Outcome, Record, Score};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -32,9 +32,6 @@ pub struct Export {
     pub limit: usize,
 }
 
-/// Far more than any call has, and little enough that sums of them stay exact.
-const MAX_TOKENS: u64 = 1 << 32;
-
 /// A request may run for ten minutes before it is kept, and its replica then takes a moment to store it.
 const STORED_WITHIN_SECONDS: i64 = 660;
 
@@ -48,13 +45,12 @@ impl Control {
     /// Says whether the grade will be kept, which it is only together with its query.
     pub async fn grade(&self, tenant: &Tenant, id: &RequestId<'_>, grade: Grade) -> Result<bool> {
         require(Score::new(grade.score).is_some(), "`score` must be from 0 to 1")?;
-        if let Some(pair) = &grade.pair {
-            let known = self.service.current()?.offers.iter().any(|offer| offer.pair == *pair);
-            require(known, "`pair` is not one of the profile's")?;
-        }
-        let usage = grade.usage.unwrap_or_default();
-        let possible =
-            usage.cached_tokens <= usage.input_tokens && usage.input_tokens.max(usage.output_tokens) <= MAX_TOKENS;
+        let deployment = self.service.current()?;
+        let is_meant = |offer: &&Offer| grade.pair.as_ref().is_none_or(|pair| offer.pair == *pair);
+        let windows = deployment.offers.iter().filter(is_meant).map(|offer| offer.abilities.context_window);
+        let window = windows.map(|window| window.unwrap_or(LARGEST_WINDOW)).max();
+        require(window.is_some() || grade.pair.is_none(), "`pair` is not one of the profile's")?;
+        let possible = grade.usage.is_none_or(|usage| is_possible(usage, window.unwrap_or(LARGEST_WINDOW)));
         require(possible, "`usage` has more cached tokens than input tokens, or more tokens than a call can have")?;
         tenant.check_room_for_grade()?;
         let grade = Json::of(&grade);
@@ -135,14 +131,23 @@ impl Grade {
         if let Some(Pair { model, tool }) = self.pair.clone().filter(|pair| *pair != outcome.pair()) {
             outcome = Outcome { model, tool, selected: true, estimated: true, ..Outcome::default() };
         }
-        match self.usage.filter(|_| outcome.estimated) {
+        // Only a Decide has no latency. Earlier releases stored counts that no call can have.
+        let is_run_by_caller = outcome.estimated && outcome.latency_ms.is_none();
+        match self.usage.filter(|usage| is_run_by_caller && is_possible(*usage, LARGEST_WINDOW)) {
             Some(usage) => {
-                let (probability, selected) = (outcome.probability, outcome.selected);
-                Outcome { probability, selected, tool_uses: None, ..Outcome::new(&outcome.pair(), self.score, usage) }
+                // The router has not measured these counts, whatever the caller says of them.
+                let reported = Outcome::new(&outcome.pair(), self.score, Usage { estimated: true, ..usage });
+                Outcome { probability: outcome.probability, selected: outcome.selected, tool_uses: None, ..reported }
             }
             None => Outcome { correct: Score::new(self.score), ..outcome },
         }
     }
+}
+
+fn is_possible(usage: Usage, window: u64) -> bool {
+    usage.cached_tokens <= usage.input_tokens
+        && usage.input_tokens <= window
+        && usage.output_tokens <= window.min(MOST_OUTPUT_TOKENS)
 }
 
 /// Takes the text, so that a large one is freed as soon as it has been read.
