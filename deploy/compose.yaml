@@ -5,7 +5,7 @@ name: atlas-router
 services:
   router:
     build: { context: .., dockerfile: deploy/Dockerfile }
-    command: [serve, --listen=0.0.0.0:50051, --http=0.0.0.0:8080, --log-format=json]
+    command: [serve, --listen=0.0.0.0:50051, --http=0.0.0.0:8080, --metrics=0.0.0.0:9464, --log-format=json]
     environment:
       ATLAS_ADMIN_KEY: ${ATLAS_ADMIN_KEY:?}
       ATLAS_STATE: postgres://atlas@postgres/atlas

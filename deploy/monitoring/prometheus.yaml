@@ -4,4 +4,4 @@ rule_files: [alerts.yaml]
 scrape_configs:
   - job_name: atlas-router
     static_configs:
-      - targets: ["router:8080"]
+      - targets: ["router:9464"]

@@ -10,5 +10,5 @@ spec:
   selector:
     matchLabels: {{- include "selector" . | nindent 6 }}
   podMetricsEndpoints:
-    - port: http
+    - port: metrics
 {{- end }}

@@ -18,7 +18,7 @@ spec:
       annotations:
         checksum/pool: {{ sha256sum .Values.pool }}
         prometheus.io/scrape: "true"
-        prometheus.io/port: "8080"
+        prometheus.io/port: "9464"
     spec:
       terminationGracePeriodSeconds: 60
       containers:
@@ -28,6 +28,7 @@ spec:
             - --pool=/etc/atlas-router/pool.toml
             - --listen=0.0.0.0:50051
             - --http=0.0.0.0:8080
+            - --metrics=0.0.0.0:9464
             - --log-format=json
             {{- range .Values.extraArgs }}
             - {{ quote . }}
@@ -37,6 +38,8 @@ spec:
           ports:
             - { name: grpc, containerPort: 50051 }
             - { name: http, containerPort: 8080 }
+            # It asks for no key, so no Service has it.
+            - { name: metrics, containerPort: 9464 }
           # Admin is serving even before there is a profile. The server as a whole is not.
           startupProbe:
             grpc: { port: 50051, service: atlas.router.v1.Admin }

@@ -7,7 +7,8 @@ use super::{
 };
 use crate::{
     control::{Control, Files},
-    grpc, http,
+    grpc,
+    http::{self, Keyless},
     listen::{Connections, Listener, Port, Tls},
     metrics,
     service::{Limits, Service},
@@ -38,9 +39,12 @@ pub struct Serve {
     /// Where to serve gRPC
     #[arg(long, value_name = "ADDR", default_value = DEFAULT_ADDRESS)]
     listen: String,
-    /// Where to serve metrics and the HTTP APIs of OpenAI and Anthropic
+    /// Where to serve the HTTP APIs of OpenAI and Anthropic, and /metrics to whoever may call Admin
     #[arg(long, value_name = "ADDR")]
     http: Option<String>,
+    /// Where to serve /metrics with no key
+    #[arg(long, value_name = "ADDR")]
+    metrics: Option<String>,
     /// Let pages of this origin call the HTTP port from a browser. May be repeated
     #[arg(long, value_name = "ORIGIN", requires = "http")]
     cors_origin: Vec<http::Origin>,
@@ -73,11 +77,16 @@ impl Serve {
         let connections = Arc::new(Connections::new(self.limits().timeout));
         let grpc = Listener::bind(&self.listen).await?;
         let http = OptionFuture::from(self.http.as_deref().map(Listener::bind)).await.transpose()?;
-        let http_address = http.as_ref().map(|http| http.address);
-        if http.is_some() {
+        let scraped = OptionFuture::from(self.metrics.as_deref().map(Listener::bind)).await.transpose()?;
+        let addresses = Addresses {
+            grpc: grpc.address,
+            http: http.as_ref().map(|http| http.address),
+            metrics: scraped.as_ref().map(|scraped| scraped.address),
+        };
+        if http.is_some() || scraped.is_some() {
             metrics::install()?;
         }
-        let exposed = !grpc.address.ip().is_loopback() || http_address.is_some_and(|http| !http.ip().is_loopback());
+        let exposed = [addresses.grpc].iter().chain(&addresses.http).any(|address| !address.ip().is_loopback());
         let control = self.start(exposed).await?;
         let service = &control.service;
 
@@ -92,11 +101,16 @@ impl Serve {
             connections: connections.clone(),
             stopping: stopping.clone(),
         };
-        let grpc_port = port(grpc::app(control.clone()).await?, None);
+        let grpc_app = grpc::app(control.clone()).await?;
+        let grpc_port = port(http::without_pages(grpc_app, service.clone(), Keyless::IfOpen, &[]), None);
         let http_port = port(http::app(control.clone(), &self.cors_origin), Some(HTTP_IDLE_TIMEOUT));
-        announce(service, grpc.address, http_address, tls.is_some(), out).ok();
+        announce(service, addresses, tls.is_some(), out).ok();
         let serve_grpc = grpc.serve(grpc_port);
         let serve_http = OptionFuture::from(http.map(|http| http.serve(http_port)));
+        let serve_metrics = OptionFuture::from(scraped.map(|scraped| {
+            let app = http::metrics_app(service.clone(), scraped.address.ip().is_loopback());
+            scraped.serve(port(app, Some(HTTP_IDLE_TIMEOUT)))
+        }));
         let until_stopped = async {
             tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
             tracing::info!("shutting down");
@@ -104,8 +118,9 @@ impl Serve {
             stopping.cancel();
         };
         tokio::select! {
-            _ = async { tokio::join!(serve_grpc, serve_http, until_stopped) } => {}
+            _ = async { tokio::join!(serve_grpc, serve_http, serve_metrics, until_stopped) } => {}
             () = control.keep_in_step() => {}
+            () = service.watch_models() => {}
             () = control.follow_live_version() => {}
             () = reload_on(hangups, &control) => {}
         }
@@ -148,36 +163,45 @@ async fn reload_on(mut hangups: Signal, control: &Control) {
     }
 }
 
-fn announce(
-    service: &Service,
+#[derive(Clone, Copy)]
+struct Addresses {
     grpc: SocketAddr,
     http: Option<SocketAddr>,
-    secure: bool,
-    out: Output,
-) -> anyhow::Result<()> {
+    metrics: Option<SocketAddr>,
+}
+
+fn announce(service: &Service, addresses: Addresses, secure: bool, out: Output) -> anyhow::Result<()> {
+    let Addresses { grpc, http, metrics } = addresses;
     let current = service.current().ok();
     let default_model = current.as_ref().and_then(|deployment| deployment.default_model());
     let deployment = current.as_ref().filter(|deployment| deployment.engine().is_ok());
     let version = deployment.as_ref().map(|deployment| deployment.version.as_str());
     let (scheme, server) = if secure { ("https", format!("https://{grpc}")) } else { ("http", grpc.to_string()) };
-    out.show(&json!({"grpc": grpc, "http": http, "profile_version": version}), || {
-        let http = http.map(|http| format!(", and for HTTP clients on {scheme}://{http}/v1")).unwrap_or_default();
-        let route = |query| format!("Try: atlas-router route --server {server} \"{query}\"");
-        let next = match &deployment {
-            None => without_profile(default_model, &server),
-            Some(_) if version == Some(starter::VERSION) => {
-                format!(
-                    "This is the starter: a demonstration with two tiny models and nominal prices.\n{}",
-                    route("What is 347 times 29?")
-                )
-            }
-            Some(deployment) if deployment.pool.spec().models.values().all(|model| model.backends.is_empty()) => {
-                "No model has a back end, so Decide works and Route does not. --pool gives them one.".into()
-            }
-            Some(deployment) => format!("The profile is {}.\n{}", deployment.version, route("Hello")),
-        };
-        format!("Listening for gRPC on {grpc}{http}\n{next}")
-    })
+    let notice = current.as_ref().and_then(|deployment| deployment.notice.as_deref());
+    out.show(
+        &json!({"grpc": grpc, "http": http, "metrics": metrics, "profile_version": version, "notice": notice}),
+        || {
+            let http = http.map(|http| format!(", and for HTTP clients on {scheme}://{http}/v1")).unwrap_or_default();
+            let route = |query| format!("Try: atlas-router route --server {server} \"{query}\"");
+            let next = match &deployment {
+                None => without_profile(default_model, &server),
+                Some(_) if version == Some(starter::VERSION) => {
+                    format!(
+                        "This is the starter: a demonstration with two tiny models and nominal prices.\n{}",
+                        route("What is 347 times 29?")
+                    )
+                }
+                Some(deployment) if deployment.pool.spec().models.values().all(|model| model.backends.is_empty()) => {
+                    "No model has a back end, so Decide works and Route does not. --pool gives them one.".into()
+                }
+                Some(deployment) => format!("The profile is {}.\n{}", deployment.version, route("Hello")),
+            };
+            let metrics =
+                metrics.map(|metrics| format!("\nMetrics are on {scheme}://{metrics}/metrics")).unwrap_or_default();
+            let notice = notice.map(|notice| format!("\nNote that {notice}.")).unwrap_or_default();
+            format!("Listening for gRPC on {grpc}{http}{metrics}{notice}\n{next}")
+        },
+    )
 }
 
 fn without_profile(default_model: Option<&str>, server: &str) -> String {
@@ -186,7 +210,7 @@ fn without_profile(default_model: Option<&str>, server: &str) -> String {
         None => "a request must name its model".into(),
     };
     format!(
-        "There is no profile yet, so {meanwhile}. `learn` makes one from queries that are kept.\n\
+        "No profile is in service, so {meanwhile}. `learn` makes one from queries that are kept.\n\
          To keep them for a week: atlas-router tenant set default --keep-queries 7 --server {server}"
     )
 }

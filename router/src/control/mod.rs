@@ -1,12 +1,13 @@
 //! What passes between a replica and the database. No routed request waits for any of it.
 
+mod files;
 mod profiles;
 mod retention;
 mod spend;
 mod tenants;
 mod traffic;
 
-pub use profiles::Files;
+pub use files::Files;
 pub use traffic::{Export, GRADE_NOT_KEPT, Grade};
 
 use crate::{

@@ -1,71 +1,55 @@
 //! Which profile is in service. A new one is loaded whole, beside the old, before any request sees it.
 
-use super::{Control, PERIOD, in_time};
+use super::{Control, PERIOD, files::Misfit, in_time};
 use crate::{
     refusal::{Cause, Refusal, Result},
     service::Deployment,
-    starter,
 };
-use atlas_router_pool::PoolSpec;
 use atlas_router_profiler::Profile;
-use std::{path::PathBuf, time::Duration};
+use std::time::Duration;
 
 /// Loading a profile is costly, and what stood in its way rarely goes at once.
 const RETRY_PAUSE: Duration = Duration::from_secs(10);
 
-#[derive(Clone, clap::Args)]
-pub struct Files {
-    /// The profile to route by
-    #[arg(long, value_name = "FILE")]
-    pub profile: Option<PathBuf>,
-    /// The models and tools to run, and their prices
-    #[arg(long, value_name = "FILE")]
-    pub pool: Option<PathBuf>,
-}
-
-impl Files {
-    /// The profile given, or the starter if no file is, with its version.
-    pub fn own_profile(&self) -> anyhow::Result<Option<(Profile, String)>> {
-        Ok(match (&self.profile, &self.pool) {
-            (Some(file), _) => {
-                let profile = Profile::load(file)?;
-                let version = profile.digest()?;
-                Some((profile, version))
-            }
-            (None, None) => Some((starter::profile()?, starter::VERSION.into())),
-            (None, Some(_)) => None,
-        })
-    }
-
-    /// Without a profile, only named models and the default one can be called.
-    pub fn pool_alone(&self, previous: Option<&Deployment>) -> anyhow::Result<Deployment> {
-        let spec = self.pool.as_deref().map(PoolSpec::load).transpose()?;
-        Ok(Deployment::without_profile(spec.unwrap_or_default(), previous))
-    }
-
-    pub fn pool_for(&self, profile: &Profile) -> anyhow::Result<Option<PoolSpec>> {
-        Ok(match &self.pool {
-            Some(file) => Some(PoolSpec::load(file)?),
-            None => Some(starter::pool()?).filter(|pool| profile.pairs.iter().all(|offer| pool.contains(&offer.pair))),
-        })
-    }
-}
-
 impl Control {
     /// Reads the pool again, and the pinned file or the live version.
+    ///
+    /// A live version that cannot be served leaves a profile that is in service alone. With none in service, as at the
+    /// start, the server does without it.
     pub async fn reload(&self) -> anyhow::Result<()> {
         let mut serving = self.serving.lock().await;
         let live = if self.files.profile.is_some() { 0 } else { in_time(self.store.live_version()).await? };
-        let chosen = match live {
-            0 => self.files.own_profile()?,
-            _ => Some((self.stored(live).await?.0, live.to_string())),
-        };
-        match chosen {
-            Some((profile, version)) => self.service.deploy(self.build(profile, version).await?),
-            None => self.service.deploy(self.files.pool_alone(self.service.current().ok().as_deref())?),
+        let loaded = if live == 0 { self.unpublished().await } else { self.published(live).await };
+        let has_profile = self.service.current().is_ok_and(|current| current.has_published_profile());
+        match loaded {
+            Ok(deployment) => self.service.deploy(deployment),
+            Err(error) if live == 0 || has_profile => return Err(error),
+            Err(error) => {
+                let mut deployment = self.unpublished().await?;
+                let notice = format!("version {live} of the profile is not served: {error:#}");
+                tracing::error!("{notice}");
+                deployment.notice = Some(notice);
+                self.service.deploy(deployment);
+                // Any other cause, such as an encoder that cannot be fetched, may pass.
+                if !error.is::<Misfit>() {
+                    return Ok(());
+                }
+            }
         }
         *serving = live;
         Ok(())
+    }
+
+    /// What is served while nothing is published: the pinned file, the starter, or the pool alone.
+    async fn unpublished(&self) -> anyhow::Result<Deployment> {
+        match self.files.own_profile()? {
+            Some((profile, version)) => self.build(profile, version).await,
+            None => self.files.pool_alone(self.service.current().ok().as_deref())?.warm().await,
+        }
+    }
+
+    async fn published(&self, version: i64) -> anyhow::Result<Deployment> {
+        self.build_if_fitting(self.stored(version).await?.0, version.to_string()).await
     }
 
     /// Takes up what other replicas publish. Runs forever.
@@ -76,10 +60,13 @@ impl Control {
         loop {
             tokio::time::sleep(PERIOD).await;
             let Ok(live) = in_time(self.store.live_version()).await else { continue };
-            if live != *self.serving.lock().await
-                && let Err(error) = self.reload().await
-            {
+            if live == *self.serving.lock().await {
+                continue;
+            }
+            if let Err(error) = self.reload().await {
                 tracing::error!("version {live} cannot be served, so the profile in service stays: {error:#}");
+            }
+            if live != *self.serving.lock().await {
                 tokio::time::sleep(RETRY_PAUSE).await;
             }
         }
@@ -90,7 +77,9 @@ impl Control {
         let profile = Profile::from_bytes(bytes).map_err(|error| Cause::Invalid.because(error))?;
         let mut serving = self.serving.lock().await;
         let live = in_time(self.store.live_version()).await?;
-        if live > 0 && !force {
+        // A version that is not served gives no alpha its meaning.
+        let is_live_served = live > 0 && self.service.current()?.notice.is_none();
+        if is_live_served && !force {
             let old = self.stored(live).await?.0.cost_scale;
             let new = profile.cost_scale;
             if old != new {
@@ -100,13 +89,14 @@ impl Control {
                 )));
             }
         }
+        let without_text = profile.to_bytes().map_err(|error| Cause::Invalid.because(error))?;
         let mut deployment = self.tried(profile, String::new()).await?;
         if let Some(names) = deployment.engine()?.profile.withdrawn().filter(|_| !force) {
             return Err(
                 Cause::NotReady.because(format!("the server's pool lacks {names}: add that first, or give --force"))
             );
         }
-        *serving = in_time(self.store.publish(bytes)).await?;
+        *serving = in_time(self.store.publish(&without_text)).await?;
         deployment.version = serving.to_string();
         self.service.deploy(deployment);
         Ok(*serving)
@@ -121,7 +111,7 @@ impl Control {
             (None, live) => self.stored(live).await?.1,
         };
         let deployment = match version {
-            0 => self.default_model_alone()?,
+            0 => self.default_model_alone().await?,
             _ => self.tried(self.stored(version).await?.0, version.to_string()).await?,
         };
         in_time(self.store.set_live_version(version)).await?;
@@ -131,10 +121,13 @@ impl Control {
     }
 
     /// What was in service before the first profile.
-    fn default_model_alone(&self) -> Result<Deployment> {
+    async fn default_model_alone(&self) -> Result<Deployment> {
         let current = self.service.current()?;
         let deployment = Deployment::without_profile(current.pool.spec().clone(), Some(&current));
-        if deployment.is_ready() { Ok(deployment) } else { Err(no_earlier_version()) }
+        if deployment.default_model().is_none() {
+            return Err(no_earlier_version());
+        }
+        deployment.warm().await.map_err(|error| Cause::NotReady.because(format!("{error:#}")))
     }
 
     fn check_unpinned(&self) -> Result<()> {
@@ -154,8 +147,13 @@ impl Control {
     }
 
     async fn tried(&self, profile: Profile, version: String) -> Result<Deployment> {
-        let built = self.build(profile, version).await;
+        let built = self.build_if_fitting(profile, version).await;
         built.map_err(|error| Cause::NotReady.because(format!("the server cannot serve this profile: {error:#}")))
+    }
+
+    async fn build_if_fitting(&self, profile: Profile, version: String) -> anyhow::Result<Deployment> {
+        self.files.check_fit(&profile)?;
+        self.build(profile, version).await
     }
 
     async fn build(&self, profile: Profile, version: String) -> anyhow::Result<Deployment> {

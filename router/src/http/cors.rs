@@ -7,6 +7,12 @@ use tower_http::cors::{AllowHeaders, AllowOrigin, Any, CorsLayer};
 #[derive(Clone)]
 pub struct Origin(HeaderValue);
 
+impl Origin {
+    pub(super) fn is(&self, header: &HeaderValue) -> bool {
+        self.0 == header
+    }
+}
+
 impl FromStr for Origin {
     type Err = &'static str;
 

@@ -4,10 +4,12 @@ mod cors;
 mod error;
 mod feedback;
 mod models;
+mod pages;
 mod request;
 mod response;
 
 pub use cors::Origin;
+pub use pages::{Keyless, without_pages};
 
 use crate::{
     control::Control,
@@ -34,7 +36,7 @@ const SUPPORTED_ROUTES: &str = "POST /v1/chat/completions, POST /v1/responses, P
 pub fn app(control: Arc<Control>, origins: &[Origin]) -> Router {
     let service = control.service.clone();
     let mut app = Router::new()
-        .route("/metrics", get(async || metrics::render()))
+        .route("/metrics", get(metrics_for_admin))
         .route("/healthz", get(health))
         .route("/v1/models", get(models::list))
         .route("/v1/models/{*model}", get(models::get))
@@ -46,8 +48,23 @@ pub fn app(control: Arc<Control>, origins: &[Origin]) -> Router {
         };
         app = app.route(&format!("/v1/{}", codec(dialect).path()), post(handler));
     }
-    let app = app.fallback(unsupported).method_not_allowed_fallback(unsupported).with_state(service);
+    let app = app.fallback(unsupported).method_not_allowed_fallback(unsupported).with_state(service.clone());
+    let app = without_pages(app, service, Keyless::IfOpen, origins);
     if origins.is_empty() { app } else { app.layer(cors::layer(origins)) }
+}
+
+/// For a port that only a scraper can reach.
+pub fn metrics_app(service: Arc<Service>, is_on_loopback: bool) -> Router {
+    let app = Router::new().route("/metrics", get(async || metrics::render())).route("/healthz", get(health));
+    without_pages(app.with_state(service.clone()), service, Keyless::All { is_on_loopback }, &[])
+}
+
+/// Metrics show every tenant's name and spend.
+async fn metrics_for_admin(State(service): State<Arc<Service>>, headers: HeaderMap) -> Response {
+    let allowed = service.access.check_admin(&headers, &service.tenants.load()).map_err(|refusal| {
+        refusal.cause.because(format!("{refusal}. `serve --metrics ADDR` serves /metrics with no key"))
+    });
+    error::or_refusal(allowed.map(|()| metrics::render().into_response()), Dialect::Chat)
 }
 
 async fn health(State(service): State<Arc<Service>>) -> StatusCode {

@@ -3,6 +3,7 @@
 use super::request::AUTO;
 use crate::{
     refusal::{Cause, Result},
+    starter,
     tenant::Tenant,
 };
 use anyhow::Context;
@@ -18,6 +19,8 @@ pub struct Deployment {
     pub pool: Pool,
     /// Empty without a profile.
     pub version: String,
+    /// Why the published profile is not the one in service, if so.
+    pub notice: Option<String>,
     /// The profile's pairs at their positions there, and then the pool's others, which only a name can reach.
     pub offers: Vec<Offer>,
     /// For each offer, why it cannot be run.
@@ -56,12 +59,16 @@ impl Deployment {
             Some(previous) => previous.pool.reloaded(spec),
             None => Pool::new(spec, Some(Arc::new(ToolEmbedder::default()))),
         };
-        Self { engine: None, pool, version: String::new(), offers, obstacles }
+        Self { engine: None, pool, version: String::new(), notice: None, offers, obstacles }
     }
 
     pub fn engine(&self) -> Result<&Engine> {
         let missing = "there is no profile yet: `publish` one, name a model, or give the pool a `default_model`";
-        self.engine.as_ref().ok_or_else(|| Cause::Unavailable.because(missing))
+        self.engine.as_ref().ok_or_else(|| Cause::Unavailable.because(self.notice.as_deref().unwrap_or(missing)))
+    }
+
+    pub fn has_published_profile(&self) -> bool {
+        self.engine.is_some() && self.version != starter::VERSION
     }
 
     /// The model that answers `auto` for want of a profile.
@@ -69,9 +76,18 @@ impl Deployment {
         self.pool.spec().default_model.as_deref().filter(|_| self.engine.is_none())
     }
 
-    /// Whether `auto` can be answered.
+    /// Whether `auto` can be answered now. A pool with no back ends is there only to decide, and always can.
     pub fn is_ready(&self) -> bool {
-        self.engine.is_some() || self.default_model().is_some()
+        let is_for_auto = |position: usize, offer: &Offer| match &self.engine {
+            Some(engine) => position < engine.profile.pairs.len() && !offer.withdrawn,
+            None => offer.pair.tool.is_none() && self.default_model() == Some(&offer.pair.model),
+        };
+        let only_decides = self.pool.spec().models.values().all(|model| model.backends.is_empty());
+        let can_run = |position: usize, offer: &Offer| {
+            self.obstacles[position].is_none() && !self.pool.is_ejected(&offer.pair.model)
+        };
+        let mut offers = self.offers.iter().enumerate();
+        offers.any(|(position, offer)| is_for_auto(position, offer) && (only_decides || can_run(position, offer)))
     }
 
     /// The models that a tenant may name.
@@ -120,12 +136,26 @@ impl Deployment {
             }
             obstacle.clone_from(&tool_obstacles[tool]);
         }
+        self.warm_default_model().await;
         if let Some(model) = &self.pool.spec().planner
+            && self.engine.is_some()
             && missing_backend(self.pool.spec(), model).is_none()
         {
             self.pool.prepare_model(model).await.with_context(|| format!("the planner {model} cannot be used"))?;
         }
         Ok(self)
+    }
+
+    /// The other models can still be named, so a default model that cannot work does not stop the server.
+    async fn warm_default_model(&mut self) {
+        let Some(pair) = self.default_model().map(|model| Pair::new(model, None)) else { return };
+        let Some(position) = self.offers.iter().position(|offer| offer.pair == pair) else { return };
+        if self.obstacles[position].is_none()
+            && let Err(failure) = self.pool.prepare_model(&pair.model).await
+        {
+            tracing::error!("the default model {} cannot be used: {failure}", pair.model);
+            self.obstacles[position] = Some(failure.reason);
+        }
     }
 
     pub fn pair(&self, position: usize) -> &Pair {

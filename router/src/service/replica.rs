@@ -27,6 +27,8 @@ use tokio_util::sync::CancellationToken;
 const ENCODER_PLACES_PER_CORE: usize = 64;
 /// Between two looks at whether the last request has ended.
 const DRAIN_PAUSE: Duration = Duration::from_millis(20);
+/// Between two looks at whether any model can answer. Probes come far less often.
+const READINESS_PAUSE: Duration = Duration::from_millis(250);
 /// For halted requests to settle their bills, which takes them no time to speak of.
 const HALT_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -96,7 +98,7 @@ impl Service {
         self.door.blocking.run(admission.tenant.as_ref(), work).await.map_err(|error| Cause::Internal.because(error))?
     }
 
-    /// Refuses new requests, gives those in flight `grace` to finish, and then ends them.
+    /// Refuses new requests, gives those in flight and abandoned calls `grace` to finish, and then ends them.
     pub async fn drain(&self, grace: Duration) {
         self.is_draining.store(true, Relaxed);
         self.ready.send_replace(false);
@@ -105,7 +107,13 @@ impl Service {
                 tokio::time::sleep(DRAIN_PAUSE).await;
             }
         };
-        if tokio::time::timeout(grace, finished()).await.is_err() {
+        let billed = async {
+            finished().await;
+            while self.current().is_ok_and(|current| current.pool.has_abandoned_calls()) {
+                tokio::time::sleep(DRAIN_PAUSE).await;
+            }
+        };
+        if tokio::time::timeout(grace, billed).await.is_err() {
             tracing::warn!("the grace period is over: ending the requests in flight");
             self.halted.cancel();
             // A request that is still uploading has spent nothing, and goes with its connection.
@@ -119,12 +127,26 @@ impl Service {
 
     /// Requests in flight finish on the deployment that they began with.
     pub fn deploy(&self, deployment: Deployment) {
-        let is_ready = deployment.is_ready();
         if deployment.engine().is_ok() && self.current().is_ok_and(|previous| previous.is_ready()) {
             tracing::info!("now serving the profile {}", deployment.version);
         }
         self.deployment.store(Some(Arc::new(deployment)));
-        self.ready.send_modify(|ready| *ready = is_ready && !self.is_draining.load(Relaxed));
+        self.update_readiness();
+    }
+
+    /// Keeps readiness in step with the models' health. Runs forever.
+    pub async fn watch_models(&self) {
+        loop {
+            tokio::time::sleep(READINESS_PAUSE).await;
+            self.update_readiness();
+        }
+    }
+
+    fn update_readiness(&self) {
+        self.ready.send_if_modified(|ready| {
+            let is_ready = !self.is_draining.load(Relaxed) && self.current().is_ok_and(|current| current.is_ready());
+            std::mem::replace(ready, is_ready) != is_ready
+        });
     }
 
     pub fn readiness(&self) -> watch::Receiver<bool> {

@@ -119,8 +119,9 @@ fn make_private(file: &Path) -> io::Result<()> {
         let mut name = fs::canonicalize(file)?.into_os_string();
         name.push(suffix);
         match fs::set_permissions(name, Permissions::from_mode(OWNER_ALONE)) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
-            _ => {}
+            // Only the owner of a file may say who reads it.
+            Err(error) if [io::ErrorKind::NotFound, io::ErrorKind::PermissionDenied].contains(&error.kind()) => {}
+            other => other?,
         }
     }
     Ok(())

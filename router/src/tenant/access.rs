@@ -70,6 +70,12 @@ impl Access {
         }
     }
 
+    /// Whether this caller would be let in for no other reason than that it can reach the server.
+    pub fn is_let_in_without_key(&self, headers: &HeaderMap, tenants: &Tenants) -> bool {
+        let is_known = |hash: String| tenants.keys.contains_key(&hash) || Some(hash) == self.admin_key_hash;
+        self.is_open(tenants) && !key_in(headers).map(hash_key).is_some_and(is_known)
+    }
+
     pub fn key_would_close_admin(&self) -> bool {
         self.admin_key_hash.is_none() && !self.trust_network
     }
