@@ -81,7 +81,8 @@ impl Guard {
 
 fn is_local(host: &[u8]) -> bool {
     let Ok(authority) = Authority::try_from(host) else { return false };
-    let name = authority.host().trim_matches(['[', ']']).trim_end_matches('.');
-    let domain = name.rsplit('.').next().unwrap_or(name);
+    let name = authority.host().trim_matches(['[', ']']);
+    // A name with no dot is that of a machine or a container nearby.
+    let Some((_, domain)) = name.rsplit_once('.') else { return true };
     name.parse::<IpAddr>().is_ok() || LOCAL_DOMAINS.iter().any(|local| local.eq_ignore_ascii_case(domain))
 }

@@ -125,10 +125,11 @@ async fn assess(reply: Reply, run: &Run<'_>) -> Sample {
 impl Tool for BestOf {
     async fn run(&self, mut run: Run<'_>) -> Result<Reply, Failure> {
         let mut vote = self.draw_all(&mut run).await?;
-        run.meter.count_use().await?;
+        // The samples have been paid for, so their vote decides if nothing is left for the tool's own price.
+        let is_paid_for = run.meter.count_use().await.is_ok();
         let candidates = vote.candidates();
         let mut chosen = candidates[0];
-        if let Some(ranker) = self.ranker.as_ref().filter(|_| candidates.len() > 1) {
+        if let Some(ranker) = self.ranker.as_ref().filter(|_| is_paid_for && candidates.len() > 1) {
             let texts: Vec<&str> = candidates.iter().map(|sample| vote.text_of(*sample)).collect();
             match ranker.best(&mut run, &texts).await {
                 Ok(best) => chosen = candidates[best],
