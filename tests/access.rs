@@ -43,7 +43,7 @@ async fn a_key_decides_the_tenant_and_nothing_more() {
 
     let stored = String::from_utf8_lossy(&[site.bytes("state.db"), site.bytes("state.db-wal")].concat()).into_owned();
     eventually("it is logged", async || server.log().contains("acme")).await;
-    for text in [server.log(), server.metrics().await, stored] {
+    for text in [server.log(), server.metrics_with("root-secret").await, stored] {
         assert_has(&text, "acme");
         assert!([key, "root-secret", CAPITAL, PRODUCT].iter().all(|secret| !text.contains(secret)));
     }

@@ -1,7 +1,6 @@
 //! Every dollar that an upstream charges is counted, and no dollar that it could not have charged.
 
 use crate::{harness::*, openai::post};
-use futures::future::join_all;
 use std::time::Duration;
 
 /// Some thousands of tokens of prose, which go to `small` at alpha 1.
@@ -59,17 +58,52 @@ async fn collect_counts_the_calls_that_time_out() {
 }
 
 #[tokio::test]
-async fn requests_in_flight_count_against_a_hard_budget() {
-    let upstream = Upstream::start().await;
-    let (site, server) = Server::start(&upstream, "upstream_name = 'silence'", "").await;
-    // Room for one and a half such requests.
-    site.run(&server.at("tenant set default --budget 0.008")).await;
-    let hurried = || with_header(long_query(), "grpc-timeout", "3S");
-    let ends = join_all((0..20).map(|_| server.route(hurried()))).await;
-    let refused = ends.iter().filter(|end| end.as_ref().is_err_and(|status| status.code() == Code::ResourceExhausted));
-    assert_eq!((upstream.calls("silence"), refused.count()), (2, 18));
-    eventually("both are billed", async || server.tenant("default").await.spent_usd > 0.008).await;
-    assert_refused(server.route(query(CAPITAL)).await, Code::ResourceExhausted, "spent its monthly budget");
+async fn a_caller_who_hangs_up_pays_for_the_reasoning_that_the_upstream_counts_at_the_end() {
+    let reasoning = |request: &Value| {
+        let usage = json!({"prompt_tokens": 20, "completion_tokens": 20_040,
+            "completion_tokens_details": {"reasoning_tokens": 20_000}});
+        let reply = Box::new(Act::Send { message: json!({"content": "Answer: 7."}), usage });
+        let delay = Duration::from_secs(2);
+        if request["stream"] == true { Act::Linger(delay, reply) } else { Act::After(delay, reply) }
+    };
+    let upstream = Upstream::scripted(reasoning).await;
+    let (site, mut server) = Server::start(&upstream, "", "").await;
+    let request = || v1::RouteRequest { model: "large".into(), ..query(PRODUCT) };
+
+    let mut response = post(&server, json!({"model": "large", "stream": true})).send().await.unwrap();
+    while !String::from_utf8_lossy(&response.chunk().await.unwrap().unwrap()).contains("7.") {}
+    drop(response);
+    tokio::select! {
+        _ = server.route(request()) => {}
+        () = eventually("the call is sent", async || upstream.calls("large") == 2) => {}
+    }
+    server.route(with_header(request(), "grpc-timeout", "1S")).await.unwrap_err();
+
+    // A replica that is told to stop waits for these bills too.
+    server.process.signal("TERM");
+    assert!(server.process.ended().await);
+    let restarted = site.serve().await;
+    assert_near(restarted.tenant("default").await.spent_usd, upstream.bill("large") as f64 * 10.0 / 1e6);
+    assert_eq!(site.json(&restarted.at("spend")).await[0]["output_tokens"], upstream.calls("large") * 20_040);
+}
+
+#[tokio::test]
+async fn a_write_to_the_cache_is_billed_at_its_lifetimes_price_whether_or_not_the_gateway_or_the_pool_tells_that() {
+    let usage = json!({"prompt_tokens": 1000, "completion_tokens": 0, "cache_creation_input_tokens": 1000});
+    let upstream =
+        Upstream::scripted(move |_| Act::Send { message: json!({"content": "ok"}), usage: usage.clone() }).await;
+    let (_site, server) = Server::start(&upstream, "", "cache_write_price = 15").await;
+    for (model, ttl, price) in
+        [("small", "5m", 1.25), ("small", "1h", 2.0), ("large", "5m", 15.0), ("large", "1h", 20.0)]
+    {
+        let content = json!([{"type": "text", "text": "Hi", "cache_control": {"type": "ephemeral", "ttl": ttl}}]);
+        let request = post(&server, json!({"model": model, "messages": [{"role": "user", "content": content}]}));
+        let response = request.send().await.unwrap();
+        let cost: f64 = response.headers()["x-atlas-cost-usd"].to_str().unwrap().parse().unwrap();
+        // The one token of the reply is estimated.
+        let output_price = if model == "small" { 1.0 } else { 10.0 };
+        assert_near(cost, (1000.0 * price + output_price) / 1e6);
+    }
 }
 
 #[tokio::test]

@@ -270,3 +270,40 @@ async fn a_kept_request_is_collected_whole_and_timed() {
     let outcome = &site.records("out.jsonl")[0]["outcomes"][0];
     assert!(outcome["correct"] == true && outcome["latency_ms"].as_f64() >= Some(30.0), "{outcome}");
 }
+
+#[tokio::test]
+async fn a_long_prompt_goes_to_an_unknown_window_only_by_name_by_default_or_for_want_of_another() {
+    let site = Site::new(&Upstream::start().await, "", "context_window = 20000").await;
+    let server = site.serve().await;
+    let words = |count| v1::RouteRequest { alpha: Some(1.0), ..query(&"cat ".repeat(count)) };
+    for (count, expected) in [(4000, "small"), (4200, "large"), (30_000, "small")] {
+        assert_eq!(model(&server.route(words(count)).await.unwrap().pair), expected, "{count} words");
+    }
+    let digits = v1::RouteRequest { alpha: Some(1.0), ..query(&"1,".repeat(2500)) };
+    assert_eq!(model(&server.route(digits).await.unwrap().pair), "large");
+    site.run(&server.at("tenant set default --route-named")).await;
+    assert_eq!(
+        model(&server.route(v1::RouteRequest { model: "small".into(), ..words(4200) }).await.unwrap().pair),
+        "small"
+    );
+    site.write("pool.toml", format!("default_model = 'small'\n{}", site.read("pool.toml")));
+    assert_eq!(model(&site.serve().await.route(words(4200)).await.unwrap().pair), "small");
+}
+
+#[tokio::test]
+async fn a_pair_of_unknown_latency_comes_after_one_that_is_in_time_and_before_one_that_is_late() {
+    let site = Site::new(&Upstream::start().await, "", "").await;
+    let mut rows = two_kinds();
+    for row in &mut rows {
+        row["outcomes"][0]["latency_ms"] = 500.into();
+    }
+    site.write("log.jsonl", lines(rows));
+    site.profile("--outcomes log.jsonl --out main.profile --clusters 2 --nearest 1").await;
+    let server = site.serve().await;
+    for (text, max_latency_ms, expected) in
+        [(PRODUCT, None, "large"), (PRODUCT, Some(1000.0), "small"), (CAPITAL, Some(100.0), "large")]
+    {
+        let request = v1::RouteRequest { max_latency_ms, ..query(text) };
+        assert_eq!(model(&server.route(request).await.unwrap().pair), expected, "{text} within {max_latency_ms:?}");
+    }
+}

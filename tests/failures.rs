@@ -99,9 +99,11 @@ async fn a_failing_model_is_ejected_then_probed_and_taken_back() {
 }
 
 #[tokio::test]
-async fn a_deadline_or_a_cancellation_reaches_the_upstream() {
+async fn a_deadline_or_a_cancellation_reaches_an_upstream_that_can_hide_no_charge() {
     let upstream = Upstream::start().await;
-    let (_site, server) = Server::start(&upstream, "upstream_name = 'silence'", "").await;
+    let site = Site::new(&upstream, "upstream_name = 'silence'", "").await;
+    site.write("pool.toml", site.read("pool.toml").replacen("output_price = 1", "output_price = 0", 1));
+    let server = site.serve().await;
     // A stream's body is beyond the client's own timer, so this is the server's verdict.
     let mut events =
         server.router().route_stream(with_header(query(CAPITAL), "grpc-timeout", "2S")).await.unwrap().into_inner();

@@ -271,3 +271,20 @@ async fn a_tenant_that_reads_no_answers_holds_up_only_itself() {
     drop(unread);
     eventually("it is served again", async || server.route(query_of("deaf", CAPITAL)).await.is_ok()).await;
 }
+
+#[tokio::test]
+async fn the_samples_of_a_vote_share_one_copy_of_a_prompt_that_is_translated() {
+    let slow = |_: &Value| Act::After(std::time::Duration::from_secs(1), Box::new(Act::say("7")));
+    let upstream = Upstream::scripted(slow).await;
+    let site = Site::empty();
+    site.write_pool(&upstream, "", "");
+    site.prefer_tool("builtin = 'best_of'\nsamples = 16\nverifier = 'large'").await;
+    let server = site.serve().await;
+    let block = json!({"type": "text", "text": "x".repeat(SIZE / 1024)});
+    let body = json!({"model": "auto", "max_tokens": 9, "system": vec![block; 1024],
+        "messages": [{"role": "user", "content": "Query 1"}]});
+    let request = reqwest::Client::new().post(format!("{}/v1/messages", server.http)).header("x-atlas-alpha", "0");
+    let vote = async { assert_eq!(request.json(&body).send().await.unwrap().status(), 200) };
+    assert_takes_at_most(MOST, &server, "a vote", vote).await;
+    assert_eq!(upstream.calls("small"), 16);
+}

@@ -161,20 +161,14 @@ async fn an_episode_that_runs_out_of_time_says_what_it_spent() {
 }
 
 #[tokio::test]
-async fn a_budget_counts_the_whole_of_an_episode_in_flight() {
+async fn the_planners_own_turn_is_held_to_the_budget() {
     let planning = Planning::new("", "").await;
     let server = planning.site.serve().await;
-    // Enough for many calls to `small`, and for less than one episode.
     planning.site.run(&server.at("tenant set default --budget 0.002")).await;
-    planning.will_do(vec![Act::Silence]);
-    let second = async {
-        eventually("the first is under way", async || !planning.upstream.requests().is_empty()).await;
-        server.route(query(CAPITAL)).await
-    };
-    tokio::select! {
-        _ = server.route(planned(CAPITAL)) => panic!("its planner is silent"),
-        second = second => drop(assert_refused(second, Code::ResourceExhausted, "in flight")),
-    }
+    planning.will_do(vec![Act::say("<think>Easy.</think><answer>Paris</answer>")]);
+    server.route(planned(CAPITAL)).await.unwrap();
+    let limit = planning.upstream.requests()[0]["max_completion_tokens"].as_u64().unwrap();
+    assert!(limit < 2000, "{limit} tokens cost more than the budget");
 }
 
 #[tokio::test]

@@ -1,6 +1,9 @@
 //! What replicas share and what a crash leaves, on each database.
 
-use crate::harness::*;
+use crate::{
+    budgets::{billed_usd, story, verbose},
+    harness::*,
+};
 
 macro_rules! on_each_database {
     ($($test:ident),*) => {
@@ -23,6 +26,7 @@ macro_rules! on_each_database {
 
 on_each_database!(
     replicas_agree_on_alpha_and_spend,
+    replicas_share_one_hard_budget,
     acknowledged_writes_survive_a_kill,
     a_publish_and_a_rollback_under_load_fail_no_request,
     only_what_a_tenant_agreed_to_keep_is_exported,
@@ -53,6 +57,20 @@ async fn replicas_agree_on_alpha_and_spend(site: &Site) {
         assert_near(server.tenant("acme").await.spent_usd, 0.00055);
         assert_refused(server.route(query_of("acme", PRODUCT)).await, Code::ResourceExhausted, "budget");
     }
+}
+
+async fn replicas_share_one_hard_budget(site: &Site) {
+    let slow = |request: &Value| Act::After(std::time::Duration::from_secs(2), Box::new(verbose(request)));
+    let upstream = Upstream::scripted(slow).await;
+    site.write_pool(&upstream, "", "");
+    let servers = [site.serve().await, site.serve().await, site.serve().await];
+    site.run(&servers[0].at("tenant set default --budget 1")).await;
+    for server in &servers {
+        assert_eq!(server.tenant("default").await.settings.unwrap().monthly_budget_usd, Some(1.0));
+    }
+    futures::future::join_all(servers.iter().cycle().take(90).map(|server| server.route(story(Some(5000))))).await;
+    // Each of the other replicas may start one call of $0.05 before it learns that the money is gone.
+    assert!((0.95..=1.11).contains(&billed_usd(&upstream)), "{}", billed_usd(&upstream));
 }
 
 async fn acknowledged_writes_survive_a_kill(site: &Site) {
@@ -111,7 +129,7 @@ async fn only_what_a_tenant_agreed_to_keep_is_exported(site: &Site) {
         server.router().feedback(v1::FeedbackRequest { usage, ..grade(&id, 1.0) }).await.unwrap();
     }
     site.run(&server.at("export --out graded.jsonl --tenant acme --since 2020-01-01")).await;
-    let outcome = json!([{"model": "small", "tool": null, "correct": true, "input_tokens": 5, "output_tokens": 6, "probability": 1.0}]);
+    let outcome = json!([{"model": "small", "tool": null, "correct": true, "input_tokens": 5, "output_tokens": 6, "estimated": true, "probability": 1.0}]);
     assert_eq!((site.records("graded.jsonl").len(), &site.records("graded.jsonl")[0]["outcomes"]), (3, &outcome));
     site.run(&server.at("export --out queries.jsonl --queries")).await;
     assert_eq!(
@@ -127,8 +145,9 @@ async fn only_what_a_tenant_agreed_to_keep_is_exported(site: &Site) {
 
 async fn a_corrected_spend_holds_on_every_replica(site: &Site) {
     let (a, b) = (site.serve().await, site.serve().await);
-    site.run(&a.at("tenant set acme --budget 0.001")).await;
+    site.run(&a.at("tenant set acme")).await;
     a.route(query_of("acme", PRODUCT)).await.unwrap();
+    site.run(&a.at("tenant set acme --budget 0.001")).await;
     assert_refused(a.route(query_of("acme", CAPITAL)).await, Code::ResourceExhausted, "budget");
     eventually("spend spreads", async || b.tenant("acme").await.spent_usd > 0.0).await;
     assert_near(site.json(&b.at("tenant correct acme --spent 0.0002")).await["spent_usd"].as_f64().unwrap(), 0.0002);

@@ -34,10 +34,11 @@ async fn settings_apply_at_once_and_bound_what_a_request_may_ask() {
 #[tokio::test]
 async fn a_spent_budget_refuses_unless_it_is_paced() {
     let (site, server) = Server::start(&Upstream::start().await, "", "").await;
-    site.run(&server.at("tenant set acme --budget 0.002")).await;
+    site.run(&server.at("tenant set acme")).await;
     for _ in 0..2 {
         server.route(query_of("acme", PRODUCT)).await.unwrap();
     }
+    site.run(&server.at("tenant set acme --budget 0.002")).await;
     assert_refused(server.route(query_of("acme", PRODUCT)).await, Code::ResourceExhausted, "budget");
     site.run(&server.at("tenant set acme --pacing")).await;
     let paced = server.route(query_of("acme", PRODUCT)).await.unwrap();

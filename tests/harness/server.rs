@@ -128,7 +128,12 @@ impl Server {
     }
 
     pub async fn metrics(&self) -> String {
-        reqwest::get(format!("{}/metrics", self.http)).await.unwrap().text().await.unwrap()
+        self.metrics_with("").await
+    }
+
+    pub async fn metrics_with(&self, admin_key: &str) -> String {
+        let request = reqwest::Client::new().get(format!("{}/metrics", self.http)).bearer_auth(admin_key);
+        request.send().await.unwrap().error_for_status().unwrap().text().await.unwrap()
     }
 
     /// A command line, aimed at this server.

@@ -32,6 +32,8 @@ pub enum Act {
     /// Streams this much of a reply, then closes in good order without a finish reason.
     Trail(String),
     After(Duration, Box<Act>),
+    /// Does this, but in a stream waits before it sends the finish reason and the token counts.
+    Linger(Duration, Box<Act>),
     Silence,
 }
 

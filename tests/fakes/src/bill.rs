@@ -23,7 +23,7 @@ pub(crate) fn prompt_tokens(request: &Value) -> u64 {
 pub(crate) fn charge(act: &Act, request: &Value) -> u64 {
     match act {
         Act::Refuse { .. } | Act::RefuseInStream(_) | Act::Raw { .. } => 0,
-        Act::After(_, then) => charge(then, request),
+        Act::After(_, then) | Act::Linger(_, then) => charge(then, request),
         Act::Say(text) => charge(&Act::plainly_billed(text), request),
         Act::Send { message, usage } => {
             match usage["prompt_tokens"].as_u64().zip(usage["completion_tokens"].as_u64()) {

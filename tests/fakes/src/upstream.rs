@@ -155,11 +155,16 @@ async fn complete(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: B
 
 async fn respond(mut act: Act, request: &Value) -> Response {
     let is_stream = request["stream"] == true;
+    let mut linger = Duration::ZERO;
     loop {
         act = match act {
             Act::Silence => std::future::pending().await,
             Act::After(delay, then) => {
                 tokio::time::sleep(delay).await;
+                *then
+            }
+            Act::Linger(delay, then) => {
+                linger = delay;
                 *then
             }
             Act::Say(text) => Act::plainly_billed(&text),
@@ -173,22 +178,28 @@ async fn respond(mut act: Act, request: &Value) -> Response {
             Act::Break(text) if is_stream => return events(deltas(&json!({"content": text})), true),
             Act::Break(_) => return body("application/json", vec![r#"{"choices":["#.into()], true),
             Act::Trail(text) => return events(deltas(&json!({"content": text})), false),
-            Act::Send { message, usage } => return reply(&message, &usage, is_stream),
+            Act::Send { message, usage } => return reply(&message, &usage, is_stream, linger),
         }
     }
 }
 
-fn reply(message: &Value, usage: &Value, is_stream: bool) -> Response {
+fn reply(message: &Value, usage: &Value, is_stream: bool, linger: Duration) -> Response {
     let finish = if message["tool_calls"].is_array() { "tool_calls" } else { "stop" };
     if !is_stream {
         return Json(json!({"choices": [{"message": message, "finish_reason": finish}], "usage": usage}))
             .into_response();
     }
-    let mut data = deltas(message);
-    data.push(json!({"choices": [{"delta": {}, "finish_reason": finish}]}).to_string());
-    data.push(json!({"choices": [], "usage": usage}).to_string());
-    data.push("[DONE]".into());
-    events(data, false)
+    let ending = [
+        json!({"choices": [{"delta": {}, "finish_reason": finish}]}).to_string(),
+        json!({"choices": [], "usage": usage}).to_string(),
+        "[DONE]".into(),
+    ];
+    if linger.is_zero() {
+        return events(deltas(message).into_iter().chain(ending).collect(), false);
+    }
+    let ending = stream::once(tokio::time::sleep(linger)).flat_map(move |()| stream::iter(ending.clone()));
+    let pieces = stream::iter(deltas(message)).chain(ending).map(|data| io::Result::Ok(format!("data: {data}\n\n")));
+    ([("content-type", "text/event-stream")], Body::from_stream(pieces)).into_response()
 }
 
 /// A message as a stream sends it: text a word at a time, and each call's arguments a character at a time.
