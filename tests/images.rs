@@ -51,9 +51,13 @@ async fn the_same_words_with_an_image_are_another_query() {
     assert_eq!(model(&server.decide(with_receipt(CAPITAL)).await.unwrap().pair), "large");
 
     let outside = repository("examples/tools/receipt.png");
-    for (name, cause) in
-        [("none.png", "line 2: `image` none.png"), ("pool.toml", "must be a PNG"), (&outside, "query file's folder")]
-    {
+    site.write("large.gif", b"GIF89a\x01\0\x01\0\0\0\0,\0\0\0\0\xff\x7f\xff\x7f\0\x02\0;");
+    for (name, cause) in [
+        ("none.png", "line 2: `image` none.png"),
+        ("large.gif", "25 million pixels"),
+        ("pool.toml", "must be a PNG"),
+        (&outside, "query file's folder"),
+    ] {
         site.write("queries.csv", format!("query,image,reference\nWhat?,{name},1"));
         assert_has(&site.fails(collect).await, cause);
     }
@@ -148,7 +152,7 @@ async fn look_reads_a_picture_through_a_real_vision_model() {
 }
 
 #[tokio::test]
-#[ignore = "needs Tesseract and the starter's models"]
+#[ignore = "needs Tesseract, pdftotext and the starter's models"]
 async fn the_example_pool_answers_from_its_documents_and_reads_a_receipt_with_no_key() {
     let site = Site::empty();
     let example = |name: &str| format!("'{}'", repository(&format!("examples/tools/{name}")));

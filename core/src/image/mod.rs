@@ -1,12 +1,13 @@
-//! Images that are sent inline, checked by their size and their header before anything decodes them.
+//! Images that are sent inline, checked by their size and their headers before anything decodes them.
+
+mod size;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use imagesize::ImageType;
 
 /// Half of what OpenAI takes, and twice what Anthropic does.
 pub const MAX_BYTES: usize = 10 << 20;
 /// A page scanned at 500 dots an inch. A small file can hold far more, to fill its decoder's memory.
-const MAX_PIXELS: usize = 25_000_000;
+pub const MAX_PIXELS: u64 = 25_000_000;
 const TOO_LARGE: &str = "the image is over the limit of 10 MiB";
 
 pub fn to_url(bytes: &[u8]) -> Result<String, &'static str> {
@@ -31,16 +32,9 @@ fn check(bytes: &[u8]) -> Result<&'static str, &'static str> {
     if bytes.len() > MAX_BYTES {
         return Err(TOO_LARGE);
     }
-    let media_type = match imagesize::image_type(bytes) {
-        Ok(ImageType::Png) => "image/png",
-        Ok(ImageType::Jpeg) => "image/jpeg",
-        Ok(ImageType::Gif) => "image/gif",
-        Ok(ImageType::Webp) => "image/webp",
-        _ => return Err("the image must be a PNG, JPEG, GIF or WebP"),
-    };
-    let size = imagesize::blob_size(bytes).map_err(|_| "the image is cut short or damaged")?;
-    if size.width.saturating_mul(size.height) > MAX_PIXELS {
-        return Err("the image is over the limit of 25 million pixels");
+    let (media_type, measure) = size::format_of(bytes).ok_or("the image must be a PNG, JPEG, GIF or WebP")?;
+    if measure(bytes).ok_or("the image is cut short or damaged")? > MAX_PIXELS {
+        return Err("the image is over the limit of 25 million pixels, counting all that it decodes to");
     }
     Ok(media_type)
 }

@@ -1,6 +1,11 @@
 //! Tesseract as a tool: the text in a request's images, for a model that cannot see.
 
-use crate::tool::{Context, Effort, Run, Tool, answer_from_readings, images_in, read_settings, reading_images};
+use crate::{
+    limits::Turn,
+    tool::{
+        Context, Effort, Run, Tool, answer_from_readings, images_in, limited_command, read_settings, reading_images,
+    },
+};
 use ::image::{
     DynamicImage, ImageDecoder, ImageResult,
     codecs::{
@@ -18,14 +23,14 @@ use std::{
     sync::Arc,
     time::Duration,
 };
-use tokio::{io::AsyncWriteExt, process::Command, sync::OnceCell};
+use tokio::{io::AsyncWriteExt, sync::OnceCell};
 
 /// For one image. A page takes a few seconds.
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// One block of text, which keeps an item and its price on one line. The default would read them as two columns.
 const PAGE_LAYOUT: &str = "6";
-/// All that Tesseract sees of the environment, which may hold keys.
-const VARIABLES: [&str; 2] = ["PATH", "TESSDATA_PREFIX"];
+/// Room for the largest image that is taken, and several languages.
+const MAX_MEMORY_BYTES: u64 = 1 << 30;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -62,10 +67,8 @@ pub(super) fn build(settings: toml::Table, _folder: &Path) -> Result<Arc<dyn Too
 
 /// What it prints, or `None` if it fails.
 async fn tesseract(arguments: &[&str], input: &[u8]) -> io::Result<Option<String>> {
-    let mut command = Command::new("tesseract");
-    command.env_clear().envs(VARIABLES.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
-    command.env("OMP_THREAD_LIMIT", "1").args(arguments).kill_on_drop(true);
-    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+    let mut command = limited_command("tesseract", &["TESSDATA_PREFIX"], MAX_MEMORY_BYTES, TIMEOUT);
+    let mut child = command.env("OMP_THREAD_LIMIT", "1").args(arguments).stdin(Stdio::piped()).spawn()?;
     let stdin = child.stdin.take();
     // If it stops reading, its exit status says so.
     let feed = async move { stdin?.write_all(input).await.ok() };
@@ -78,7 +81,9 @@ async fn tesseract(arguments: &[&str], input: &[u8]) -> io::Result<Option<String
 fn upright(photo: &[u8]) -> ImageResult<Option<Vec<u8>>> {
     let mut decoder = JpegDecoder::new(Cursor::new(photo))?;
     let orientation = decoder.orientation()?;
-    if orientation == Orientation::NoTransforms {
+    // This decoder runs in the router's own process, so its reading of a damaged header is checked too.
+    let (width, height) = decoder.dimensions();
+    if orientation == Orientation::NoTransforms || u64::from(width) * u64::from(height) > image::MAX_PIXELS {
         return Ok(None);
     }
     let mut grey = DynamicImage::from(DynamicImage::from_decoder(decoder)?.into_luma8());
@@ -101,12 +106,12 @@ impl Ocr {
     }
 
     /// Tesseract takes what is no image for a list of files and addresses to read, so nothing else must reach it.
-    async fn read(&self, url: &str) -> Result<String, Failure> {
+    async fn read(&self, url: &str, turn: Turn) -> Result<String, Failure> {
         let image =
             image::from_url(url).map_err(|cause| FailureKind::Unfit.because(format!("not called, since {cause}")))?;
-        // What is no JPEG goes to Tesseract as it is.
-        let turned = tokio::task::spawn_blocking(move || upright(&image).ok().flatten().unwrap_or(image)).await;
-        let image = turned.map_err(|error| FailureKind::ToolDown.because(error))?;
+        // What is no JPEG goes to Tesseract as it is. The decoding goes on if the caller leaves, so it keeps the turn.
+        let turned = tokio::task::spawn_blocking(move || (upright(&image).ok().flatten().unwrap_or(image), turn)).await;
+        let (image, _turn) = turned.map_err(|error| FailureKind::ToolDown.because(error))?;
         match tesseract(&["stdin", "stdout", "-l", &self.languages, "--psm", PAGE_LAYOUT], &image).await {
             Ok(Some(text)) => Ok(text),
             Ok(None) => Err(FailureKind::Unfit.because("not called, since Tesseract cannot decode the image")),
@@ -121,8 +126,8 @@ impl Tool for Ocr {
         self.prepare(run.context).await?;
         let mut readings = Vec::new();
         for url in images_in(run.prompt)? {
-            let _turn = run.context.resources.processor.wait(run.context.caller).await;
-            readings.push(self.read(&url.to_str()).await?);
+            let turn = run.context.resources.processor.wait(run.context.caller).await;
+            readings.push(self.read(&url.to_str(), turn).await?);
             run.meter.count_use().await?;
         }
         answer_from_readings(run, "ocr", readings).await

@@ -1,5 +1,6 @@
 //! The interface of a tool, and the ways of using one that several tools share.
 
+mod child;
 mod converse;
 mod data;
 mod images;
@@ -9,6 +10,7 @@ mod search;
 mod session;
 mod web_service;
 
+pub(crate) use child::limited_command;
 pub(crate) use converse::{converse, instructed};
 pub(crate) use data::{DATA_RULE, quoted};
 pub(crate) use images::{answer_from_readings, images_in, reading_images};

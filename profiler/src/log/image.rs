@@ -28,6 +28,10 @@ fn read(name: &str, query_file: &Path) -> Result<String, Box<dyn std::error::Err
     if !path.starts_with(&folder) {
         return Err("it must be in the query file's folder, or below it".into());
     }
+    // Opening a pipe would wait for a writer.
+    if !path.is_file() {
+        return Err("it is not a regular file".into());
+    }
     let mut bytes = Vec::new();
     File::open(path)?.take(image::MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
     Ok(image::to_url(&bytes)?)
