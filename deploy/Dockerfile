@@ -4,8 +4,8 @@ COPY . /source
 RUN cargo install --locked --path /source/router --root /built && strip /built/bin/atlas-router
 
 FROM debian:bookworm-slim
-# Python runs the `python` tool.
-RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates python3 tzdata \
+# Python runs the `python` tool, and poppler reads PDFs for `documents`.
+RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates poppler-utils python3 tzdata \
     && rm -r /var/lib/apt/lists && useradd --uid 10001 --create-home atlas
 COPY --from=build /built/bin/atlas-router /usr/local/bin/
 USER 10001

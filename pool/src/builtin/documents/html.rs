@@ -1,30 +1,47 @@
 //! The text of a web page.
 
-use html5gum::{DefaultEmitter, Token, Tokenizer};
+use html5gum::{
+    Span, Tokenizer,
+    emitters::callback::{CallbackEmitter, CallbackEvent},
+};
 
 /// These stand within a sentence, or even a word. Any other element ends one.
-const INLINE: [&str; 24] = [
+const INLINE: [&str; 25] = [
     "a", "abbr", "b", "bdi", "cite", "code", "data", "del", "dfn", "em", "font", "i", "ins", "kbd", "mark", "q", "s",
-    "samp", "small", "span", "strong", "sub", "time", "u",
+    "samp", "small", "span", "strong", "sub", "time", "u", "wbr",
 ];
 const UNSEEN: [&str; 5] = ["iframe", "noscript", "script", "style", "template"];
 
+/// What bears on a page's text. Attributes are not kept, since one tag may have millions.
+enum Token {
+    Tag { name: Vec<u8>, opens: bool },
+    Words(Vec<u8>),
+}
+
+fn token(event: CallbackEvent<'_>, _span: Span<()>) -> Option<Token> {
+    match event {
+        CallbackEvent::OpenStartTag { name } => Some(Token::Tag { name: name.into(), opens: true }),
+        CallbackEvent::EndTag { name } => Some(Token::Tag { name: name.into(), opens: false }),
+        CallbackEvent::String { value } => Some(Token::Words(value.into())),
+        _ => None,
+    }
+}
+
 /// Paragraphs are set off by blank lines. A table's row is one line, with a bar before each cell.
 pub(super) fn text(html: &str) -> String {
-    let mut emitter = DefaultEmitter::default();
+    let mut emitter = CallbackEmitter::new(token);
     emitter.naively_switch_states(true);
     let mut text = String::new();
     let mut is_seen = true;
     let mut keeps_spaces = false;
     for Ok(token) in Tokenizer::new_with_emitter(html, emitter) {
         let (name, opens) = match token {
-            Token::StartTag(tag) => (tag.name, true),
-            Token::EndTag(tag) => (tag.name, false),
-            Token::String(words) if is_seen => {
+            Token::Tag { name, opens } => (name, opens),
+            Token::Words(words) if is_seen => {
                 push_words(&mut text, &String::from_utf8_lossy(&words), keeps_spaces);
                 continue;
             }
-            _ => continue,
+            Token::Words(_) => continue,
         };
         let name = String::from_utf8_lossy(&name);
         match &*name {

@@ -1,9 +1,12 @@
 //! A search over a folder of documents, with no server to run.
 
+mod files;
 mod html;
 mod index;
 mod passages;
 mod pdf;
+mod store;
+mod words;
 
 use crate::tool::{Context, Found, Run, Searcher, Tool, answer_from_search, read_settings};
 use atlas_router_core::{Failure, FailureKind, Reply};
@@ -83,6 +86,9 @@ impl Tool for Documents {
 
     async fn try_out(&self, _context: Context<'_>) -> Result<String, Failure> {
         let index = self.index().await?;
+        if index.lacks_pdf_reader {
+            return Err(FailureKind::NotReady.because(format!("its PDFs are left out: {}", pdf::NotInstalled)));
+        }
         Ok(format!("{} passages of {} files", index.passages, index.files))
     }
 }

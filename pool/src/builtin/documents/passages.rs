@@ -1,15 +1,16 @@
 //! A file's text, cut into passages of about a paragraph.
 
-use super::{html, pdf};
+use super::{html, pdf, words};
 use atlas_router_core::text::decoded;
 use std::{
     error::Error,
     fs::File,
     io::{Read, read_to_string},
+    os::unix::fs::OpenOptionsExt,
     path::Path,
 };
 
-/// A book of several thousand pages. A PDF is held in memory whole, and takes several times its size to read.
+/// A book of several thousand pages.
 const MAX_FILE_BYTES: u64 = 32 << 20;
 /// A shorter paragraph, such as a heading, says too little alone, and goes with the next.
 const FEWEST_BYTES: usize = 200;
@@ -27,6 +28,14 @@ pub(super) struct Passage {
     /// Only a PDF has pages.
     pub page: Option<u32>,
     pub text: String,
+    /// Words that find it, and that its text does not have.
+    pub keywords: String,
+}
+
+pub(super) struct Content {
+    pub passages: Vec<Passage>,
+    /// What part of the file could not be read, and why.
+    pub losses: Vec<String>,
 }
 
 impl Format {
@@ -39,25 +48,47 @@ impl Format {
         }
     }
 
-    pub fn read(self, path: &Path) -> Result<Vec<Passage>, Box<dyn Error>> {
-        let mut file = File::open(path)?;
-        if file.metadata()?.len() > MAX_FILE_BYTES {
+    pub fn read(self, path: &Path) -> Result<Content, Box<dyn Error>> {
+        // Since it was listed, the file may have been replaced by a pipe or a link.
+        let file = File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOFOLLOW).open(path)?;
+        let metadata = file.metadata()?;
+        if !metadata.is_file() {
+            return Err("it is not a regular file".into());
+        }
+        if metadata.len() > MAX_FILE_BYTES {
             return Err("it is over the limit of 32 MiB".into());
         }
-        let passages: Vec<Passage> = match self {
-            Self::Text => cut(&read_to_string(decoded(file))?, None),
-            Self::Html => cut(&html::text(&read_to_string(decoded(file))?), None),
+        let text = || read_to_string(decoded(file.take(metadata.len())));
+        let content = match self {
+            Self::Text => Content::without_pages(&text()?),
+            Self::Html => Content::without_pages(&html::text(&text()?)),
             Self::Pdf => {
-                let mut bytes = Vec::new();
-                file.read_to_end(&mut bytes)?;
-                pdf::pages(&bytes)?.iter().flat_map(|(page, text)| cut(text, Some(*page))).collect()
+                let pdf::Document { pages, losses } = pdf::read(path)?;
+                Content { passages: pages.iter().flat_map(passages_of).collect(), losses }
             }
         };
-        if passages.is_empty() { Err("it has no text".into()) } else { Ok(passages) }
+        if content.passages.is_empty() && content.losses.is_empty() {
+            Err("it has no text".into())
+        } else {
+            Ok(content)
+        }
     }
 }
 
-fn cut(text: &str, page: Option<u32>) -> Vec<Passage> {
+impl Content {
+    fn without_pages(text: &str) -> Self {
+        let passage = |text| Passage { page: None, text, keywords: String::new() };
+        Self { passages: cut(&words::plain(text)).into_iter().map(passage).collect(), losses: Vec::new() }
+    }
+}
+
+fn passages_of(page: &pdf::Page) -> Vec<Passage> {
+    let broken = words::BrokenWords::in_lines(&words::plain(&page.lines));
+    let passage = |text: String| Passage { page: Some(page.number), keywords: broken.halves_in(&text), text };
+    cut(&broken.restore_hyphens(&words::plain(&page.text))).into_iter().map(passage).collect()
+}
+
+fn cut(text: &str) -> Vec<String> {
     let mut passages = Vec::new();
     let mut open = String::new();
     for line in text.lines() {
@@ -69,7 +100,7 @@ fn cut(text: &str, page: Option<u32>) -> Vec<Passage> {
         }
     }
     passages.extend(pieces(&open));
-    passages.into_iter().map(|text| Passage { page, text }).collect()
+    passages
 }
 
 /// Each ends with a sentence or a line if it can, and else with a word.
@@ -99,9 +130,9 @@ mod tests {
         #[test]
         fn passages_are_bounded_and_lose_no_letter(pieces in prop::collection::vec(("[aé字. \n]{1,9}", 1..400usize), 0..9)) {
             let text: String = pieces.iter().map(|(piece, times)| piece.repeat(*times)).collect();
-            let passages = cut(&text, None);
-            prop_assert!(passages.iter().all(|passage| passage.text.len() <= MOST_BYTES));
-            let joined: String = passages.iter().flat_map(|passage| passage.text.split_whitespace()).collect();
+            let passages = cut(&text);
+            prop_assert!(passages.iter().all(|passage| passage.len() <= MOST_BYTES));
+            let joined: String = passages.iter().flat_map(|passage| passage.split_whitespace()).collect();
             prop_assert_eq!(joined, text.split_whitespace().collect::<String>());
         }
     }

@@ -1,0 +1,94 @@
+//! Words as a reader sees them, whatever a typesetter has done to them.
+
+use atlas_router_core::answer::pattern;
+use regex::{Captures, Regex};
+use std::{borrow::Cow, collections::HashMap, sync::LazyLock};
+use unicode_normalization::UnicodeNormalization;
+
+/// Shown only where it breaks a line.
+const SOFT_HYPHEN: char = '\u{ad}';
+/// Unicode's own hyphen, which pdftotext does not take for one.
+const HYPHEN: char = '\u{2010}';
+
+static WORD: LazyLock<Regex> = LazyLock::new(|| pattern(r"[\p{L}\p{N}]+"));
+
+/// With ligatures and other presentation forms spelt out, and without soft hyphens.
+///
+/// The rest is not normalised, since that would turn 10³ into 103.
+pub(super) fn plain(text: &str) -> Cow<'_, str> {
+    static TYPESET: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"[\u{fb00}-\u{fdff}\u{fe70}-\u{fefc}]|\u{ad}(?:\r?\n)?|\u{2010}"));
+    TYPESET.replace_all(text, |found: &Captures| match &found[0] {
+        found if found.starts_with(SOFT_HYPHEN) => String::new(),
+        found if found.starts_with(HYPHEN) => "-".into(),
+        found => found.nfkc().collect(),
+    })
+}
+
+/// The words of a page that have a hyphen at the end of a line. pdftotext drops every such hyphen, which is right for
+/// "reim-bursement", hides the halves of "well-known", and makes "10-20" a wrong number.
+pub(super) struct BrokenWords {
+    /// Each word without its hyphen, and the length of its first half.
+    halves: HashMap<String, usize>,
+}
+
+impl BrokenWords {
+    /// `lines` is the page with its lines as they are set.
+    pub fn in_lines(lines: &str) -> Self {
+        let mut halves = HashMap::new();
+        for (line, next) in lines.lines().zip(lines.lines().skip(1)) {
+            let Some(line) = line.trim_end().strip_suffix('-') else { continue };
+            let first = line.rsplit(|c: char| !c.is_alphanumeric()).next().unwrap_or_default();
+            let second = next.trim_start().split(|c: char| !c.is_alphanumeric()).next().unwrap_or_default();
+            if !first.is_empty() && !second.is_empty() {
+                halves.insert(format!("{first}{second}"), first.len());
+            }
+        }
+        Self { halves }
+    }
+
+    /// Joins the words that a typesetter may have broken, and gives the others their hyphens.
+    pub fn restore_hyphens(&self, text: &str) -> String {
+        static STILL_BROKEN: LazyLock<Regex> = LazyLock::new(|| pattern(r"([\p{L}\p{N}])-\n([\p{L}\p{N}])"));
+        let joined = STILL_BROKEN.replace_all(text, "$1$2");
+        let restored = WORD.replace_all(&joined, |word: &Captures| match self.split(&word[0]) {
+            Some((first, second)) if !is_syllable_break(first, second) => format!("{first}-{second}"),
+            _ => word[0].to_owned(),
+        });
+        restored.into_owned()
+    }
+
+    /// The halves of the joined words in `text`, since only a reader can tell whether they are words themselves.
+    pub fn halves_in(&self, text: &str) -> String {
+        let halves = WORD.find_iter(text).filter_map(|word| self.split(word.as_str()));
+        halves.map(|(first, second)| format!("{first} {second} ")).collect()
+    }
+
+    fn split<'a>(&self, word: &'a str) -> Option<(&'a str, &'a str)> {
+        word.split_at_checked(*self.halves.get(word)?)
+    }
+}
+
+/// A typesetter breaks a word between letters, and never where a capital follows a small one.
+fn is_syllable_break(first: &str, second: &str) -> bool {
+    let starts_name = first.ends_with(char::is_lowercase) && second.starts_with(char::is_uppercase);
+    first.ends_with(char::is_alphabetic) && second.starts_with(char::is_alphabetic) && !starts_name
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ligatures_and_soft_hyphens_go_and_other_signs_stay() {
+        assert_eq!(plain("o\u{fb03}ce re\u{ad}pay\u{ad}\nment 10³ ½ e\u{2010}mail"), "office repayment 10³ ½ e-mail");
+    }
+
+    #[test]
+    fn only_a_break_between_syllables_is_joined() {
+        let broken = BrokenWords::in_lines("A well-\nknown Anglo-\nSaxon, (10-\n20) years, re-\npaid -\n5");
+        let text = broken.restore_hyphens("A wellknown AngloSaxon, (1020) years, re-\npaid 2020");
+        assert_eq!(text, "A wellknown Anglo-Saxon, (10-20) years, repaid 2020");
+        assert_eq!(broken.halves_in(&text), "well known re paid ");
+    }
+}
