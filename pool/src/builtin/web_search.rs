@@ -3,7 +3,7 @@
 use crate::tool::{Context, Found, RESULTS, Run, Searcher, Tool, WebService, answer_from_search, read_settings};
 use atlas_router_core::{Failure, Reply, text::shorten};
 use reqwest::{Method, RequestBuilder};
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::json;
 use std::{path::Path, sync::Arc};
 
@@ -39,6 +39,27 @@ struct Page {
     results: Option<Vec<Hit>>,
     /// Brave has its results in here, and leaves it out if there are none.
     web: Option<Box<Page>>,
+    /// Brave says here whether this is a search or an error.
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    /// SearXNG lists here the engines that failed, and answers 200 even if all did.
+    unresponsive_engines: Option<Vec<IgnoredAny>>,
+}
+
+impl Page {
+    /// An outage must not pass for a search that found nothing, which would be billed and graded.
+    fn into_hits(self) -> Result<Vec<Hit>, String> {
+        let failed_engines = self.unresponsive_engines.map_or(0, |engines| engines.len());
+        let is_search = self.kind.is_some_and(|kind| kind == "search");
+        match self.web.and_then(|web| web.results).or(self.results) {
+            Some(hits) if hits.is_empty() && failed_engines > 0 => {
+                Err(format!("has no results, and {failed_engines} of its engines failed: see its /stats page"))
+            }
+            Some(hits) => Ok(hits),
+            None if is_search => Ok(Vec::new()),
+            None => Err("answers with something other than the results of a search".into()),
+        }
+    }
 }
 
 #[derive(Deserialize)]
@@ -109,7 +130,7 @@ impl Searcher for WebSearch {
 
     async fn search(&self, query: &str, _context: Context<'_>) -> Result<Vec<Found>, Failure> {
         let page: Page = self.service.send(self.request(query)?, |status| self.meaning(status)).await?;
-        let hits = page.web.and_then(|web| web.results).or(page.results).unwrap_or_default();
+        let hits = page.into_hits().map_err(|cause| self.service.down(&cause))?;
         // A caller may show a source as a link.
         let is_link =
             |url: &String| url.len() <= MAX_URL_BYTES && (url.starts_with("https://") || url.starts_with("http://"));

@@ -40,13 +40,18 @@ impl WebService {
         Ok(client.request(method, url).header("accept", "application/json"))
     }
 
+    /// `cause` follows the service's name, as in "answers 500".
+    pub fn down(&self, cause: &str) -> Failure {
+        FailureKind::ToolDown.because(format!("{} {cause}", self.name))
+    }
+
     /// `meaning` explains a status that is particular to the service. Its own words are left out: they may quote the key.
     pub async fn send<T: DeserializeOwned>(
         &self,
         request: RequestBuilder,
         meaning: impl Fn(u16) -> Option<&'static str>,
     ) -> Result<T, Failure> {
-        let down = |cause: &str| FailureKind::ToolDown.because(format!("{} {cause}", self.name));
+        let down = |cause: &str| self.down(cause);
         let broken = |error: reqwest::Error| down(&format!("cannot be reached: {}", with_causes(&error.without_url())));
         let mut response = request.send().await.map_err(broken)?;
         let status = response.status().as_u16();
