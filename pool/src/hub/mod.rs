@@ -1,119 +1,171 @@
 //! Model files, from a folder or from the Hugging Face hub by way of the cache that its own clients use.
 
+mod cache;
+mod client;
 mod damage;
+mod name;
+mod settings;
 
 use atlas_router_core::with_causes;
-use damage::is_damaged;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use reqwest::{
-    blocking::{Client, RequestBuilder},
-    header::{CONTENT_LENGTH, HeaderMap},
-    redirect::Policy,
-};
+use cache::Cache;
+use client::{Client, Listing};
+use name::{MAIN, Name};
+use settings::Settings;
 use std::{
-    env,
     error::Error,
-    fs, io,
-    path::{Path, PathBuf},
-    time::Duration,
+    path::{Component, Path, PathBuf},
 };
 
-const HUB: &str = "https://huggingface.co";
-/// For each read, and not for a whole download. A mirror may be silent while it fetches a large file itself.
-const PATIENCE: Duration = Duration::from_secs(300);
-/// A renamed model is a redirect or two away.
-const MAX_REDIRECTS: usize = 5;
+type Result<T, E = Box<dyn Error>> = std::result::Result<T, E>;
 
-/// The path of `file` in `source`, a folder or an `owner/name` on the hub. Blocks while it downloads.
+/// The path of `file` in `source`: a folder, or `owner/name` or `owner/name@revision` on the hub. Blocks while it
+/// downloads.
 ///
 /// A cached file needs no network, unless it is damaged. A download gets its name only once it is whole.
 pub fn fetch(source: &str, file: &str) -> Result<PathBuf, String> {
+    let missing = || format!("cannot get {file} of {source}: there is no such file");
+    locate(source, file, Need::Required)?.ok_or_else(missing)
+}
+
+/// As `fetch`, for a file that a model may lack.
+pub(crate) fn fetch_optional(source: &str, file: &str) -> Result<Option<PathBuf>, String> {
+    locate(source, file, Need::Optional)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Need {
+    Required,
+    Optional,
+}
+
+fn locate(source: &str, file: &str, need: Need) -> Result<Option<PathBuf>, String> {
     let fail = |cause: &str| format!("cannot get {file} of {source}: {cause}");
+    // An index of weights names further files, and anyone may have written it.
+    if !stays_inside(file) {
+        return Err(fail("it is outside the model's folder"));
+    }
     if Path::new(source).is_dir() {
-        let path = Path::new(source).join(file);
-        return if path.is_file() { Ok(path) } else { Err(fail("the folder has no such file")) };
+        return Ok(Some(Path::new(source).join(file)).filter(|path| path.is_file()));
     }
-    let is_hub_name = |(owner, name): &(&str, &str)| !matches!(*owner, "" | "." | "..") && !name.contains('/');
-    let (owner, name) = source
-        .split_once('/')
-        .filter(is_hub_name)
-        .ok_or_else(|| fail("it is neither a folder nor a hub name like owner/model"))?;
-    let cache = path_in("HF_HUB_CACHE", "hub").ok_or_else(|| fail("there is no cache folder: set HF_HOME"))?;
-    let model = cache.join(format!("models--{owner}--{name}"));
-    match cached(&model, file) {
-        Some(path) if is_damaged(&path) => {
-            let damage = format!("{} is damaged", path.display());
-            tracing::warn!("{damage}, and is fetched again");
-            let fetched = download(source, file, &model);
-            fetched.map_err(|error| fail(&format!("{damage}, and cannot be replaced: {}", with_causes(error.as_ref()))))
+    let found = Repository::open(source).and_then(|repository| repository.locate(file, need));
+    found.map_err(|error| fail(&with_causes(error.as_ref())))
+}
+
+fn stays_inside(path: &str) -> bool {
+    !path.is_empty() && Path::new(path).components().all(|part| matches!(part, Component::Normal(_)))
+}
+
+/// One revision of a model on the hub.
+struct Repository<'a> {
+    name: Name<'a>,
+    settings: Settings,
+    cache: Cache,
+    /// What the revision stands for, if that is known yet. Every file comes from this commit.
+    commit: Option<String>,
+}
+
+impl<'a> Repository<'a> {
+    fn open(source: &'a str) -> Result<Self> {
+        let name = Name::parse(source).ok_or("it is neither a folder nor a hub name like owner/model")?;
+        let settings = Settings::from_environment();
+        let cache = Cache::new(settings.cache.as_deref().ok_or("there is no cache folder: set HF_HOME")?, name.model);
+        let mut commit = cache.commit_of(name.revision);
+        // A pin governs downloads. A machine that makes none runs the copy that it was given.
+        if settings.is_offline && name.is_pinned && !cache.has_snapshot(name.revision) {
+            commit = cache.commit_of(MAIN);
         }
-        Some(path) => Ok(path),
-        None => download(source, file, &model).map_err(|error| fail(&with_causes(error.as_ref()))),
+        Ok(Self { name, settings, cache, commit })
+    }
+
+    fn locate(&self, file: &str, need: Need) -> Result<Option<PathBuf>> {
+        let Some(commit) = &self.commit else { return self.download(file) };
+        let path = self.cache.path(commit, file);
+        if path.is_file() {
+            return if self.cache.is_damaged(commit, file) { self.replace(file, &path) } else { Ok(Some(path)) };
+        }
+        if need == Need::Required {
+            return self.download(file);
+        }
+        if self.settings.is_offline || self.cache.is_known_absent(commit, file) {
+            return Ok(None);
+        }
+        // Weights are fetched last, so a model that has them was whole, and must load without the hub.
+        let was_whole = self.cache.has_weights(commit);
+        match self.download(file) {
+            Err(error) if was_whole => {
+                tracing::warn!("{} is loaded without {file}, which is not cached: {error}", self.name.model);
+                Ok(None)
+            }
+            downloaded => downloaded,
+        }
+    }
+
+    fn replace(&self, file: &str, path: &Path) -> Result<Option<PathBuf>> {
+        let damage = format!("{} is damaged", path.display());
+        tracing::warn!("{damage}, and is fetched again");
+        match self.download(file) {
+            Ok(Some(path)) => Ok(Some(path)),
+            Ok(None) => Err(format!("{damage}, and cannot be replaced: the hub has no such file").into()),
+            Err(error) => Err(format!("{damage}, and cannot be replaced: {}", with_causes(error.as_ref())).into()),
+        }
+    }
+
+    /// `None` if the hub has no such file.
+    fn download(&self, file: &str) -> Result<Option<PathBuf>> {
+        if self.settings.is_offline {
+            return Err("it is not in the cache, and HF_HUB_OFFLINE forbids a download".into());
+        }
+        let client = Client::new(&self.settings, self.name.model);
+        let Some(listing) = self.look_up(&client, file)? else {
+            if let Some(commit) = &self.commit {
+                // A cache that cannot be written only means that the hub is asked again.
+                self.cache.note_absent(commit, file).ok();
+            }
+            return Ok(None);
+        };
+        tracing::info!("fetching {file} of {}", self.name.model);
+        let commit = self.commit.as_ref().unwrap_or(&listing.commit);
+        let path = self.cache.store(commit, file, &listing, client.open(&listing)?)?;
+        if self.commit.is_none() {
+            self.cache.note_commit(self.name.revision, commit)?;
+        }
+        Ok(Some(path))
+    }
+
+    /// A branch is asked for by name, which every mirror serves, unless it has moved on from the cached files.
+    fn look_up(&self, client: &Client, file: &str) -> Result<Option<Listing>> {
+        let listing = client.look_up(self.name.revision, file)?;
+        let Some(commit) = self.commit.as_ref().filter(|commit| *commit != self.name.revision) else {
+            return Ok(listing);
+        };
+        match listing {
+            Some(listing) if listing.commit == *commit => Ok(Some(listing)),
+            _ => client.look_up(commit, file),
+        }
     }
 }
 
-/// What `variable` names, or else `name` in the hub clients' home.
-fn path_in(variable: &str, name: &str) -> Option<PathBuf> {
-    let named = |variable| env::var_os(variable).filter(|path| !path.is_empty()).map(PathBuf::from);
-    let home = named("HF_HOME").or_else(|| Some(env::home_dir()?.join(".cache/huggingface")));
-    named(variable).or(home.map(|home| home.join(name)))
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::fs;
 
-fn cached(model: &Path, file: &str) -> Option<PathBuf> {
-    let commit = fs::read_to_string(model.join("refs/main")).ok()?;
-    Some(model.join("snapshots").join(commit.trim()).join(file)).filter(|path| path.is_file())
-}
+    #[test]
+    fn an_optional_file_needs_the_hub_only_until_the_model_is_whole_or_it_is_known_to_be_absent() {
+        let folder = tempfile::tempdir().unwrap();
+        // Every request fails before it is sent.
+        let settings = Settings { endpoint: "nowhere".into(), is_offline: false, ..Settings::from_environment() };
+        let name = Name::parse("some/model").unwrap();
+        let cache = Cache::new(folder.path(), name.model);
+        let repository = Repository { name, settings, cache, commit: Some("abc".into()) };
+        assert!(repository.locate("a.json", Need::Optional).is_err());
+        repository.cache.note_absent("abc", "a.json").unwrap();
+        assert_eq!(repository.locate("a.json", Need::Optional).unwrap(), None);
 
-fn download(source: &str, file: &str, model: &Path) -> Result<PathBuf, Box<dyn Error>> {
-    tracing::info!("fetching {file} of {source}");
-    let hub = env::var("HF_ENDPOINT").unwrap_or_else(|_| HUB.into());
-    let url = format!("{}/{source}/resolve/main/{file}", hub.trim_end_matches('/'));
-    let about = describe(&url)?;
-    let header = |name: &str| about.get(name)?.to_str().ok();
-    let commit = header("x-repo-commit").filter(|commit| commit.bytes().all(|byte| byte.is_ascii_hexdigit()));
-    let commit = commit.ok_or("the hub does not say which commit it serves")?;
-    let size: Option<u64> =
-        header("x-linked-size").or(header(CONTENT_LENGTH.as_str())).and_then(|size| size.parse().ok());
-
-    let path = model.join("snapshots").join(commit).join(file);
-    let folder = path.parent().unwrap_or(model);
-    fs::create_dir_all(folder)?;
-    let mut partial = tempfile::Builder::new().make_in(folder, |path| fs::File::create_new(path))?;
-    let response = with_token(Client::builder().timeout(PATIENCE).build()?.get(&url)).send()?.error_for_status()?;
-    let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes} {eta}")?;
-    let bar = ProgressBar::new(size.unwrap_or(0)).with_style(style).with_finish(ProgressFinish::AndClear);
-    let received = io::copy(&mut bar.wrap_read(response), &mut partial)?;
-    if size.is_some_and(|size| size != received) {
-        return Err("the download was cut short".into());
-    }
-    partial.as_file().sync_all()?;
-    partial.persist(&path)?;
-    fs::create_dir_all(model.join("refs"))?;
-    fs::write(model.join("refs/main"), commit)?;
-    Ok(path)
-}
-
-/// The hub's own headers for a file. Those of the store that it redirects large files to lack the commit.
-fn describe(url: &str) -> reqwest::Result<HeaderMap> {
-    let within_the_hub = Policy::custom(|attempt| {
-        let stays = attempt.previous().iter().all(|earlier| earlier.origin() == attempt.url().origin());
-        if stays && attempt.previous().len() <= MAX_REDIRECTS { attempt.follow() } else { attempt.stop() }
-    });
-    let client = Client::builder().timeout(PATIENCE).redirect(within_the_hub).build()?;
-    let response = with_token(client.head(url)).send()?.error_for_status()?;
-    let mut headers = response.headers().clone();
-    if response.status().is_redirection() {
-        headers.remove(CONTENT_LENGTH);
-    }
-    Ok(headers)
-}
-
-/// A gated model needs the token that the user has logged in with.
-fn with_token(request: RequestBuilder) -> RequestBuilder {
-    let stored = || fs::read_to_string(path_in("HF_TOKEN_PATH", "token")?).ok();
-    let is_wanted = env::var_os("HF_HUB_DISABLE_IMPLICIT_TOKEN").is_none_or(|value| value.is_empty());
-    match env::var("HF_TOKEN").ok().or_else(stored) {
-        Some(token) if is_wanted && !token.trim().is_empty() => request.bearer_auth(token.trim()),
-        _ => request,
+        let weights = repository.cache.path("abc", "model.safetensors");
+        fs::create_dir_all(weights.parent().unwrap()).unwrap();
+        fs::write(weights, "").unwrap();
+        assert_eq!(repository.locate("b.json", Need::Optional).unwrap(), None);
+        assert!(repository.locate("b.json", Need::Required).is_err());
     }
 }
