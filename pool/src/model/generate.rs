@@ -1,27 +1,21 @@
 //! Text generation with a Llama-family model in candle.
 
-use crate::hub;
+use super::checkpoint::{ChatTemplate, Checkpoint, Result, Turn};
 use atlas_router_core::{Chunk, Delta, Failure, FailureKind, FinishReason, Message, Prompt, ReportedUsage};
 use candle_core::{DType, Device, Tensor};
-use candle_nn::VarBuilder;
 use candle_transformers::{
     generation::LogitsProcessor,
-    models::llama::{Cache, Config, Llama, LlamaConfig, LlamaEosToks},
+    models::llama::{Cache, Llama},
 };
 use futures::channel::mpsc::UnboundedSender;
-use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
 use std::{
     collections::VecDeque,
-    fs,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
 };
 use tokenizers::Tokenizer;
-
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 /// On a CPU, this many take some tens of seconds.
 const DEFAULT_OUTPUT_TOKENS: usize = 256;
@@ -46,11 +40,11 @@ pub(super) struct Job {
 
 pub(super) struct Generator {
     model: Llama,
-    config: Config,
+    /// In tokens, for a prompt and its reply together.
+    window: usize,
     tokenizer: Tokenizer,
-    template: String,
-    bos_token: Value,
-    eos_token: Value,
+    template: ChatTemplate,
+    end_tokens: Vec<u32>,
     empty_cache: Cache,
     /// The newest first.
     preambles: VecDeque<ReadPreamble>,
@@ -70,27 +64,15 @@ struct ReadPreamble {
 
 impl Generator {
     pub fn load(source: &str) -> Result<Self> {
-        let config = read_config(fetch_json(source, "config.json")?)?;
-        let use_flash_attention = false;
-        let config = config.into_config(use_flash_attention);
-        let chat: Value = fetch_json(source, "tokenizer_config.json")?;
-        let template = match chat["chat_template"].as_str() {
-            Some(template) => template.to_owned(),
-            None => fs::read_to_string(hub::fetch(source, "chat_template.jinja")?)?,
-        };
-        let tokenizer = Tokenizer::from_file(hub::fetch(source, "tokenizer.json")?)?;
-        let weights = hub::fetch(source, "model.safetensors")?;
-        // SAFETY: the file is mapped only while its tensors are copied out, and the hub's cache never rewrites one.
-        let weights = unsafe { VarBuilder::from_mmaped_safetensors(&[weights], DType::F32, &Device::Cpu)? };
+        let Checkpoint { model, config, tokenizer, template, end_tokens } = Checkpoint::load(source)?;
         Ok(Self {
-            model: Llama::load(weights, &config)?,
-            empty_cache: Cache::new(true, DType::F32, &config, &Device::Cpu)?,
-            bos_token: chat["bos_token"].clone(),
-            eos_token: chat["eos_token"].clone(),
-            preambles: VecDeque::new(),
-            config,
+            model,
+            window: config.max_position_embeddings,
             tokenizer,
             template,
+            end_tokens,
+            empty_cache: Cache::new(true, DType::F32, &config, &Device::Cpu)?,
+            preambles: VecDeque::new(),
         })
     }
 
@@ -106,7 +88,7 @@ impl Generator {
     fn write_reply(&self, job: &Job, mut prefix: Prefix, mut logits: Tensor) -> Result<()> {
         let parameters = &job.prompt.parameters;
         let input_tokens = prefix.length;
-        let room = self.config.max_position_embeddings - input_tokens;
+        let room = self.window - input_tokens;
         let asked = parameters.max_output_tokens.map_or(DEFAULT_OUTPUT_TOKENS, |limit| limit as usize);
         let limit = asked.min(room);
 
@@ -115,9 +97,12 @@ impl Generator {
         let mut text = StoppableText { stops: &parameters.stop, held: String::new() };
         for written in 1..=limit {
             let token = sampler.sample(&logits)?;
-            let decoded = decoder.step(token)?.unwrap_or_default();
+            let ends_turn = self.end_tokens.contains(&token);
+            // Some tokenisers do not mark an added end token as special, and would spell it out.
+            let is_marker = ends_turn && self.tokenizer.get_added_tokens_decoder().contains_key(&token);
+            let decoded = if is_marker { String::new() } else { decoder.step(token)?.unwrap_or_default() };
             let (mut piece, stopped) = text.push(&decoded);
-            let finish_reason = if stopped || self.ends_turn(token) {
+            let finish_reason = if stopped || ends_turn {
                 Some(FinishReason::Stop)
             } else if written == limit {
                 Some(FinishReason::Length)
@@ -147,7 +132,7 @@ impl Generator {
     /// The tokens of the messages, if they leave room in the model's window.
     fn encode(&self, messages: &[Message], for_reply: bool) -> Result<Vec<u32>> {
         let text = self.render(messages, for_reply)?;
-        let window = self.config.max_position_embeddings;
+        let window = self.window;
         if text.len() > window * MOST_BYTES_PER_TOKEN {
             return Err(too_long(text.len(), "bytes", window).into());
         }
@@ -164,15 +149,9 @@ impl Generator {
         for message in messages {
             let role = if message.is_instruction() { "system" } else { message.role.label() };
             let content = self.without_control_tokens(&message.text());
-            turns.push(json!({"role": role, "content": content}));
+            turns.push(Turn { role, content });
         }
-        let context = minijinja::context! {
-            messages => turns,
-            add_generation_prompt => for_reply,
-            bos_token => self.bos_token,
-            eos_token => self.eos_token,
-        };
-        Ok(minijinja::Environment::new().render_str(&self.template, context)?)
+        Ok(self.template.render(&turns, for_reply)?)
     }
 
     /// Breaks up text that spells a control token, so that a message cannot end its own turn.
@@ -192,7 +171,8 @@ impl Generator {
         if job.preamble == 0 {
             return Ok(prefix);
         }
-        let tokens = self.encode(&job.prompt.messages[..job.preamble], false)?;
+        // A template may refuse a conversation that has no question yet.
+        let tokens = self.encode(&job.prompt.messages[..job.preamble], false).unwrap_or_default();
         if tokens.is_empty() || tokens.len() == prompt.len() || !prompt.starts_with(&tokens) {
             return Ok(prefix);
         }
@@ -219,32 +199,6 @@ impl Generator {
         let logits = logits.ok_or("the chat template gave an empty prompt")?;
         Ok(logits.squeeze(0)?)
     }
-
-    fn ends_turn(&self, token: u32) -> bool {
-        match &self.config.eos_token_id {
-            Some(LlamaEosToks::Single(end)) => *end == token,
-            Some(LlamaEosToks::Multiple(ends)) => ends.contains(&token),
-            None => false,
-        }
-    }
-}
-
-/// Since version 5, transformers saves these under another name, which candle would pass over for its defaults.
-fn read_config(mut config: Value) -> Result<LlamaConfig> {
-    let rope = config["rope_parameters"].clone();
-    if let Some(theta) = rope.get("rope_theta") {
-        config["rope_theta"] = theta.clone();
-    }
-    if rope.get("rope_type").is_some_and(|kind| kind != "default") {
-        config["rope_scaling"] = rope;
-    }
-    Ok(serde_json::from_value(config)?)
-}
-
-fn fetch_json<T: DeserializeOwned>(source: &str, file: &str) -> Result<T> {
-    let path = hub::fetch(source, file)?;
-    let bytes = fs::read(path)?;
-    Ok(serde_json::from_slice(&bytes)?)
 }
 
 fn too_long(size: usize, unit: &str, window: usize) -> Failure {
@@ -282,16 +236,6 @@ impl StoppableText<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_config_that_transformers_5_saved_keeps_its_rotations() {
-        let config = json!({
-            "hidden_size": 8, "intermediate_size": 8, "vocab_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1,
-            "rms_norm_eps": 1e-5, "max_position_embeddings": 8,
-            "rope_parameters": {"rope_theta": 100_000, "rope_type": "default"},
-        });
-        assert_eq!(read_config(config).unwrap().rope_theta, 100_000.0);
-    }
 
     #[test]
     fn a_stop_sequence_is_found_across_tokens_and_never_sent() {

@@ -1,6 +1,7 @@
 //! The back ends that run a model: a server, or this process.
 
 mod call;
+mod checkpoint;
 mod credentials;
 mod download;
 mod generate;
