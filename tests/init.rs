@@ -119,3 +119,55 @@ async fn a_servers_list_becomes_a_pool() {
     assert_eq!((model.prices.input, model.prices.output, model.abilities.context_window), (2.0, 0.0, Some(8000)));
     assert!(site.read("pool.toml").contains("MY_KEY") && !site.read("pool.toml").contains("sk-secret"));
 }
+
+#[tokio::test]
+async fn merged_deployments_have_the_highest_of_each_price() {
+    let site = Site::empty();
+    let entry = |host: &str, prices: &str| {
+        format!(
+            "  - {{model_name: m, litellm_params: {{model: openai/m, api_base: 'https://{host}.example.com/v1', {prices}}}}}\n"
+        )
+    };
+    let entries = [
+        entry("a", "input_cost_per_token: 5e-6, output_cost_per_token: 5e-6, cache_read_input_token_cost: 1e-6"),
+        entry(
+            "b",
+            "input_cost_per_token: 2e-6, output_cost_per_token: 9e-6, input_cost_per_token_above_200k_tokens: 7e-6",
+        ),
+        entry("b", "input_cost_per_token: 1e-6, output_cost_per_token: 10e-6"),
+    ];
+    site.write("config.yaml", format!("model_list:\n{}", entries.concat()));
+    site.run("init --litellm config.yaml --out pool.toml").await;
+    let prices = PoolSpec::load(&site.path("pool.toml")).unwrap().models["m"].prices;
+    let tiers =
+        [1e3, 3e5].map(|tokens| prices.for_prompt(tokens)).map(|tier| [tier.input, tier.output, tier.cached_input]);
+    assert_eq!(tiers, [[5.0, 10.0, 2.0], [7.0, 10.0, 7.0]]);
+}
+
+#[tokio::test]
+async fn each_secret_gets_a_variable_that_nothing_else_has() {
+    let mut site = Site::empty();
+    let entry = |(name, secrets): (&str, &str)| {
+        let rest = "api_base: 'https://example.com/v1', input_cost_per_token: 1e-6, output_cost_per_token: 1e-6";
+        format!("  - {{model_name: {name}, litellm_params: {{model: openai/m, {secrets}, {rest}}}}}\n")
+    };
+    let entries = [
+        ("a.1", "api_key: sk-1, extra_headers: {api-key: sk-2}"),
+        ("a-1", "api_key: sk-3"),
+        ("groq", "api_key: sk-4"),
+        ("later", "api_key: sk-5"),
+        ("own", "api_key: sk-6"),
+        ("shell", "api_key: sk-7"),
+        ("again", "api_key: sk-8"),
+    ];
+    let rest = "general_settings: {master_key: os.environ/LATER_API_KEY}\nenvironment_variables: {OWN_API_KEY: sk-9}";
+    site.write("config.yaml", format!("model_list:\n{}{rest}", entries.map(entry).concat()));
+    site.env.extend([("SHELL_API_KEY", "sk-other".into()), ("AGAIN_API_KEY", "sk-8".into())]);
+    let said = site.run("init --litellm config.yaml --out pool.toml").await;
+    let variables: Vec<&str> = said.lines().filter_map(|line| Some(line.split_once("in the variable ")?.1)).collect();
+    let numbered = ["GROQ", "LATER", "OWN", "SHELL"].map(|name| format!("{name}_API_KEY_2")).join(" ");
+    assert_eq!(variables.join(" "), format!("A_1_API_KEY A_1_API_KEY_2 A_1_API_KEY_3 {numbered} AGAIN_API_KEY"));
+    let pool = site.read("pool.toml");
+    assert_has(&pool, r#"api_key_env = "A_1_API_KEY_3""#);
+    assert_has(&pool, "${A_1_API_KEY_2}");
+}

@@ -2,13 +2,13 @@
 
 use super::{
     facts::{Facts, PriceMap, number},
+    prices::is_price_key,
     provider::Provider,
+    variables::{FROM_ENVIRONMENT, Variables},
 };
 use serde_json::Value;
 use toml::Table;
 
-/// How a config refers to an environment variable.
-const FROM_ENVIRONMENT: &str = "os.environ/";
 /// What people give as the key of a server that takes none.
 const NO_KEY: [&str; 7] = ["", "none", "empty", "dummy", "fake", "not-needed", "no-key"];
 /// The `litellm_params` that are carried over, besides prices.
@@ -26,9 +26,6 @@ const CARRIED: [&str; 11] = [
     "reasoning_effort",
 ];
 
-/// The value that LiteLLM would find in a variable.
-pub(super) type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
-
 pub(super) struct Deployment {
     pub endpoint: Table,
     /// What a pool has for a whole model, and not for each endpoint.
@@ -44,7 +41,7 @@ impl Deployment {
         info: &Value,
         variable_stem: &str,
         prices: &PriceMap,
-        environment: Environment,
+        variables: &mut Variables,
     ) -> Result<Self, String> {
         let (provider, model) = provider_and_model(params, prices)?;
         let priced_as = info["base_model"].as_str().or(params["base_model"].as_str());
@@ -59,37 +56,32 @@ impl Deployment {
         let facts = Facts::read(&[params, info, listed]);
         let mut deployment = Self { endpoint: Table::new(), settings: Table::new(), facts, notes: Vec::new() };
         let given = params["api_base"].as_str().or(params["base_url"].as_str());
-        let base_url = deployment.base_url(given, provider, environment)?;
+        let base_url = deployment.base_url(given, provider, variables)?;
         // A provider's own key must not go to another address unless the config says so.
         let is_at_provider = given.is_none() || base_url == provider.base_url || provider.name == "azure";
         let usual_key = Some(provider.key_variable).filter(|variable| is_at_provider && !variable.is_empty());
         deployment.endpoint.insert("base_url".into(), base_url.into());
         deployment.endpoint.insert("upstream_name".into(), model.trim_start_matches("responses/").into());
-        deployment.add_credentials(params, provider, usual_key, variable_stem);
+        deployment.add_credentials(params, provider, usual_key, variable_stem, variables);
         deployment.add_settings(params, provider, mode == "responses" || model.starts_with("responses/"));
 
         let keys = params.as_object().into_iter().flatten().map(|(key, _)| key.as_str());
-        let left: Vec<&str> = keys.filter(|key| !CARRIED.contains(key) && !Facts::is_price_key(key)).collect();
+        let left: Vec<&str> = keys.filter(|key| !CARRIED.contains(key) && !is_price_key(key)).collect();
         if !left.is_empty() {
             deployment.notes.push(format!("not carried over: {}", left.join(", ")));
         }
         Ok(deployment)
     }
 
-    fn base_url(
-        &mut self,
-        given: Option<&str>,
-        provider: &Provider,
-        environment: Environment,
-    ) -> Result<String, String> {
+    fn base_url(&mut self, given: Option<&str>, provider: &Provider, variables: &Variables) -> Result<String, String> {
         let usual_variables =
             ["BASE_URL", "API_BASE"].map(|suffix| format!("{}_{suffix}", provider.name.to_uppercase()));
         let address = match given.map(|given| given.strip_prefix(FROM_ENVIRONMENT).ok_or(given)) {
             Some(Ok(variable)) => {
-                environment(variable).ok_or(format!("its api_base is in {variable}, which is not set"))?
+                variables.value(variable).ok_or(format!("its api_base is in {variable}, which is not set"))?
             }
             Some(Err(address)) => address.into(),
-            None => match usual_variables.iter().find_map(|variable| environment(variable)) {
+            None => match usual_variables.iter().find_map(|variable| variables.value(variable)) {
                 Some(address) => address,
                 None if provider.base_url.is_empty() => return Err("it has no api_base".into()),
                 None => return Ok(provider.base_url.into()),
@@ -104,15 +96,23 @@ impl Deployment {
         Ok(provider.base_url_from(&url))
     }
 
-    fn add_credentials(&mut self, params: &Value, provider: &Provider, usual_key: Option<&str>, stem: &str) {
+    fn add_credentials(
+        &mut self,
+        params: &Value,
+        provider: &Provider,
+        usual_key: Option<&str>,
+        stem: &str,
+        variables: &mut Variables,
+    ) {
         let key_variable = match &params["api_key"] {
             Value::Null => usual_key.map(String::from),
             Value::String(key) if NO_KEY.contains(&key.to_lowercase().as_str()) => None,
-            key => Some(self.variable_for("api_key", key, stem)),
+            key => Some(self.variable_for("api_key", key, stem, variables)),
         };
         let mut headers = Table::new();
         for (name, value) in params["extra_headers"].as_object().into_iter().flatten() {
-            headers.insert(name.clone(), format!("${{{}}}", self.variable_for(name, value, stem)).into());
+            let variable = self.variable_for(name, value, stem, variables);
+            headers.insert(name.clone(), format!("${{{variable}}}").into());
         }
         match key_variable {
             Some(variable) if provider.name == "azure" => {
@@ -127,14 +127,11 @@ impl Deployment {
     }
 
     /// The variable that the config names for a value, or a new one for a value that it spells out.
-    fn variable_for(&mut self, name: &str, value: &Value, stem: &str) -> String {
+    fn variable_for(&mut self, name: &str, value: &Value, stem: &str, variables: &mut Variables) -> String {
         if let Some(variable) = value.as_str().and_then(|text| text.strip_prefix(FROM_ENVIRONMENT)) {
             return variable.into();
         }
-        let mut variable = format!("{stem}_{name}").to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-        if variable.starts_with(|c: char| c.is_ascii_digit()) {
-            variable.insert(0, '_');
-        }
+        let variable = variables.name_for(&format!("{stem}_{name}"), value);
         self.notes.push(format!("its {name} was not copied: put it in the variable {variable}"));
         variable
     }

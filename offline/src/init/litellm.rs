@@ -4,6 +4,8 @@ use super::{
     deployment::Deployment,
     draft::{Draft, Model},
     facts::{Facts, PriceMap, number},
+    prices::highest,
+    variables::Variables,
 };
 use anyhow::{Context, ensure};
 use atlas_router_pool::read_text;
@@ -35,8 +37,9 @@ pub fn from_litellm(file: &Path, prices: &PriceMap) -> anyhow::Result<Draft> {
     ensure!(!by_name.is_empty(), "{}: it has no model_list", file.display());
 
     let mut draft = Draft::default();
+    let mut variables = Variables::new(&configs);
     for (name, entries) in by_name {
-        add_model(&mut draft, name, &entries, &configs, prices);
+        add_model(&mut draft, name, &entries, &configs, prices, &mut variables);
     }
     for (section, value) in configs.iter().filter_map(Value::as_object).flatten() {
         if !SECTIONS.contains(&section.as_str()) {
@@ -61,12 +64,6 @@ fn list<'a>(configs: &'a [Value], section: &'a str) -> impl Iterator<Item = &'a 
     configs.iter().filter_map(move |config| config[section].as_array()).flatten()
 }
 
-/// A config's own `environment_variables` come before those of this process.
-fn variable(name: &str, configs: &[Value]) -> Option<String> {
-    let own = configs.iter().find_map(|config| config["environment_variables"][name].as_str());
-    own.map(String::from).or_else(|| std::env::var(name).ok()).filter(|value| !value.is_empty())
-}
-
 /// With the values of the credential that they name.
 fn params_of(entry: &Value, configs: &[Value]) -> Value {
     let own = &entry["litellm_params"];
@@ -77,12 +74,19 @@ fn params_of(entry: &Value, configs: &[Value]) -> Value {
 }
 
 /// The deployments of one name become its endpoints.
-fn add_model(draft: &mut Draft, name: String, entries: &[&Value], configs: &[Value], prices: &PriceMap) {
+fn add_model(
+    draft: &mut Draft,
+    name: String,
+    entries: &[&Value],
+    configs: &[Value],
+    prices: &PriceMap,
+    variables: &mut Variables,
+) {
     let all_params: Vec<Value> = entries.iter().map(|entry| params_of(entry, configs)).collect();
     let weight_in = |params: &Value, key| number(&params[key]).filter(|weight| *weight > 0.0);
     let weight_key =
         WEIGHT_KEYS.into_iter().find(|key| all_params.iter().all(|params| weight_in(params, *key).is_some()));
-    let mut deployments: Vec<Deployment> = Vec::new();
+    let mut deployments: Vec<&Deployment> = Vec::new();
     let mut endpoints = Vec::new();
     let label_of = |at: usize| if entries.len() > 1 { format!("{name} #{}", at + 1) } else { name.clone() };
     let read = |at: usize| {
@@ -94,12 +98,14 @@ fn add_model(draft: &mut Draft, name: String, entries: &[&Value], configs: &[Val
             params.remove(key);
         }
         let stem = label_of(at).replace(" #", "_");
-        Deployment::read(&params, &entries[at]["model_info"], &stem, prices, &|name| variable(name, configs))
+        Deployment::read(&params, &entries[at]["model_info"], &stem, prices, variables)
     };
-    let priced: Vec<_> = (0..entries.len()).flat_map(read).filter(|other| other.facts.price().is_some()).collect();
-    for (at, params) in all_params.iter().enumerate() {
+    let all_read: Vec<Result<Deployment, String>> = (0..entries.len()).map(read).collect();
+    let priced: Vec<&Deployment> = all_read.iter().flatten().filter(|other| other.facts.price().is_some()).collect();
+    for (at, (params, deployment)) in all_params.iter().zip(&all_read).enumerate() {
         let label = label_of(at);
-        match read(at).and_then(|deployment| fitting(deployment, &deployments, &priced)) {
+        let deployment = deployment.as_ref().map_err(String::clone);
+        match deployment.and_then(|deployment| fitting(deployment, &deployments, &priced)) {
             Ok(deployment) => {
                 for note in &deployment.notes {
                     draft.note(format!("{label}: {note}"));
@@ -118,14 +124,21 @@ fn add_model(draft: &mut Draft, name: String, entries: &[&Value], configs: &[Val
     if deployments.iter().any(|other| other.settings != first.settings) {
         draft.note(format!("{name}: its deployments' timeouts or parameters differ, and all have those of the first"));
     }
-    if deployments.iter().any(|other| other.facts.prices != first.facts.prices) {
-        draft.note(format!("{name}: its deployments' prices differ or are missing, and all have the highest"));
+    // One that was left out as a repeat still says what its endpoint may charge.
+    let is_served = |other: &&Deployment| deployments.iter().any(|kept| kept.endpoint == other.endpoint);
+    let facts: Vec<&Facts> = all_read.iter().flatten().filter(is_served).map(|other| &other.facts).collect();
+    if facts.iter().any(|other| other.prices != first.facts.prices) {
+        draft.note(format!("{name}: its deployments' prices differ or are missing, and all have the highest of each"));
     }
-    draft.models.push(Model { name, settings: first.settings.clone(), endpoints, facts: shared_facts(&deployments) });
+    draft.models.push(Model { name, settings: first.settings.clone(), endpoints, facts: shared_facts(&facts) });
 }
 
-fn fitting(deployment: Deployment, earlier: &[Deployment], priced: &[Deployment]) -> Result<Deployment, String> {
-    let is_same_model = |other: &Deployment| other.endpoint["upstream_name"] == deployment.endpoint["upstream_name"];
+fn fitting<'a>(
+    deployment: &'a Deployment,
+    earlier: &[&Deployment],
+    priced: &[&Deployment],
+) -> Result<&'a Deployment, String> {
+    let is_same_model = |other: &&Deployment| other.endpoint["upstream_name"] == deployment.endpoint["upstream_name"];
     if !priced.is_empty() && !priced.iter().any(is_same_model) {
         return Err("it has no price, and is another model than those that have".into());
     }
@@ -139,12 +152,10 @@ fn fitting(deployment: Deployment, earlier: &[Deployment], priced: &[Deployment]
 }
 
 /// What holds whichever endpoint answers, so that no bill is too low and no prompt too long.
-fn shared_facts(deployments: &[Deployment]) -> Facts {
-    let all = || deployments.iter().map(|deployment| &deployment.facts);
-    let dearest = all().max_by(|a, b| a.price().unwrap_or(-1.0).total_cmp(&b.price().unwrap_or(-1.0)));
+fn shared_facts(all: &[&Facts]) -> Facts {
     Facts {
-        prices: dearest.map(|facts| facts.prices.clone()).unwrap_or_default(),
-        context_window: all().filter_map(|facts| facts.context_window).min(),
-        vision: all().all(|facts| facts.vision),
+        prices: highest(all.iter().map(|facts| &facts.prices)),
+        context_window: all.iter().filter_map(|facts| facts.context_window).min(),
+        vision: all.iter().all(|facts| facts.vision),
     }
 }

@@ -5,7 +5,9 @@ mod draft;
 mod facts;
 mod listing;
 mod litellm;
+mod prices;
 mod provider;
+mod variables;
 
 pub use draft::Draft;
 pub use facts::PriceMap;

@@ -39,6 +39,10 @@ impl Provider {
         PROVIDERS.iter().find(|provider| provider.name == name)
     }
 
+    pub fn key_variables() -> impl Iterator<Item = &'static str> {
+        PROVIDERS.iter().map(|provider| provider.key_variable)
+    }
+
     pub fn at(base_url: &str) -> Option<&'static Self> {
         PROVIDERS.iter().find(|provider| provider.base_url == base_url)
     }

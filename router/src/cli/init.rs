@@ -62,7 +62,7 @@ impl Init {
         let [models, unpriced] = draft.names();
         let mut lines = vec![match draft.default_model() {
             Some(default) => format!(
-                "Wrote {file}, with {}.\nThe dearest, {default}, answers `auto` until there is a profile.",
+                "Wrote {file}, with {}.\nThe most expensive, {default}, answers `auto` until there is a profile.",
                 models.join(", ")
             ),
             None => format!("Wrote {file}. It cannot be served until a model has its prices."),
