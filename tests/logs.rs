@@ -54,6 +54,12 @@ async fn what_is_ambiguous_gets_a_message_and_missing_counts_a_warning() {
         ("query,model,correct,Correct\nHello,small,1,0", "two columns"),
         ("text,model,correct\nHello,small,1", "column named query"),
         ("query,model,correct,input_tokens\nHello,small,1,many", "`input_tokens`: a token count"),
+        (
+            "query,model,correct,input_tokens\nHello,small,1,96.000",
+            "line 2: `input_tokens`: 96.000 may mean 96 or 96000",
+        ),
+        ("query;model;correct;latency_ms\nHello;small;1;1.500", "line 2: `latency_ms`: 1.500 may mean 1.5 or 1500"),
+        (r#"{"query": "Hi", "outcomes": [{"model": "small", "cache_write_tokens": "96,000"}]}"#, "96,000 may mean"),
         (r#"{"query": "Hi", "outcomes": [{"model": 7}]}"#, "`outcomes[0].model`: invalid type"),
         ("[\n{\"query\": \"} \\\" ]\"},\n3]", "line 3: each item of the list must be an object"),
         (r#"[{"query": "Hi"}"#, "cut short"),

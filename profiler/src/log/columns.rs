@@ -1,7 +1,7 @@
 //! What the columns of a table mean: a row for each outcome, or a row for each query and a column for each pair.
 
 use super::{
-    count,
+    count::{self, Decimals},
     record::{Outcome, Record, Score},
 };
 use atlas_router_core::{Pair, answer::Answer, estimate_tokens};
@@ -23,6 +23,7 @@ pub(super) fn is_query(header: &str) -> bool {
 
 pub(super) struct Columns {
     header: StringRecord,
+    decimals: Decimals,
     query: Option<usize>,
     id: Option<usize>,
     task: Option<usize>,
@@ -125,11 +126,12 @@ impl Unclaimed {
 }
 
 impl Columns {
-    pub fn new(header: &StringRecord, pairs: &[Pair]) -> Result<Self, String> {
+    pub fn new(header: &StringRecord, pairs: &[Pair], decimals: Decimals) -> Result<Self, String> {
         let mut free = Unclaimed { keys: header.iter().map(key).collect() };
         let outcomes = free.claim_outcomes(header, pairs)?;
         let columns = Self {
             header: header.clone(),
+            decimals,
             query: free.claim(QUERY)?,
             id: free.claim(&["id", "sample_id"])?,
             task: free.claim(&["task", "eval_name"])?,
@@ -172,7 +174,7 @@ impl Columns {
             ..Record::default()
         };
         for columns in &self.outcomes {
-            if let Some(outcome) = columns.read(row, &self.header)? {
+            if let Some(outcome) = columns.read(row, &self.header, self.decimals)? {
                 record.outcomes.push(outcome);
             }
         }
@@ -214,9 +216,16 @@ fn value(row: &StringRecord, at: Option<usize>) -> Option<&str> {
 
 impl OutcomeColumns {
     /// `None` where the row has no score in these columns.
-    fn read(&self, row: &StringRecord, header: &StringRecord) -> Result<Option<Outcome>, String> {
+    fn read(&self, row: &StringRecord, header: &StringRecord, decimals: Decimals) -> Result<Option<Outcome>, String> {
         let in_column = |at, cause| format!("`{}`: {cause}", cell(header, at).unwrap_or_default());
-        let tokens = |at| value(row, at).map(count::tokens_in).transpose().map_err(|cause| in_column(at, cause));
+        let tokens = |at| {
+            let tokens = value(row, at).map(|text| count::tokens_in(text, decimals));
+            tokens.transpose().map_err(|cause| in_column(at, cause))
+        };
+        let latency = |at| {
+            let latency = value(row, at).map_or(Ok(None), |text| count::latency_in(text, decimals));
+            latency.map_err(|cause| in_column(at, cause))
+        };
         let Some(correct) = value(row, Some(self.correct)) else { return Ok(None) };
         let pair = self.subject.pair(row)?;
         let response = cell(row, self.response);
@@ -228,7 +237,7 @@ impl OutcomeColumns {
             input_tokens: tokens(self.input_tokens)?,
             output_tokens: output_tokens.or(response.map(estimate_tokens)),
             cached_tokens: tokens(self.cached_tokens)?,
-            latency_ms: value(row, self.latency_ms).and_then(count::latency_in),
+            latency_ms: latency(self.latency_ms)?,
             estimated: output_tokens.is_none(),
             reply: response.map(|response| response.replace("\r\n", "\n")),
             probability: probability(row, self.probability)?,

@@ -2,6 +2,7 @@
 
 use super::{
     columns::{Columns, is_query},
+    count::Decimals,
     record::Record,
     source::Batch,
 };
@@ -64,7 +65,7 @@ pub(super) fn read(
             continue;
         }
         let Some(columns) = &columns else {
-            columns = Some(Columns::new(&row, pairs).map_err(fail)?);
+            columns = Some(Columns::new(&row, pairs, Decimals::with_separator(layout.separator)).map_err(fail)?);
             continue;
         };
         if columns.is_header(&row) {
