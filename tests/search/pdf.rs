@@ -82,7 +82,7 @@ async fn without_pdftotext_the_other_documents_are_served_and_check_says_what_is
 #[tokio::test]
 async fn a_reader_that_never_stops_writing_is_ended_and_its_first_page_is_kept() {
     let (_upstream, mut site) = site("", DOCUMENTS).await;
-    site.write("pdftotext", "#!/bin/sh\nprintf 'Harbour\\f'\nexec yes\n");
+    site.write("pdftotext", "#!/bin/sh\nprintf 'Harbour\\n\\f'\nexec yes\n");
     fs::set_permissions(site.path("pdftotext"), fs::Permissions::from_mode(0o700)).unwrap();
     site.env.push(("PATH", format!("{}:/usr/bin:/bin", site.path("").display())));
     site.write("notes/a.pdf", pdf(&[page("Harbour")]));

@@ -16,8 +16,10 @@ const FILE_TIME: Duration = Duration::from_secs(60);
 const MAX_MEMORY_BYTES: u64 = 384 << 20;
 /// As much as a text file may have. Pages that share their content can come to far more than the file.
 const MAX_TEXT_BYTES: usize = 32 << 20;
+/// Each takes memory, however little text it has.
+const MAX_PAGES: usize = 100_000;
 /// pdftotext writes this after each page.
-const PAGE_END: u8 = b'\x0c';
+const PAGE_END: char = '\x0c';
 /// A run that is ended loses the output in its buffer, which is this large. The bad page is within that much more text.
 const BUFFER_BYTES: usize = 4096;
 /// The exit status for a first page that is past the last.
@@ -98,7 +100,9 @@ impl Reader<'_> {
                 End::NoSuchPage => break,
                 End::Done if !is_careful => break,
                 End::TooMuchText => {
-                    document.losses.push(format!("from page {first} on, its text is over the limit of 32 MiB"));
+                    document.losses.push(format!(
+                        "from page {first} on, its text is over the limit of 32 MiB or {MAX_PAGES} pages"
+                    ));
                     break;
                 }
                 _ if Instant::now() >= self.deadline => {
@@ -161,7 +165,36 @@ impl Reader<'_> {
         if child.try_wait()?.is_none() {
             child.kill().await?;
         }
-        let finished = text.split_inclusive(|byte| *byte == PAGE_END).filter_map(|page| page.strip_suffix(&[PAGE_END]));
-        Ok(Output { pages: finished.map(|page| String::from_utf8_lossy(page).into_owned()).collect(), end })
+        let room = MAX_PAGES.saturating_sub(first as usize - 1);
+        let mut pages = finished_pages(&String::from_utf8_lossy(&text), room + 1);
+        let end = if pages.len() > room { End::TooMuchText } else { end };
+        pages.truncate(room);
+        Ok(Output { pages, end })
+    }
+}
+
+/// Up to `most` of them. A page's own text may have the mark that ends one, but not at the start of a line.
+fn finished_pages(text: &str, most: usize) -> Vec<String> {
+    let mut pages = Vec::new();
+    let mut start = 0;
+    for (at, mark) in text.match_indices(PAGE_END) {
+        let page = &text[start..at];
+        if pages.len() < most && (page.is_empty() || page.ends_with('\n')) {
+            pages.push(page.to_owned());
+            start = at + mark.len();
+        }
+    }
+    pages
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_blank_page_counts_and_a_form_feed_within_a_line_or_an_unfinished_page_does_not() {
+        let text = "one\n\x0c\x0cthr\x0c\x0cee\n\x0cfo";
+        assert_eq!(finished_pages(text, 9), ["one\n", "", "thr\x0c\x0cee\n"]);
+        assert_eq!(finished_pages(text, 1), ["one\n"]);
     }
 }

@@ -14,10 +14,10 @@ static WORD: LazyLock<Regex> = LazyLock::new(|| pattern(r"[\p{L}\p{N}]+"));
 
 /// With ligatures and other presentation forms spelt out, and without soft hyphens.
 ///
-/// The rest is not normalised, since that would turn 10³ into 103.
+/// The rest is not normalised, since that would turn 10³ into 103, and some Arabic signs into whole phrases.
 pub(super) fn plain(text: &str) -> Cow<'_, str> {
     static TYPESET: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r"[\u{fb00}-\u{fdff}\u{fe70}-\u{fefc}]|\u{ad}(?:\r?\n)?|\u{2010}"));
+        LazyLock::new(|| pattern(r"[\u{fb00}-\u{fdef}\u{fe70}-\u{fefc}]|\u{ad}(?:\r?\n)?|\u{2010}"));
     TYPESET.replace_all(text, |found: &Captures| match &found[0] {
         found if found.starts_with(SOFT_HYPHEN) => String::new(),
         found if found.starts_with(HYPHEN) => "-".into(),
