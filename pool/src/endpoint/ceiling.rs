@@ -42,7 +42,7 @@ impl<'a> Ceiling<'a> {
     /// `lowered` is a limit on output that takes the place of the prompt's own.
     pub fn of(spec: &'a ModelSpec, prompt: &'a Prompt, lowered: Option<u32>) -> Self {
         let own_limit = match spec.backends.as_slice() {
-            [Backend::Local(_)] => Some(prompt.parameters.max_output_tokens.map_or(LOCAL_OUTPUT_TOKENS, u64::from)),
+            [Backend::Local(_)] => Some(prompt.parameters.max_output_tokens.unwrap_or(LOCAL_OUTPUT_TOKENS).into()),
             _ => spec.rules.output_limit(prompt),
         };
         let limit = own_limit.map(|own| lowered.map_or(own, |lowered| own.min(lowered.into())));

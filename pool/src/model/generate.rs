@@ -18,7 +18,7 @@ use std::{
 use tokenizers::Tokenizer;
 
 /// On a CPU, this many take some tens of seconds.
-const DEFAULT_OUTPUT_TOKENS: usize = 256;
+pub(crate) const LOCAL_OUTPUT_TOKENS: u32 = 256;
 /// A long prompt is read in pieces, so that cancellation is seen soon and attention's memory stays small.
 const PREFILL_PIECE: usize = 128;
 /// One for each built-in tool, and some to spare for callers' system prompts.
@@ -89,7 +89,7 @@ impl Generator {
         let parameters = &job.prompt.parameters;
         let input_tokens = prefix.length;
         let room = self.window - input_tokens;
-        let asked = parameters.max_output_tokens.map_or(DEFAULT_OUTPUT_TOKENS, |limit| limit as usize);
+        let asked = parameters.max_output_tokens.unwrap_or(LOCAL_OUTPUT_TOKENS) as usize;
         let limit = asked.min(room);
 
         let mut sampler = LogitsProcessor::new(rand::random(), parameters.temperature, None);

@@ -12,13 +12,11 @@ mod table;
 mod upload;
 
 pub(crate) use call::{Call, Chunks, Model, SharedBody};
+pub(crate) use generate::LOCAL_OUTPUT_TOKENS;
 pub use spec::{Backend, ModelSpec};
 pub(crate) use table::ModelTable;
 
 use atlas_router_core::Failure;
-
-/// What a local model writes at most, unless a request has a limit of its own. A CPU takes many seconds for this.
-pub(crate) const LOCAL_OUTPUT_TOKENS: u64 = 256;
 
 pub(crate) async fn load(backend: &Backend) -> Result<Box<dyn Model>, Failure> {
     Ok(match backend {
