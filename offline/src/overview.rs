@@ -48,6 +48,7 @@ pub struct PairOverview {
 pub struct ClusterOverview {
     pub cluster: usize,
     pub size: usize,
+    /// Words that many of its queries share, in alphabetical order.
     pub typical: Vec<String>,
     pub winners: Vec<Winner>,
 }
@@ -63,11 +64,11 @@ impl Overview {
     pub fn of(profile: &Profile) -> Self {
         let statistics = &profile.statistics;
         let mut clusters = Vec::new();
-        for (cluster, (table, typical)) in statistics.clusters.iter().zip(&profile.typical).enumerate() {
+        for (cluster, table) in statistics.clusters.iter().enumerate() {
             clusters.push(ClusterOverview {
                 cluster,
                 size: table.queries,
-                typical: typical.clone(),
+                typical: profile.words.get(cluster).cloned().unwrap_or_default(),
                 winners: winners(profile, table),
             });
         }

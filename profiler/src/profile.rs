@@ -30,8 +30,11 @@ pub(crate) const PAIR_LIST_BYTES: usize = 500;
 pub struct Profile {
     pub encoder: Identity,
     pub clusters: Clusters,
-    /// For each cluster, the starts of a few queries near its centroid.
+    /// The format has a list for each cluster, in which earlier releases put queries. Reading empties them.
     pub typical: Vec<Vec<String>>,
+    /// For each cluster, words that many of its queries share. A profile of an earlier release has none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub words: Vec<Vec<String>>,
     pub gate: Gate,
     pub pairs: Vec<Offer>,
     pub statistics: Statistics,
@@ -52,7 +55,7 @@ pub struct StoredPolicy {
     pub belief: Vec<f32>,
     pub actor: Vec<f32>,
     pub training: Vec<TrainingPoint>,
-    /// `None` means version 1. It is then left out, so that a profile without it keeps its digest.
+    /// `None` means version 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub features: Option<FeatureSet>,
     /// `None` if the profile had no clusters to hold out.
@@ -176,12 +179,19 @@ impl Profile {
     pub const MAX_BYTES: usize = 128 << 20;
 
     pub fn load(path: &Path) -> Result<Self> {
+        Ok(Self::load_with_digest(path)?.0)
+    }
+
+    /// The digest is a short name for the file's content: the start of its checksum.
+    pub fn load_with_digest(path: &Path) -> Result<(Self, String)> {
         let file = File::open(path).map_err(|error| Error::file(path, error))?;
         // One byte past the limit is enough to show that a file is over it.
         let mut limited = file.take(Self::MAX_BYTES as u64 + 1);
         let mut bytes = Vec::new();
         limited.read_to_end(&mut bytes).map_err(|error| Error::file(path, error))?;
-        Self::from_bytes(&bytes).map_err(|error| Error::file(path, error))
+        let profile = Self::from_bytes(&bytes).map_err(|error| Error::file(path, error))?;
+        let checksum_start = MAGIC.len() + size_of_val(&FORMAT);
+        Ok((profile, hex::encode(&bytes[checksum_start..checksum_start + DIGEST_BYTES])))
     }
 
     pub fn save(&self, path: &Path) -> Result<()> {
@@ -195,6 +205,21 @@ impl Profile {
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        let mut profile = Self::as_stored(bytes)?;
+        profile.typical.fill(Vec::new());
+        Ok(profile)
+    }
+
+    /// A stored profile without the queries that an earlier release put in it, or `None` if it holds none.
+    /// It decides as before, and has a new checksum.
+    pub fn without_text(bytes: &[u8]) -> Result<Option<Vec<u8>>> {
+        if Self::as_stored(bytes)?.typical.iter().all(Vec::is_empty) {
+            return Ok(None);
+        }
+        Self::from_bytes(bytes)?.to_bytes().map(Some)
+    }
+
+    fn as_stored(bytes: &[u8]) -> Result<Self> {
         let body = unseal(bytes)?;
         let profile: Self = rmp_serde::from_slice(body)
             .map_err(|error| Error::Refused(format!("the profile is malformed: {error}")))?;
@@ -220,13 +245,6 @@ impl Profile {
             && has_every_pair(&self.statistics.overall)
             && self.cost_scale.is_normal()
             && self.gate.is_sound()
-    }
-
-    /// A short name for this content.
-    pub fn digest(&self) -> Result<String> {
-        let bytes = self.to_bytes()?;
-        let checksum_start = MAGIC.len() + size_of_val(&FORMAT);
-        Ok(hex::encode(&bytes[checksum_start..checksum_start + DIGEST_BYTES]))
     }
 }
 
@@ -268,10 +286,17 @@ mod tests {
     }
 
     #[test]
-    fn a_released_policy_names_no_features_and_is_written_back_unchanged() {
-        let profile = Profile::from_bytes(&released()).unwrap();
-        assert_eq!(profile.policy.as_ref().unwrap().features, None);
-        assert!(profile.to_bytes().unwrap() == released());
+    fn a_released_profile_loses_its_queries_and_nothing_else() {
+        let stored = Profile::as_stored(&released()).unwrap();
+        assert_eq!(stored.policy.as_ref().unwrap().features, None);
+        assert!(stored.to_bytes().unwrap() == released());
+
+        let cleaned = Profile::without_text(&released()).unwrap().unwrap();
+        assert!(!String::from_utf8_lossy(&cleaned).contains(&stored.typical[0][0]));
+        assert_eq!(Profile::without_text(&cleaned).unwrap(), None);
+        let read = Profile::from_bytes(&released()).unwrap();
+        assert!(read == Profile::as_stored(&cleaned).unwrap());
+        assert!(Profile { typical: stored.typical.clone(), ..read } == stored);
     }
 
     #[test]

@@ -14,9 +14,6 @@ use atlas_router_profiler::Profile;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use plotters::style::RGBColor;
 
-/// Keeps each cluster's row of the table low.
-const TYPICAL_QUERIES_SHOWN: usize = 2;
-
 pub fn page(profile: &Profile, evaluation: &Evaluation, advice: Option<&Advice>) -> anyhow::Result<String> {
     let overview = Overview::of(profile);
     let (anchors, advice) = Anchors::of(&evaluation.baselines.points()).zip(advice).context(figures::NO_BASELINE)?;
@@ -79,16 +76,12 @@ fn winners(overview: &Overview) -> Markup {
     html! {
         p.legend { @for name in &names { span { i style=(background(name, &names)) {} (name) } } }
         table {
-            tr { th { "cluster" } th { "queries" } th { "typical queries" } th { "winner as alpha rises" } }
+            tr { th { "cluster" } th { "queries" } th { "common words" } th { "winner as alpha rises" } }
             @for cluster in &overview.clusters {
                 tr {
                     td { (cluster.cluster) }
                     td { (cluster.size) }
-                    td.queries {
-                        @for query in cluster.typical.iter().take(TYPICAL_QUERIES_SHOWN) {
-                            div title=(query) { (query) }
-                        }
-                    }
+                    td.queries { div { (cluster.typical.join(", ")) } }
                     td { div.bar { @for segment in segments(cluster, &names) { (segment) } } }
                 }
             }

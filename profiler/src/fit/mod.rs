@@ -3,6 +3,7 @@
 mod embedded;
 mod encoder_choice;
 mod kmeans;
+mod labels;
 mod options;
 mod search;
 
@@ -31,10 +32,6 @@ const SAMPLE_QUERIES: usize = 20_000;
 const SAMPLE_REPEATS: usize = 8;
 /// Each cluster has a table that grows with the square of the number of pairs.
 const MAX_PAIRS: usize = 256;
-/// Enough examples to show a person what a cluster is about.
-const TYPICAL_QUERIES: usize = 3;
-/// Enough of an example to recognise it by.
-const TYPICAL_BYTES: usize = 160;
 /// Where everything is free, any scale will do.
 const COST_SCALE_WHEN_FREE: f64 = 0.01;
 
@@ -90,10 +87,12 @@ pub fn profile(
         Some(old) => old.cost_scale,
         None => dearest_mean_cost(&seen_offers, &statistics.overall),
     };
+    let texts = sample.rows.iter().map(|row| row.text.as_str());
     let profile = Profile {
         encoder: encoder.identity,
         clusters,
-        typical: typical_queries(&sample.rows, &placements, count),
+        typical: vec![Vec::new(); count],
+        words: labels::shared_words(texts.zip(placements.iter().map(Placement::cluster)), count),
         gate: calibrate_gate(&embedded, count, options)?,
         pairs: seen_offers,
         statistics,
@@ -215,19 +214,4 @@ fn calibrate_gate(embedded: &EmbeddedRows, clusters: usize, options: &Options) -
         }
     }
     Ok(Gate::fit(&held_out, options.false_alarms))
-}
-
-/// For each cluster, the starts of the queries nearest to its centroid.
-fn typical_queries(rows: &[Row], placements: &[Placement], clusters: usize) -> Vec<Vec<String>> {
-    let mut nearest_first: Vec<_> = rows.iter().zip(placements).collect();
-    nearest_first.sort_by(|(_, a), (_, b)| b.similarity.total_cmp(&a.similarity));
-    let mut typical = vec![Vec::new(); clusters];
-    for (row, placement) in nearest_first {
-        let kept = &mut typical[placement.cluster()];
-        let start = shorten(&row.text, TYPICAL_BYTES);
-        if kept.len() < TYPICAL_QUERIES && !kept.contains(&start) {
-            kept.push(start);
-        }
-    }
-    typical
 }

@@ -5,7 +5,6 @@ use super::{
     inputs::{Outcomes, PricedProfile, amount, check_output, count, encoder_named, share},
     output::table,
 };
-use atlas_router_core::text::shorten;
 use atlas_router_offline::{
     SandboxedExamples, Terminal,
     figures::{dollars, dollars_for_1000, latency, percent},
@@ -17,9 +16,6 @@ use atlas_router_pool::{PoolSpec, hub};
 use atlas_router_profiler::{Profile, TrainingPoint, fit};
 use serde_json::json;
 use std::path::PathBuf;
-
-/// Keeps a typical query to one line of a wide terminal.
-const QUERY_BYTES_SHOWN: usize = 110;
 
 #[derive(clap::Args)]
 pub struct MakeProfile {
@@ -153,10 +149,17 @@ fn training_table(training: &[TrainingPoint]) -> String {
 pub struct Inspect {
     #[command(flatten)]
     profile: PricedProfile,
+    /// Rewrite the file without the queries that an earlier release put in it
+    #[arg(long)]
+    remove_text: bool,
 }
 
 impl Inspect {
     pub fn run(self, out: Output) -> anyhow::Result<()> {
+        if self.remove_text {
+            let file = &self.profile.profile;
+            Profile::load(file)?.save(file)?;
+        }
         let overview = Overview::of(&self.profile.load()?);
         out.show(&overview, || {
             let mut sections = vec![settings_in_words(&overview), pair_table(&overview)];
@@ -193,9 +196,8 @@ fn check_table(overview: &Overview) -> Option<String> {
 
 fn cluster_in_words(cluster: &ClusterOverview) -> String {
     let mut text = format!("Cluster {}: {} queries", cluster.cluster, cluster.size);
-    for query in &cluster.typical {
-        let words: Vec<&str> = query.split_whitespace().collect();
-        text += &format!("\n  > {}", shorten(&words.join(" "), QUERY_BYTES_SHOWN));
+    if !cluster.typical.is_empty() {
+        text += &format!("\n  common words: {}", cluster.typical.join(", "));
     }
     for winner in &cluster.winners {
         let alpha = winner.from_alpha.to_string();

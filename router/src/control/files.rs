@@ -25,11 +25,7 @@ impl Files {
     /// The profile given, or the starter if no file is, with its version.
     pub fn own_profile(&self) -> anyhow::Result<Option<(Profile, String)>> {
         Ok(match (&self.profile, &self.pool) {
-            (Some(file), _) => {
-                let profile = Profile::load(file)?;
-                let version = profile.digest()?;
-                Some((profile, version))
-            }
+            (Some(file), _) => Some(Profile::load_with_digest(file)?),
             (None, None) => Some((starter::profile()?, starter::VERSION.into())),
             (None, Some(_)) => None,
         })

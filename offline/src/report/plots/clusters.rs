@@ -59,11 +59,11 @@ fn bubbles(positions: &[(f64, f64)], overview: &Overview) -> Vec<Bubble> {
     let mut bubbles = Vec::new();
     for (cluster, &position) in clusters {
         let share = cluster.size as f64 / largest as f64;
-        let query = cluster.typical.first().map_or("", String::as_str);
+        let words = shorten(&cluster.typical.join(", "), CAPTION_BYTES);
         bubbles.push(Bubble {
             position,
             radius: (LEAST_RADIUS + MOST_EXTRA_RADIUS * share.sqrt()) as i32,
-            caption: format!("{}: {}", cluster.cluster, shorten(query, CAPTION_BYTES)),
+            caption: format!("{} {words}", cluster.cluster),
         });
     }
     bubbles
