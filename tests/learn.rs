@@ -87,7 +87,7 @@ async fn init_serve_and_learn_go_from_no_labels_to_cheaper_answers() {
     let learned = site.json(&learn).await;
     assert_eq!(json!([learned["queries"], learned["version"], learned["has_policy"]]), json!([120, 1, false]));
     assert_near(number(&learned["cost_usd"]), bill(&upstream) - served);
-    assert!(!site.read("my.profile.jsonl").contains("secret"));
+    assert_eq!(upstream.requests().iter().filter(|request| last_text(request).contains("secret")).count(), 1);
     assert_eq!(json!([learned["advice"]["against"]["name"], learned["advice"]["accuracy"]]), json!(["large", 1.0]));
     for part in ["Use alpha", "a month at", "model-labelled, by consensus"] {
         assert_has(&site.read("savings.html"), part);
@@ -96,10 +96,6 @@ async fn init_serve_and_learn_go_from_no_labels_to_cheaper_answers() {
         let request = v1::RouteRequest { mode: v1::Mode::Fast.into(), ..query(&question(n)) };
         assert_eq!(model(&server.route(request).await.unwrap().pair), cheapest_right);
     }
-    assert_has(
-        &site.fails("train --profile my.profile --outcomes my.profile.jsonl --out x.profile").await,
-        "consensus",
-    );
 
     let again = site.json(&learn).await;
     assert_eq!(json!([again["new_queries"], again["published"]]), json!([2, false]));
@@ -123,6 +119,10 @@ async fn a_killed_run_and_its_resumption_share_one_budget_and_pay_for_nothing_tw
     assert!((0.19..=0.2).contains(&bill(&upstream)), "{}", bill(&upstream));
     assert!(bill(&upstream) - number(&learned["cost_usd"]) < 0.001, "only the call that was cut off is not counted");
     assert_eq!(upstream.requests().len() as u64, 4 * learned["queries"].as_u64().unwrap() + 1);
+    assert_has(
+        &site.fails("train --profile my.profile --outcomes my.profile.jsonl --out x.profile").await,
+        "consensus",
+    );
 }
 
 #[tokio::test]

@@ -21,6 +21,24 @@ async fn a_released_journal_and_log_spare_their_calls() {
 }
 
 #[tokio::test]
+async fn a_sealed_journal_and_log_spare_their_calls() {
+    let upstream = Upstream::start().await;
+    let site = Site::empty();
+    site.write_pool(&upstream, "vision = true", "vision = true");
+    for (fixture, name) in [("sealed/journal.jsonl", "out.jsonl.partial"), ("sealed/log.jsonl", "my.profile.jsonl")] {
+        std::fs::copy(repository(&format!("tests/fixtures/{fixture}")), site.path(name)).unwrap();
+    }
+    let queries = repository("tests/fixtures/journal-c4414d4/queries.jsonl");
+    site.run(&format!("collect --pool pool.toml --queries {queries} --grader consensus --out out.jsonl")).await;
+    assert_eq!(site.records("out.jsonl")[0]["outcomes"][0]["reply"], "It is 42.");
+
+    let kept = |n| json!({"id": n, "tenant": "acme", "time": "2026-03-01", "query": format!("What is {n} plus 0?")});
+    site.write("kept.jsonl", lines((0..30).map(kept)));
+    let learn = "learn --pool pool.toml --queries kept.jsonl --max-cost 1 --out my.profile --encoder static:encoder";
+    assert_eq!((site.json(learn).await["queries"].clone(), upstream.requests().len()), (json!(30), 0));
+}
+
+#[tokio::test]
 async fn the_second_schema_opens_with_its_spend_by_day() {
     let upstream = Upstream::start().await;
     let site = Site::new(&upstream, "", "").await;

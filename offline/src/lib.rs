@@ -14,6 +14,7 @@ pub mod logs;
 pub mod overview;
 mod progress;
 pub mod report;
+mod seal;
 
 pub use embedder::ToolEmbedder;
 pub use examples::SandboxedExamples;

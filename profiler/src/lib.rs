@@ -19,7 +19,7 @@ mod view;
 
 pub use clusters::{Clusters, Placement};
 pub use error::{Error, Result};
-pub use file::write_atomically;
+pub use file::{OWNER_ONLY, make_private, write_atomically, write_privately};
 pub use gate::Novelty;
 pub use profile::{
     AlphaBand, Classification, FeatureSet, Profile, StoredCascade, StoredPolicy, StoredUnfamiliar, TrainingPoint,

@@ -29,10 +29,11 @@ pub(crate) struct Work {
 impl Work {
     pub fn of(pool: &Pool, query: &PendingQuery, journal: &Journal, judge: Option<&str>) -> Self {
         let mut work = Self::default();
-        for pair in query.wanted.iter().filter(|pair| journal.get(pair, &query.prompt).is_none()) {
+        for pair in query.wanted.iter().filter(|pair| !journal.has(pair, &query.prompt)) {
             work.runs += 1;
             work.runs_usd += of_run(pool, pair, &query.prompt);
         }
+        let judge = judge.filter(|model| query.record.allows_model(model));
         if let Some(judge) = judge.filter(|_| work.runs > 0 || query.is_unsettled(true)) {
             work.judge_usd = of_judging(pool, judge, query);
         }

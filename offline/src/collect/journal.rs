@@ -1,14 +1,19 @@
-//! Every paid call of an unfinished collection, so that none is paid for twice.
+//! Every paid call that is not in a log yet, so that none is paid for twice.
+//!
+//! A line is a list of a call's digest and its entry. A reply may quote its query, so it is sealed by the call.
 
+use super::{earlier::write_lines, query::PendingQuery};
+use crate::seal::Seal;
 use atlas_router_core::{Checks, Json, Pair, Prompt, Usage};
 use atlas_router_dialect::chat;
-use atlas_router_profiler::{Error, Result, log::LoggedCall};
+use atlas_router_profiler::{Error, OWNER_ONLY, Result, log::LoggedCall, make_private};
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 use std::{
-    collections::HashMap,
+    cell::RefCell,
+    collections::{BTreeMap, HashSet},
     fs::{self, File},
     io::{self, Read, Write},
+    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
 };
 
@@ -29,11 +34,30 @@ pub(crate) struct Attempt {
     pub cost_usd: f64,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
+struct SealedAttempt {
+    sealed: String,
+    cost_usd: f64,
+}
+
+#[derive(Clone, Serialize)]
+#[serde(untagged)]
+enum Entry {
+    Sealed(SealedAttempt),
+    /// As earlier releases wrote it.
+    Plain(Box<Attempt>),
+}
+
+#[derive(Default)]
 pub(crate) struct Journal {
     path: PathBuf,
     file: Option<File>,
-    /// What earlier runs wrote, by `key`.
-    earlier: HashMap<String, Attempt>,
+    /// What earlier runs wrote, by the name of each call's seal.
+    earlier: BTreeMap<String, Entry>,
+    /// The names of those that this run has used.
+    used: RefCell<HashSet<String>>,
+    /// Whether plain entries may stay in the file.
+    keeps_text: bool,
 }
 
 impl Journal {
@@ -41,33 +65,87 @@ impl Journal {
     pub fn open(out: &Path) -> Result<Self> {
         let path = out.with_added_extension("partial");
         let mut file = open_locked(&path).map_err(|error| Error::file(&path, error))?;
+        make_private(&path)?;
         let earlier = recover(&mut file).map_err(|error| Error::file(&path, error))?;
-        Ok(Self { path, file: Some(file), earlier })
+        Ok(Self { path, file: Some(file), earlier, used: RefCell::default(), keeps_text: true })
     }
 
     /// For calls that no later run could use.
     pub fn none() -> Self {
-        Self { path: PathBuf::new(), file: None, earlier: HashMap::new() }
+        Self::default()
     }
 
-    pub fn get(&self, pair: &Pair, prompt: &Prompt) -> Option<&Attempt> {
-        self.earlier.get(&key(pair, prompt))
+    pub fn has(&self, pair: &Pair, prompt: &Prompt) -> bool {
+        self.earlier.contains_key(&seal_of(pair, prompt).name)
     }
 
-    /// On the calls of earlier runs.
+    /// What an earlier run paid for.
+    pub fn reuse(&self, pair: &Pair, prompt: &Prompt) -> Option<Attempt> {
+        let seal = seal_of(pair, prompt);
+        let entry = self.earlier.get(&seal.name)?;
+        self.used.borrow_mut().insert(seal.name.clone());
+        match entry {
+            Entry::Sealed(entry) => serde_json::from_str(&seal.open(&entry.sealed)?).ok(),
+            Entry::Plain(attempt) => Some(Attempt::clone(attempt)),
+        }
+    }
+
+    /// On the calls of earlier runs that were killed.
     pub fn spent_usd(&self) -> f64 {
-        self.earlier.values().map(|attempt| attempt.cost_usd).sum()
+        let cost = |entry: &Entry| match entry {
+            Entry::Sealed(entry) => entry.cost_usd,
+            Entry::Plain(attempt) => attempt.cost_usd,
+        };
+        self.earlier.values().map(cost).sum()
     }
 
     pub fn add(&self, pair: &Pair, prompt: &Prompt, attempt: &Attempt) -> Result<()> {
         let Some(mut file) = self.file.as_ref() else { return Ok(()) };
-        let entry = serde_json::json!([key(pair, prompt), attempt]);
-        let line = format!("{entry}\n");
+        let seal = seal_of(pair, prompt);
+        let line = format!("{}\n", Json::of(&(&seal.name, Entry::sealed(attempt, &seal)?)));
         file.write_all(line.as_bytes()).map_err(|error| Error::file(&self.path, error))
     }
 
-    pub fn remove(self) -> Result<()> {
-        fs::remove_file(&self.path).map_err(|error| Error::file(&self.path, error))
+    /// Leaves no text of an earlier release in the file. The entries of these pairs on these queries are sealed, and
+    /// the others last only for this run.
+    pub fn remove_text(&mut self, pairs: &[Pair], queries: &[PendingQuery]) -> Result<()> {
+        self.keeps_text = false;
+        if self.earlier.values().all(Entry::is_sealed) {
+            return Ok(());
+        }
+        for seal in queries.iter().flat_map(|query| pairs.iter().map(|pair| seal_of(pair, &query.prompt))) {
+            if let Some(Entry::Plain(attempt)) = self.earlier.get(&seal.name) {
+                let entry = Entry::sealed(attempt, &seal)?;
+                self.earlier.insert(seal.name, entry);
+            }
+        }
+        write_lines(
+            &self.path,
+            self.earlier.iter().filter(|(_, entry)| entry.is_sealed()).map(|line| Json::of(&line)),
+        )?;
+        self.file = Some(open_locked(&self.path).map_err(|error| Error::file(&self.path, error))?);
+        Ok(())
+    }
+
+    /// Once the log has these queries' rows, only the calls that it lacks are left in the journal.
+    pub fn finish(self, queries: &[PendingQuery]) -> Result<()> {
+        let mut logged = self.used.take();
+        for query in queries.iter().filter(|_| !self.earlier.is_empty()) {
+            logged.extend(query.record.outcomes.iter().map(|outcome| seal_of(&outcome.pair(), &query.prompt).name));
+        }
+        let mut left = Vec::new();
+        for (name, entry) in self.earlier.iter().filter(|(name, _)| !logged.contains(*name)) {
+            match entry {
+                // This run's budget has counted the cost, and the next one's must not.
+                Entry::Sealed(entry) => left.push(Json::of(&(name, SealedAttempt { cost_usd: 0.0, ..entry.clone() }))),
+                Entry::Plain(_) if self.keeps_text => left.push(Json::of(&(name, entry))),
+                Entry::Plain(_) => {}
+            }
+        }
+        if left.is_empty() {
+            return fs::remove_file(&self.path).map_err(|error| Error::file(&self.path, error));
+        }
+        write_lines(&self.path, left)
     }
 }
 
@@ -80,31 +158,48 @@ impl Drop for Journal {
     }
 }
 
+impl Entry {
+    fn sealed(attempt: &Attempt, seal: &Seal) -> Result<Self> {
+        Ok(Self::Sealed(SealedAttempt { sealed: seal.close(Json::of(attempt).as_str())?, cost_usd: attempt.cost_usd }))
+    }
+
+    fn read(json: &Json) -> serde_json::Result<Self> {
+        match json.field("sealed") {
+            Some(_) => serde_json::from_str(json.as_str()).map(Self::Sealed),
+            None => serde_json::from_str(json.as_str()).map(Self::Plain),
+        }
+    }
+
+    fn is_sealed(&self) -> bool {
+        matches!(self, Self::Sealed(_))
+    }
+}
+
 fn open_locked(path: &Path) -> io::Result<File> {
-    let file = File::options().read(true).append(true).create(true).open(path)?;
+    let file = File::options().read(true).append(true).create(true).mode(OWNER_ONLY).open(path)?;
     file.try_lock().map_err(|_| io::Error::other("another run is writing to it"))?;
     Ok(file)
 }
 
 /// Reads the whole lines, and cuts off the half line that a kill can leave.
-fn recover(file: &mut File) -> io::Result<HashMap<String, Attempt>> {
+fn recover(file: &mut File) -> io::Result<BTreeMap<String, Entry>> {
     let mut bytes = Vec::new();
     file.read_to_end(&mut bytes)?;
     let last_newline = bytes.iter().rposition(|byte| *byte == b'\n');
     let whole_lines = &bytes[..last_newline.map_or(0, |at| at + 1)];
 
-    let mut attempts = HashMap::new();
-    for entry in serde_json::Deserializer::from_slice(whole_lines).into_iter() {
-        let (key, attempt): (String, Attempt) = entry?;
-        attempts.insert(key, attempt);
+    let mut entries = BTreeMap::new();
+    for line in serde_json::Deserializer::from_slice(whole_lines).into_iter() {
+        let (name, entry): (String, Json) = line?;
+        entries.insert(name, Entry::read(&entry)?);
     }
     file.set_len(whole_lines.len() as u64)?;
-    Ok(attempts)
+    Ok(entries)
 }
 
-/// Journals of earlier releases hold these keys, so they must not change.
-fn key(pair: &Pair, prompt: &Prompt) -> String {
+/// Journals of earlier releases hold the names of these seals, so the secret must not change.
+fn seal_of(pair: &Pair, prompt: &Prompt) -> Seal {
     let messages = chat::canonical_messages(&chat::write_messages(&prompt.messages));
     let call = Json::of(&(pair, messages, prompt.parameters.max_output_tokens));
-    hex::encode(Sha256::digest(format!("{call}{}", chat::Task::of(&prompt.parameters).identity())))
+    Seal::of(&format!("{call}{}", chat::Task::of(&prompt.parameters).identity()))
 }

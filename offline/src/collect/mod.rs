@@ -2,6 +2,7 @@
 
 mod budget;
 mod consensus;
+mod earlier;
 mod estimate;
 mod grade;
 mod journal;
@@ -21,16 +22,17 @@ mod task;
 
 pub use options::CollectOptions;
 pub use regrade::{GradeOptions, Regraded, regrade};
-pub use run::{Summary, collect, write_records};
+pub use run::{Summary, collect};
 pub use synthesize::synthesize;
 pub use task::{Task, TaskAttempt};
 
+pub(crate) use earlier::write_lines;
 pub(crate) use estimate::Work;
 pub(crate) use journal::Journal;
 pub(crate) use paid_calls::PaidCalls;
 pub(crate) use preflight::prepare;
 pub(crate) use query::{Graders, PendingQuery};
 pub(crate) use query_file::{QueryFile, pending_query};
-pub(crate) use run::{complete_all, earlier_records, why_missing};
+pub(crate) use run::{complete_all, why_missing};
 pub(crate) use settle::calibrate_unanimous;
 pub(crate) use suspicion::warn_if_nearly_all_wrong;

@@ -8,7 +8,7 @@ use super::{
 use atlas_router_core::{Failure, FailureKind, Pair, Prompt, Reply, Usage};
 use atlas_router_dialect::check_reply;
 use atlas_router_pool::{Caller, Meter, Pool, SoleCaller};
-use atlas_router_profiler::{Result, log::LoggedCall};
+use atlas_router_profiler::{Error, Result, log::LoggedCall};
 use std::{
     cell::{Cell, RefCell},
     collections::{HashMap, HashSet},
@@ -30,6 +30,8 @@ const RATE_LIMIT_PATIENCE: Duration = Duration::from_secs(150);
 pub(crate) struct PaidCalls<'a> {
     pool: &'a Pool,
     pub journal: Journal,
+    /// A failure's reason may quote the query, so it is not shown where that is a tenant's.
+    pub hides_reasons: bool,
     caller: Arc<SoleCaller>,
     slots: Semaphore,
     budget: RefCell<Budget>,
@@ -37,6 +39,7 @@ pub(crate) struct PaidCalls<'a> {
     /// For each model that is failing, since when.
     failing: RefCell<HashMap<String, Instant>>,
     reported: RefCell<HashSet<(Pair, &'static str)>>,
+    has_answer: Cell<bool>,
 }
 
 impl<'a> PaidCalls<'a> {
@@ -44,12 +47,14 @@ impl<'a> PaidCalls<'a> {
         Self {
             pool,
             journal,
+            hides_reasons: false,
             caller: Arc::default(),
             slots: Semaphore::new(concurrency),
             budget: RefCell::new(Budget::new(max_cost)),
             usage: Cell::default(),
             failing: RefCell::default(),
             reported: RefCell::default(),
+            has_answer: Cell::default(),
         }
     }
 
@@ -65,6 +70,18 @@ impl<'a> PaidCalls<'a> {
         self.budget.borrow().is_used_up
     }
 
+    pub fn has_failures(&self) -> bool {
+        !self.reported.borrow().is_empty()
+    }
+
+    /// It is an error if calls were made, and not one was answered.
+    pub fn ensure_some_answer(&self) -> Result<()> {
+        if self.has_failures() && !self.has_answer.get() {
+            return Err(Error::Refused("every call was refused or failed, as the warnings above tell".into()));
+        }
+        Ok(())
+    }
+
     /// What `read` makes of the pair's attempt; `None` after an outage, past the budget, or if it makes nothing of it.
     pub async fn call<T>(
         &self,
@@ -72,11 +89,12 @@ impl<'a> PaidCalls<'a> {
         prompt: &Prompt,
         read: impl Fn(&Attempt) -> Option<T>,
     ) -> Result<Option<T>> {
-        if let Some(attempt) = self.journal.get(pair, prompt) {
-            return Ok(read(attempt));
+        if let Some(attempt) = self.journal.reuse(pair, prompt) {
+            return Ok(read(&attempt));
         }
         let _slot = self.slots.acquire().await;
         let Some(attempt) = self.persist(pair, prompt).await else { return Ok(None) };
+        self.has_answer.set(true);
         let value = read(&attempt);
         match value {
             Some(_) => self.journal.add(pair, prompt, &attempt)?,
@@ -141,7 +159,8 @@ impl<'a> PaidCalls<'a> {
     /// Once for each pair and kind of failure.
     fn report(&self, pair: &Pair, failure: &Failure) {
         if self.reported.borrow_mut().insert((pair.clone(), failure.kind.label())) {
-            tracing::warn!("{pair}: {failure}");
+            let cause = if self.hides_reasons { failure.summary() } else { failure.to_string() };
+            tracing::warn!("{pair}: {cause}");
         }
     }
 }

@@ -1,6 +1,7 @@
 //! One query's way through a collection: run the pairs that it lacks, and grade them.
 
 use super::{
+    earlier::absorb_outcome,
     grade::{accepts, grader_for},
     journal::Attempt,
     judge::{Judge, transcript},
@@ -33,6 +34,15 @@ impl<'a> Graders<'a> {
         self.pool.is_some_and(|pool| pool.spec().checks.examples)
     }
 
+    /// The judge, unless this query may not be shown to it.
+    pub fn judge_of(&self, record: &Record) -> Option<(&'a PaidCalls<'a>, &'a str)> {
+        self.judge.filter(|(_, model)| record.allows_model(model))
+    }
+
+    pub fn knows_prices(&self) -> bool {
+        self.pool.is_some()
+    }
+
     /// Of a token in and a token out. It is 0 for a model that is not known.
     pub fn price_of(&self, model: &str) -> f64 {
         self.pool.map_or(0.0, |pool| pool.spec().token_cost(model, 1.0, 1.0))
@@ -55,6 +65,10 @@ pub(crate) struct PendingQuery {
     pub grader: Grader,
     /// The pairs that have no outcome yet.
     pub wanted: Vec<Pair>,
+    /// The log's outcomes that have nothing to grade. A run of the same pair takes the place of one.
+    pub unrun: Vec<Outcome>,
+    /// The log's row while the query is graded anew. It stands until the new grades are complete.
+    pub superseded: Option<Record>,
 }
 
 impl PendingQuery {
@@ -65,20 +79,30 @@ impl PendingQuery {
         record.grader = Some(grader);
         record.outcomes.clear();
         record.rubric.take_if(|rubric| rubric.is_empty());
-        Ok(Self { record, prompt, grader, wanted: Vec::new() })
+        Ok(Self::of(record, prompt, grader))
+    }
+
+    pub(super) fn of(record: Record, prompt: Prompt, grader: Grader) -> Self {
+        Self { record, prompt, grader, wanted: Vec::new(), unrun: Vec::new(), superseded: None }
     }
 
     /// Adds an outcome for each wanted pair that can be run. One that cannot be graded now is kept for a later try.
     pub async fn complete(&mut self, calls: &PaidCalls<'_>, graders: &Graders<'_>) -> Result<()> {
         let runs = self.wanted.iter().map(|pair| self.run(pair, calls, graders));
         let mut new: Vec<Outcome> = try_join_all(runs).await?.into_iter().flatten().collect();
-        if new.is_empty() && !self.is_unsettled(graders.judge.is_some()) {
-            return Ok(());
+        if !new.is_empty() || self.is_unsettled(graders.judge_of(&self.record).is_some()) {
+            for outcome in &mut new {
+                self.wanted.retain(|pair| *pair != outcome.pair());
+                if let Some(at) = self.unrun.iter().position(|unrun| unrun.pair() == outcome.pair()) {
+                    absorb_outcome(outcome, self.unrun.remove(at));
+                }
+            }
+            let ungraded: Vec<_> = self.record.outcomes.extract_if(.., |outcome| outcome.correct.is_none()).collect();
+            new.extend(try_join_all(ungraded.into_iter().map(|outcome| self.graded(outcome, &[], graders))).await?);
+            self.add(new, graders).await?;
+            self.record.outcomes.sort_by_key(Outcome::pair);
         }
-        self.wanted.retain(|pair| new.iter().all(|outcome| outcome.pair() != *pair));
-        new.extend(self.record.outcomes.extract_if(.., |outcome| outcome.correct.is_none()));
-        self.add(new, graders).await?;
-        self.record.outcomes.sort_by_key(Outcome::pair);
+        self.commit_new_grades();
         Ok(())
     }
 
@@ -103,17 +127,6 @@ impl PendingQuery {
         Ok(())
     }
 
-    /// Grades again each outcome that has its reply, or all of them by a vote, and says how many that is.
-    pub async fn regrade(&mut self, graders: &Graders<'_>) -> Result<usize> {
-        let outcomes = std::mem::take(&mut self.record.outcomes);
-        let (kept, others): (Vec<_>, _) = outcomes.into_iter().partition(|outcome| outcome.kept_reply().is_some());
-        self.record.outcomes = others;
-        let new = try_join_all(kept.into_iter().map(|outcome| self.graded(outcome, &[], graders))).await?;
-        let count = new.len() + if self.grader == Grader::Consensus { self.record.outcomes.len() } else { 0 };
-        self.add(new, graders).await?;
-        Ok(count)
-    }
-
     /// A pair that could not be run gives no outcome.
     async fn run(&self, pair: &Pair, calls: &PaidCalls<'_>, graders: &Graders<'_>) -> Result<Option<Outcome>> {
         let Some(attempt) = calls.call(pair, &self.prompt, |attempt| Some(attempt.clone())).await? else {
@@ -121,28 +134,46 @@ impl PendingQuery {
         };
         let Attempt { reply, tool_calls, checks, trace, usage, latency_ms, .. } = attempt;
         let outcome = Outcome { reply, tool_calls, checks, ..Outcome::new(pair, 0.0, usage).with_latency(latency_ms) };
-        self.graded(outcome, &trace, graders).await.map(Some)
+        self.graded_first(outcome, &trace, graders).await.map(Some)
     }
 
-    /// Where a judge or a vote must decide, the outcome has no score yet.
-    pub(super) async fn graded(&self, outcome: Outcome, trace: &[String], graders: &Graders<'_>) -> Result<Outcome> {
+    /// As `graded`, for the outcome of a run that has just ended. One without a reply is wrong.
+    pub(super) async fn graded_first(
+        &self,
+        outcome: Outcome,
+        trace: &[String],
+        graders: &Graders<'_>,
+    ) -> Result<Outcome> {
+        if outcome.kept_reply().is_none() {
+            let correct = Score::new(0.0).filter(|_| self.grader != Grader::Consensus);
+            return Ok(Outcome { correct, ..outcome }.with_answer(Answer::Missing));
+        }
+        self.graded(Outcome { correct: None, ..outcome }, trace, graders).await
+    }
+
+    /// Reads, checks and grades the reply. A judge's grade is then still to come, and a vote's is left as it is.
+    pub(super) async fn graded(
+        &self,
+        mut outcome: Outcome,
+        trace: &[String],
+        graders: &Graders<'_>,
+    ) -> Result<Outcome> {
         let (Some(reply), Some((answer, mut checks))) = (outcome.kept_reply(), outcome.read_reply(&self.prompt)) else {
-            return Ok(outcome.with_answer(Answer::Missing));
+            return Ok(outcome);
         };
         if graders.runs_examples() {
             let question = self.prompt.last_user_text();
             let run = graders.checker.run_examples(&question, &reply.text, &SoleCaller::default()).await;
             checks = run.map_err(|failure| Error::Refused(failure.reason))?.or(checks);
         }
-        let (correct, attempt) = if self.grader.is_judged() {
+        if self.grader.is_judged() {
             // An earlier attempt also shows the calls to the pair's own tool.
-            (None, outcome.attempt.clone().or_else(|| Some(transcript(as_text(&reply), trace))))
-        } else if self.grader == Grader::Consensus {
-            (None, None)
-        } else {
-            (Score::new(self.score(&reply, &answer, graders).await?), None)
-        };
-        Ok(Outcome { correct, attempt, checks: Some(checks), judge: None, ..outcome }.with_answer(answer))
+            outcome.attempt.get_or_insert_with(|| transcript(as_text(&reply), trace));
+            outcome.set_grade(None, None);
+        } else if self.grader != Grader::Consensus {
+            outcome.set_grade(Score::new(self.score(&reply, &answer, graders).await?), None);
+        }
+        Ok(Outcome { checks: Some(checks), ..outcome }.with_answer(answer))
     }
 
     /// By a grader that needs no judge.
@@ -165,8 +196,8 @@ impl PendingQuery {
     }
 
     async fn ask_judge(&mut self, graders: &Graders<'_>, new: &mut [Outcome]) -> Result<()> {
-        let is_needed = new.iter().any(|outcome| outcome.attempt.is_some());
-        let Some((calls, model)) = graders.judge.filter(|_| is_needed) else { return Ok(()) };
+        let is_needed = self.grader.is_judged() && new.iter().any(|outcome| outcome.attempt.is_some());
+        let Some((calls, model)) = graders.judge_of(&self.record).filter(|_| is_needed) else { return Ok(()) };
         self.grade_by(&Judge::new(calls, model, &self.prompt), new).await
     }
 
@@ -200,8 +231,7 @@ impl PendingQuery {
             _ => Vec::new(),
         };
         for (outcome, score) in outcomes.into_iter().zip(scores) {
-            outcome.correct = score.and_then(Score::new);
-            outcome.judge = Some(judge.model().to_owned());
+            outcome.set_grade(score.and_then(Score::new), Some(judge.model()));
             if !is_relative && outcome.correct.is_some() {
                 outcome.attempt = None;
             }

@@ -1,6 +1,7 @@
 //! A collection from start to end: read the queries, make the calls, and write the log.
 
 use super::{
+    earlier::{earlier_records, write_log},
     journal::Journal,
     options::CollectOptions,
     paid_calls::PaidCalls,
@@ -12,11 +13,7 @@ use super::{
 };
 use crate::{figures::dollars, progress_bar};
 use atlas_router_pool::Pool;
-use atlas_router_profiler::{
-    Error, Result,
-    log::{self, Record},
-    write_atomically,
-};
+use atlas_router_profiler::{Error, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 use std::path::Path;
@@ -33,13 +30,17 @@ pub struct Summary {
 
 /// Adds to `out` the outcomes that it lacks.
 pub async fn collect(pool: &Pool, file: &Path, out: &Path, options: &CollectOptions) -> Result<Summary> {
+    let journal = Journal::open(out)?;
     let earlier = earlier_records(out)?;
     let QueryFile { mut queries, other_records } = read_queries(pool, file, earlier, options)?;
     prepare(pool, &mut queries, options).await?;
-    let journal = Journal::open(out)?;
     announce(pool, &queries, &journal, options);
 
-    let wanted = count_missing(&queries);
+    let barred = queries.iter().filter(|query| query.record.may_use.is_some()).count();
+    if barred > 0 {
+        tracing::info!("{barred} queries go only to the models and tools in their `may_use`, the judge included");
+    }
+
     let calls = PaidCalls::new(pool, journal, options.concurrency, options.max_cost);
     let judge = options.judge.as_deref().map(|model| (&calls, model));
     let graders = Graders::new(Some(pool), judge);
@@ -58,16 +59,21 @@ pub async fn collect(pool: &Pool, file: &Path, out: &Path, options: &CollectOpti
         cost_usd: calls.spent(),
     };
     let cause = why_missing(&queries, &calls, options);
-    if summary.outcomes == 0 && wanted > 0 {
+    let answered = calls.ensure_some_answer();
+    if queries.iter().any(|query| !query.record.outcomes.is_empty()) {
+        write_log(out, &other_records, &queries)?;
+        // A grading that was cut short has verdicts that only the journal holds.
+        if queries.iter().all(|query| query.superseded.is_none()) {
+            calls.journal.finish(&queries)?;
+        }
+    }
+    if summary.outcomes == 0 {
+        let cause = if summary.missing > 0 { cause } else { "no pair can take these queries" };
         let cost = dollars(summary.cost_usd);
         return Err(Error::Refused(format!("no outcome was collected: {cause}. This run cost {cost}.")));
     }
-
-    let records = queries.iter().map(|query| &query.record);
-    write_records(out, other_records.iter().chain(records))?;
-    if summary.missing == 0 {
-        calls.journal.remove()?;
-    } else {
+    answered?;
+    if summary.missing > 0 {
         tracing::warn!("{} outcomes are missing, since {cause}: another run goes on from here", summary.missing);
     }
     Ok(summary)
@@ -81,24 +87,6 @@ pub(crate) fn why_missing(queries: &[PendingQuery], calls: &PaidCalls, options: 
     } else {
         "calls or verdicts failed"
     }
-}
-
-pub fn write_records<'a>(out: &Path, records: impl IntoIterator<Item = &'a Record>) -> Result<()> {
-    write_atomically(out, |file| {
-        for record in records {
-            // JSON that is passed through keeps its layout, in which a line break is only white space.
-            writeln!(file, "{}", serde_json::to_string(record)?.replace(['\r', '\n'], " "))?;
-        }
-        Ok(())
-    })
-}
-
-pub(crate) fn earlier_records(out: &Path) -> Result<Vec<Record>> {
-    if !out.is_file() {
-        return Ok(Vec::new());
-    }
-    let lines = log::records(out)?;
-    Ok(lines.into_iter().map(|(_, record)| record).collect())
 }
 
 pub(crate) async fn complete_all(

@@ -6,7 +6,7 @@ use super::{
     query::{Graders, PendingQuery},
 };
 use atlas_router_profiler::{
-    Result,
+    Error, Result,
     log::{CONSENSUS, Grader, Labeller, Outcome, Score},
 };
 use sha2::{Digest, Sha256};
@@ -19,14 +19,14 @@ const FEWEST_AUDITS: usize = 5;
 const MOST_UNSETTLED: f64 = 0.1;
 
 impl PendingQuery {
-    /// Grades all the outcomes anew, since each depends on the others. They get no grade if nothing can decide.
+    /// Grades all the outcomes anew, since each depends on the others. Nothing changes if nothing can decide.
     pub(super) async fn settle(&mut self, graders: &Graders<'_>) -> Result<()> {
         let outcomes = &self.record.outcomes;
         let ballots = Ballots::of(outcomes, &self.prompt);
         let prices: Vec<f64> = outcomes.iter().map(|outcome| graders.price_of(&outcome.model)).collect();
         let mut scores = ballots.vote(&prices);
         let mut labeller = CONSENSUS;
-        if let Some((calls, model)) = graders.judge.filter(|_| self.needs_judge(&ballots)) {
+        if let Some((calls, model)) = graders.judge_of(&self.record).filter(|_| self.needs_judge(&ballots)) {
             let attempts = ballots.text_of_each_camp();
             if let Some(verdicts) = Judge::new(calls, model, &self.prompt).relative(&attempts).await? {
                 scores = Some(ballots.spread(verdicts));
@@ -35,8 +35,15 @@ impl PendingQuery {
         }
         // Verdicts that were paid for stand until there are new ones.
         let was_judged = outcomes.iter().any(|outcome| Labeller::of(outcome) == Labeller::Judge);
-        if labeller != CONSENSUS || !was_judged {
-            label(&mut self.record.outcomes, scores, labeller);
+        if labeller == CONSENSUS && was_judged {
+            return Ok(());
+        }
+        if !graders.knows_prices() && scores.is_some() && ballots.camps.len() > 1 {
+            return Err(Error::Refused("a vote weighs each model by its price: give --pool".into()));
+        }
+        // Where a new reply makes a vote impossible, the last one stands.
+        if let Some(scores) = scores {
+            label(&mut self.record.outcomes, &scores, labeller);
         }
         Ok(())
     }
@@ -49,6 +56,11 @@ impl PendingQuery {
         outcomes.iter().any(|outcome| outcome.correct.is_none()) || could_be_judged()
     }
 
+    /// Whether a judge is at hand, and would be asked about this query.
+    pub(super) fn is_for_judge(&self, graders: &Graders<'_>) -> bool {
+        graders.judge_of(&self.record).is_some() && self.needs_judge(&Ballots::of(&self.record.outcomes, &self.prompt))
+    }
+
     fn needs_judge(&self, ballots: &Ballots) -> bool {
         !ballots.camps.is_empty() && (!ballots.is_unanimous() || self.is_audited())
     }
@@ -58,10 +70,9 @@ impl PendingQuery {
     }
 }
 
-fn label(outcomes: &mut [Outcome], scores: Option<Vec<f64>>, labeller: &str) {
-    for (at, outcome) in outcomes.iter_mut().enumerate() {
-        outcome.correct = scores.as_ref().and_then(|scores| Score::new(scores[at]));
-        outcome.judge = scores.is_some().then(|| labeller.to_owned());
+fn label(outcomes: &mut [Outcome], scores: &[f64], labeller: &str) {
+    for (outcome, score) in outcomes.iter_mut().zip(scores) {
+        outcome.set_grade(Score::new(*score), Some(labeller));
     }
 }
 
@@ -72,7 +83,10 @@ pub(crate) fn calibrate_unanimous(queries: &mut [PendingQuery], judge: &str) {
     let mut unread = Vec::new();
     let mut sent = 0.0;
     let mut unsettled = 0.0;
-    for query in queries.iter_mut().filter(|query| query.grader == Grader::Consensus) {
+    let could_be_judged = |query: &&mut PendingQuery| {
+        query.grader == Grader::Consensus && query.superseded.is_none() && query.record.allows_model(judge)
+    };
+    for query in queries.iter_mut().filter(could_be_judged) {
         let outcomes = &query.record.outcomes;
         let Some(first) = outcomes.first() else { continue };
         let ballots = Ballots::of(outcomes, &query.prompt);
@@ -93,6 +107,6 @@ pub(crate) fn calibrate_unanimous(queries: &mut [PendingQuery], judge: &str) {
     let mean = audits.iter().sum::<f64>() / audits.len() as f64;
     let labeller = format!("{CONSENSUS}, checked by {judge}");
     for (query, ballots) in unread {
-        label(&mut query.record.outcomes, Some(ballots.spread([mean])), &labeller);
+        label(&mut query.record.outcomes, &ballots.spread([mean]), &labeller);
     }
 }

@@ -21,16 +21,19 @@ pub(crate) fn warn_if_nearly_all_wrong(queries: &[PendingQuery]) {
     if graded.len() < FEWEST_OUTCOMES || total > LEAST_SHARE_RIGHT * graded.len() as f64 {
         return;
     }
-    let wrong = || graded.iter().filter(|(.., score)| *score < 1.0);
+    let warning = format!(
+        "nearly all of the {} outcomes are graded wrong, so check the references and the grader, and then run `grade`",
+        graded.len()
+    );
+    // A query that a server kept is never shown.
+    let wrong = || graded.iter().filter(|(query, _, score)| *score < 1.0 && !query.record.is_kept_traffic());
     let with_reply = wrong().find(|(_, outcome, _)| outcome.reply.is_some());
-    let Some((query, outcome, _)) = with_reply.or_else(|| wrong().next()) else { return };
+    let Some((query, outcome, _)) = with_reply.or_else(|| wrong().next()) else { return tracing::warn!("{warning}") };
     let shown = |text: &str| format!("{:?}", shorten(text, BYTES_SHOWN));
     let expected = query.record.reference.as_ref().map(Reference::as_str).or(query.record.tests.as_deref());
     let given = outcome.answer.clone().flatten().or_else(|| outcome.reply.clone());
     tracing::warn!(
-        "nearly all of the {} outcomes are graded wrong, so check the references and the grader, and then run `grade`. \
-         For {}, {} gave {}, where {} was expected",
-        graded.len(),
+        "{warning}. For {}, {} gave {}, where {} was expected",
         shown(&query.prompt.last_user_text()),
         outcome.pair(),
         given.as_deref().map_or("nothing".into(), shown),

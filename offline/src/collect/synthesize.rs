@@ -1,11 +1,14 @@
 //! Queries for a tool, written by a model that has read the tool's descriptions.
 
-use super::judge::{asking, field};
+use super::{
+    earlier::{earlier_records, write_lines},
+    judge::{asking, field},
+};
 use crate::{figures::dollars, progress_bar};
 use atlas_router_core::{Json, Pair, Prompt, text::shorten};
 use atlas_router_pool::{Caller, Meter, Pool, SoleCaller, mcp::Entry};
-use atlas_router_profiler::{Error, Result};
-use std::{collections::HashSet, sync::Arc};
+use atlas_router_profiler::{Error, Result, log::Record};
+use std::{collections::HashSet, path::Path, sync::Arc};
 
 /// A model that is asked for more starts to repeat itself.
 const QUERIES_A_CALL: usize = 10;
@@ -22,8 +25,27 @@ const INSTRUCTIONS: &str = "Write `count` requests that a person might make of a
     must stand alone, with every value that it needs. Vary the subject, length, wording and difficulty, let some need \
     several tools, and repeat none of the `earlier` ones. Never name a tool. Reply with {\"queries\": [\"...\"]} alone.";
 
-/// Up to `count` distinct queries, and what they cost.
-pub async fn synthesize(pool: &Pool, tool: &str, model: &str, count: usize) -> Result<(Vec<String>, f64)> {
+/// Adds to `out` up to `count` queries that it does not have. Says how many that is, and what they cost.
+pub async fn synthesize(pool: &Pool, tool: &str, model: &str, count: usize, out: &Path) -> Result<(usize, f64)> {
+    let mut records = earlier_records(out)?;
+    let earlier = records.iter().filter_map(|record| record.query.as_deref());
+    let kept = DistinctQueries { queries: Vec::new(), words: earlier.map(words).collect() };
+    let (queries, cost) = write_queries(pool, tool, model, count, kept).await?;
+    let added = queries.len();
+    for query in queries {
+        records.push(Record { query: Some(query), task: Some(tool.into()), ..Record::default() });
+    }
+    write_lines(out, records.iter().map(Record::to_line))?;
+    Ok((added, cost))
+}
+
+async fn write_queries(
+    pool: &Pool,
+    tool: &str,
+    model: &str,
+    count: usize,
+    mut kept: DistinctQueries,
+) -> Result<(Vec<String>, f64)> {
     let catalog =
         pool.catalog(tool).await.ok_or_else(|| Error::Refused(format!("the pool has no MCP tool named {tool}")))?;
     let catalog = catalog.map_err(|failure| Error::Refused(format!("tool {tool}: {failure}")))?;
@@ -32,7 +54,6 @@ pub async fn synthesize(pool: &Pool, tool: &str, model: &str, count: usize) -> R
     let sole = Arc::new(SoleCaller::default());
     let caller: Arc<dyn Caller> = sole.clone();
     let mut meter = Meter::default();
-    let mut kept = DistinctQueries::default();
     let mut fruitless_calls = 0;
     let mut cause = String::new();
     let bar = progress_bar("writing", count);
@@ -81,10 +102,10 @@ fn request(entries: &[Entry], earlier: &[String]) -> Prompt {
     )
 }
 
-#[derive(Default)]
 struct DistinctQueries {
+    /// Those of this run.
     queries: Vec<String>,
-    /// Of each query.
+    /// Of each query, and of those that the file already has.
     words: Vec<HashSet<String>>,
 }
 

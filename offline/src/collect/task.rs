@@ -63,6 +63,11 @@ impl Task {
         &self.query.prompt
     }
 
+    /// Whether there are models or tools that it may not be shown to.
+    pub fn is_restricted(&self) -> bool {
+        self.query.record.may_use.as_ref().is_some_and(|permission| !permission.is_unlimited())
+    }
+
     /// Whether a grade means something only beside those of other attempts.
     pub fn is_graded_by_comparison(&self) -> bool {
         matches!(self.query.grader, log::Grader::Relative | log::Grader::Consensus)
@@ -84,7 +89,7 @@ async fn scores(query: &mut PendingQuery, attempts: Vec<TaskAttempt>, graders: &
             checks: reply.as_ref().map(|reply| check_reply(reply, &query.prompt.parameters)),
             ..Outcome::new(&Pair::new("", None), 0.0, Usage::default())
         };
-        query.graded(outcome, trace, graders)
+        query.graded_first(outcome, trace, graders)
     });
     let outcomes = try_join_all(graded).await?;
     query.add(outcomes, graders).await?;

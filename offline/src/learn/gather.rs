@@ -2,58 +2,92 @@
 
 use super::{
     LearnOptions,
+    log::Log,
+    permitted::keep_permitted,
     rounds::{Gathered, Rounds},
     sample::in_order,
 };
 use crate::{
     collect::{
-        Graders, Journal, PaidCalls, PendingQuery, QueryFile, calibrate_unanimous, earlier_records, pending_query,
-        prepare, warn_if_nearly_all_wrong, why_missing, write_records,
+        Graders, Journal, PaidCalls, PendingQuery, QueryFile, calibrate_unanimous, pending_query, prepare,
+        warn_if_nearly_all_wrong, why_missing,
     },
     figures::dollars,
 };
-use anyhow::{anyhow, ensure};
+use anyhow::{bail, ensure};
 use atlas_router_core::text::shorten;
 use atlas_router_pool::Pool;
 use atlas_router_profiler::{
     Profile,
-    log::{Grader, Record},
+    log::{Grader, LogFile, Permission, Record},
 };
-use std::{collections::HashSet, path::Path};
+use std::{
+    collections::{BTreeMap, HashSet},
+    path::Path,
+};
 
 /// With fewer, the held-out part would be a handful.
-const FEWEST_QUERIES: usize = 30;
+pub(super) const FEWEST_QUERIES: usize = 30;
 /// Enough of a query to find it by.
 const QUERY_BYTES_SHOWN: usize = 80;
 
-/// Adds to `log` what the budget allows of the outcomes that it lacks, for `requests` and for the queries that it has.
-/// `may_run` says whether a query may be shown to all the pool's models.
+/// The queries to learn from.
+pub struct Requests {
+    pub records: Vec<Record>,
+    /// Whether the log's rows of the user's own queries are learned from as well.
+    pub includes_log: bool,
+    /// There are other grades to learn from, so it is no error if these are too few.
+    pub are_optional: bool,
+    /// By name. It is empty where there is no server to ask.
+    pub tenants: BTreeMap<String, TenantRules>,
+}
+
+/// What a server says of a tenant today.
+pub struct TenantRules {
+    pub may_use: Permission,
+    pub keep_queries_days: u32,
+}
+
+impl Requests {
+    fn rules_for(&self, record: &Record) -> Option<&TenantRules> {
+        self.tenants.get(record.tenant.as_ref()?)
+    }
+}
+
+/// Adds to the log at `path` what the budget allows of the outcomes that it lacks. Also gives the rows to learn from.
 pub async fn gather(
     pool: &Pool,
-    requests: Vec<Record>,
-    may_run: impl Fn(&Record) -> bool,
-    log: &Path,
+    mut requests: Requests,
+    path: &Path,
     live: Option<&Profile>,
     options: &LearnOptions,
-) -> anyhow::Result<Gathered> {
-    let journal = Journal::open(log)?;
-    let earlier = earlier_records(log)?;
-    let queries = distinct(requests, &earlier, may_run, options)?;
-    ensure!(
-        queries.len() >= FEWEST_QUERIES,
-        "it takes {FEWEST_QUERIES} distinct queries to learn, and there are {}",
-        queries.len()
-    );
-    let QueryFile { mut queries, other_records } = QueryFile::new(pool, queries, earlier);
+) -> anyhow::Result<(Gathered, LogFile)> {
+    let mut journal = Journal::open(path)?;
+    let (mut log, mut earlier) = Log::open(path)?;
+    let mut queries = distinct(&mut requests, &earlier, options)?;
+    journal.remove_text(&pool.spec().pairs(), &queries)?;
+    keep_permitted(&mut queries, pool.spec());
+    if queries.len() < FEWEST_QUERIES {
+        let count = queries.len();
+        ensure!(requests.are_optional, "it takes {FEWEST_QUERIES} distinct queries to learn, and there are {count}");
+        return Ok((Gathered::default(), LogFile::in_memory(path, Vec::new())));
+    }
+    let logged: HashSet<String> = earlier.iter().map(Record::identity).collect();
+    for query in queries.iter().filter(|query| !logged.contains(&query.record.identity())) {
+        earlier.extend(log.take(&query.record)?);
+    }
+    let QueryFile { mut queries, other_records } = QueryFile::new(pool, queries, earlier, &options.collect);
     prepare(pool, &mut queries, &options.collect).await?;
     let begun = |query: &PendingQuery| {
-        !query.record.outcomes.is_empty() || query.wanted.iter().any(|pair| journal.get(pair, &query.prompt).is_some())
+        !query.record.outcomes.is_empty() || query.wanted.iter().any(|pair| journal.has(pair, &query.prompt))
     };
-    let (mut queries, places) = in_order(queries, begun, live, options)?;
+    // This may download the encoder, which blocks.
+    let (mut queries, places) = tokio::task::block_in_place(|| in_order(queries, begun, live, options))?;
 
     // A run that was killed and its resumption share one budget.
     let budget = (options.collect.max_cost.unwrap_or(f64::INFINITY) - journal.spent_usd()).max(0.0);
-    let calls = PaidCalls::new(pool, journal, options.collect.concurrency, Some(budget));
+    let mut calls = PaidCalls::new(pool, journal, options.collect.concurrency, Some(budget));
+    calls.hides_reasons = queries.iter().any(|query| query.record.is_kept_traffic());
     let judge = options.collect.judge.as_deref();
     let graders = Graders::new(Some(pool), judge.map(|model| (&calls, model)));
     graders.prepare(&queries).await?;
@@ -64,8 +98,12 @@ pub async fn gather(
         calibrate_unanimous(&mut queries, judge);
     }
 
+    let mut rows: Vec<Record> = queries.iter().map(PendingQuery::to_row).collect();
+    rows.retain(|row| !row.outcomes.is_empty() || row.original.is_some());
+    let days_kept =
+        |row: &Record| requests.rules_for(row).map(|rules| rules.keep_queries_days).filter(|days| *days > 0);
+    log.write(other_records.iter().chain(&rows), days_kept)?;
     queries.retain(|query| !query.record.outcomes.is_empty());
-    write_records(log, other_records.iter().chain(queries.iter().map(|query| &query.record)))?;
     warn_if_nearly_all_wrong(&queries);
     gathered.queries = queries.iter().filter(|query| query.is_graded()).count();
     gathered.cost_usd = calls.journal.spent_usd() + calls.spent();
@@ -76,9 +114,11 @@ pub async fn gather(
     } else {
         why_missing(&queries, &calls, &options.collect)
     };
-    calls.journal.remove()?;
+    let answered = calls.ensure_some_answer();
+    calls.journal.finish(&queries)?;
+    answered?;
     ensure!(
-        gathered.queries >= FEWEST_QUERIES,
+        gathered.queries >= FEWEST_QUERIES || requests.are_optional,
         "only {} queries have grades, and it takes {FEWEST_QUERIES}: {cause}. This run cost {}, and the next goes on from it",
         gathered.queries,
         dollars(gathered.cost_usd)
@@ -86,37 +126,51 @@ pub async fn gather(
     if ungraded > 0 {
         tracing::warn!("{ungraded} queries have no grades, since {cause}");
     }
-    Ok(gathered)
+    if requests.includes_log {
+        rows.extend(other_records);
+    }
+    Ok((gathered, LogFile::in_memory(path, rows)))
 }
 
 /// The requests and then the log's own queries, each once, and with the grader that suits what it brings.
-fn distinct(
-    requests: Vec<Record>,
-    earlier: &[Record],
-    may_run: impl Fn(&Record) -> bool,
-    options: &LearnOptions,
-) -> anyhow::Result<Vec<PendingQuery>> {
+fn distinct(requests: &mut Requests, earlier: &[Record], options: &LearnOptions) -> anyhow::Result<Vec<PendingQuery>> {
     let brings_grading = |record: &Record| {
         let has_reference = record.reference.as_ref().is_some_and(|reference| !reference.as_str().trim().is_empty());
         has_reference || record.tests.is_some() || record.claims.is_some() || record.grader.is_some()
     };
+    let records = std::mem::take(&mut requests.records);
+    let mut logged: Vec<&Record> = earlier.iter().collect();
+    if !requests.includes_log {
+        let requested: HashSet<String> = records.iter().map(Record::identity).collect();
+        logged.retain(|record| requested.contains(&record.identity()));
+    }
+    let logged = logged.into_iter().map(|record| Record { outcomes: Vec::new(), ..record.clone() });
     // Of a query's repeats, one that says how to grade it is taken.
-    let (labelled, unlabelled): (Vec<_>, Vec<_>) = requests.into_iter().partition(brings_grading);
-    let logged = earlier.iter().map(|record| Record { outcomes: Vec::new(), ..record.clone() });
+    let (labelled, unlabelled): (Vec<_>, Vec<_>) = records.into_iter().partition(brings_grading);
     let mut seen = HashSet::new();
     let mut queries = Vec::new();
-    for mut record in labelled.into_iter().chain(logged).chain(unlabelled).filter(may_run) {
+    let mut unreadable = 0;
+    for mut record in labelled.into_iter().chain(logged).chain(unlabelled) {
         if !seen.insert(record.identity()) {
             continue;
         }
         if !brings_grading(&record) {
             record.grader = Some(Grader::Consensus);
         }
-        let shown = shorten(
-            record.query.as_deref().or(record.messages.as_ref().map(|messages| messages.as_str())).unwrap_or_default(),
-            QUERY_BYTES_SHOWN,
-        );
-        queries.push(pending_query(record, &options.collect).map_err(|cause| anyhow!("the query {shown:?}: {cause}"))?);
+        if let Some(rules) = requests.rules_for(&record) {
+            record.may_use = Some(rules.may_use.clone());
+        }
+        let text = record.query.as_deref().or(record.messages.as_ref().map(|messages| messages.as_str()));
+        // The cause may quote the query too, so neither is shown of one that a server kept.
+        let shown = (!record.is_kept_traffic()).then(|| shorten(text.unwrap_or_default(), QUERY_BYTES_SHOWN));
+        match (pending_query(record, &options.collect), shown) {
+            (Ok(query), _) => queries.push(query),
+            (Err(cause), Some(shown)) => bail!("the query {shown:?}: {cause}"),
+            (Err(_), None) => unreadable += 1,
+        }
+    }
+    if unreadable > 0 {
+        tracing::warn!("{unreadable} kept queries are left out, since they cannot be sent or graded as they are");
     }
     Ok(queries)
 }

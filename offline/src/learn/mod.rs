@@ -2,12 +2,14 @@
 
 mod beaten;
 mod gather;
+mod log;
 mod make;
+mod permitted;
 mod rounds;
 mod sample;
 mod traffic;
 
-pub use gather::gather;
+pub use gather::{Requests, TenantRules, gather};
 pub use make::{Learned, Live, make};
 pub use rounds::Gathered;
 pub use traffic::{monthly_requests, requests_in};

@@ -9,7 +9,7 @@ use super::{
     source::{Batch, LogFile},
 };
 use crate::{Error, Result};
-use atlas_router_core::{Pair, text};
+use atlas_router_core::{Json, Pair, text};
 use std::{
     fs::File,
     io::{BufReader, Read},
@@ -20,8 +20,14 @@ use std::{
 const READ_BUFFER_BYTES: usize = 1 << 16;
 /// How far to look for the first character that is not white space.
 const SNIFF_BYTES: u64 = 4096;
+/// Records that are in memory are copied this many at a time.
+const BATCH_RECORDS: usize = 256;
 
 pub(super) fn read(source: &LogFile, pairs: &[Pair], visit: &mut dyn FnMut(Batch) -> Result<()>) -> Result<()> {
+    if let Some(records) = &source.records {
+        let mut batches = records.chunks(BATCH_RECORDS).zip((1..).step_by(BATCH_RECORDS));
+        return batches.try_for_each(|(batch, first_line)| visit((first_line..).zip(batch.iter().cloned()).collect()));
+    }
     let unreadable = |error| Error::file(&source.path, error);
     let file = File::open(&source.path).map_err(unreadable)?;
     let mut file = BufReader::with_capacity(READ_BUFFER_BYTES, text::decoded(file));
@@ -38,8 +44,24 @@ pub(super) fn read(source: &LogFile, pairs: &[Pair], visit: &mut dyn FnMut(Batch
 
 /// Every record of a query file or a log, with its line number.
 pub fn records(path: &Path) -> Result<Vec<(u64, Record)>> {
+    records_of(&LogFile::from(path))
+}
+
+/// As `records`, for a log that is to be copied with all its keys.
+pub fn records_with_originals(path: &Path) -> Result<Vec<(u64, Record)>> {
+    records_of(&LogFile { keeps_originals: true, ..LogFile::from(path) })
+}
+
+/// Every line of a file that is to be rewritten, with its number. A file that is not JSON Lines is refused.
+pub fn json_lines(path: &Path) -> Result<Vec<(u64, Json)>> {
+    let file = File::open(path).map_err(|error| Error::file(path, error))?;
+    lines::objects(path, BufReader::with_capacity(READ_BUFFER_BYTES, text::decoded(file)))
+}
+
+fn records_of(source: &LogFile) -> Result<Vec<(u64, Record)>> {
+    let path = &source.path;
     let mut records = Vec::new();
-    read(&LogFile::from(path), &[], &mut |batch| {
+    read(source, &[], &mut |batch| {
         for (line, mut record) in batch {
             image::attach(&mut record, path).map_err(|cause| Error::line(path, line, cause))?;
             records.push((line, record));

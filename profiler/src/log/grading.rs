@@ -1,6 +1,6 @@
 //! How a log says that a query is to be graded.
 
-use super::record::{Outcome, text_of};
+use super::record::{Outcome, Score, text_of};
 use atlas_router_core::Json;
 use serde::{Deserialize, Deserializer, Serialize};
 use std::str::FromStr;
@@ -81,6 +81,48 @@ impl Labeller {
             Some(CONSENSUS) => Self::Consensus,
             Some(_) => Self::Judge,
         }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EarlierGrade {
+    pub correct: Score,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub judge: Option<String>,
+}
+
+impl Outcome {
+    /// The grade that this replaces goes to `earlier_grades`, unless it came from a vote, which is free to repeat.
+    pub fn set_grade(&mut self, correct: Option<Score>, judge: Option<&str>) {
+        let replaced = self.grade().filter(|_| !self.is_voted());
+        self.correct = correct;
+        self.judge = correct.and(judge).map(Into::into);
+        self.add_earlier_grades(replaced);
+    }
+
+    /// The list holds each grade once, and never the present one.
+    pub fn add_earlier_grades(&mut self, grades: impl IntoIterator<Item = EarlierGrade>) {
+        for grade in grades {
+            if !self.earlier_grades.contains(&grade) {
+                self.earlier_grades.push(grade);
+            }
+        }
+        let present = self.grade();
+        self.earlier_grades.retain(|grade| Some(grade) != present.as_ref());
+    }
+
+    /// Whether a judge read this reply and graded it.
+    pub fn has_verdict(&self) -> bool {
+        self.correct.is_some() && self.judge.is_some() && !self.is_voted()
+    }
+
+    /// A judge may have checked other votes, and its name then follows.
+    fn is_voted(&self) -> bool {
+        self.judge.as_ref().is_some_and(|judge| judge.starts_with(CONSENSUS))
+    }
+
+    fn grade(&self) -> Option<EarlierGrade> {
+        Some(EarlierGrade { correct: self.correct?, judge: self.judge.clone() })
     }
 }
 

@@ -9,7 +9,7 @@ use super::{
     source::{Batch, LogFile},
 };
 use crate::{Error, Result};
-use atlas_router_core::Pair;
+use atlas_router_core::{Json, Pair};
 use rayon::prelude::*;
 use std::{
     io::{BufRead, Read},
@@ -21,6 +21,17 @@ pub(super) const MAX_ITEM_BYTES: usize = 64 << 20;
 pub(super) const TOO_LARGE: &str = "it is over the limit of 64 MiB";
 /// How much text is read before it is parsed in parallel and handed over.
 const BATCH_BYTES: usize = 2 << 20;
+
+/// The key under which `learn` stores a row that only its query can open.
+pub const SEALED: &str = "sealed_row";
+
+/// What one object turns out to be.
+enum Parsed {
+    Record(Box<Record>),
+    /// A logged request that is no conversation.
+    OtherCall,
+    Sealed,
+}
 
 /// The text of one object.
 pub(super) struct Item {
@@ -44,18 +55,20 @@ pub(super) fn read(
     let Some(first) = unparsed.first() else { return Ok(()) };
     let mut harness = HarnessFile::recognise(&first.text, source, pairs).map_err(|cause| Error::file(path, cause))?;
     let mut other_calls = 0;
+    let mut sealed = 0;
     while !unparsed.is_empty() {
         if let Some(harness) = &mut harness {
             for item in unparsed {
                 harness.add(&item).map_err(|cause| Error::line(path, item.line, cause))?;
             }
         } else {
-            let parsed: Vec<_> = unparsed.par_iter().map(|item| parse(&item.text)).collect();
+            let parsed: Vec<_> = unparsed.par_iter().map(|item| parse(&item.text, source.keeps_originals)).collect();
             let mut batch = Batch::with_capacity(unparsed.len());
             for (item, result) in unparsed.into_iter().zip(parsed) {
                 match result.map_err(|cause| Error::line(path, item.line, cause))? {
-                    Some(record) => batch.push((item.line, record)),
-                    None => other_calls += 1,
+                    Parsed::Record(record) => batch.push((item.line, *record)),
+                    Parsed::OtherCall => other_calls += 1,
+                    Parsed::Sealed => sealed += 1,
                 }
             }
             visit(batch)?;
@@ -65,7 +78,30 @@ pub(super) fn read(
     if other_calls > 0 {
         tracing::warn!("{}: {other_calls} requests are left out, since they are not conversations", path.display());
     }
+    if sealed > 0 {
+        tracing::warn!(
+            "{}: {sealed} rows are left out, since they are sealed and only `learn` opens them",
+            path.display()
+        );
+    }
     harness.map_or(Ok(()), |harness| visit(harness.into_best_filter(path)))
+}
+
+/// It is an error unless each line that is not blank is one object.
+pub(super) fn objects(path: &Path, file: impl BufRead) -> Result<Vec<(u64, Json)>> {
+    let mut items = LineItems::new(path, file);
+    let mut objects = Vec::new();
+    loop {
+        let batch = next_batch(&mut items)?;
+        if batch.is_empty() {
+            return Ok(objects);
+        }
+        for Item { line, text } in batch {
+            let cause = "this is not one JSON object, and only JSON Lines can be added to: name another file";
+            let object = Json::parse(text).ok().filter(Json::is_object);
+            objects.push((line, object.ok_or_else(|| Error::line(path, line, cause))?));
+        }
+    }
 }
 
 /// The next items that are not blank. There are none at the end of the file.
@@ -84,14 +120,23 @@ fn next_batch(items: &mut impl Items) -> Result<Vec<Item>> {
     Ok(batch)
 }
 
-/// `None` for a logged request that is no conversation.
-fn parse(text: &str) -> Result<Option<Record>, String> {
+fn parse(text: &str, keeps_original: bool) -> Result<Parsed, String> {
     if !text.trim_start().starts_with('{') {
         return Err("each line must be one JSON object".into());
     }
-    let record: Record = json::parse(text)?;
+    let mut record: Record = json::parse(text)?;
+    if keeps_original {
+        record = record.with_original(Json::parse(text.to_owned())?);
+    }
     let is_own = record.query.is_some() || !record.outcomes.is_empty();
-    if is_own { Ok(Some(record)) } else { request_log::complete(record, text) }
+    if is_own {
+        return Ok(Parsed::Record(record.into()));
+    }
+    let line = Json::parse(text.to_owned())?;
+    if line.field(SEALED).is_some() {
+        return Ok(Parsed::Sealed);
+    }
+    Ok(request_log::complete(record, &line)?.map_or(Parsed::OtherCall, |record| Parsed::Record(record.into())))
 }
 
 pub(super) struct LineItems<'a, R> {

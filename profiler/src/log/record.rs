@@ -1,6 +1,6 @@
 //! One line of an outcome log or a query file.
 
-use super::{Criterion, Grader, LoggedCall, Reference, count};
+use super::{Criterion, EarlierGrade, Grader, LoggedCall, Permission, Reference, count};
 use atlas_router_core::{Checks, Json, Pair, Prompt, Usage, answer::Answer};
 use atlas_router_dialect::{
     Allowance,
@@ -43,6 +43,9 @@ pub struct Record {
     pub tests: Option<String>,
     #[serde(deserialize_with = "text", skip_serializing_if = "Option::is_none")]
     pub tenant: Option<String>,
+    /// Without it, the query may be shown to every model and tool.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub may_use: Option<Permission>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -53,6 +56,9 @@ pub struct Record {
     pub rubric: Option<Vec<Criterion>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub outcomes: Vec<Outcome>,
+    /// The line as it was read, if it is to be written back.
+    #[serde(skip)]
+    pub original: Option<Json>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -103,6 +109,12 @@ pub struct Outcome {
     /// Serving chose this pair after seeing other calls' results, so the outcome is no fair sample of it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub selected: bool,
+    /// The grades that it had before it was graded differently.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier_grades: Vec<EarlierGrade>,
+    /// The object as it was read, if it is to be written back.
+    #[serde(skip)]
+    pub original: Option<Json>,
 }
 
 impl Record {

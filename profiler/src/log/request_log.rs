@@ -15,17 +15,16 @@ const OTHER_ROUTES: [&str; 7] = ["embedding", "image", "audio", "speech", "trans
 const TIME_FIELDS: [&str; 5] = ["startTime", "start_time", "timestamp", "created_at", "created"];
 
 /// Adds to `record`, which was read from `line`, the request that the line holds. `None` if that is no conversation.
-pub(super) fn complete(mut record: Record, line: &str) -> Result<Option<Record>, String> {
-    let line = Json::parse(line.to_owned())?;
-    let route = first_of(&line, ROUTE_FIELDS).and_then(|route| route.text()).unwrap_or_default().to_string();
-    let body = nested_body(&line, MOST_NESTING);
+pub(super) fn complete(mut record: Record, line: &Json) -> Result<Option<Record>, String> {
+    let route = first_of(line, ROUTE_FIELDS).and_then(|route| route.text()).unwrap_or_default().to_string();
+    let body = nested_body(line, MOST_NESTING);
     let has_messages = record.messages.as_ref().is_some_and(Json::is_list);
     // A query of the project's own may have a `url` or a `path` of another meaning.
     let is_logged_call = body.is_some() || !has_messages || line.field("call_type").is_some();
     if is_logged_call && OTHER_ROUTES.iter().any(|word| route.contains(word)) {
         return Ok(None);
     }
-    record.time = record.time.or_else(|| first_of(&line, TIME_FIELDS)?.to_tree().ok());
+    record.time = record.time.or_else(|| first_of(line, TIME_FIELDS)?.to_tree().ok());
     match body {
         Some(body) => read_body(&mut record, &body, &route)?,
         None if has_messages => {
@@ -33,7 +32,7 @@ pub(super) fn complete(mut record: Record, line: &str) -> Result<Option<Record>,
                 record.set_task(task_in(&parameters));
             }
         }
-        None if line.field("model").is_some() && is_body(&line) => read_body(&mut record, &line, &route)?,
+        None if line.field("model").is_some() && is_body(line) => read_body(&mut record, line, &route)?,
         None => {}
     }
     Ok(Some(record))

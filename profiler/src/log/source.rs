@@ -4,6 +4,7 @@ use super::record::Record;
 use std::{
     path::{Path, PathBuf},
     str::FromStr,
+    sync::Arc,
 };
 
 /// Leaves most of a log to fit on.
@@ -19,6 +20,10 @@ pub struct LogFile {
     pub(super) model: Option<String>,
     /// Only these of its queries are read.
     pub(super) part: Option<Part>,
+    /// Each record keeps the line that it was read from.
+    pub(super) keeps_originals: bool,
+    /// If it has these, no file is read, and `path` only names them in messages.
+    pub(super) records: Option<Arc<[Record]>>,
 }
 
 /// A query is in the same part in every log and on every run, so none that was fitted on is later held out.
@@ -36,6 +41,11 @@ impl Part {
 }
 
 impl LogFile {
+    /// For records that must not be written to a file.
+    pub fn in_memory(name: &Path, records: Vec<Record>) -> Self {
+        Self { records: Some(records.into()), ..Self::from(name) }
+    }
+
     pub fn only(&self, part: Part) -> Self {
         Self { part: Some(part), ..self.clone() }
     }
@@ -49,7 +59,7 @@ impl FromStr for LogFile {
         if let Some((model, path)) = text.split_once('=')
             && !Path::new(text).exists()
         {
-            return Ok(Self { path: path.into(), model: Some(model.into()), part: None });
+            return Ok(Self { model: Some(model.into()), ..Self::from(Path::new(path)) });
         }
         Ok(Self::from(Path::new(text)))
     }
@@ -57,6 +67,6 @@ impl FromStr for LogFile {
 
 impl From<&Path> for LogFile {
     fn from(path: &Path) -> Self {
-        Self { path: path.into(), model: None, part: None }
+        Self { path: path.into(), model: None, part: None, keeps_originals: false, records: None }
     }
 }

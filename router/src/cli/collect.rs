@@ -2,7 +2,7 @@
 
 use super::{
     Output,
-    inputs::{amount, check_output, count},
+    inputs::{amount, check_not_table, check_output, count},
 };
 use atlas_router_offline::{
     ToolEmbedder,
@@ -10,7 +10,7 @@ use atlas_router_offline::{
     figures::dollars,
 };
 use atlas_router_pool::{Pool, PoolSpec};
-use atlas_router_profiler::log::{Grader, Record};
+use atlas_router_profiler::log::Grader;
 use serde_json::json;
 use std::{
     path::{Path, PathBuf},
@@ -51,6 +51,7 @@ pub struct Collect {
 impl Collect {
     pub async fn run(self, out: Output) -> anyhow::Result<()> {
         check_output(&self.out, [&*self.pool, &self.queries])?;
+        check_not_table(&self.out)?;
         let options = CollectOptions {
             concurrency: self.concurrency,
             max_cost: self.max_cost,
@@ -86,7 +87,7 @@ pub struct Synthesize {
     /// How many to write
     #[arg(long, value_name = "N", value_parser = count)]
     count: usize,
-    /// The query file
+    /// The query file. What it already has stays
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
 }
@@ -94,15 +95,11 @@ pub struct Synthesize {
 impl Synthesize {
     pub async fn run(self, out: Output) -> anyhow::Result<()> {
         check_output(&self.out, [&*self.pool])?;
+        check_not_table(&self.out)?;
         let pool = open_pool(&self.pool)?;
-        let (queries, cost) = collect::synthesize(&pool, &self.tool, &self.model, self.count).await?;
-        let mut records = Vec::new();
-        for query in queries {
-            records.push(Record { query: Some(query), task: Some(self.tool.clone()), ..Record::default() });
-        }
-        collect::write_records(&self.out, &records)?;
-        out.show(&json!({"queries": records.len(), "cost_usd": cost}), || {
-            format!("{} has {} queries, which cost {}.", self.out.display(), records.len(), dollars(cost))
+        let (added, cost) = collect::synthesize(&pool, &self.tool, &self.model, self.count, &self.out).await?;
+        out.show(&json!({"queries": added, "cost_usd": cost}), || {
+            format!("{} has {added} new queries, which cost {}.", self.out.display(), dollars(cost))
         })
     }
 }

@@ -130,7 +130,7 @@ pub async fn run(
     deployment.pool.cancel_tests().await;
     ensure!(
         result.queries > 0,
-        "no query was answered and graded within --max-cost, of which {} was spent",
+        "no query was answered and graded: calls failed, or --max-cost is too low. This run cost {}",
         dollars(result.cost_usd)
     );
 
@@ -145,6 +145,10 @@ fn distinct_tasks(logs: &[LogFile], judge: Option<&str>) -> anyhow::Result<Vec<(
     let mut tasks = Vec::new();
     for log in logs {
         tasks.extend(Task::read(&log.path, judge)?.into_iter().map(|task| (conversation_hash(task.prompt()), task)));
+    }
+    let restricted = tasks.extract_if(.., |(_, task)| task.is_restricted()).count();
+    if restricted > 0 {
+        tracing::warn!("{restricted} queries are left out, since the planner could pass the limits of their `may_use`");
     }
     let needs_others = tasks.iter().any(|(_, task)| task.is_graded_by_comparison());
     ensure!(

@@ -5,12 +5,18 @@ use super::{
     client::Server,
     inputs::{check_not_table, check_output, count, moment},
 };
+use crate::grpc::settings_from_wire;
 use anyhow::Context;
-use atlas_router_profiler::write_atomically;
+use atlas_router_core::Json;
+use atlas_router_profiler::{
+    Profile,
+    log::{Permission, union},
+    write_privately,
+};
 use atlas_router_proto::v1;
 use jiff::Timestamp;
 use serde_json::json;
-use std::{io, path::PathBuf};
+use std::{collections::HashMap, io, path::PathBuf};
 
 /// `collect` pays for every pair on each query, so by default it gets a sample.
 const QUERY_SAMPLE: usize = 1000;
@@ -50,7 +56,7 @@ impl Export {
     async fn write_profile(self, out: Output) -> anyhow::Result<()> {
         let mut admin = self.server.admin().await?;
         let live = admin.get_profile(v1::GetProfileRequest {}).await?.into_inner();
-        write_atomically(&self.out, |file| file.write_all(&live.profile))?;
+        Profile::from_bytes(&live.profile)?.save(&self.out)?;
         out.show(&json!({"profile_version": live.version}), || {
             format!("Wrote the profile {} to {}.", live.version, self.out.display())
         })
@@ -65,7 +71,13 @@ impl Export {
             queries: self.queries,
             limit: self.limit.unwrap_or(default_limit) as u64,
         };
-        let mut lines = self.server.admin().await?.export(request).await?.into_inner();
+        let mut admin = self.server.admin().await?;
+        let mut permissions = HashMap::new();
+        for tenant in admin.list_tenants(v1::ListTenantsRequest {}).await?.into_inner().tenants {
+            let settings = settings_from_wire(&tenant)?;
+            permissions.insert(tenant.name, Permission { models: settings.models, tools: settings.tools });
+        }
+        let mut lines = admin.export(request).await?.into_inner();
         // An empty export must not replace the file.
         let first = lines.message().await?.context(
             "there is nothing to export: traffic is kept for tenants with --keep-queries, and graded by Feedback",
@@ -75,8 +87,9 @@ impl Export {
         let mut next = Some(first);
         let mut written = 0;
         tokio::task::block_in_place(|| {
-            write_atomically(&self.out, |file| {
-                while let Some(v1::ExportResponse { line }) = &next {
+            write_privately(&self.out, |file| {
+                while let Some(v1::ExportResponse { line }) = next.take() {
+                    let line = with_permission(line, &permissions).map_err(io::Error::other)?;
                     writeln!(file, "{line}")?;
                     written += 1;
                     next = runtime.block_on(lines.message()).map_err(|status| io::Error::other(status.message()))?;
@@ -86,4 +99,15 @@ impl Export {
         })?;
         out.show(&json!({"lines": written}), || format!("Wrote {written} lines to {}.", self.out.display()))
     }
+}
+
+/// The line says what its tenant may use, since the commands that read it may have no server to ask.
+fn with_permission(line: String, permissions: &HashMap<String, Permission>) -> Result<Json, String> {
+    let line = Json::parse(line)?;
+    let tenant = line.field("tenant").and_then(|name| name.text()).unwrap_or_default().to_string();
+    let permission = permissions.get(&tenant).ok_or_else(|| format!("the tenant {tenant} has changed: try again"))?;
+    if permission.is_unlimited() {
+        return Ok(line);
+    }
+    Ok(union(&line, &Json::object([("may_use", Json::of(permission))])))
 }

@@ -17,13 +17,13 @@ pub struct Grade {
     /// An outcome log with its replies
     #[arg(long, value_name = "FILE")]
     outcomes: PathBuf,
-    /// The log to write
+    /// The log to write. What only it has stays
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
     /// Any of collect's graders, for every query [default: each query's own]
     #[arg(long)]
     grader: Option<Grader>,
-    /// The pool that has the judge, or asks for checks
+    /// The pool that has the judge and the voters' prices, or asks for checks
     #[arg(long, value_name = "FILE")]
     pool: Option<PathBuf>,
     /// The pool's model that grades by claims, rubric or relative, and settles what consensus cannot
@@ -48,7 +48,7 @@ impl Grade {
         out.show(&summary, || {
             let Regraded { outcomes, graded, cost_usd, .. } = summary;
             let (file, cost) = (self.out.display(), dollars(cost_usd));
-            format!("{file} has {outcomes} outcomes. The {graded} with a reply were graded again, for {cost}.")
+            format!("{file} has {outcomes} outcomes. Of those, {graded} were graded again, for {cost}.")
         })
     }
 }

@@ -11,11 +11,10 @@ use super::{
 };
 use atlas_router_core::Alpha;
 use atlas_router_offline::{
-    collect::{CollectOptions, write_records},
-    learn::{self, Gathered, LearnOptions, Live},
+    collect::CollectOptions,
+    learn::{self, Gathered, LearnOptions, Live, Requests},
     report,
 };
-use atlas_router_pool::Pool;
 use atlas_router_profiler::{
     log::{LogFile, Record},
     write_atomically,
@@ -23,7 +22,7 @@ use atlas_router_profiler::{
 use atlas_router_proto::v1;
 use jiff::Timestamp;
 use server::Source;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use summary::Summary;
 
 #[derive(clap::Args)]
@@ -55,7 +54,7 @@ pub struct Learn {
     /// Graded outcome logs to learn from as well
     #[arg(long, value_name = "FILE", num_args = 1..)]
     outcomes: Vec<LogFile>,
-    /// Only this tenant's kept queries
+    /// Learn from this tenant alone: its kept queries, and its callers' grades
     #[arg(long, conflicts_with = "queries")]
     tenant: Option<String>,
     /// Only the queries kept from this date or time on, such as 2026-03-01
@@ -109,18 +108,21 @@ impl Learn {
 
         let log = self.log();
         let mut logs = self.outcomes.clone();
-        let graded_file = tempfile::NamedTempFile::new()?;
         if !traffic.graded.is_empty() {
-            write_records(graded_file.path(), &traffic.graded)?;
-            logs.push(graded_file.path().into());
+            logs.push(LogFile::in_memory(Path::new("the callers' grades"), traffic.graded));
         }
         let mut gathered = Gathered::default();
-        let has_only_given_grades =
-            !logs.is_empty() && !log.exists() && (self.max_cost == 0.0 || traffic.requests.is_empty());
-        if !has_only_given_grades {
-            let may_run = self.tenants_filter(&pool, source.as_ref());
-            gathered = learn::gather(&pool, traffic.requests, may_run, &log, live.profile.as_ref(), &options).await?;
-            logs.push(log.as_path().into());
+        let has_only_given_grades = !logs.is_empty() && (self.max_cost == 0.0 || traffic.requests.is_empty());
+        if !has_only_given_grades || log.exists() {
+            let requests = Requests {
+                records: traffic.requests,
+                includes_log: self.tenant.is_none(),
+                are_optional: has_only_given_grades,
+                tenants: source.as_ref().map(|source| source.tenant_rules(pool.spec())).unwrap_or_default(),
+            };
+            let rows;
+            (gathered, rows) = learn::gather(&pool, requests, &log, live.profile.as_ref(), &options).await?;
+            logs.push(rows);
         }
 
         let alphas = live.alphas.clone();
@@ -186,26 +188,14 @@ impl Learn {
             return Ok(traffic);
         };
         traffic.requests = source.queries(self.since).await?;
-        traffic.graded = source.graded_traffic(self.since).await?;
+        traffic.graded = source.graded_traffic(self.since, &traffic.requests).await?;
         traffic.monthly_requests = source.monthly_requests().await?;
         if traffic.requests.is_empty() {
             let advice = source.how_to_keep_queries(self.server.address.as_deref().unwrap_or(DEFAULT_ADDRESS));
-            anyhow::ensure!(self.log().exists() || !self.outcomes.is_empty(), advice);
+            let has_files = self.log().exists() || self.log().with_added_extension("partial").exists();
+            anyhow::ensure!(has_files || !self.outcomes.is_empty(), advice);
             tracing::warn!("{advice}");
         }
         Ok(traffic)
-    }
-
-    /// Whether a query's tenant may use every pair that it would be shown to.
-    fn tenants_filter(&self, pool: &Pool, source: Option<&Source>) -> impl Fn(&Record) -> bool + use<> {
-        let pairs = pool.spec().offers();
-        let restricted = source.map(|source| source.restricted_tenants(&pairs)).unwrap_or_default();
-        if !restricted.is_empty() {
-            tracing::warn!(
-                "the queries of these tenants are left out, since they may not use the whole pool: {}",
-                restricted.join(", ")
-            );
-        }
-        move |record| record.tenant.as_ref().is_none_or(|tenant| !restricted.contains(tenant))
     }
 }

@@ -5,17 +5,22 @@ use crate::{
     grpc::settings_from_wire,
     tenant::{DEFAULT, TenantSettings},
 };
-use atlas_router_core::{Alpha, Offer};
-use atlas_router_profiler::{Profile, log::Record};
+use anyhow::anyhow;
+use atlas_router_core::Alpha;
+use atlas_router_offline::learn::TenantRules;
+use atlas_router_pool::PoolSpec;
+use atlas_router_profiler::{
+    Profile,
+    log::{Permission, Record},
+};
 use atlas_router_proto::v1::{self, admin_client::AdminClient};
 use jiff::{Timestamp, ToSpan, civil::Date, tz::Offset};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 const DAYS_A_MONTH: i32 = 30;
 
 pub(super) struct Source {
     pub admin: AdminClient<Connection>,
-    /// Those that are learned from.
     tenants: BTreeMap<String, TenantSettings>,
     /// Empty for all.
     only_tenant: String,
@@ -42,10 +47,17 @@ impl Source {
         self.tenants.values().map(applied).collect()
     }
 
-    /// The tenants that may not use all of these pairs. Their queries must not be shown to them.
-    pub fn restricted_tenants(&self, pairs: &[Offer]) -> Vec<String> {
-        let restricted = self.tenants.iter().filter(|(_, settings)| !pairs.iter().all(|pair| settings.allows(pair)));
-        restricted.map(|(name, _)| name.clone()).collect()
+    /// For each tenant, what it may use of this pool, and for how long its queries are kept.
+    pub fn tenant_rules(&self, pool: &PoolSpec) -> BTreeMap<String, TenantRules> {
+        let rules = |settings: &TenantSettings| {
+            let allowed = pool.offers().into_iter().filter(|offer| settings.allows(offer));
+            let pairs: Vec<_> = allowed.map(|offer| offer.pair).collect();
+            let models: BTreeSet<String> = pairs.iter().map(|pair| pair.model.clone()).collect();
+            let tools: BTreeSet<String> = pairs.into_iter().filter_map(|pair| pair.tool).collect();
+            let may_use = Permission { models: Vec::from_iter(models), tools: Vec::from_iter(tools) };
+            TenantRules { may_use, keep_queries_days: settings.keep_queries_days }
+        };
+        self.tenants.iter().map(|(name, settings)| (name.clone(), rules(settings))).collect()
     }
 
     /// Why there may be no traffic, and what to do about it.
@@ -69,13 +81,36 @@ impl Source {
         self.export(since, true).await
     }
 
-    /// Only that served with exploration, since the rest shows each pair only where it already wins.
-    pub async fn graded_traffic(&mut self, since: Option<Timestamp>) -> anyhow::Result<Vec<Record>> {
+    /// Only that served with exploration, since the rest shows each pair only where it already wins. A profile serves
+    /// every tenant, so there is none if one tenant's callers could steer another's traffic without the operator's word.
+    pub async fn graded_traffic(&mut self, since: Option<Timestamp>, kept: &[Record]) -> anyhow::Result<Vec<Record>> {
         let mut graded = self.export(since, false).await?;
         graded.retain(|record| {
             record.outcomes.iter().any(|outcome| outcome.probability.is_some_and(|chance| chance < 1.0))
         });
+        if graded.is_empty() || !self.only_tenant.is_empty() {
+            return Ok(graded);
+        }
+        let mut active = self.tenants_in_use().await?;
+        active.extend(kept.iter().chain(&graded).filter_map(|record| record.tenant.clone()));
+        if active.len() > 1 {
+            tracing::warn!(
+                "{} grades by callers are left out, since they could change what other tenants pay. To trust one \
+                 tenant's, give --tenant NAME, or give `export --tenant NAME`'s file as --outcomes",
+                graded.len()
+            );
+            graded.clear();
+        }
         Ok(graded)
+    }
+
+    /// A tenant that only asks for decisions has no spend, so each one that the operator made counts. The default one
+    /// always exists, and counts only if it was answered in the last month.
+    async fn tenants_in_use(&mut self) -> anyhow::Result<BTreeSet<String>> {
+        let request =
+            v1::GetSpendRequest { tenant: DEFAULT.into(), since: start_of_last_month()?, ..Default::default() };
+        let is_default_used = self.admin.get_spend(request).await?.into_inner().rows.iter().any(|row| row.requests > 0);
+        Ok(self.tenants.keys().filter(|name| *name != DEFAULT || is_default_used).cloned().collect())
     }
 
     async fn export(&mut self, since: Option<Timestamp>, queries: bool) -> anyhow::Result<Vec<Record>> {
@@ -84,21 +119,30 @@ impl Source {
         let mut lines = self.admin.export(request).await?.into_inner();
         let mut records = Vec::new();
         while let Some(v1::ExportResponse { line }) = lines.message().await? {
-            records.push(serde_json::from_str(&line)?);
+            // The parser's own message may quote the query.
+            records.push(serde_json::from_str(&line).map_err(|_| anyhow!("a kept request cannot be read"))?);
         }
         Ok(records)
     }
 
     /// At the rate of the last month, or of the days that have passed since the first request.
     pub async fn monthly_requests(&mut self) -> anyhow::Result<Option<f64>> {
-        let today = Offset::UTC.to_datetime(Timestamp::now()).date();
-        let since = today.checked_sub((DAYS_A_MONTH - 1).days())?.to_string();
+        let since = start_of_last_month()?;
         let request =
             v1::GetSpendRequest { tenant: self.only_tenant.clone(), since, by_day: true, ..Default::default() };
         let days = self.admin.get_spend(request).await?.into_inner().rows;
         let Some(first) = days.iter().find(|day| day.requests > 0) else { return Ok(None) };
-        let days_passed = (today - first.day.parse::<Date>()?).get_days() + 1;
+        let days_passed = (today() - first.day.parse::<Date>()?).get_days() + 1;
         let requests: u64 = days.iter().map(|day| day.requests).sum();
         Ok(Some(requests as f64 * f64::from(DAYS_A_MONTH) / f64::from(days_passed)))
     }
+}
+
+fn today() -> Date {
+    Offset::UTC.to_datetime(Timestamp::now()).date()
+}
+
+/// The first day of the month's worth of days that ends today.
+fn start_of_last_month() -> anyhow::Result<String> {
+    Ok(today().checked_sub((DAYS_A_MONTH - 1).days())?.to_string())
 }
