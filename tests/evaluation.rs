@@ -52,7 +52,7 @@ async fn a_missing_outcome_is_neither_wrong_nor_free_and_alphas_that_lack_too_ma
 }
 
 #[tokio::test]
-async fn in_the_report_queries_and_names_stay_text() {
+async fn the_report_has_no_query_and_its_names_stay_text() {
     let site = Site::new(&Upstream::start().await, "", "").await;
     site.write("pool.toml", site.read("pool.toml").replace("models.large", "models.'<b>large'"));
     site.write(
@@ -62,8 +62,9 @@ async fn in_the_report_queries_and_names_stay_text() {
     site.profile("--outcomes test.jsonl --out main.profile").await;
     site.run(&format!("{EVAL} --report page.html --monthly-requests 2000000")).await;
     let page = site.read("page.html");
+    assert!(!page.contains("alert") && !page.contains("capital of"));
     assert!(!page.contains("<script") && !page.contains("<b>") && page.matches("<svg").count() == 2);
-    ["&lt;script&gt;", "&lt;b&gt;large", "a saving of 45%: $0.495 for 1,000 queries, and $990.00 a month"]
+    ["capital, city", "&lt;b&gt;large", "a saving of 45%: $0.495 for 1,000 queries, and $990.00 a month"]
         .iter()
         .for_each(|part| assert_has(&page, part));
 }

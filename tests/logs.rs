@@ -90,7 +90,9 @@ async fn samples_of_lm_evaluation_harness_are_read() {
         ))
         .await;
     assert_eq!((&evaluation["queries"], &evaluation["baselines"]["pairs"][0]["accuracy"]), (&json!(4), &json!(0.25)));
-    assert_has(&shown["clusters"].to_string(), "\"What is 2 plus 3?\"");
+    // A sample's query is its question, so a line with that question adds no query.
+    site.write("own.jsonl", lines([json!({"query": "What is 2 plus 3?", "outcomes": [outcome("large", true)]})]));
+    assert_eq!(site.profile(&format!("--outcomes {logs} own.jsonl --out out.profile")).await["queries"], 8);
 }
 
 #[tokio::test]
