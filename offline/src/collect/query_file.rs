@@ -94,7 +94,7 @@ fn runnable_pairs(offers: &[Offer], query: &PendingQuery, judge: Option<&str>) -
     let mut runnable = Vec::new();
     for offer in offers {
         let has_room = offer.abilities.context_window.is_none_or(|window| size.room(window, 1) > 0);
-        if has_room && offer.lacks(&needs).is_none() && offer.is_allowed(|pair| query.record.allows(pair)) {
+        if has_room && offer.lacks(&needs).is_none() && query.record.allows(offer) {
             runnable.push(offer.pair.clone());
         }
     }

@@ -15,11 +15,11 @@ use crate::{
     figures::dollars,
 };
 use anyhow::{bail, ensure};
-use atlas_router_core::text::shorten;
+use atlas_router_core::{Permission, text::shorten};
 use atlas_router_pool::Pool;
 use atlas_router_profiler::{
     Profile,
-    log::{Grader, LogFile, Permission, Record},
+    log::{Grader, LogFile, Record},
 };
 use std::{
     collections::{BTreeMap, HashSet},

@@ -27,10 +27,10 @@ pub(super) fn keep_permitted(queries: &mut Vec<PendingQuery>, pool: &PoolSpec) {
     }
 
     // The new profile may choose any pair for a held-out query, so those that may use them all are the better test.
-    let mut pairs = pool.pairs();
-    pairs.retain(|pair| queries.iter().any(|query| query.record.allows(pair)));
+    let mut offers = pool.offers();
+    offers.retain(|offer| queries.iter().any(|query| query.record.allows(offer)));
     let is_held_out = |query: &PendingQuery| Part::of(conversation_hash(&query.prompt)) == Part::HeldOut;
-    let allows_all = |query: &PendingQuery| pairs.iter().all(|pair| query.record.allows(pair));
+    let allows_all = |query: &PendingQuery| offers.iter().all(|offer| query.record.allows(offer));
     if queries.iter().filter(|query| allows_all(query) && is_held_out(query)).count() >= FEWEST_HELD_OUT {
         queries.retain(|query| allows_all(query) || !is_held_out(query));
     }

@@ -24,7 +24,6 @@ pub use formats::{json_lines, records, records_with_originals};
 pub use grading::{CONSENSUS, Criterion, EarlierGrade, Grader, Group, Labeller, Reference};
 pub use lines::SEALED;
 pub use original::union;
-pub use permission::Permission;
 pub use record::{Outcome, Record, Score};
 pub use reply::{ExampleRunner, LoggedCall};
 pub use row::{Graded, Row, conversation_hash};

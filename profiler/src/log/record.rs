@@ -1,7 +1,7 @@
 //! One line of an outcome log or a query file.
 
-use super::{Criterion, EarlierGrade, Grader, LoggedCall, Permission, Reference, count};
-use atlas_router_core::{Checks, Json, Pair, Prompt, Usage, answer::Answer};
+use super::{Criterion, EarlierGrade, Grader, LoggedCall, Reference, count};
+use atlas_router_core::{Checks, Json, Pair, Permission, Prompt, Usage, answer::Answer};
 use atlas_router_dialect::{
     Allowance,
     chat::{self, Task},

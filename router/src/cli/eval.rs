@@ -176,7 +176,7 @@ fn constraints_of(settings: TenantSettings) -> Constraints {
         min_alpha: settings.min_alpha,
         max_alpha: settings.max_alpha,
         max_latency_ms: settings.max_latency_ms,
-        allows: Box::new(move |offer| settings.allows(offer)),
+        allows: Box::new(move |offer| settings.may_use.allows(offer)),
     }
 }
 

@@ -7,12 +7,8 @@ use super::{
 };
 use crate::grpc::settings_from_wire;
 use anyhow::Context;
-use atlas_router_core::Json;
-use atlas_router_profiler::{
-    Profile,
-    log::{Permission, union},
-    write_privately,
-};
+use atlas_router_core::{Json, Permission};
+use atlas_router_profiler::{Profile, log::union, write_privately};
 use atlas_router_proto::v1;
 use jiff::Timestamp;
 use serde_json::json;
@@ -75,7 +71,7 @@ impl Export {
         let mut permissions = HashMap::new();
         for tenant in admin.list_tenants(v1::ListTenantsRequest {}).await?.into_inner().tenants {
             let settings = settings_from_wire(&tenant)?;
-            permissions.insert(tenant.name, Permission { models: settings.models, tools: settings.tools });
+            permissions.insert(tenant.name, settings.may_use);
         }
         let mut lines = admin.export(request).await?.into_inner();
         // An empty export must not replace the file.

@@ -46,11 +46,11 @@ impl Control {
         Ok(())
     }
 
-    /// Earlier releases put the starts of queries into profiles. Reading a profile leaves them out.
+    /// Earlier releases put the starts of queries into profiles. One that cannot be read is left as it is.
     async fn erase_text_from_profile(&self, version: i64) -> Result<()> {
         let Some((stored, _)) = in_time(self.store.profile(version)).await? else { return Ok(()) };
-        match Profile::from_bytes(&stored).and_then(|profile| profile.to_bytes()) {
-            Ok(clean) if clean != stored => in_time(self.store.rewrite_profile(version, &clean)).await,
+        match Profile::without_text(&stored) {
+            Ok(Some(clean)) => in_time(self.store.rewrite_profile(version, &clean)).await,
             _ => Ok(()),
         }
     }

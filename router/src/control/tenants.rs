@@ -5,7 +5,7 @@ use crate::{
     refusal::{Cause, Result, require},
     tenant::{DEFAULT, TenantSettings, Tenants, check_name, hash_key},
 };
-use atlas_router_core::text::shorten;
+use atlas_router_core::{Permission, text::shorten};
 use std::sync::Arc;
 
 /// Enough that two keys of a tenant never share an id.
@@ -34,7 +34,7 @@ impl Control {
             let mut settings = before.clone();
             change(&mut settings)?;
             settings.check()?;
-            self.check_new_names(&before, &settings)?;
+            self.check_new_names(&before.may_use, &settings.may_use)?;
             if in_time(self.store.replace_tenant(name, old.as_ref(), &settings)).await? {
                 let tenants = self.refreshed().await?;
                 if settings.keep_queries_days != before.keep_queries_days {
@@ -77,19 +77,15 @@ impl Control {
     }
 
     /// A misspelt name would quietly take a model or a tool away from the tenant.
-    fn check_new_names(&self, before: &TenantSettings, after: &TenantSettings) -> Result<()> {
+    fn check_new_names(&self, before: &Permission, after: &Permission) -> Result<()> {
         let deployment = self.service.current()?;
         let Ok(engine) = deployment.engine() else { return Ok(()) };
         let pairs = [engine.profile.pair_names(), deployment.pool.spec().pairs()].concat();
-        let is_new = |name: &String, old: &[String]| !TenantSettings::is_wildcard(name) && !old.contains(name);
-        let model = after
-            .models
-            .iter()
-            .find(|name| is_new(name, &before.models) && pairs.iter().all(|pair| pair.model != **name));
-        let tool = after
-            .tools
-            .iter()
-            .find(|name| is_new(name, &before.tools) && pairs.iter().all(|pair| pair.tool.as_ref() != Some(name)));
+        let mut models = after.models.iter().filter(|name| !Permission::is_model_wildcard(name));
+        let model = models.find(|name| !before.models.contains(name) && pairs.iter().all(|pair| pair.model != **name));
+        let mut tools = after.tools.iter().filter(|name| !Permission::is_tool_wildcard(name));
+        let tool = tools
+            .find(|name| !before.tools.contains(name) && pairs.iter().all(|pair| pair.tool.as_ref() != Some(name)));
         match model.map(|name| ("model", name)).or(tool.map(|name| ("tool", name))) {
             Some((kind, name)) => {
                 Err(Cause::Invalid.because(format!("the pool has no {kind} {:?}", shorten(name, QUOTED_BYTES))))

@@ -105,8 +105,8 @@ fn tenant(tenants: &Tenants, name: &str) -> Refusable<v1::Tenant> {
         min_alpha: Some(own.min_alpha),
         max_alpha: Some(own.max_alpha),
         mode: mode_to_wire(Some(own.mode)),
-        models: Some(v1::Names { names: own.models }),
-        tools: Some(v1::Names { names: own.tools }),
+        models: Some(v1::Names { names: own.may_use.models }),
+        tools: Some(v1::Names { names: own.may_use.tools }),
         rate_limit: own.rate_limit,
         monthly_budget_usd: own.monthly_budget_usd,
         pacing: Some(own.pacing),
@@ -142,8 +142,8 @@ fn apply(wire: v1::TenantSettings, settings: &mut TenantSettings) -> Refusable<(
     set(&mut settings.min_alpha, wire.min_alpha);
     set(&mut settings.max_alpha, wire.max_alpha);
     set(&mut settings.mode, requests::mode(wire.mode)?);
-    set(&mut settings.models, wire.models.map(|models| models.names));
-    set(&mut settings.tools, wire.tools.map(|tools| tools.names));
+    set(&mut settings.may_use.models, wire.models.map(|models| models.names));
+    set(&mut settings.may_use.tools, wire.tools.map(|tools| tools.names));
     set(&mut settings.rate_limit, wire.rate_limit.map(limit));
     set(&mut settings.monthly_budget_usd, wire.monthly_budget_usd.map(limit));
     set(&mut settings.pacing, wire.pacing);

@@ -124,7 +124,7 @@ pub(super) fn choose(
 
 /// Among the pairs that the tenant may use now.
 fn choose_best(deployment: &Deployment, tenant: &Tenant, query: &Query) -> Result<Choice> {
-    let mut decision = deployment.engine()?.decide(query, |offer| tenant.settings.allows(offer))?;
+    let mut decision = deployment.engine()?.decide(query, |offer| tenant.settings.may_use.allows(offer))?;
     if query.will_run {
         deployment.remove_unrunnable(&mut decision.ranked)?;
     }

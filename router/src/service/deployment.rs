@@ -93,14 +93,16 @@ impl Deployment {
     /// The models that a tenant may name.
     pub fn models_for<'a>(&'a self, tenant: &'a Tenant) -> impl Iterator<Item = &'a Offer> {
         let runnable = self.offers.iter().zip(&self.obstacles).filter(|(_, obstacle)| obstacle.is_none());
-        runnable.map(|(offer, _)| offer).filter(|offer| offer.pair.tool.is_none() && tenant.settings.allows(offer))
+        runnable
+            .map(|(offer, _)| offer)
+            .filter(|offer| offer.pair.tool.is_none() && tenant.settings.may_use.allows(offer))
     }
 
     /// The position of the model that a tenant has named.
     pub fn find_named(&self, model: &str, tenant: &Tenant) -> Result<usize> {
         let pair = Pair::new(model, None);
         let cause = match self.offers.iter().position(|offer| offer.pair == pair && !offer.withdrawn) {
-            Some(position) if tenant.settings.allows_model(model) => return Ok(position),
+            Some(position) if tenant.settings.may_use.allows_model(model) => return Ok(position),
             Some(_) => Cause::Forbidden,
             None => Cause::NotFound,
         };
@@ -114,7 +116,7 @@ impl Deployment {
     pub fn planner_for(&self, tenant: &Tenant) -> Result<PlannerModel<'_>> {
         let missing = || Cause::NotReady.because("the pool has no `planner`");
         let pair = Pair::new(self.pool.spec().planner.as_deref().ok_or_else(missing)?, None);
-        if !tenant.settings.allows_model(&pair.model) {
+        if !tenant.settings.may_use.allows_model(&pair.model) {
             return Err(Cause::Forbidden.because("this tenant may not use the planner's model"));
         }
         let position = self.offers.iter().position(|offer| offer.pair == pair).ok_or_else(missing)?;

@@ -197,7 +197,7 @@ fn role_of<'a>(group: &Group, request: &Request, deployment: &'a Deployment) -> 
     let position = deployment.offers.iter().position(|offer| offer.pair == *pair && !offer.withdrawn);
     let position = position.ok_or_else(|| Cause::NotFound.because(format!("the pool has no pair {pair}")))?;
     let offer = &deployment.offers[position];
-    if !group.tenant.settings.allows(offer) {
+    if !group.tenant.settings.may_use.allows(offer) {
         return Err(Cause::Forbidden.because(format!("this tenant may not use {pair}")));
     }
     require(!offer.abilities.native_tools, "a trainer writes text, so its model needs `native_tools = false`")?;

@@ -61,7 +61,7 @@ impl Service {
         let tenant = &admission.tenant;
         let classification = self.classify(admission, &request, &deployment).await?;
         let query = Query { mode: Mode::Policy, ..request.query(tenant, &deployment, &classification) };
-        let decision = engine.decide(&query, |offer| tenant.settings.allows(offer))?;
+        let decision = engine.decide(&query, |offer| tenant.settings.may_use.allows(offer))?;
         let (_, chosen) = engine.answer(&query, &decision, &calls).await?;
         let progress = calls.into_progress();
         require(!progress.used.is_empty(), "`max_cost_usd` is below the expected cost of the cheapest pair")?;

@@ -2,7 +2,7 @@
 
 use super::snapshot::DEFAULT;
 use crate::refusal::{Result, require};
-use atlas_router_core::{Alpha, Offer};
+use atlas_router_core::{Alpha, Permission};
 use atlas_router_policy::Mode;
 use serde::{Deserialize, Serialize};
 
@@ -10,10 +10,6 @@ use serde::{Deserialize, Serialize};
 const DEFAULT_KEEP_MAX_MIB: u32 = 256;
 /// A name is part of every id, and a label of every metric.
 pub(super) const MAX_NAME_BYTES: usize = 64;
-/// In a list of models or tools, it stands for all.
-const ALL: &str = "*";
-/// In a list of tools, it stands for all but `documents` and MCP tools.
-const PUBLIC_TOOLS: &str = "@public";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -22,8 +18,8 @@ pub struct TenantSettings {
     pub min_alpha: f64,
     pub max_alpha: f64,
     pub mode: Mode,
-    pub models: Vec<String>,
-    pub tools: Vec<String>,
+    #[serde(flatten)]
+    pub may_use: Permission,
     pub rate_limit: Option<f64>,
     pub monthly_budget_usd: Option<f64>,
     pub pacing: bool,
@@ -46,8 +42,7 @@ impl Default for TenantSettings {
             min_alpha: 0.0,
             max_alpha: 1.0,
             mode: Mode::Auto,
-            models: vec![ALL.into()],
-            tools: vec![ALL.into()],
+            may_use: Permission::unlimited(),
             rate_limit: None,
             monthly_budget_usd: None,
             pacing: false,
@@ -64,26 +59,7 @@ impl Default for TenantSettings {
 impl TenantSettings {
     /// What a tenant starts with. The tenant `default` is the operator's own, and so has the private tools too.
     pub fn for_new(name: &str) -> Self {
-        if name == DEFAULT { Self::default() } else { Self { tools: vec![PUBLIC_TOOLS.into()], ..Self::default() } }
-    }
-
-    /// Whether an entry of `models` or `tools` stands for several.
-    pub fn is_wildcard(name: &str) -> bool {
-        [ALL, PUBLIC_TOOLS].contains(&name)
-    }
-
-    pub fn allows_model(&self, model: &str) -> bool {
-        self.models.iter().any(|listed| listed == ALL || listed == model)
-    }
-
-    /// Whether it may use the pair, and any other model that the pair's tool would show the request to.
-    pub fn allows(&self, offer: &Offer) -> bool {
-        let covers =
-            |listed: &str, tool: &str| [ALL, tool].contains(&listed) || (listed == PUBLIC_TOOLS && !offer.is_private);
-        let allows_tool = |tool: &String| self.tools.iter().any(|listed| covers(listed, tool));
-        self.allows_model(&offer.pair.model)
-            && offer.pair.tool.as_ref().is_none_or(allows_tool)
-            && offer.helper.as_ref().is_none_or(|model| self.allows_model(model))
+        if name == DEFAULT { Self::default() } else { Self { may_use: Permission::public(), ..Self::default() } }
     }
 
     /// The budget, if requests are refused once it is spent.
@@ -108,8 +84,7 @@ impl TenantSettings {
         require(self.max_latency_ms.is_none_or(|most| most > 0.0), "`max_latency_ms` must be above 0")?;
         require(min_alpha <= max_alpha, "`min_alpha` must not be above `max_alpha`")?;
         require(self.keep_max_mib > 0, "`keep_max_mib` must be 1 or more")?;
-        require(!self.models.is_empty(), "`models` must name a model, or be `*`")?;
-        require(!self.models.iter().any(|name| name == PUBLIC_TOOLS), "`@public` is for `tools`, and not `models`")?;
+        require(!self.may_use.models.is_empty(), "`models` must name a model, or be `*`")?;
         require(!self.pacing || self.monthly_budget_usd.is_some(), "`pacing` needs a monthly budget")
     }
 }

@@ -118,7 +118,7 @@ impl Learn {
                 records: traffic.requests,
                 includes_log: self.tenant.is_none(),
                 are_optional: has_only_given_grades,
-                tenants: source.as_ref().map(|source| source.tenant_rules(pool.spec())).unwrap_or_default(),
+                tenants: source.as_ref().map(|source| source.tenant_rules()).unwrap_or_default(),
             };
             let rows;
             (gathered, rows) = learn::gather(&pool, requests, &log, live.profile.as_ref(), &options).await?;

@@ -8,11 +8,7 @@ use crate::{
 use anyhow::anyhow;
 use atlas_router_core::Alpha;
 use atlas_router_offline::learn::TenantRules;
-use atlas_router_pool::PoolSpec;
-use atlas_router_profiler::{
-    Profile,
-    log::{Permission, Record},
-};
+use atlas_router_profiler::{Profile, log::Record};
 use atlas_router_proto::v1::{self, admin_client::AdminClient};
 use jiff::{Timestamp, ToSpan, civil::Date, tz::Offset};
 use std::collections::{BTreeMap, BTreeSet};
@@ -47,15 +43,11 @@ impl Source {
         self.tenants.values().map(applied).collect()
     }
 
-    /// For each tenant, what it may use of this pool, and for how long its queries are kept.
-    pub fn tenant_rules(&self, pool: &PoolSpec) -> BTreeMap<String, TenantRules> {
-        let rules = |settings: &TenantSettings| {
-            let allowed = pool.offers().into_iter().filter(|offer| settings.allows(offer));
-            let pairs: Vec<_> = allowed.map(|offer| offer.pair).collect();
-            let models: BTreeSet<String> = pairs.iter().map(|pair| pair.model.clone()).collect();
-            let tools: BTreeSet<String> = pairs.into_iter().filter_map(|pair| pair.tool).collect();
-            let may_use = Permission { models: Vec::from_iter(models), tools: Vec::from_iter(tools) };
-            TenantRules { may_use, keep_queries_days: settings.keep_queries_days }
+    /// For each tenant, what it may use, and for how long its queries are kept.
+    pub fn tenant_rules(&self) -> BTreeMap<String, TenantRules> {
+        let rules = |settings: &TenantSettings| TenantRules {
+            may_use: settings.may_use.clone(),
+            keep_queries_days: settings.keep_queries_days,
         };
         self.tenants.iter().map(|(name, settings)| (name.clone(), rules(settings))).collect()
     }
