@@ -49,7 +49,7 @@ pub enum Purpose {
 pub struct SoleCaller {
     name: Arc<str>,
     limit: Option<SpendLimit>,
-    tests_usd: Mutex<f64>,
+    unmetered_usd: Mutex<f64>,
 }
 
 impl SoleCaller {
@@ -58,8 +58,8 @@ impl SoleCaller {
     }
 
     /// What it has paid that no run's meter shows.
-    pub fn tests_usd(&self) -> f64 {
-        *self.tests_usd.lock()
+    pub fn unmetered_usd(&self) -> f64 {
+        *self.unmetered_usd.lock()
     }
 }
 
@@ -86,7 +86,7 @@ impl Caller for SoleCaller {
             limit.spend(charge.usd);
         }
         if charge.purpose != Purpose::Run {
-            *self.tests_usd.lock() += charge.usd;
+            *self.unmetered_usd.lock() += charge.usd;
         }
     }
 }

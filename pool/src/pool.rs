@@ -164,7 +164,7 @@ impl Pool {
     }
 
     /// Ends the test calls and the abandoned ones, so that a process has its whole bill before it ends.
-    pub async fn cancel_tests(&self) {
+    pub async fn cancel_background_calls(&self) {
         self.resources.tests.cancel().await;
         self.resources.abandoned.cancel().await;
     }

@@ -59,7 +59,7 @@ impl<'a> PaidCalls<'a> {
     }
 
     pub fn spent(&self) -> f64 {
-        self.budget.borrow().spent + self.caller.tests_usd()
+        self.budget.borrow().spent + self.caller.unmetered_usd()
     }
 
     pub fn usage(&self) -> Usage {
@@ -148,7 +148,7 @@ impl<'a> PaidCalls<'a> {
     async fn reserve(&self, pair: &Pair, prompt: &Prompt) -> Option<f64> {
         let estimate = estimate::of_run(self.pool, pair, prompt);
         while !self.is_out_of_money() {
-            if let Some(reserved) = self.budget.borrow_mut().try_reserve(pair, estimate, self.caller.tests_usd()) {
+            if let Some(reserved) = self.budget.borrow_mut().try_reserve(pair, estimate, self.caller.unmetered_usd()) {
                 return Some(reserved);
             }
             sleep(PAUSE).await;

@@ -68,7 +68,7 @@ pub async fn regrade(pool: Option<&Pool>, file: &Path, out: &Path, options: &Gra
     let counts: Vec<Counts> = each.inspect(|_| bar.inc(1)).try_collect().await?;
     bar.finish_and_clear();
     if let Some(pool) = pool {
-        pool.cancel_tests().await;
+        pool.cancel_background_calls().await;
     }
     if let Some(calls) = &calls {
         calls.ensure_some_answer()?;

@@ -46,7 +46,7 @@ pub async fn collect(pool: &Pool, file: &Path, out: &Path, options: &CollectOpti
     let graders = Graders::new(Some(pool), judge);
     graders.prepare(&queries).await?;
     complete_all(&mut queries, &calls, &graders, options).await?;
-    pool.cancel_tests().await;
+    pool.cancel_background_calls().await;
     if let Some(judge) = &options.judge {
         calibrate_unanimous(&mut queries, judge);
     }

@@ -93,7 +93,7 @@ pub async fn gather(
     graders.prepare(&queries).await?;
     let rounds = Rounds { pool, calls: &calls, graders: &graders, places: &places, budget, options };
     let mut gathered = rounds.run(&mut queries).await?;
-    pool.cancel_tests().await;
+    pool.cancel_background_calls().await;
     if let Some(judge) = judge {
         calibrate_unanimous(&mut queries, judge);
     }

@@ -127,7 +127,7 @@ pub async fn run(
         done.insert(hash);
     }
     drop(stage);
-    deployment.pool.cancel_tests().await;
+    deployment.pool.cancel_background_calls().await;
     ensure!(
         result.queries > 0,
         "no query was answered and graded: calls failed, or --max-cost is too low. This run cost {}",

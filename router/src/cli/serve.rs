@@ -125,7 +125,7 @@ impl Serve {
             () = reload_on(hangups, &control) => {}
         }
         if let Ok(deployment) = service.current() {
-            deployment.pool.cancel_tests().await;
+            deployment.pool.cancel_background_calls().await;
         }
         control.close().await.context("the last spend could not be written")
     }
