@@ -95,3 +95,24 @@ async fn no_other_name_for_a_limit_on_output_reaches_the_model() {
     assert_eq!(response.headers()["x-atlas-withheld-params"], "max_new_tokens, n_predict, prediction");
     assert!(!upstream.requests()[0].to_string().contains("9999"));
 }
+
+#[tokio::test]
+async fn collect_stays_within_its_limit_and_grades_no_reply_that_was_cut_to_fit() {
+    let upstream = Upstream::scripted(|request| {
+        let limit = request["max_completion_tokens"].as_u64().unwrap_or(LONGEST);
+        let (tokens, finish_reason) =
+            if last_text(request).contains("brief") { (5, "stop") } else { (limit, "length") };
+        let choice = json!({"message": {"content": "7"}, "finish_reason": finish_reason});
+        let body = json!({"choices": [choice], "usage": {"prompt_tokens": 5, "completion_tokens": tokens}});
+        Act::Raw { status: 200, body: body.to_string() }
+    })
+    .await;
+    let site = Site::empty();
+    site.write_pool(&upstream, "", "");
+    let queries =
+        (0..20).map(|n| json!({"query": format!("Be {} {n}", if n < 5 { "brief" } else { "long" }), "reference": 7}));
+    site.write("queries.jsonl", lines(queries));
+    let summary = site.json("collect --pool pool.toml --queries queries.jsonl --out log.jsonl --max-cost 0.1").await;
+    assert!((0.01..=0.1).contains(&summary["cost_usd"].as_f64().unwrap()), "{summary}");
+    assert_eq!(summary["outcomes"], 10);
+}

@@ -117,7 +117,11 @@ pub fn advice_in_words(advice: &Advice) -> [String; 2] {
         let month = advice.monthly_requests.zip(advice.saved_usd_a_month);
         let month = month.map(|(requests, usd)| format!(", and {} a month at {requests:.0} requests", dollars(usd)));
         let share = 100.0 * saved / against.point.cost_of_1000();
-        format!("That is a saving of {share:.0}%: {} for 1,000 queries{}", dollars(saved), month.unwrap_or_default())
+        format!(
+            "That is an estimated saving of {share:.0}%: {} for 1,000 queries{}",
+            dollars(saved),
+            month.unwrap_or_default()
+        )
     } else {
         "At this accuracy, routing saves nothing".into()
     };

@@ -5,7 +5,7 @@ use crate::{
     budget::{Claim, Reservation, Room, reserve},
 };
 use atlas_router_core::{Failure, Usage, text::shorten};
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 /// Enough for a judge to see what was asked, and what came of it.
 const TRACED_CALL_BYTES: usize = 1000;
@@ -30,6 +30,8 @@ pub struct Meter {
     pub helper: Option<HelperBill>,
     /// Of several samples, the share that gave the answer.
     pub agreement: Option<f64>,
+    /// For money that other calls had set aside. That is no part of the model's latency.
+    pub waited_for_budget: Duration,
     /// `None` if the pair's tool is free.
     pub(crate) tool_price: Option<Arc<ToolPrice>>,
 }
@@ -91,6 +93,7 @@ impl Drop for SideMeters<'_> {
             *usage = *usage + meter.usage;
             *usd += meter.tokens_usd;
         }
+        self.run.waited_for_budget += self.meters.iter().map(|meter| meter.waited_for_budget).max().unwrap_or_default();
     }
 }
 

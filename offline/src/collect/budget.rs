@@ -1,4 +1,4 @@
-//! Keeps a collection within `--max-cost`, although a call's cost is known only afterwards.
+//! Stops a collection before `--max-cost` would cut replies short. The pool is what holds each call within it.
 
 use atlas_router_core::Pair;
 use std::collections::HashMap;
@@ -34,7 +34,7 @@ impl Budget {
         let own = self.pairs.entry(pair.clone()).or_default();
         let wanted = estimate.max(own.dearest.unwrap_or(0.0));
         if self.max_cost.is_some_and(|most| is_learning || committed + wanted > most) {
-            self.is_used_up = is_idle;
+            self.is_used_up |= is_idle;
             return None;
         }
         own.running += 1;

@@ -48,7 +48,7 @@ impl<'a> PaidCalls<'a> {
             pool,
             journal,
             hides_reasons: false,
-            caller: Arc::default(),
+            caller: Arc::new(SoleCaller::within(max_cost)),
             slots: Semaphore::new(concurrency),
             budget: RefCell::new(Budget::new(max_cost)),
             usage: Cell::default(),
@@ -111,11 +111,16 @@ impl<'a> PaidCalls<'a> {
             let reserved = self.reserve(pair, prompt).await?;
             let started = Instant::now();
             let result = self.pool.run(pair, prompt, &caller, &mut meter, None).await;
-            let latency_ms = Some(started.elapsed().as_secs_f64() * 1e3);
+            let latency_ms = Some(started.elapsed().saturating_sub(meter.waited_for_budget).as_secs_f64() * 1e3);
             let outage = result.as_ref().err().filter(|failure| failure.kind != FailureKind::NoAnswer);
             let cost_usd = self.pool.cost(pair, &meter);
             self.usage.set(self.usage.get() + meter.usage);
-            self.budget.borrow_mut().settle(pair, reserved, cost_usd, outage.is_none());
+            let is_over_budget = outage.is_some_and(|failure| failure.kind == FailureKind::OverBudget);
+            self.budget.borrow_mut().settle(pair, reserved, cost_usd, outage.is_none() || is_over_budget);
+            if is_over_budget && cost_usd == 0.0 {
+                self.budget.borrow_mut().is_used_up = true;
+                return None;
+            }
             let Some(failure) = outage else {
                 self.failing.borrow_mut().remove(&pair.model);
                 return Some(attempt(result.ok(), prompt, meter, latency_ms, cost_usd));

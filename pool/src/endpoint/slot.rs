@@ -152,7 +152,9 @@ impl<'a> Slot<'a> {
         let ceiling = Ceiling::of(&self.group.spec, &fitted.prompt, fitted.lowered_limit);
         let mut usual_limit = USUAL_LIMIT;
         loop {
+            let asked = Instant::now();
             let (reservation, limit) = reserve(self.caller.as_ref(), |room| ceiling.claim(room, usual_limit)).await?;
+            meter.waited_for_budget += asked.elapsed();
             let result = self.complete_at(endpoint, fitted, (reservation, limit), meter, sink).await;
             let Some(limit) = limit else { return result };
             if is_cut(&result) && !self.caller.takes_cut_replies() {
