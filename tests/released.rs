@@ -53,6 +53,16 @@ async fn the_second_schema_opens_with_its_spend_by_day() {
 }
 
 #[tokio::test]
+async fn the_third_schema_opens_with_a_dead_replicas_reservations_forgotten() {
+    let site = Site::new(&Upstream::start().await, "", "").await;
+    std::fs::copy(repository("tests/fixtures/schema-3.db"), site.path("state.db")).unwrap();
+    let server = site.serve().await;
+    let tenant = site.json(&server.at("tenant get acme")).await;
+    assert_eq!(json!([tenant["tools"], tenant["monthly_budget_usd"]]), json!([["@public"], 0.01]));
+    server.route(query_of("acme", PRODUCT)).await.unwrap();
+}
+
+#[tokio::test]
 async fn the_first_profile_format_and_database_still_open() {
     let upstream = Upstream::start().await;
     let mut site = Site::new(&upstream, "", "").await;
