@@ -33,8 +33,8 @@ struct Walk<'a> {
     folder: &'a Path,
     /// Links wait at the back, so that a file which has a name of its own is cited by it.
     waiting: VecDeque<PathBuf>,
-    /// Where the visited paths lead. A folder is entered once, however many links lead to it.
-    seen: HashSet<PathBuf>,
+    /// The device and the inode of each visited path. A folder is entered once, however many links lead to it.
+    seen: HashSet<(u64, u64)>,
     documents: Vec<Document>,
 }
 
@@ -50,7 +50,7 @@ impl Walk<'_> {
         if is_private(within) {
             return Err(io::Error::other("it leads to a hidden file"));
         }
-        if !self.seen.insert(target.clone()) {
+        if !self.seen.insert((metadata.dev(), metadata.ino())) {
             return Ok(());
         }
         let Some(format) = format else { return self.enter(path) };
@@ -107,6 +107,7 @@ mod tests {
         ] {
             symlink(target, folder.join(link)).unwrap();
         }
+        fs::hard_link(folder.join("real/c.md"), folder.join("real/same.md")).unwrap();
         assert!(std::process::Command::new("mkfifo").arg(folder.join("pipe.md")).status().unwrap().success());
         let names: Vec<String> = list(&folder).into_iter().map(|document| document.name).collect();
         assert_eq!(names, ["real/c.md", "a.md", "deep/b.md"]);

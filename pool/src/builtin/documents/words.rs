@@ -2,7 +2,11 @@
 
 use atlas_router_core::answer::pattern;
 use regex::{Captures, Regex};
-use std::{borrow::Cow, collections::HashMap, sync::LazyLock};
+use std::{
+    borrow::Cow,
+    collections::{BTreeSet, HashMap},
+    sync::LazyLock,
+};
 use unicode_normalization::UnicodeNormalization;
 
 /// Shown only where it breaks a line.
@@ -28,44 +32,58 @@ pub(super) fn plain(text: &str) -> Cow<'_, str> {
 /// The words of a page that have a hyphen at the end of a line. pdftotext drops every such hyphen, which is right for
 /// "reim-bursement", hides the halves of "well-known", and makes "10-20" a wrong number.
 pub(super) struct BrokenWords {
-    /// Each word without its hyphen, and the length of its first half.
-    halves: HashMap<String, usize>,
+    /// For each such word without its hyphen, and each time that the page has it, the length of its first half there.
+    breaks: HashMap<String, Vec<Option<usize>>>,
 }
 
 impl BrokenWords {
     /// `lines` is the page with its lines as they are set.
     pub fn in_lines(lines: &str) -> Self {
-        let mut halves = HashMap::new();
-        for (line, next) in lines.lines().zip(lines.lines().skip(1)) {
-            let Some(line) = line.trim_end().strip_suffix('-') else { continue };
-            let first = line.rsplit(|c: char| !c.is_alphanumeric()).next().unwrap_or_default();
-            let second = next.trim_start().split(|c: char| !c.is_alphanumeric()).next().unwrap_or_default();
-            if !first.is_empty() && !second.is_empty() {
-                halves.insert(format!("{first}{second}"), first.len());
+        let mut joined = String::new();
+        let mut hyphens = BTreeSet::new();
+        for line in lines.lines().map(str::trim) {
+            match line.strip_suffix('-') {
+                Some(start) => {
+                    joined += start;
+                    hyphens.insert(joined.len());
+                }
+                None => joined.extend([line, "\n"]),
             }
         }
-        Self { halves }
+        let mut breaks: HashMap<String, Vec<Option<usize>>> = HashMap::new();
+        for word in WORD.find_iter(&joined) {
+            let first_half = hyphens.range(word.range()).next().map(|at| at - word.start());
+            breaks.entry(word.as_str().into()).or_default().push(first_half);
+        }
+        breaks.retain(|_, places| places.iter().any(Option::is_some));
+        Self { breaks }
     }
 
     /// Joins the words that a typesetter may have broken, and gives the others their hyphens.
     pub fn restore_hyphens(&self, text: &str) -> String {
         static STILL_BROKEN: LazyLock<Regex> = LazyLock::new(|| pattern(r"([\p{L}\p{N}])-\n([\p{L}\p{N}])"));
         let joined = STILL_BROKEN.replace_all(text, "$1$2");
-        let restored = WORD.replace_all(&joined, |word: &Captures| match self.split(&word[0]) {
-            Some((first, second)) if !is_syllable_break(first, second) => format!("{first}-{second}"),
-            _ => word[0].to_owned(),
+        let mut places: HashMap<&str, _> = self.breaks.iter().map(|(word, places)| (&**word, places.iter())).collect();
+        let restored = WORD.replace_all(&joined, |found: &Captures| {
+            let word = found.get_match();
+            let first_half = places.get_mut(word.as_str()).and_then(|places| *places.next()?);
+            let has_its_sign = || joined[..word.start()].trim_end().ends_with('-');
+            match first_half.and_then(|length| word.as_str().split_at_checked(length)) {
+                Some(("", _)) if has_its_sign() => word.as_str().to_owned(),
+                Some((first, second)) if !is_syllable_break(first, second) => format!("{first}-{second}"),
+                _ => word.as_str().to_owned(),
+            }
         });
         restored.into_owned()
     }
 
     /// The halves of the joined words in `text`, since only a reader can tell whether they are words themselves.
     pub fn halves_in(&self, text: &str) -> String {
-        let halves = WORD.find_iter(text).filter_map(|word| self.split(word.as_str()));
+        let halves = WORD.find_iter(text).filter_map(|word| {
+            let length = self.breaks.get(word.as_str())?.iter().find_map(|length| *length)?;
+            word.as_str().split_at_checked(length).filter(|(first, second)| is_syllable_break(first, second))
+        });
         halves.map(|(first, second)| format!("{first} {second} ")).collect()
-    }
-
-    fn split<'a>(&self, word: &'a str) -> Option<(&'a str, &'a str)> {
-        word.split_at_checked(*self.halves.get(word)?)
     }
 }
 
@@ -90,5 +108,12 @@ mod tests {
         let text = broken.restore_hyphens("A wellknown AngloSaxon, (1020) years, re-\npaid 2020");
         assert_eq!(text, "A wellknown Anglo-Saxon, (10-20) years, repaid 2020");
         assert_eq!(broken.halves_in(&text), "well known re paid ");
+    }
+
+    #[test]
+    fn a_hyphen_goes_back_only_where_it_was() {
+        let broken = BrokenWords::in_lines("In 2024 it is 20-\n24 months, 2024 dollars and -\n5 degrees, not 5");
+        let text = broken.restore_hyphens("In 2024 it is 2024 months, 2024 dollars and 5 degrees, not 5");
+        assert_eq!(text, "In 2024 it is 20-24 months, 2024 dollars and -5 degrees, not 5");
     }
 }
