@@ -49,12 +49,11 @@ enum Number {
 impl Number {
     fn parse(text: &str) -> Option<Self> {
         static AMBIGUOUS: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[1-9][0-9]{0,2}[,.][0-9]{3}$"));
-        static GROUPED: LazyLock<[Regex; 2]> = LazyLock::new(|| {
-            [
-                r"^([1-9][0-9]{0,2}(?:[,'’\s][0-9]{3})+)(?:\.([0-9]+))?$",
-                r"^([1-9][0-9]{0,2}(?:[.'’\s][0-9]{3})+)(?:,([0-9]+))?$",
-            ]
-            .map(pattern)
+        // One mark groups all the thousands, so a different one after it starts the decimals.
+        static GROUPED: LazyLock<[Regex; 3]> = LazyLock::new(|| {
+            [(",", r"\."), (r"\.", ","), (r"['’\s]", "[,.]")].map(|(group, decimal)| {
+                pattern(&format!(r"^([1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+)(?:{decimal}([0-9]+))?$"))
+            })
         });
         let digits = |text: &str| text.replace(|c: char| !c.is_ascii_digit(), "");
         if AMBIGUOUS.is_match(text) {
@@ -157,8 +156,19 @@ mod tests {
 
     #[test]
     fn a_number_with_one_meaning_is_read() {
-        for text in ["1500", "1500.0", "1500,000", "1 500", "1'500", "1\u{202f}500,0", "1,500.000", "1.500,00", "1.5e3"]
-        {
+        for text in [
+            "1500",
+            "1500.0",
+            "1500,000",
+            "1 500",
+            "1'500",
+            "1\u{202f}500,0",
+            "1,500.000",
+            "1.500,00",
+            "1 500,000",
+            "1'500.000",
+            "1.5e3",
+        ] {
             for decimals in [Point, Comma, Unknown] {
                 assert_eq!(
                     (tokens_in(text, decimals), latency_in(text, decimals)),
