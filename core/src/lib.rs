@@ -36,5 +36,8 @@ pub use permission::Permission;
 pub use prompt::{Function, Needs, Parameters, Prompt, ToolDefinition};
 pub use reply::{Chunk, Citation, Delta, FinishReason, Reply, ReportedUsage};
 pub use text::Text;
-pub use usage::{LEAST_CACHED_TOKENS, LongContext, MOST_OUTPUT_TOKENS, Prices, Usage, estimate_tokens, is_default};
+pub use usage::{
+    CACHE_WRITE_MULTIPLE, LEAST_CACHED_TOKENS, LongContext, MOST_OUTPUT_TOKENS, Prices, Usage, estimate_tokens,
+    is_default,
+};
 pub use window::{LARGEST_WINDOW, PromptSize, TOKENS_PER_MESSAGE, careful_tokens};

@@ -8,7 +8,7 @@ const TOKENS_PER_PRICE: f64 = 1e6;
 /// Anthropic's price for writing to its cache for an hour, as a multiple of the price of input.
 const HOUR_CACHE_WRITE_MULTIPLE: f64 = 2.0;
 /// What Anthropic, OpenAI and Alibaba charge for writing to their caches for minutes, as such a multiple.
-const CACHE_WRITE_MULTIPLE: f64 = 1.25;
+pub const CACHE_WRITE_MULTIPLE: f64 = 1.25;
 /// Providers cache no shorter prompt.
 pub const LEAST_CACHED_TOKENS: u64 = 1024;
 /// Twice the longest reasoning that hosted models allow themselves.
@@ -104,7 +104,7 @@ impl Prices {
     }
 
     /// An upstream that reports a write to its cache charges for it, whether or not the pool has the price.
-    fn of_writing(&self) -> f64 {
+    pub fn of_writing(&self) -> f64 {
         self.cache_write.unwrap_or(CACHE_WRITE_MULTIPLE * self.input)
     }
 

@@ -1,6 +1,6 @@
 //! A model's prices and limits, as LiteLLM writes them in its price map and in a config.
 
-use super::prices::prices_in;
+use super::prices::first_prices;
 use anyhow::Context;
 use atlas_router_pool::read_text;
 use serde_json::{Map, Value};
@@ -36,12 +36,11 @@ pub(super) struct Facts {
 }
 
 impl Facts {
-    /// Each fact is from the first source that has it. Prices come together, so that none is another contract's.
+    /// Each fact is from the first source that has it.
     pub fn read(sources: &[&Value]) -> Self {
-        let mut prices = sources.iter().map(|source| prices_in(source));
         let window = sources.iter().find_map(|source| number(&source["max_input_tokens"]));
         Self {
-            prices: prices.find(|prices| !prices.is_empty()).unwrap_or_default(),
+            prices: first_prices(sources),
             context_window: window.map(|tokens| tokens as i64).filter(|tokens| *tokens > 0),
             vision: sources.iter().find_map(|source| source["supports_vision"].as_bool()).unwrap_or(false),
         }

@@ -1,6 +1,7 @@
 //! A model's prices: read from LiteLLM's keys, and merged into one table of a pool's.
 
 use super::facts::number;
+use atlas_router_core::CACHE_WRITE_MULTIPLE;
 use serde_json::Value;
 use std::collections::BTreeSet;
 use toml::Table;
@@ -8,28 +9,50 @@ use toml::Table;
 const INPUT: &str = "input_price";
 const OUTPUT: &str = "output_price";
 const LONG_CONTEXT: &str = "long_context";
+const CACHE_WRITE: &str = "cache_write_price";
 const ABOVE: &str = "above";
 /// A pool's key for each price, and LiteLLM's, whose prices are for one token.
 const KEYS: [(&str, &str); 4] = [
     (INPUT, "input_cost_per_token"),
     (OUTPUT, "output_cost_per_token"),
     ("cached_input_price", "cache_read_input_token_cost"),
-    ("cache_write_price", "cache_creation_input_token_cost"),
+    (CACHE_WRITE, "cache_creation_input_token_cost"),
 ];
+/// A pool has one price for all output, so it gets this one where that is higher.
+const REASONING_KEY: &str = "output_cost_per_reasoning_token";
 /// Prices are rounded to this many parts of a dollar. Otherwise 1e-7 a token would be 0.09999999999999999 a million.
 const PARTS_OF_A_DOLLAR: f64 = 1e9;
 const TOKENS_PER_PRICE: f64 = 1e6;
 
 pub(super) fn is_price_key(key: &str) -> bool {
-    KEYS.iter().any(|(_, litellm_key)| key == *litellm_key) || tier_of(key).is_some()
+    KEYS.iter().any(|(_, litellm_key)| key == *litellm_key) || tier_of(key).is_some() || key == REASONING_KEY
+}
+
+/// The prices of the first source that has both input and output, with those that earlier sources give in their place.
+/// Later sources may be of another contract, and add nothing.
+pub(super) fn first_prices(sources: &[&Value]) -> Table {
+    let mut given = serde_json::Map::new();
+    for source in sources {
+        for (key, price) in source.as_object().into_iter().flatten() {
+            if is_price_key(key) && number(price).is_some() && !given.contains_key(key) {
+                given.insert(key.clone(), price.clone());
+            }
+        }
+        if !prices_in(source).is_empty() {
+            break;
+        }
+    }
+    prices_in(&given.into())
 }
 
 /// By a pool's keys. It is empty unless both input and output have a price.
-pub(super) fn prices_in(source: &Value) -> Table {
-    let usual = listed(source, "");
+fn prices_in(source: &Value) -> Table {
+    let mut usual = listed(source, "");
     if !usual.contains_key(INPUT) || !usual.contains_key(OUTPUT) {
         return Table::new();
     }
+    let reasoning = number(&source[REASONING_KEY]).unwrap_or(0.0) * TOKENS_PER_PRICE;
+    usual.insert(OUTPUT.into(), most([usual_price(&usual, OUTPUT), reasoning].into_iter()));
     let with_tier = |thousands: u32| {
         let mut tier = Table::from_iter([INPUT, OUTPUT].map(|key| (key.into(), usual[key].clone())));
         let own = listed(source, &format!("_above_{thousands}k_tokens"));
@@ -74,7 +97,7 @@ pub(super) fn highest<'a>(tables: impl IntoIterator<Item = &'a Table>) -> Table 
     let mut long = Table::new();
     let start = tiers().filter_map(start_of).min();
     for (key, _) in KEYS {
-        // Where none names a cache's price, it is that of input for each, and so for the merged table too.
+        // Where none names a cache's price, it follows that of input for each, and so for the merged table too.
         let is_named = tables.iter().any(|table| table.contains_key(key));
         if is_named {
             usual.insert(key.into(), most(tables.iter().map(|table| usual_price(table, key))));
@@ -105,9 +128,11 @@ fn start_of(tier: &Table) -> Option<i64> {
     tier.get(ABOVE)?.as_integer()
 }
 
-/// As a pool reads it: a cache's price that is absent is that of input.
+/// As a pool reads it: a cache's price that is absent follows from that of input.
 fn usual_price(table: &Table, key: &str) -> f64 {
-    table.get(key).or(table.get(INPUT)).and_then(toml::Value::as_float).unwrap_or(0.0)
+    let price = |key: &str| table.get(key).and_then(toml::Value::as_float);
+    let multiple = if key == CACHE_WRITE { CACHE_WRITE_MULTIPLE } else { 1.0 };
+    price(key).unwrap_or(multiple * price(INPUT).unwrap_or(0.0))
 }
 
 /// As a pool reads it: a cache's price that is absent rises with that of input.
@@ -132,7 +157,7 @@ mod tests {
         let lines: String = prices.iter().map(|(key, value)| format!("{key} = {value}\n")).collect();
         let pool = PoolSpec::parse(&format!("[models.m]\n{lines}"), "pool.toml".as_ref()).unwrap();
         let tier = pool.models["m"].prices.for_prompt(tokens);
-        [tier.input, tier.output, tier.cached_input, tier.cache_write.unwrap_or(tier.input)].map(rounded)
+        [tier.input, tier.output, tier.cached_input, tier.of_writing()].map(rounded)
     }
 
     #[test]
@@ -167,6 +192,20 @@ mod tests {
     fn a_tier_that_names_one_price_and_a_second_tier_are_kept() {
         let prices = prices_in(&json!({"input_cost_per_token": 1e-6, "output_cost_per_token": 2e-6,
             "input_cost_per_token_above_128k_tokens": 3e-6, "output_cost_per_token_above_256k_tokens": 8e-6}));
-        assert_eq!([1e3, 3e5].map(|tokens| charged(&prices, tokens)), [[1.0, 2.0, 1.0, 1.0], [3.0, 8.0, 3.0, 3.0]]);
+        assert_eq!([1e3, 3e5].map(|tokens| charged(&prices, tokens)), [[1.0, 2.0, 1.0, 1.25], [3.0, 8.0, 3.0, 3.75]]);
+    }
+
+    #[test]
+    fn a_lone_price_takes_the_place_of_the_listed_one_and_reasoning_is_never_billed_too_low() {
+        let listed =
+            json!({"input_cost_per_token": 1e-6, "output_cost_per_token": 2e-6, "cache_read_input_token_cost": 0});
+        for (own, expected) in [
+            (json!({"output_cost_per_token": 9e-5}), [1.0, 90.0, 0.0, 1.25]),
+            (json!({"cache_creation_input_token_cost": 4e-6}), [1.0, 2.0, 0.0, 4.0]),
+            (json!({"output_cost_per_reasoning_token": 3e-6}), [1.0, 3.0, 0.0, 1.25]),
+            (json!({"input_cost_per_token": 4e-6, "output_cost_per_token": 4e-6}), [4.0, 4.0, 4.0, 5.0]),
+        ] {
+            assert_eq!(charged(&first_prices(&[&own, &listed]), 1e3), expected, "{own}");
+        }
     }
 }
