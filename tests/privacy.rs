@@ -232,3 +232,33 @@ async fn a_released_profile_shows_no_query_and_can_be_rid_of_them() {
     assert!(!has_query("old.profile"));
     assert_eq!(site.json(eval).await, before);
 }
+
+#[tokio::test]
+async fn an_export_of_a_removed_tenant_is_not_learned_from_and_its_rows_leave_the_log() {
+    let upstream = Upstream::scripted(quoting).await;
+    let (site, server) = with_traffic(&upstream, &[("acme", ""), ("beta", "")]).await;
+    site.run(&server.at(LEARN)).await;
+    site.run(&server.at("export --queries --out kept.jsonl")).await;
+    let expiry = site.records("my.profile.jsonl")[0]["kept_until"].clone();
+    site.run(&format!("{LEARN} --queries kept.jsonl")).await;
+    assert!(
+        site.records("my.profile.jsonl")
+            .iter()
+            .all(|row| row["kept_until"].as_i64() <= expiry.as_i64().map(|end| end + 60))
+    );
+
+    site.run(&server.at("tenant remove acme")).await;
+    add_model(&site, &upstream);
+    site.run(&server.at(&format!("{LEARN} --queries kept.jsonl"))).await;
+    assert_eq!([shown(&upstream, "newer", "acme") > 0, shown(&upstream, "newer", "beta") > 0], [false, true]);
+    assert!(site.records("my.profile.jsonl").iter().all(|row| row["tenant"] == "beta"));
+}
+
+#[tokio::test]
+async fn an_applications_own_log_with_tenants_and_ids_is_not_sealed() {
+    let site = Site::new(&Upstream::scripted(quoting).await, "", "").await;
+    let row = |n| json!({"id": format!("r{n}"), "tenant": "acme", "time": "2026-03-01", "query": question("own", n)});
+    site.write("own.jsonl", lines((20..60).map(row)));
+    site.run(&format!("{LEARN} --queries own.jsonl")).await;
+    assert!(site.records("my.profile.jsonl").iter().all(|row| row["query"].is_string()));
+}

@@ -32,7 +32,7 @@ async fn a_sealed_journal_and_log_spare_their_calls() {
     site.run(&format!("collect --pool pool.toml --queries {queries} --grader consensus --out out.jsonl")).await;
     assert_eq!(site.records("out.jsonl")[0]["outcomes"][0]["reply"], "It is 42.");
 
-    let kept = |n| json!({"id": n, "tenant": "acme", "time": "2026-03-01", "query": format!("What is {n} plus 0?")});
+    let kept = |n| json!({"id": format!("{n:036}.acme"), "tenant": "acme", "time": "2026-03-01", "query": format!("What is {n} plus 0?")});
     site.write("kept.jsonl", lines((0..30).map(kept)));
     let learn = "learn --pool pool.toml --queries kept.jsonl --max-cost 1 --out my.profile --encoder static:encoder";
     assert_eq!((site.json(learn).await["queries"].clone(), upstream.requests().len()), (json!(30), 0));

@@ -106,10 +106,10 @@ impl Journal {
         file.write_all(line.as_bytes()).map_err(|error| Error::file(&self.path, error))
     }
 
-    /// Leaves no text of an earlier release in the file. The entries of these pairs on these queries are sealed, and
-    /// the others last only for this run.
+    /// Seals an earlier release's entries of these pairs on these queries. In a run on a server's queries, the other
+    /// entries may quote those too, and so last only for this run.
     pub fn remove_text(&mut self, pairs: &[Pair], queries: &[PendingQuery]) -> Result<()> {
-        self.keeps_text = false;
+        self.keeps_text = !queries.iter().any(|query| query.record.is_kept_traffic());
         if self.earlier.values().all(Entry::is_sealed) {
             return Ok(());
         }
@@ -121,7 +121,7 @@ impl Journal {
         }
         write_lines(
             &self.path,
-            self.earlier.iter().filter(|(_, entry)| entry.is_sealed()).map(|line| Json::of(&line)),
+            self.earlier.iter().filter(|(_, entry)| self.keeps_text || entry.is_sealed()).map(|line| Json::of(&line)),
         )?;
         self.file = Some(open_locked(&self.path).map_err(|error| Error::file(&self.path, error))?);
         Ok(())
@@ -129,6 +129,10 @@ impl Journal {
 
     /// Once the log has these queries' rows, only the calls that it lacks are left in the journal.
     pub fn finish(self, queries: &[PendingQuery]) -> Result<()> {
+        // A grading that was cut short has replies and verdicts that only the journal holds.
+        if queries.iter().any(|query| query.superseded.is_some()) {
+            return Ok(());
+        }
         let mut logged = self.used.take();
         for query in queries.iter().filter(|_| !self.earlier.is_empty()) {
             logged.extend(query.record.outcomes.iter().map(|outcome| seal_of(&outcome.pair(), &query.prompt).name));

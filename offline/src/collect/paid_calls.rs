@@ -94,8 +94,8 @@ impl<'a> PaidCalls<'a> {
         }
         let _slot = self.slots.acquire().await;
         let Some(attempt) = self.persist(pair, prompt).await else { return Ok(None) };
-        self.has_answer.set(true);
         let value = read(&attempt);
+        self.has_answer.set(self.has_answer.get() || value.is_some());
         match value {
             Some(_) => self.journal.add(pair, prompt, &attempt)?,
             None => self.report(pair, &FailureKind::NoAnswer.because("a reply is not the JSON that was asked for")),

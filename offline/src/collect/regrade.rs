@@ -48,9 +48,12 @@ pub async fn regrade(pool: Option<&Pool>, file: &Path, out: &Path, options: &Gra
         return Err(Error::file(file, "no outcome has a `reply` to grade: `collect` keeps them"));
     }
     let mut calls = None;
+    let mut _lock = None;
     if let Some((pool, model)) = pool.zip(options.judge.as_ref()) {
         pool.prepare_model(model).await.map_err(|failure| Error::Refused(format!("model {model}: {failure}")))?;
         calls = Some(PaidCalls::new(pool, Journal::open(out)?, options.concurrency, options.max_cost));
+    } else {
+        _lock = Some(Journal::open(out)?);
     }
     let mut earlier = EarlierRecords::new(earlier_records(out)?);
     let mut queries = Vec::new();

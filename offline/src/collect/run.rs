@@ -62,10 +62,7 @@ pub async fn collect(pool: &Pool, file: &Path, out: &Path, options: &CollectOpti
     let answered = calls.ensure_some_answer();
     if queries.iter().any(|query| !query.record.outcomes.is_empty()) {
         write_log(out, &other_records, &queries)?;
-        // A grading that was cut short has verdicts that only the journal holds.
-        if queries.iter().all(|query| query.superseded.is_none()) {
-            calls.journal.finish(&queries)?;
-        }
+        calls.journal.finish(&queries)?;
     }
     if summary.outcomes == 0 {
         let cause = if summary.missing > 0 { cause } else { "no pair can take these queries" };

@@ -27,6 +27,7 @@ const INSTRUCTIONS: &str = "Write `count` requests that a person might make of a
 
 /// Adds to `out` up to `count` queries that it does not have. Says how many that is, and what they cost.
 pub async fn synthesize(pool: &Pool, tool: &str, model: &str, count: usize, out: &Path) -> Result<(usize, f64)> {
+    let _lock = super::Journal::open(out)?;
     let mut records = earlier_records(out)?;
     let earlier = records.iter().filter_map(|record| record.query.as_deref());
     let kept = DistinctQueries { queries: Vec::new(), words: earlier.map(words).collect() };

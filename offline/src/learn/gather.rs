@@ -52,6 +52,11 @@ impl Requests {
     fn rules_for(&self, record: &Record) -> Option<&TenantRules> {
         self.tenants.get(record.tenant.as_ref()?)
     }
+
+    /// Whether there is a server, and it no longer has this tenant.
+    fn is_removed(&self, tenant: &str) -> bool {
+        !self.tenants.is_empty() && !self.tenants.contains_key(tenant)
+    }
 }
 
 /// Adds to the log at `path` what the budget allows of the outcomes that it lacks. Also gives the rows to learn from.
@@ -63,7 +68,7 @@ pub async fn gather(
     options: &LearnOptions,
 ) -> anyhow::Result<(Gathered, LogFile)> {
     let mut journal = Journal::open(path)?;
-    let (mut log, mut earlier) = Log::open(path)?;
+    let (mut log, mut earlier) = Log::open(path, |tenant| requests.is_removed(tenant))?;
     let mut queries = distinct(&mut requests, &earlier, options)?;
     journal.remove_text(&pool.spec().pairs(), &queries)?;
     keep_permitted(&mut queries, pool.spec());
@@ -138,7 +143,14 @@ fn distinct(requests: &mut Requests, earlier: &[Record], options: &LearnOptions)
         let has_reference = record.reference.as_ref().is_some_and(|reference| !reference.as_str().trim().is_empty());
         has_reference || record.tests.is_some() || record.claims.is_some() || record.grader.is_some()
     };
-    let records = std::mem::take(&mut requests.records);
+    let mut records = std::mem::take(&mut requests.records);
+    let is_of_removed = |record: &mut Record| {
+        record.is_kept_traffic() && record.tenant.as_deref().is_some_and(|tenant| requests.is_removed(tenant))
+    };
+    let of_removed = records.extract_if(.., is_of_removed).count();
+    if of_removed > 0 {
+        tracing::warn!("{of_removed} exported queries are left out, since the server no longer has their tenants");
+    }
     let mut logged: Vec<&Record> = earlier.iter().collect();
     if !requests.includes_log {
         let requested: HashSet<String> = records.iter().map(Record::identity).collect();

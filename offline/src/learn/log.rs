@@ -18,6 +18,8 @@ use std::{
 };
 
 const SECONDS_A_DAY: i64 = 86_400;
+/// For a row whose tenant no server has told of. It spans a monthly run.
+const USUAL_DAYS_KEPT: u32 = 35;
 
 #[derive(Serialize, Deserialize)]
 struct SealedRow {
@@ -40,7 +42,7 @@ pub(super) struct Log {
 
 impl Log {
     /// The log, and its rows that are not sealed. What may no longer be in the file is taken out of it at once.
-    pub fn open(path: &Path) -> Result<(Self, Vec<Record>)> {
+    pub fn open(path: &Path, is_removed: impl Fn(&str) -> bool) -> Result<(Self, Vec<Record>)> {
         let mut log = Self { path: path.into(), sealed: Vec::new(), positions: HashMap::new(), opened: HashMap::new() };
         if !path.is_file() {
             return Ok((log, Vec::new()));
@@ -51,7 +53,8 @@ impl Log {
             if json.field(SEALED).is_some() {
                 let row: SealedRow =
                     serde_json::from_str(json.as_str()).map_err(|cause| Error::line(path, line, cause))?;
-                if row.kept_until.is_some_and(|end| end < Timestamp::now().as_second()) {
+                let has_expired = row.kept_until.is_some_and(|end| end < Timestamp::now().as_second());
+                if has_expired || row.tenant.as_deref().is_some_and(&is_removed) {
                     has_changed = true;
                 } else {
                     log.add_sealed(row.digest, json);
@@ -61,8 +64,10 @@ impl Log {
             let record = Record::from_line(json).map_err(|cause| Error::line(path, line, cause))?;
             // Earlier releases stored a server's queries as text.
             if record.is_kept_traffic() {
-                let row = SealedRow::of(&record, None)?;
-                log.add_sealed(row.digest.clone(), Json::of(&row));
+                if !record.tenant.as_deref().is_some_and(&is_removed) {
+                    let row = SealedRow::of(&record, USUAL_DAYS_KEPT)?;
+                    log.add_sealed(row.digest.clone(), Json::of(&row));
+                }
                 has_changed = true;
             } else {
                 own.push(record);
@@ -104,9 +109,14 @@ impl Log {
         let mut lines: Vec<Json> = self.sealed.iter().flatten().cloned().collect();
         for record in rows {
             if record.is_kept_traffic() {
-                let row = SealedRow::of(record, days_kept(record))?;
+                let mut row = SealedRow::of(record, days_kept(record).unwrap_or(USUAL_DAYS_KEPT))?;
+                let old = self.opened.get(&row.digest);
+                // Only a server can say that it still keeps the query.
+                if let Some(old) = old.filter(|_| days_kept(record).is_none()) {
+                    row.kept_until = old.field("kept_until").and_then(|end| end.scalar()).or(row.kept_until);
+                }
                 let line = Json::of(&row);
-                lines.push(self.opened.get(&row.digest).map_or_else(|| line.clone(), |old| union(&line, old)));
+                lines.push(old.map_or_else(|| line.clone(), |old| union(&line, old)));
             } else {
                 lines.push(record.to_line());
             }
@@ -116,13 +126,13 @@ impl Log {
 }
 
 impl SealedRow {
-    fn of(record: &Record, days_kept: Option<u32>) -> Result<Self> {
+    fn of(record: &Record, days_kept: u32) -> Result<Self> {
         let seal = Seal::of(&record.identity());
         Ok(Self {
             sealed_row: seal.close(record.to_line().as_str())?,
             digest: seal.name,
             tenant: record.tenant.clone(),
-            kept_until: days_kept.map(|days| Timestamp::now().as_second() + SECONDS_A_DAY * i64::from(days)),
+            kept_until: Some(Timestamp::now().as_second() + SECONDS_A_DAY * i64::from(days_kept)),
         })
     }
 }

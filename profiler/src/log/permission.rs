@@ -3,6 +3,9 @@
 use super::Record;
 use atlas_router_core::Offer;
 
+/// With its hyphens.
+const UUID_BYTES: usize = 36;
+
 impl Record {
     pub fn allows(&self, offer: &Offer) -> bool {
         self.may_use.as_ref().is_none_or(|permission| permission.allows(offer))
@@ -12,8 +15,9 @@ impl Record {
         self.may_use.as_ref().is_none_or(|permission| permission.allows_model(model))
     }
 
-    /// Whether a server kept this query. It gives each one these three keys.
+    /// Whether a server kept this query. Its id is then a UUID, a dot and its tenant, as no other program's is.
     pub fn is_kept_traffic(&self) -> bool {
-        self.tenant.is_some() && self.id.is_some() && self.time.is_some()
+        let Some((id, tenant)) = self.id.as_ref().zip(self.tenant.as_ref()) else { return false };
+        id.split_once('.').is_some_and(|(uuid, owner)| uuid.len() == UUID_BYTES && owner == tenant)
     }
 }
