@@ -67,7 +67,8 @@ async fn a_caller_who_hangs_up_pays_for_the_reasoning_that_the_upstream_counts_a
         if request["stream"] == true { Act::Linger(delay, reply) } else { Act::After(delay, reply) }
     };
     let upstream = Upstream::scripted(reasoning).await;
-    let (site, mut server) = Server::start(&upstream, "", "").await;
+    // The replies come only after the model's timeout.
+    let (site, mut server) = Server::start(&upstream, "", "timeout_seconds = 1.5").await;
     let request = || v1::RouteRequest { model: "large".into(), ..query(PRODUCT) };
 
     let mut response = post(&server, json!({"model": "large", "stream": true})).send().await.unwrap();

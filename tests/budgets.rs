@@ -120,3 +120,42 @@ async fn collect_stays_within_its_limit_and_grades_no_reply_that_was_cut_to_fit(
     let graded: Vec<&str> = rows.iter().filter(is_graded).map(|row| row["query"].as_str().unwrap()).collect();
     assert!(!graded.is_empty() && graded.iter().all(|query| query.contains("brief")), "{graded:?}");
 }
+
+#[tokio::test]
+async fn a_slow_call_leaves_room_for_a_failover_and_for_other_requests() {
+    let upstream = Upstream::start().await;
+    let (site, server) =
+        Server::start(&upstream, "", "upstream_name = 'silence'\nfirst_token_timeout_seconds = 1").await;
+    for max_output_tokens in [None, Some(64_000)] {
+        let request = v1::RouteRequest { max_cost_usd: Some(0.02), max_output_tokens, ..query(PRODUCT) };
+        assert_eq!(model(&server.route(request).await.unwrap().pair), "small");
+    }
+
+    site.write_pool(&upstream, "", "upstream_name = 'silence'");
+    let server = site.serve().await;
+    site.run(&server.at("tenant set acme --budget 0.1")).await;
+    let beside = async {
+        eventually("the slow call starts", async || upstream.calls("silence") == 3).await;
+        server.route(query_of("acme", CAPITAL)).await
+    };
+    tokio::select! {
+        _ = server.route(query_of("acme", PRODUCT)) => panic!("its model is silent"),
+        response = beside => assert_eq!(model(&response.unwrap().pair), "small"),
+    }
+}
+
+#[tokio::test]
+async fn a_file_needs_a_whole_window_paid_for_and_a_picture_does_not() {
+    let (_site, server) = Server::start(&Upstream::start().await, "context_window = 200000\nvision = true", "").await;
+    let file = json!({"type": "file", "file": {"file_id": "f"}});
+    let image = json!({"type": "image_url", "image_url": {"url": "https://example.com/a.png"}});
+    for (part, most, status) in [(&file, "0.1", 400), (&file, "0.5", 200), (&image, "0.005", 400), (&image, "0.1", 200)]
+    {
+        let request = post(&server, json!({"model": "small", "messages": [{"role": "user", "content": [part]}]}));
+        assert_eq!(
+            request.header("x-atlas-max-cost-usd", most).send().await.unwrap().status(),
+            status,
+            "{part}, {most}"
+        );
+    }
+}

@@ -43,7 +43,7 @@ async fn site(state: &str) -> Site {
 
 async fn replicas_agree_on_alpha_and_spend(site: &Site) {
     let (a, b) = tokio::join!(site.serve(), site.serve());
-    let changes = [a.at("tenant set acme --alpha 0.9"), b.at("tenant set acme --budget 0.0005")];
+    let changes = [a.at("tenant set acme --alpha 0.9"), b.at("tenant set acme --budget 5")];
     tokio::join!(site.run(&changes[0]), site.run(&changes[1]));
     for server in [&a, &b] {
         eventually("alpha spreads", async || server.decide(query_of("acme", PRODUCT)).await.unwrap().alpha == 0.9)
@@ -54,6 +54,8 @@ async fn replicas_agree_on_alpha_and_spend(site: &Site) {
     }
     for server in [&a, &b] {
         eventually("spend spreads", async || server.tenant("acme").await.spent_usd > 0.0005).await;
+        assert_eq!(site.json(&server.at("tenant get acme")).await["alpha"], 0.9);
+        site.run(&server.at("tenant set acme --budget 0.0005")).await;
         assert_near(server.tenant("acme").await.spent_usd, 0.00055);
         assert_refused(server.route(query_of("acme", PRODUCT)).await, Code::ResourceExhausted, "budget");
     }
@@ -68,9 +70,9 @@ async fn replicas_share_one_hard_budget(site: &Site) {
     for server in &servers {
         assert_eq!(server.tenant("default").await.settings.unwrap().monthly_budget_usd, Some(1.0));
     }
-    futures::future::join_all(servers.iter().cycle().take(90).map(|server| server.route(story(Some(5000))))).await;
-    // Each of the other replicas may start one call of $0.05 before it learns that the money is gone.
-    assert!((0.95..=1.11).contains(&billed_usd(&upstream)), "{}", billed_usd(&upstream));
+    let requests = servers.iter().cycle().zip([Some(5000), Some(1_000_000), None].repeat(10).into_iter().rev());
+    futures::future::join_all(requests.map(|(server, limit)| server.route(story(limit)))).await;
+    assert!((0.7..=1.0).contains(&billed_usd(&upstream)), "{}", billed_usd(&upstream));
 }
 
 async fn acknowledged_writes_survive_a_kill(site: &Site) {

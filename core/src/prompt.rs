@@ -13,6 +13,8 @@ pub struct Prompt {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Parameters {
     pub max_output_tokens: Option<u32>,
+    /// The router has lowered that limit, to fit a window or a budget.
+    pub is_limit_lowered: bool,
     pub temperature: Option<f64>,
     pub stop: Vec<String>,
     pub tools: Vec<ToolDefinition>,

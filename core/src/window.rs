@@ -12,6 +12,8 @@ pub const TOKENS_PER_MESSAGE: u64 = 4;
 pub const LARGEST_WINDOW: u64 = 1 << 20;
 /// gpt-4o-mini counts a large picture as nearly this many.
 const MOST_IMAGE_TOKENS: u64 = 50_000;
+/// No other hosted model counts more, and that one charges very little for each.
+const LARGE_IMAGE_TOKENS: u64 = 10_000;
 /// No tokeniser packs text much tighter than this, so a prompt that is longer still is not worth counting.
 const MOST_BYTES_PER_TOKEN: u64 = 12;
 /// A word of up to this many letters is usually one token, and a longer one has a token for every few more.
@@ -55,14 +57,23 @@ impl<'a> PromptSize<'a> {
 
     /// The most tokens that any model can make of the prompt. It takes no careful count.
     pub fn most_tokens(&self) -> u64 {
+        self.text_bytes + self.other_tokens + self.unseen_tokens(MOST_IMAGE_TOKENS)
+    }
+
+    /// The careful count, with each picture as a large one and each file as a whole window.
+    pub fn likely_most_tokens(&self) -> u64 {
+        self.tokens_for(u64::MAX) + self.unseen_tokens(LARGE_IMAGE_TOKENS)
+    }
+
+    fn unseen_tokens(&self, image_tokens: u64) -> u64 {
         let parts = self.prompt.messages.iter().flat_map(|message| &message.parts);
-        let unseen_tokens = parts.map(|part| match part {
+        let tokens = parts.map(|part| match part {
             Part::Text(_) => 0,
-            Part::Image(_) => MOST_IMAGE_TOKENS,
+            Part::Image(_) => image_tokens,
             Part::Unknown(unknown) if is_media(&unknown.json) => LARGEST_WINDOW,
             Part::Unknown(unknown) => unknown.json.as_str().len() as u64,
         });
-        self.text_bytes + self.other_tokens + unseen_tokens.sum::<u64>()
+        tokens.sum()
     }
 
     /// The prompt's tokens, as exactly as a comparison with `window` needs them.

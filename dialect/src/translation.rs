@@ -80,3 +80,11 @@ fn a_budget_for_thinking_never_reaches_the_limit_on_output() {
         assert_eq!(&sent(&prompt, &rules(Anthropic))["thinking"], expected);
     }
 }
+
+#[test]
+fn a_budget_for_thinking_is_lowered_with_a_limit_that_the_router_lowers() {
+    let thinking = json!({"type": "enabled", "budget_tokens": 31_999});
+    let mut prompt = read(Anthropic, json!({"messages": [], "max_tokens": 8000, "thinking": thinking})).unwrap();
+    prompt.parameters.is_limit_lowered = true;
+    assert_eq!(sent(&prompt, &rules(Anthropic))["thinking"], json!({"type": "enabled", "budget_tokens": 4000}));
+}

@@ -7,9 +7,12 @@ use atlas_router_core::{Failure, FailureKind};
 use futures::future::select_all;
 use parking_lot::Mutex;
 use std::{sync::Arc, time::Duration};
-use tokio::{sync::Notify, time::timeout};
+use tokio::{
+    sync::Notify,
+    time::{Instant, timeout_at},
+};
 
-/// How long a call waits for money while none comes free. Clients give up on a silence of about this length.
+/// How long a call waits for money. Clients give up on a silence of about this length.
 const PATIENCE: Duration = Duration::from_secs(30);
 /// Sums of the same amounts differ a little by their order.
 const ROUNDING_USD: f64 = 1e-12;
@@ -23,9 +26,9 @@ pub trait Budget: Sync {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Room {
-    /// What has not been spent.
+    /// What a call can have once the others have ended, if they cost nothing.
     pub left_usd: f64,
-    /// The part of that which is not set aside either.
+    /// What it can have now.
     pub free_usd: f64,
 }
 
@@ -40,6 +43,8 @@ pub struct Reservations {
 struct Held {
     calls: usize,
     usd: f64,
+    /// The part that abandoned calls hold. They may take many minutes to end.
+    abandoned_usd: f64,
 }
 
 impl Reservations {
@@ -57,7 +62,19 @@ impl Reservations {
 #[derive(Default)]
 pub(crate) struct Reservation {
     usd: f64,
+    abandoned_usd: f64,
     from: Vec<Arc<Reservations>>,
+}
+
+impl Reservation {
+    /// From now on, other calls make do without this money if they can.
+    pub fn abandon(&mut self) {
+        self.abandoned_usd = self.usd;
+        for reservations in &self.from {
+            reservations.held.lock().abandoned_usd += self.usd;
+            reservations.wake();
+        }
+    }
 }
 
 impl Drop for Reservation {
@@ -65,7 +82,11 @@ impl Drop for Reservation {
         for reservations in &self.from {
             let mut held = reservations.held.lock();
             held.calls -= 1;
-            held.usd = if held.calls == 0 { 0.0 } else { held.usd - self.usd };
+            held.usd -= self.usd;
+            held.abandoned_usd -= self.abandoned_usd;
+            if held.calls == 0 {
+                *held = Held::default();
+            }
             reservations.wake();
         }
     }
@@ -87,43 +108,55 @@ pub(crate) async fn reserve<T: Default>(
     if budgets.is_empty() {
         return Ok(Default::default());
     }
+    let deadline = Instant::now() + PATIENCE;
     loop {
         // This listens from now on, so that no release is missed.
         let change = select_all(budgets.iter().map(|budget| Box::pin(budget.reservations().changed.notified())));
-        if let Some(reserved) = try_reserve(&budgets, &claim)? {
-            return Ok(reserved);
+        let room = tightest(&budgets, |_| 0.0);
+        let without_abandoned = tightest(&budgets, |held| held.abandoned_usd);
+        let Some(Claim { usd, terms }) = claim(without_abandoned).or_else(|| claim(room)) else {
+            let reason =
+                format!("not called, since it could cost more than the ${:.6} that it may have", room.left_usd);
+            return Err(FailureKind::OverBudget.because(reason));
+        };
+        if let Some(reservation) = try_take(&budgets, usd) {
+            return Ok((reservation, terms));
         }
         let held_by_others = "not called, since the calls under way may spend the rest of the budget";
-        timeout(PATIENCE, change).await.map_err(|_| FailureKind::Busy.because(held_by_others))?;
+        timeout_at(deadline, change).await.map_err(|_| FailureKind::Busy.because(held_by_others))?;
     }
 }
 
-/// `None` if the call must wait.
-fn try_reserve<T>(
-    budgets: &[&dyn Budget],
-    claim: impl Fn(Room) -> Option<Claim<T>>,
-) -> Result<Option<(Reservation, T)>, Failure> {
-    let mut holdings: Vec<_> = budgets.iter().map(|budget| budget.reservations().held.lock()).collect();
+/// For a use of a tool, whose price is known.
+pub(crate) async fn reserve_price(caller: &dyn Caller, usd: f64) -> Result<Reservation, Failure> {
+    let claim = |room: Room| (usd <= room.left_usd).then_some(Claim { usd, terms: () });
+    reserve(caller, claim).await.map(|(reservation, ())| reservation)
+}
+
+/// The room that every one of the budgets has, if `lost_usd` of each is taken to be spent.
+fn tightest(budgets: &[&dyn Budget], lost_usd: impl Fn(&Held) -> f64) -> Room {
     let mut room = Room { left_usd: f64::INFINITY, free_usd: f64::INFINITY };
-    for (budget, held) in budgets.iter().zip(&holdings) {
+    for budget in budgets {
+        let held = budget.reservations().held.lock();
         let own = budget.room(held.usd);
-        room = Room { left_usd: room.left_usd.min(own.left_usd), free_usd: room.free_usd.min(own.free_usd) };
+        room.left_usd = room.left_usd.min((own.left_usd - lost_usd(&held)).max(own.free_usd).max(0.0));
+        room.free_usd = room.free_usd.min(own.free_usd.max(0.0));
     }
-    let room =
-        Room { left_usd: room.left_usd.max(0.0) + ROUNDING_USD, free_usd: room.free_usd.max(0.0) + ROUNDING_USD };
-    let Some(Claim { usd, terms }) = claim(room) else {
-        let reason = format!("not called, since it could cost more than the ${:.6} that is left", room.left_usd);
-        return Err(FailureKind::OverBudget.because(reason));
-    };
-    if usd > room.free_usd {
-        return Ok(None);
+    room
+}
+
+fn try_take(budgets: &[&dyn Budget], usd: f64) -> Option<Reservation> {
+    let mut holdings: Vec<_> = budgets.iter().map(|budget| budget.reservations().held.lock()).collect();
+    let is_free = |(budget, held): (&&dyn Budget, &Held)| usd <= budget.room(held.usd).free_usd.max(0.0) + ROUNDING_USD;
+    if !budgets.iter().zip(holdings.iter().map(|held| &**held)).all(is_free) {
+        return None;
     }
     for held in &mut holdings {
         held.calls += 1;
         held.usd += usd;
     }
     let from = budgets.iter().map(|budget| budget.reservations().clone()).collect();
-    Ok(Some((Reservation { usd, from }, terms)))
+    Some(Reservation { usd, abandoned_usd: 0.0, from })
 }
 
 /// A budget that one process has to itself, such as a request's or a command's.
@@ -164,8 +197,7 @@ mod tests {
     use crate::SoleCaller;
 
     async fn reserve_usd(caller: &SoleCaller, usd: f64) -> Result<Reservation, FailureKind> {
-        let claim = |room: Room| (usd <= room.left_usd).then_some(Claim { usd, terms: () });
-        reserve(caller, claim).await.map(|(reservation, ())| reservation).map_err(|failure| failure.kind)
+        reserve_price(caller, usd).await.map_err(|failure| failure.kind)
     }
 
     #[tokio::test(start_paused = true)]

@@ -2,7 +2,7 @@
 
 use crate::{
     Caller, Charge, Purpose,
-    budget::{Claim, Reservation, Room, reserve},
+    budget::{Reservation, reserve_price},
 };
 use atlas_router_core::{Failure, Usage, text::shorten};
 use std::{sync::Arc, time::Duration};
@@ -117,8 +117,7 @@ impl Meter {
     pub(crate) async fn pay_for_use(&mut self) -> Result<ToolUse, Failure> {
         let mut reservation = Reservation::default();
         if let Some(ToolPrice { usd, caller, .. }) = self.tool_price.as_deref() {
-            let claim = |room: Room| (*usd <= room.left_usd).then_some(Claim { usd: *usd, terms: () });
-            (reservation, ()) = reserve(caller.as_ref(), claim).await?;
+            reservation = reserve_price(caller.as_ref(), *usd).await?;
         }
         self.tool_uses += 1;
         Ok(ToolUse { price: self.tool_price.clone(), _reservation: reservation })

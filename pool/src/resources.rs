@@ -9,6 +9,8 @@ use tokio::task::JoinSet;
 const INTERPRETERS_PER_CORE: usize = 4;
 /// Room for two replies of the largest size. Replies of ordinary size do not count.
 const LARGE_REPLY_BYTES: usize = 128 << 20;
+/// Each holds a connection. This is as many as one model may have calls, by default.
+const OVERDUE_CALLS: usize = 256;
 
 pub trait Embedder: Send + Sync {
     /// A unit vector, or `None` where the encoder cannot be had. May block.
@@ -25,6 +27,8 @@ pub(crate) struct Resources {
     pub tests: Background,
     /// The calls that are read to their end only for their bills.
     pub abandoned: Background,
+    /// For those of them that are past their models' timeouts.
+    pub overdue_calls: Limiter,
     pub embedder: Option<Arc<dyn Embedder>>,
     /// By model, including those that have left the pool and may return.
     calls: Mutex<BTreeMap<String, Limiter>>,
@@ -39,6 +43,7 @@ impl Resources {
             large_replies: Limiter::new(LARGE_REPLY_BYTES),
             tests: Background::default(),
             abandoned: Background::default(),
+            overdue_calls: Limiter::new(OVERDUE_CALLS),
             embedder,
             calls: Mutex::default(),
         }

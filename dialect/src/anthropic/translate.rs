@@ -12,6 +12,8 @@ use atlas_router_core::{Dialect, Json, Message, Prompt, Role};
 
 /// Anthropic requires a limit. Every current model allows this one, and few answers need more.
 const DEFAULT_MAX_TOKENS: u64 = 16_384;
+/// Anthropic refuses a lower budget for thinking.
+const LEAST_THINKING_TOKENS: u32 = 1024;
 /// OpenAI's goes up to 2.
 const MAX_TEMPERATURE: f64 = 1.0;
 
@@ -77,11 +79,16 @@ impl Translator for Anthropic {
     }
 
     fn complete(&self, prompt: &Prompt, _stream: bool, fields: &mut Fields) {
-        let budget = fields.get("thinking").and_then(|thinking| thinking.field("budget_tokens")?.scalar::<u32>());
+        let mut budget = fields.get("thinking").and_then(|thinking| thinking.field("budget_tokens")?.scalar::<u32>());
         if fields.get("max_tokens").is_none() {
             fields.set("max_tokens", Json::of(&(DEFAULT_MAX_TOKENS + budget.map_or(0, u64::from))));
         }
         let limit = fields.get("max_tokens").and_then(|limit| limit.scalar::<u32>());
+        if let Some(limit) = limit.filter(|limit| prompt.parameters.is_limit_lowered && budget >= Some(*limit)) {
+            let lowered = (limit / 2).max(LEAST_THINKING_TOKENS);
+            fields.merge("thinking", object! {"budget_tokens": Json::of(&lowered)});
+            budget = Some(lowered);
+        }
         // Anthropic refuses a budget that leaves no room for an answer.
         let has_no_room = budget.zip(limit).is_some_and(|(budget, limit)| budget >= limit);
         if has_no_room || (budget.is_some() && is_in_loop_without_thinking(prompt)) {

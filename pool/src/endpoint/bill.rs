@@ -29,15 +29,17 @@ use tokio::{
 
 /// Between two looks at whether the model of an abandoned call has been ejected. No ejection is shorter.
 const EJECTION_CHECK_PAUSE: Duration = Duration::from_secs(1);
+/// How long past the model's timeout an abandoned call is still read. The longest reasoning takes about this long.
+const OVERTIME: Duration = Duration::from_mins(20);
 
 /// Who pays for a call, and what the call holds until it has been paid for.
-#[derive(Clone)]
 pub(super) struct Payment {
     pub endpoint: Arc<Endpoint>,
     pub caller: Arc<dyn Caller>,
     pub purpose: Purpose,
-    pub _reservation: Arc<Reservation>,
-    pub _permit: Option<Arc<Permit>>,
+    pub reservation: Reservation,
+    /// Its place among the model's calls.
+    pub permit: Option<Arc<Permit>>,
 }
 
 /// Is paid, and added to the meter, when it is dropped.
@@ -90,8 +92,7 @@ impl<'a> Bill<'a> {
     fn may_have_more_to_pay(&self) -> bool {
         let Payment { endpoint, purpose, .. } = &self.payment;
         let may_hide_a_charge = matches!(endpoint.backend, Backend::Remote(_)) && endpoint.spec.prices.output > 0.0;
-        let is_under_way = self.reading.chunks.is_some() && Instant::now() < self.deadline;
-        *purpose == Purpose::Run && may_hide_a_charge && is_under_way
+        *purpose == Purpose::Run && may_hide_a_charge && self.reading.chunks.is_some()
     }
 }
 
@@ -109,14 +110,14 @@ impl Drop for Bill<'_> {
         self.meter.usage = self.meter.usage + usage;
         caller.pay(Charge { model: &endpoint.name, usage, usd, purpose: *purpose });
         if is_abandoned {
-            let rest = Rest {
-                payment: self.payment.clone(),
-                reading: std::mem::take(&mut self.reading),
-                sent: sent.measured(),
-                paid: usage,
-                paid_usd: usd,
-            };
-            endpoint.resources.abandoned.spawn(rest.read_until(self.deadline));
+            let endpoint = endpoint.clone();
+            let mut payment = endpoint.payment(caller, Purpose::Abandoned);
+            payment.permit = self.payment.permit.take();
+            payment.reservation = std::mem::take(&mut self.payment.reservation);
+            payment.reservation.abandon();
+            let reading = std::mem::take(&mut self.reading);
+            let rest = Rest { payment, reading, sent: sent.measured(), paid: usage, paid_usd: usd };
+            endpoint.resources.abandoned.spawn(rest.read(self.deadline));
         }
     }
 }
@@ -131,7 +132,19 @@ struct Rest {
 }
 
 impl Rest {
-    async fn read_until(mut self, deadline: Instant) {
+    async fn read(mut self, deadline: Instant) {
+        if timeout_at(deadline, self.read_to_end()).await.is_ok() {
+            return;
+        }
+        // Calls that hang for good must not use up the model's places, so those that are overdue have their own.
+        self.payment.permit = None;
+        if let Some(_place) = self.payment.endpoint.resources.overdue_calls.try_acquire(self.payment.caller.as_ref(), 1)
+        {
+            timeout_at(deadline + OVERTIME, self.read_to_end()).await.ok();
+        }
+    }
+
+    async fn read_to_end(&mut self) {
         // A model that is down will tell nothing, and its hung calls must not keep it busy once it is back.
         let ejection = async {
             while !self.payment.endpoint.health.is_ejected() {
@@ -140,7 +153,7 @@ impl Rest {
         };
         let end = async { while let Ok(Some(_)) = self.reading.next().await {} };
         tokio::select! {
-            _ = timeout_at(deadline, end) => {}
+            () = end => {}
             () = ejection => {}
         }
     }
@@ -148,7 +161,7 @@ impl Rest {
 
 impl Drop for Rest {
     fn drop(&mut self) {
-        let Payment { endpoint, caller, .. } = &self.payment;
+        let Payment { endpoint, caller, purpose, .. } = &self.payment;
         let (total, total_usd) = self.reading.counts.total(endpoint, self.sent);
         if !self.reading.billable.load(Relaxed) || total_usd <= self.paid_usd {
             return;
@@ -158,11 +171,6 @@ impl Drop for Rest {
             output_tokens: total.output_tokens.saturating_sub(self.paid.output_tokens),
             ..total
         };
-        caller.pay(Charge {
-            model: &endpoint.name,
-            usage,
-            usd: total_usd - self.paid_usd,
-            purpose: Purpose::Abandoned,
-        });
+        caller.pay(Charge { model: &endpoint.name, usage, usd: total_usd - self.paid_usd, purpose: *purpose });
     }
 }

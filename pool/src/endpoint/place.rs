@@ -71,7 +71,13 @@ impl Endpoint {
 
     /// With nothing set aside.
     pub(super) fn payment(self: &Arc<Self>, caller: &Arc<dyn Caller>, purpose: Purpose) -> Payment {
-        Payment { endpoint: self.clone(), caller: caller.clone(), purpose, _reservation: Arc::default(), _permit: None }
+        Payment {
+            endpoint: self.clone(),
+            caller: caller.clone(),
+            purpose,
+            reservation: Default::default(),
+            permit: None,
+        }
     }
 
     /// A call of the router's own, which is made whatever the endpoint's health. The caller pays for it.

@@ -2,7 +2,7 @@
 
 use super::{
     bill::Payment,
-    ceiling::{Ceiling, LOW_LIMIT, USUAL_LIMIT},
+    ceiling::{Ceiling, LOWER_LIMITS},
     group::{Group, no_back_end},
     health::{Admission, Verdict},
     place::Endpoint,
@@ -150,10 +150,10 @@ impl<'a> Slot<'a> {
             return self.complete_at(endpoint, fitted, Default::default(), meter, sink).await;
         }
         let ceiling = Ceiling::of(&self.group.spec, &fitted.prompt, fitted.lowered_limit);
-        let mut usual_limit = USUAL_LIMIT;
+        let mut highest_limit = u32::MAX;
         loop {
             let asked = Instant::now();
-            let (reservation, limit) = reserve(self.caller.as_ref(), |room| ceiling.claim(room, usual_limit)).await?;
+            let (reservation, limit) = reserve(self.caller.as_ref(), |room| ceiling.claim(room, highest_limit)).await?;
             meter.waited_for_budget += asked.elapsed();
             let result = self.complete_at(endpoint, fitted, (reservation, limit), meter, sink).await;
             let Some(limit) = limit else { return result };
@@ -161,12 +161,10 @@ impl<'a> Slot<'a> {
                 return Err(FailureKind::OverBudget.because("the budget has no room for the whole reply"));
             }
             // The model may allow less than the router has chosen. Servers agree on no way to say so.
-            let may_be_too_high = ceiling.limit.is_none() && u64::from(limit) > LOW_LIMIT && !meter.streamed;
-            match result {
-                Err(Failure { kind: FailureKind::Rejected | FailureKind::TooLong, .. }) if may_be_too_high => {
-                    usual_limit = LOW_LIMIT;
-                }
-                result => return result,
+            let is_refused = matches!(result, Err(Failure { kind: FailureKind::Rejected | FailureKind::TooLong, .. }));
+            match LOWER_LIMITS.into_iter().find(|lower| *lower < limit) {
+                Some(lower) if is_refused && ceiling.limit.is_none() && !meter.streamed => highest_limit = lower,
+                _ => return result,
             }
         }
     }
@@ -190,11 +188,8 @@ impl<'a> Slot<'a> {
             ..endpoint.call(&fitted.prompt, self.caller.as_ref())
         };
         call.stream |= sink.is_some();
-        let payment = Payment {
-            _reservation: Arc::new(reservation),
-            _permit: self.permit.clone(),
-            ..endpoint.payment(self.caller, Purpose::Run)
-        };
+        let payment =
+            Payment { reservation, permit: self.permit.clone(), ..endpoint.payment(self.caller, Purpose::Run) };
         let mut wait = Wait { slot: self, endpoint, since: Some(Instant::now()) };
         let reply = read_reply(model, &call, payment, meter, sink).await;
         wait.since = None;

@@ -39,7 +39,9 @@ impl Call<'_> {
     pub fn limited_prompt(&self) -> Cow<'_, Prompt> {
         let mut prompt = Cow::Borrowed(self.prompt);
         if self.lowered_limit.is_some() {
-            prompt.to_mut().parameters.max_output_tokens = self.lowered_limit;
+            let parameters = &mut prompt.to_mut().parameters;
+            parameters.max_output_tokens = self.lowered_limit;
+            parameters.is_limit_lowered = true;
         }
         prompt
     }

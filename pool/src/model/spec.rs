@@ -1,7 +1,7 @@
 //! What a pool says of a model.
 
-use atlas_router_core::{Abilities, Prices};
-use atlas_router_dialect::Rules;
+use atlas_router_core::{Abilities, Prices, Prompt};
+use atlas_router_dialect::{Rules, has_cache_marker};
 use std::{collections::BTreeMap, fmt, time::Duration};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -15,6 +15,13 @@ pub struct ModelSpec {
     /// When set, every call streams, since only a stream shows its first token.
     pub first_token_timeout: Option<Duration>,
     pub timeout: Duration,
+}
+
+impl ModelSpec {
+    /// Whether the pool has a price for that, or the prompt asks for it.
+    pub fn charges_for_cache_write(&self, prompt: &Prompt) -> bool {
+        self.prices.cache_write.is_some() || has_cache_marker(prompt)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

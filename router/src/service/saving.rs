@@ -5,6 +5,7 @@ use crate::tenant::Tenant;
 use atlas_router_core::{Dialect, LEAST_CACHED_TOKENS, Message, Offer, Role, Usage};
 use atlas_router_dialect::has_cache_marker;
 use atlas_router_policy::{Decision, Query};
+use atlas_router_pool::ModelSpec;
 use std::time::Instant;
 
 /// `usage` is that of the call that answered. The result is `None` if routing changed nothing.
@@ -26,10 +27,12 @@ pub(super) fn unrouted_usd(
     let is_plain = routed.routing.pair().tool.is_none() && !routed.is_composed;
     let input_tokens = if is_plain { usage.input_tokens } else { request.needs.tokens };
     let mut unrouted = Usage { input_tokens, ..Usage::default() };
-    if would_cache(deployment, offer, request) {
+    if let Some(model) =
+        deployment.pool.spec().models.get(&offer.pair.model).filter(|model| would_cache(model, request))
+    {
         let shown_cached = if is_plain { usage.cached_tokens } else { 0 };
         unrouted.cached_tokens = read_before(tenant, request, offer, input_tokens).max(shown_cached);
-        if offer.prices.cache_write.is_some() && input_tokens >= LEAST_CACHED_TOKENS {
+        if input_tokens >= LEAST_CACHED_TOKENS && model.charges_for_cache_write(&request.prompt) {
             unrouted.cache_write_tokens = input_tokens - unrouted.cached_tokens;
         }
     }
@@ -59,9 +62,8 @@ fn baseline(deployment: &Deployment, request: &Request, decision: &Decision) -> 
     position(&request.options.model).or_else(default).or_else(most_accurate)
 }
 
-fn would_cache(deployment: &Deployment, offer: &Offer, request: &Request) -> bool {
-    let dialect = deployment.pool.spec().models.get(&offer.pair.model).map(|model| model.rules.dialect);
-    offer.prices.depend_on_cache() && (dialect != Some(Dialect::Anthropic) || has_cache_marker(&request.prompt))
+fn would_cache(model: &ModelSpec, request: &Request) -> bool {
+    model.prices.depend_on_cache() && (model.rules.dialect != Dialect::Anthropic || has_cache_marker(&request.prompt))
 }
 
 /// How many of the request's `input_tokens` the model would have in its cache. From now on it has them all.

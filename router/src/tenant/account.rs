@@ -126,19 +126,19 @@ impl Account {
 
     /// What this replica has of a monthly budget, while it has set `reserved_usd` aside.
     ///
-    /// The other replicas learn what this one does only a second later. Until then it takes its equal share of what was
-    /// free, or one call if that is more.
+    /// The other replicas learn what this one does only a second later, and each can take two turns in that time. So
+    /// it takes no more than its share of what was free when it last told them.
     pub fn room(&self, budget: f64, reserved_usd: f64) -> Room {
         let month = Month::now().0;
         let money = self.money.lock();
         let left_usd = budget - money.spend(month).usd;
-        let free_usd = left_usd - reserved_usd - money.peers.reserved_usd;
         let untold_usd = money.own_usd(month) + reserved_usd - money.peers.told_usd;
-        if money.peers.count == 0 || untold_usd <= 0.0 {
-            return Room { left_usd, free_usd };
+        let last_free_usd = left_usd - reserved_usd - money.peers.reserved_usd + untold_usd;
+        let shares = (1 + 2 * money.peers.count) as f64;
+        if money.peers.count == 0 {
+            return Room { left_usd, free_usd: left_usd - reserved_usd };
         }
-        let share_usd = (free_usd + untold_usd) / (money.peers.count + 1) as f64;
-        Room { left_usd, free_usd: share_usd - untold_usd }
+        Room { left_usd: left_usd / shares, free_usd: last_free_usd / shares - untold_usd }
     }
 
     /// What this replica has spent this month.
@@ -220,9 +220,9 @@ mod tests {
         let free_usd = |reserved_usd| account.room(10.0, reserved_usd).free_usd;
         assert_eq!([free_usd(0.0), free_usd(1.0)], [10.0, 9.0]);
         let others = Spend { usd: 1.0, ..Spend::default() };
-        account.set_others(Month::now().0, others, Peers { count: 2, reserved_usd: 3.0, told_usd: 0.0 });
-        assert_eq!([free_usd(0.0), free_usd(0.5), free_usd(2.0)], [6.0, 1.5, 0.0]);
-        account.set_others(Month::now().0, others, Peers { count: 2, reserved_usd: 3.0, told_usd: 3.0 });
-        assert_eq!([free_usd(3.0), free_usd(3.5)], [3.0, 0.5]);
+        account.set_others(Month::now().0, others, Peers { count: 1, reserved_usd: 3.0, told_usd: 0.0 });
+        assert_eq!([free_usd(0.0), free_usd(0.5), free_usd(2.0)], [2.0, 1.5, 0.0]);
+        account.set_others(Month::now().0, others, Peers { count: 1, reserved_usd: 3.0, told_usd: 3.0 });
+        assert_eq!([free_usd(3.0), free_usd(3.5)], [1.0, 0.5]);
     }
 }

@@ -42,9 +42,9 @@ impl Tenant {
         self.account.charge(Spend { usd, estimated_usd, floor_usd: 0.0 }, [(model, Totals::of_call(usage, usd))]);
     }
 
-    /// `None` unless it has a hard budget.
+    /// The most that a call may cost on this replica. `None` unless it has a hard budget.
     pub fn left_usd(&self) -> Option<f64> {
-        Some(self.settings.hard_budget()? - self.account.spend(Month::now().0).usd)
+        Some(self.account.room(self.settings.hard_budget()?, 0.0).left_usd)
     }
 
     /// The alpha to apply to a request that asks for `asked`.
