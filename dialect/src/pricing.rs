@@ -18,15 +18,17 @@ const PRICED_PARAMETERS: &[&str] = &[
     "workspace_id", "user_profile_id", "billing_policy", "fallback_credit_token", "thread",
     // Another price for a token.
     "service_tier", "priority", "speed", "inference_geo", "modalities", "anthropic_beta", "performance_config",
-    "input_cost_per_token", "output_cost_per_token", "cache_control_injection_points",
+    "input_cost_per_token", "output_cost_per_token", "input_cost_per_second", "provider_options",
+    "additional_model_request_fields", "cache_control_injection_points",
     // More output than the limit that the router has read, and has set money aside for.
     "prediction", "n_predict", "num_predict", "max_new_tokens", "max_output_tokens", "max_completion_tokens",
-    "generation_config", "sampling_params",
+    "max_gen_len", "max_tokens_to_sample", "generation_config", "inference_config", "sampling_params",
     // Several replies for one.
     "best_of", "n_cmpl", "candidate_count", "num_return_sequences", "use_beam_search",
     // Work that is charged beside the tokens.
     "plugins", "web_search_options", "search_parameters", "enable_search", "data_sources", "mcp_servers",
     "compound_custom", "search_settings", "container", "cached_content", "vector_store_ids", "guardrail_config",
+    "web_search", "venice_parameters",
 ];
 
 /// Anthropic's betas that change no price and reach nothing that an account has stored. A date follows each.

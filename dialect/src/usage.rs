@@ -18,13 +18,6 @@ pub(crate) const CHAT_NAMES: [&str; 4] =
 pub(crate) const RESPONSES_NAMES: [&str; 4] =
     ["input_tokens", "output_tokens", "input_tokens_details", "output_tokens_details"];
 
-/// All that is read of Anthropic's usage.
-#[rustfmt::skip]
-pub(crate) const ANTHROPIC_NAMES: [&str; 10] = [
-    "input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "cache_creation",
-    "output_tokens_details", "iterations", "cost", "is_byok", "cost_details",
-];
-
 pub(crate) fn read_usage(usage: &Json, names: [&str; 4]) -> ReportedUsage {
     let [input, output, input_details, output_details] = usage.pick(names);
     // The second is where SGLang puts its count.

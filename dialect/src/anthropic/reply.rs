@@ -6,12 +6,15 @@ use crate::{
     allowance::ReplyPieces,
     error::read_error_in_reply,
     fields::{items, object, patched, reply_object, string, type_of},
-    usage::{ANTHROPIC_NAMES, read_anthropic_usage},
+    usage::read_anthropic_usage,
 };
 use atlas_router_core::{Chunk, Citation, Delta, Failure, FailureKind, FinishReason, Json, ToolCall};
 use bytes::Bytes;
+use std::collections::BTreeMap;
 
 const EXPECTED: &str = "a message";
+/// Several times what Anthropic and its gateways send.
+const MAX_USAGE_FIELDS: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Reader {
@@ -96,9 +99,12 @@ impl Reader {
         let Some(more) = more else { return };
         let usage = match &self.usage {
             Some(earlier) => {
-                let latest = more.pick(ANTHROPIC_NAMES).into_iter().zip(earlier.pick(ANTHROPIC_NAMES));
-                let counts = ANTHROPIC_NAMES.into_iter().zip(latest);
-                Json::object(counts.filter_map(|(name, (new, old))| Some((name, new.or(old)?))))
+                let mut fields = BTreeMap::new();
+                for usage in [earlier, &more] {
+                    let given = usage.fields().filter(|(_, value)| !value.is_null()).take(MAX_USAGE_FIELDS);
+                    fields.extend(given.map(|(name, value)| (name.to_string(), value)));
+                }
+                Json::object(fields.iter().map(|(name, value)| (name.as_str(), value.clone())))
             }
             None => more,
         };
