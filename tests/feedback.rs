@@ -53,7 +53,14 @@ async fn counts_that_no_call_can_have_are_refused_and_none_replace_the_routers_o
         assert_refused(report(pair, input, output).await, Code::InvalidArgument, "more tokens than a call can have");
     }
     report(None, 7000, 7000).await.unwrap();
+    site.run(&server.at("tenant set other")).await;
+    let decided = server.decide(query(PRODUCT)).await.unwrap();
+    let usage = Some(v1::Usage { input_tokens: 7000, output_tokens: 7000, ..Default::default() });
+    server.router().feedback(v1::FeedbackRequest { usage, ..grade(&decided.id, 1.0) }).await.unwrap();
     site.run(&server.at("export --out graded.jsonl")).await;
+    assert_eq!(site.records("graded.jsonl")[1]["outcomes"][0]["output_tokens"], 10, "the profile's figure stands");
+    site.run(&server.at("export --out graded.jsonl --tenant default")).await;
+    assert_eq!(site.records("graded.jsonl")[1]["outcomes"][0]["output_tokens"], 7000);
     let counted = routed.steps[0].usage.unwrap().output_tokens;
     assert_eq!(site.records("graded.jsonl")[0]["outcomes"][0]["output_tokens"], counted);
 }

@@ -51,21 +51,22 @@ async fn a_plain_serve_gives_the_starter_after_another_pool_has_had_a_profile() 
 }
 
 #[tokio::test]
-async fn a_server_whose_default_model_has_no_key_or_a_wrong_one_is_not_healthy() {
+async fn a_server_is_not_healthy_while_its_default_model_has_no_key_or_every_model_is_ejected() {
     let upstream = Upstream::start().await;
     let site = Site::empty();
-    let serve = async |large| {
-        site.write_pool(&upstream, "", large);
+    let serve = async |small, large| {
+        site.write_pool(&upstream, small, large);
         site.write("pool.toml", format!("default_model = 'large'\n{}", site.read("pool.toml")));
         site.serve_with("--pool pool.toml --http 127.0.0.1:0").await
     };
-    let keyless = serve("api_key_env = 'ATLAS_UNSET'").await;
+    let keyless = serve("", "api_key_env = 'ATLAS_UNSET'").await;
     assert!(!keyless.is_serving().await);
     assert_eq!(reqwest::get(format!("{}/healthz", keyless.http)).await.unwrap().status(), 503);
     keyless.route(v1::RouteRequest { model: "small".into(), ..query(CAPITAL) }).await.unwrap();
 
-    let refused = serve("upstream_name = '401'").await;
-    assert!(refused.is_serving().await);
+    let refused = serve("upstream_name = '401'", "upstream_name = '401'").await;
     refused.route(query(CAPITAL)).await.unwrap_err();
+    assert!(refused.is_serving().await);
+    refused.route(v1::RouteRequest { model: "small".into(), ..query(CAPITAL) }).await.unwrap_err();
     eventually("it is noticed", async || !refused.is_serving().await).await;
 }

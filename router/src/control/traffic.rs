@@ -88,6 +88,8 @@ impl Control {
     async fn send_graded(&self, export: &Export, lines: &Lines) -> Result<()> {
         let mut after = String::new();
         let mut sent = 0;
+        // A profile serves every tenant. By naming one, the operator vouches for what its callers report.
+        let trusts_counts = !export.tenant.is_empty() || self.service.tenants.load().by_name.len() == 1;
         while sent < export.limit {
             let page = in_time(self.store.graded(&export.tenant, export.since, &after)).await?;
             if page.is_empty() {
@@ -95,7 +97,8 @@ impl Control {
             }
             for (id, record, grade) in page.into_iter().take(export.limit - sent) {
                 let mut record: Record = parse(record)?;
-                let grade: Grade = parse(grade)?;
+                let mut grade: Grade = parse(grade)?;
+                grade.usage.take_if(|_| !trusts_counts);
                 record.outcomes = record.outcomes.into_iter().map(|outcome| grade.applied_to(outcome)).collect();
                 send(lines, record).await?;
                 sent += 1;

@@ -19,6 +19,8 @@ use std::{net::IpAddr, sync::Arc};
 
 /// No public name server answers for these, so no page's author can point one at loopback.
 const LOCAL_DOMAINS: [&str; 2] = ["localhost", "internal"];
+/// How the origin of a web page starts. That of a sandboxed one is `null`.
+const PAGE_ORIGINS: [&str; 3] = ["http", "file", "null"];
 
 /// Which callers of a port need no key.
 #[derive(Clone, Copy)]
@@ -54,7 +56,9 @@ impl Guard {
         let headers = request.headers();
         let access = &self.service.access;
         // A browser names the page in every POST. Other programs that name an origin have schemes of their own.
-        let page = headers.get(ORIGIN).filter(|origin| origin.as_bytes().starts_with(b"http") || *origin == "null");
+        let page = headers
+            .get(ORIGIN)
+            .filter(|origin| PAGE_ORIGINS.iter().any(|start| origin.as_bytes().starts_with(start.as_bytes())));
         let is_other_page = page.is_some_and(|page| !self.origins.iter().any(|origin| origin.is(page)));
         let is_on_loopback = match self.keyless {
             Keyless::IfOpen => !access.trust_network,

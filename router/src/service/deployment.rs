@@ -76,18 +76,20 @@ impl Deployment {
         self.pool.spec().default_model.as_deref().filter(|_| self.engine.is_none())
     }
 
-    /// Whether `auto` can be answered now. A pool with no back ends is there only to decide, and always can.
+    /// Whether `auto` has a pair that can be run, and not every model is ejected. A pool with no back ends is there
+    /// only to decide, and always can.
     pub fn is_ready(&self) -> bool {
-        let is_for_auto = |position: usize, offer: &Offer| match &self.engine {
-            Some(engine) => position < engine.profile.pairs.len() && !offer.withdrawn,
-            None => offer.pair.tool.is_none() && self.default_model() == Some(&offer.pair.model),
+        let is_for_auto = |position: &usize| match &self.engine {
+            Some(engine) => *position < engine.profile.pairs.len() && !self.offers[*position].withdrawn,
+            None => self.default_model().is_some_and(|model| *self.pair(*position) == Pair::new(model, None)),
         };
-        let only_decides = self.pool.spec().models.values().all(|model| model.backends.is_empty());
-        let can_run = |position: usize, offer: &Offer| {
-            self.obstacles[position].is_none() && !self.pool.is_ejected(&offer.pair.model)
-        };
-        let mut offers = self.offers.iter().enumerate();
-        offers.any(|(position, offer)| is_for_auto(position, offer) && (only_decides || can_run(position, offer)))
+        let mut for_auto = (0..self.offers.len()).filter(is_for_auto);
+        let mut runnable = self.pool.spec().models.iter().filter(|(_, model)| !model.backends.is_empty()).peekable();
+        if runnable.peek().is_none() {
+            return for_auto.next().is_some();
+        }
+        for_auto.any(|position| self.obstacles[position].is_none())
+            && runnable.any(|(name, _)| !self.pool.is_ejected(name))
     }
 
     /// The models that a tenant may name.
