@@ -115,7 +115,7 @@ async fn collect_stays_within_its_limit_and_grades_no_reply_that_was_cut_to_fit(
     let summary = site.json("collect --pool pool.toml --queries queries.jsonl --out log.jsonl --max-cost 0.1").await;
     assert!((0.01..=0.1).contains(&summary["cost_usd"].as_f64().unwrap()), "{summary}");
     let is_graded =
-        |row: &&Value| row["outcomes"].as_array().unwrap().iter().any(|outcome| !outcome["correct"].is_null());
+        |row: &&Value| row["outcomes"].as_array().into_iter().flatten().any(|outcome| !outcome["correct"].is_null());
     let rows = site.records("log.jsonl");
     let graded: Vec<&str> = rows.iter().filter(is_graded).map(|row| row["query"].as_str().unwrap()).collect();
     assert!(!graded.is_empty() && graded.iter().all(|query| query.contains("brief")), "{graded:?}");

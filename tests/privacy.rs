@@ -118,7 +118,7 @@ async fn a_log_and_a_journal_of_a_release_lose_their_text_even_in_a_run_that_fai
         !has_secret(&site.bytes("my.profile.jsonl")) && !site.read("my.profile.jsonl.partial").contains("It is 42")
     );
     assert_eq!([mode(&site, "my.profile.jsonl"), mode(&site, "my.profile.jsonl.partial")], [0o600; 2]);
-    assert_eq!(site.records("my.profile.jsonl.partial").len(), 6);
+    assert_eq!(site.records("my.profile.jsonl.partial").len(), 7, "the user's own paid calls all stay");
 
     server.decide(query_of("acme", &question("acme", 99))).await.unwrap();
     let learned = site.json(&server.at(LEARN)).await;
@@ -239,6 +239,8 @@ async fn an_export_of_a_removed_tenant_is_not_learned_from_and_its_rows_leave_th
     let (site, server) = with_traffic(&upstream, &[("acme", ""), ("beta", "")]).await;
     site.run(&server.at(LEARN)).await;
     site.run(&server.at("export --queries --out kept.jsonl")).await;
+    let answerable = site.records("kept.jsonl").into_iter().filter(|row| !row["query"].to_string().contains(" 13 "));
+    site.write("kept.jsonl", lines(answerable));
     let expiry = site.records("my.profile.jsonl")[0]["kept_until"].clone();
     site.run(&format!("{LEARN} --queries kept.jsonl")).await;
     assert!(

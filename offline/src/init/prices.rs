@@ -139,8 +139,11 @@ fn usual_price(table: &Table, key: &str) -> f64 {
 fn long_price(table: &Table, key: &str) -> f64 {
     let Some(tier) = long_context(table) else { return usual_price(table, key) };
     let usual_input = usual_price(table, INPUT);
-    if tier.contains_key(key) || usual_input == 0.0 {
+    if tier.contains_key(key) || !table.contains_key(key) {
         return usual_price(tier, key);
+    }
+    if usual_input == 0.0 {
+        return usual_price(tier, INPUT);
     }
     usual_price(table, key) * usual_price(tier, INPUT) / usual_input
 }
