@@ -29,9 +29,7 @@ fn asking(query: &str, most: u32, stop: &[&str]) -> Prompt {
 }
 
 async fn suite(back_end: &str) {
-    let text = format!(
-        "[models.m]\ninput_price = 1\noutput_price = 1\n{back_end}\n[tools.calculator]\nbuiltin = 'calculator'"
-    );
+    let text = format!("[models.m]\ninput_price = 1\n{back_end}\n[tools.calculator]\nbuiltin = 'calculator'");
     let pool = Pool::new(PoolSpec::parse(&text, Path::new("pool.toml")).unwrap(), None);
     let caller: Arc<dyn Caller> = Arc::new(SoleCaller::default());
     let alone = Pair::new("m", None);
@@ -80,7 +78,7 @@ async fn suite(back_end: &str) {
 #[tokio::test]
 #[ignore = "downloads a model"]
 async fn in_process() {
-    suite("local = 'HuggingFaceTB/SmolLM2-135M-Instruct'").await;
+    suite("local = 'HuggingFaceTB/SmolLM2-135M-Instruct'\noutput_price = 1").await;
 }
 
 #[tokio::test]
@@ -103,5 +101,6 @@ async fn llama_server() {
     let _server = command.stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true).spawn().unwrap();
     let health = format!("http://127.0.0.1:{port}/health");
     eventually("it loads", async || reqwest::get(&health).await.is_ok_and(|response| response.status() == 200)).await;
-    suite(&format!("base_url = 'http://127.0.0.1:{port}/v1'\nnative_tools = false")).await;
+    // Only a server whose output is free is hung up on. Another's abandoned call is read to its end, for its bill.
+    suite(&format!("base_url = 'http://127.0.0.1:{port}/v1'\nnative_tools = false\noutput_price = 0")).await;
 }
