@@ -1,9 +1,7 @@
 //! The names that programs written against a release rely on. Later releases may only add to them.
 
 use crate::{harness::*, openai::post};
-use atlas_router_proto::v1::{self, admin_server::Admin, router_server::Router};
 use std::collections::BTreeSet;
-use tonic::{Request, Response, Status, codegen::BoxStream};
 
 /// One name a line, each after its kind.
 #[derive(Default)]
@@ -142,28 +140,4 @@ async fn the_protos_break_nothing_of_the_first_release() {
     let mut buf = tokio::process::Command::new(installed("TEST_CONDA_BIN") + "/buf");
     stdout_of(buf.args(["breaking", &repository("proto"), "--against", &repository("tests/fixtures/proto-c4414d4")]))
         .await;
-}
-
-/// A user's own server, such as a fake in their tests, with the first release's associated types and no newer method.
-struct OlderServer;
-
-#[tonic::async_trait]
-impl Router for OlderServer {
-    type RouteStreamStream = BoxStream<v1::RouteEvent>;
-
-    async fn route(&self, _: Request<v1::RouteRequest>) -> Result<Response<v1::RouteResponse>, Status> {
-        Ok(Response::new(v1::RouteResponse::default()))
-    }
-}
-
-impl Admin for OlderServer {
-    type ExportStream = BoxStream<v1::ExportResponse>;
-}
-
-#[tokio::test]
-async fn a_server_that_lacks_newer_methods_builds_and_refuses_them() {
-    OlderServer.route(Request::new(Default::default())).await.unwrap();
-    let think = OlderServer.think(Request::new(Default::default())).await.unwrap_err();
-    let spend = OlderServer.get_spend(Request::new(Default::default())).await.unwrap_err();
-    assert_eq!([think.code(), spend.code()], [tonic::Code::Unimplemented; 2]);
 }

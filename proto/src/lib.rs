@@ -1,7 +1,7 @@
 //! Messages, clients and servers generated from the `.proto` files of atlas-router.
 //!
 //! Later releases add fields and enum values, so end every message literal with `..Default::default()`, and give every
-//! `match` on an enum a `_` arm. They also add unary methods, which answer `UNIMPLEMENTED` until your server has them.
+//! `match` on an enum a `_` arm.
 
 /// The package `atlas.router.v1`.
 pub mod v1 {
