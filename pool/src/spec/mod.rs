@@ -201,6 +201,7 @@ mod tests {
             ("[tools.t]\nbuiltin = 'web_search'\nprovider = 'brave'\napi_key_env = 'sk-secret'", "not the key"),
             ("[tools.t]\nbuiltin = 'python'\ncommand = 'x'", "line 4: tool t: give only one of"),
             ("[tools.t]\nbuiltin = 'python'\ncolour = 1", "line 4: tool t: unknown field `colour`"),
+            ("[tools.t]\nbuiltin = 'calculator'\nargs = []", "line 4: tool t: unknown field `args`"),
             ("[checks]\nexample = true", "line 5: unknown field `example`"),
             ("allow_params = ['Model']", "allow_params cannot have `model`"),
             ("dialect = 'gemini'", "line 4: unknown variant `gemini`"),

@@ -11,8 +11,6 @@ use atlas_router_core::{Abilities, Failure, FailureKind, Needs, Prompt, Reply};
 use serde::de::DeserializeOwned;
 use std::collections::BTreeMap;
 
-/// Released pools may have these beside `builtin`, where they have no effect.
-const IGNORED_SETTINGS: [&str; 5] = ["args", "env", "headers", "api_key_env", "servers"];
 /// One to call the tool, and one to answer.
 const TURNS_WITH_TOOL: u32 = 2;
 
@@ -109,7 +107,7 @@ pub(crate) struct Context<'a> {
 
 /// For a built-in tool whose table has nothing but `builtin`.
 pub(crate) fn takes_no_settings(settings: &toml::Table) -> Result<(), String> {
-    match settings.keys().find(|key| !IGNORED_SETTINGS.contains(&key.as_str())) {
+    match settings.keys().next() {
         Some(key) => Err(format!("unknown field `{key}`: this builtin has no settings")),
         None => Ok(()),
     }
