@@ -191,7 +191,7 @@ async fn variables_are_filled_in_and_an_unusable_entry_spoils_only_itself() {
 }
 
 #[tokio::test]
-async fn a_table_leaves_its_args_to_the_shell_and_a_vs_code_file_is_read() {
+async fn variables_are_filled_in_unless_they_are_a_shells_own_and_a_vs_code_file_is_read() {
     let mut site = site();
     site.env.extend([("SCRIPT", repository("tests/mcp_server.py")), ("own", "the router's".into())]);
     std::fs::create_dir_all(site.path("project/.vscode")).unwrap();
@@ -208,6 +208,7 @@ async fn a_table_leaves_its_args_to_the_shell_and_a_vs_code_file_is_read() {
         mcp_servers = ".vscode/mcp.json"
         models.a = { input_price = 1, output_price = 1 }
         tools.keyless = { command = "python3", env = { KEY = "${ATLAS_UNSET}" } }
+        tools.table = { command = "python3", args = ["${SCRIPT}", "table"] }
         [tools.shell]
         command = "sh"
         args = ["-c", 'test -f mcp.json && exec python3 "${own}" shell']
@@ -215,10 +216,10 @@ async fn a_table_leaves_its_args_to_the_shell_and_a_vs_code_file_is_read() {
         cwd = ".vscode"
     "#;
     site.write("project/pool.toml", pool);
-    let found = site.json("tools search orders --pool project/pool.toml --limit 2").await;
-    let mut servers = [found[0]["server"].as_str(), found[1]["server"].as_str()];
+    let found = site.json("tools search orders --pool project/pool.toml --limit 3").await;
+    let mut servers = [0, 1, 2].map(|rank| found[rank]["server"].as_str());
     servers.sort();
-    assert_eq!(servers, [Some("editor"), Some("shell")]);
+    assert_eq!(servers, [Some("editor"), Some("shell"), Some("table")]);
 }
 
 #[tokio::test]

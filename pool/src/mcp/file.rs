@@ -2,7 +2,7 @@
 
 use super::{
     jsonc,
-    transport::{Address, Args, Program, ServerSpec, Strings, Transport, lacking},
+    transport::{Address, Program, ServerSpec, Strings, Transport, lacking},
 };
 use crate::read_text;
 use serde_json::Value;
@@ -44,7 +44,7 @@ fn read_servers(text: &str, workspace: &Path) -> Result<BTreeMap<String, ServerS
         }
         let entry = FileEntry { fields, workspace };
         let server = match entry.transport() {
-            Ok(written) => ServerSpec::new(written, Args::Expanded, workspace),
+            Ok(written) => ServerSpec::new(written, workspace),
             Err(cause) => ServerSpec::unusable(cause),
         };
         servers.insert(name.clone(), server);

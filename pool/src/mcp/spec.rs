@@ -1,6 +1,6 @@
 //! The settings of MCP servers in a pool's tables.
 
-use super::transport::{Address, Args, NOT_A_WEB_URL, Program, ServerSpec, Strings, Transport};
+use super::transport::{Address, NOT_A_WEB_URL, Program, ServerSpec, Strings, Transport};
 use crate::values::{Seconds, variable_name, web_url};
 use serde::Deserialize;
 use std::{
@@ -78,8 +78,7 @@ impl ServerTable {
             }),
             (None, None) => return Ok(None),
         };
-        // Released pools may have a `${x}` in `args` that is meant for a shell.
-        Ok(Some(ServerSpec::new(written, Args::Literal, folder)))
+        Ok(Some(ServerSpec::new(written, folder)))
     }
 
     /// Whether it has settings that belong to a tool as a whole.

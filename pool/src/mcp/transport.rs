@@ -45,23 +45,16 @@ pub(super) struct Address {
     pub headers: Strings,
 }
 
-/// Whether `${VAR}` is filled in within a program's `args`.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Args {
-    Literal,
-    Expanded,
-}
-
 impl ServerSpec {
     pub(super) fn unusable(cause: String) -> Self {
         Self { transport: Err(cause), secrets: Secrets::default() }
     }
 
     /// A relative `cwd` starts from `folder`.
-    pub(super) fn new(written: Transport, args: Args, folder: &Path) -> Self {
+    pub(super) fn new(written: Transport, folder: &Path) -> Self {
         let mut secrets = Secrets::default();
         let transport = match written {
-            Transport::Stdio(program) => program.filled(args, folder, &mut secrets).map(Transport::Stdio),
+            Transport::Stdio(program) => program.filled(folder, &mut secrets).map(Transport::Stdio),
             Transport::Http(address) => address.filled(&mut secrets).map(Transport::Http),
         };
         Self { transport, secrets }
@@ -77,10 +70,10 @@ impl Transport {
 }
 
 impl Program {
-    fn filled(mut self, args: Args, folder: &Path, secrets: &mut Secrets) -> Result<Self, String> {
+    fn filled(mut self, folder: &Path, secrets: &mut Secrets) -> Result<Self, String> {
         self.command = secrets.fill("command", &self.command)?;
         for at in 0..self.args.len() {
-            if args == Args::Expanded && !self.is_left_to_shell(at) {
+            if !self.is_left_to_shell(at) {
                 self.args[at] = secrets.fill("args", &self.args[at])?;
             }
         }
