@@ -147,7 +147,7 @@ fn run(Cli { command, json, .. }: Cli) -> anyhow::Result<()> {
 fn start_logging(cli: &Cli) {
     // Libraries may log what they carry, such as a query.
     let levels = match cli.command {
-        Command::Route(_) | Command::Eval(_) => "atlas_router=info,atlas_router::service::metrics=warn",
+        Command::Route(_) | Command::Eval(_) => "atlas_router=info,atlas_router::service::report=warn",
         _ => "atlas_router=info",
     };
     let mut filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(levels));

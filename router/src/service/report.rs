@@ -9,15 +9,12 @@ use crate::{
 use atlas_router_core::Pair;
 use std::time::Duration;
 
-/// Released filters in RUST_LOG name this.
-const TARGET: &str = "atlas_router::service::metrics";
-
 fn series<'a>(tenant: &'a Tenant, routing: &Routing, pair: &Pair) -> Series<'a> {
     Series { tenant: &tenant.name, path: routing.path.label(), pair: pair.to_string() }
 }
 
 pub(super) fn decided(tenant: &Tenant, routing: &Routing, latency: Duration) {
-    tracing::debug!(target: TARGET, id = routing.id, path = routing.path.label(), pair = %routing.pair(), "decided");
+    tracing::debug!(id = routing.id, path = routing.path.label(), pair = %routing.pair(), "decided");
     if metrics::is_installed() {
         series(tenant, routing, routing.pair()).served("decide", latency, routing.novelty.novel);
     }
@@ -38,7 +35,6 @@ pub(super) fn routed(
         .collect();
     let last_tried = routes().next_back().and_then(|step| step.pair.as_ref()).filter(|_| outcome.is_err());
     tracing::info!(
-        target: TARGET,
         id = routing.id,
         path = routing.path.label(),
         pair = %last_tried.unwrap_or(routing.pair()),
