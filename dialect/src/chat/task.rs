@@ -42,6 +42,9 @@ impl Task {
         if self.response_format.as_ref().is_some_and(|format| !format.is_object()) {
             return Err("`response_format` must be an object".into());
         }
+        if self.tools.as_ref().is_some_and(|tools| tools.is_list() && !tools.items().all(|tool| tool.is_object())) {
+            return Err("each of `tools` must be an object".into());
+        }
         let unknown = [(TOOL_CHOICE, self.tool_choice), (PARALLEL_TOOL_CALLS, self.parallel_tool_calls)];
         Ok(Parameters {
             tools: read_tools(self.tools, Dialect::Chat, &mut Allowance::unlimited())?,

@@ -223,8 +223,8 @@ impl OutcomeColumns {
             tokens.transpose().map_err(|cause| in_column(at, cause))
         };
         let latency = |at| {
-            let latency = value(row, at).map_or(Ok(None), |text| count::latency_in(text, decimals));
-            latency.map_err(|cause| in_column(at, cause))
+            let latency = value(row, at).map(|text| count::latency_in(text, decimals));
+            latency.transpose().map_err(|cause| in_column(at, cause))
         };
         let Some(correct) = value(row, Some(self.correct)) else { return Ok(None) };
         let pair = self.subject.pair(row)?;

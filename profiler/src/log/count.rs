@@ -1,6 +1,5 @@
 //! Token counts and latencies, as numbers or as people and data frames write them.
 
-use super::record::unless_foreign;
 use atlas_router_core::answer::pattern;
 use regex::Regex;
 use serde::{Deserialize, Deserializer, de::Error as _};
@@ -94,24 +93,22 @@ fn whole(count: f64) -> Result<u64, String> {
         .ok_or_else(|| format!("a token count is a whole number from 0 to 10^12, not {count}"))
 }
 
-/// `None` for what is no latency, since another program's log may have a column of that name.
-pub(super) fn latency_in(text: &str, decimals: Decimals) -> Result<Option<f64>, String> {
-    let latency = match Number::parse(text) {
-        None => None,
-        Some(Number::Clear(latency)) => Some(latency),
-        Some(Number::Ambiguous { mark, if_grouped }) => {
+pub(super) fn latency_in(text: &str, decimals: Decimals) -> Result<f64, String> {
+    match Number::parse(text).ok_or_else(|| format!("a latency is a number of milliseconds, not {text:.40}"))? {
+        Number::Clear(latency) => possible_latency(latency),
+        Number::Ambiguous { mark, if_grouped } => {
             let if_decimal = if_grouped / THOUSAND;
-            if mark != decimals || if_decimal < LEAST_LIKELY_LATENCY_MS {
-                return Err(ambiguity(text, if_grouped));
-            }
-            Some(if_decimal)
+            let is_decimal = mark == decimals && if_decimal >= LEAST_LIKELY_LATENCY_MS;
+            if is_decimal { possible_latency(if_decimal) } else { Err(ambiguity(text, if_grouped)) }
         }
-    };
-    Ok(possible_latency(latency))
+    }
 }
 
-fn possible_latency(number: Option<f64>) -> Option<f64> {
-    unless_foreign("latency_ms", number.filter(|latency| (0.0..=MOST_LATENCY_MS).contains(latency)))
+fn possible_latency(latency: f64) -> Result<f64, String> {
+    if !(0.0..=MOST_LATENCY_MS).contains(&latency) {
+        return Err(format!("a latency is from 0 to {MOST_LATENCY_MS} milliseconds, not {latency}"));
+    }
+    Ok(latency)
 }
 
 /// `None` for null, and for a word that means the same.
@@ -131,21 +128,16 @@ pub(super) fn tokens<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Optio
     value(deserializer)?.map(tokens_of).transpose().map_err(D::Error::custom)
 }
 
-pub(super) fn later_tokens<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
-    let Some(value) = value(deserializer)? else { return Ok(None) };
-    let is_ambiguous = matches!(value.as_str().map(str::trim).and_then(Number::parse), Some(Number::Ambiguous { .. }));
-    match tokens_of(value) {
-        Err(cause) if is_ambiguous => Err(D::Error::custom(cause)),
-        tokens => Ok(unless_foreign("cache_write_tokens", tokens.ok())),
+fn latency_of(value: Value) -> Result<f64, String> {
+    match (value.as_f64(), value.as_str()) {
+        (Some(number), _) => possible_latency(number),
+        (_, Some(text)) => latency_in(text.trim(), Decimals::Point),
+        _ => latency_in(&value.to_string(), Decimals::Point),
     }
 }
 
 pub(super) fn latency<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<f64>, D::Error> {
-    match value(deserializer)? {
-        None => Ok(None),
-        Some(Value::String(text)) => latency_in(text.trim(), Decimals::Point).map_err(D::Error::custom),
-        Some(other) => Ok(possible_latency(other.as_f64())),
-    }
+    value(deserializer)?.map(latency_of).transpose().map_err(D::Error::custom)
 }
 
 #[cfg(test)]
@@ -170,19 +162,12 @@ mod tests {
             "1.5e3",
         ] {
             for decimals in [Point, Comma, Unknown] {
-                assert_eq!(
-                    (tokens_in(text, decimals), latency_in(text, decimals)),
-                    (Ok(1500), Ok(Some(1500.0))),
-                    "{text}"
-                );
+                assert_eq!((tokens_in(text, decimals), latency_in(text, decimals)), (Ok(1500), Ok(1500.0)), "{text}");
             }
         }
         assert_eq!([tokens_in("1,500", Point), tokens_in("1.500", Comma)], [Ok(1500), Ok(1500)]);
         assert_eq!(tokens_in("1.000.000", Unknown), Ok(1_000_000));
-        assert_eq!(
-            [latency_in("812.345", Point), latency_in("812,345", Comma)],
-            [Ok(Some(812.345)), Ok(Some(812.345))]
-        );
+        assert_eq!([latency_in("812.345", Point), latency_in("812,345", Comma)], [Ok(812.345), Ok(812.345)]);
     }
 
     #[test]

@@ -6,12 +6,8 @@ use atlas_router_dialect::{
     Allowance,
     chat::{self, Task},
 };
-use serde::{
-    Deserialize, Deserializer, Serialize, Serializer,
-    de::{DeserializeOwned, Error as _},
-};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
 use serde_json::Value;
-use std::sync::Mutex;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, expecting = "an object")]
@@ -23,7 +19,7 @@ pub struct Record {
     #[serde(alias = "prompt", skip_serializing_if = "Option::is_none")]
     pub query: Option<String>,
     /// In a query file, the name of an image file beside it.
-    #[serde(deserialize_with = "image", skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
     /// In the shape of Chat Completions.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -74,9 +70,9 @@ pub struct Outcome {
     pub output_tokens: Option<u64>,
     #[serde(default, deserialize_with = "count::tokens", skip_serializing_if = "Option::is_none")]
     pub cached_tokens: Option<u64>,
-    #[serde(default, deserialize_with = "count::later_tokens", skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "count::tokens", skip_serializing_if = "Option::is_none")]
     pub cache_write_tokens: Option<u64>,
-    #[serde(default, deserialize_with = "tool_uses", skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tool_uses: Option<u32>,
     /// For the calls that the pair's tool made to another model.
     #[serde(default, deserialize_with = "helper_cost", skip_serializing_if = "Option::is_none")]
@@ -90,12 +86,12 @@ pub struct Outcome {
     #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
     pub answer: Option<Option<String>>,
     /// The whole text.
-    #[serde(default, deserialize_with = "reply", skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "text", skip_serializing_if = "Option::is_none")]
     pub reply: Option<String>,
     /// The reply's calls to the query's own tools.
-    #[serde(default, deserialize_with = "tool_calls", skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tool_calls: Option<Vec<LoggedCall>>,
-    #[serde(default, deserialize_with = "checks", skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub checks: Option<Checks>,
     /// The model that labelled this outcome.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -138,15 +134,6 @@ impl Record {
         self.tool_choice = task.tool_choice;
         self.parallel_tool_calls = task.parallel_tool_calls;
         self.response_format = task.response_format;
-    }
-
-    /// A log that an earlier release read may use these names for something else.
-    pub(super) fn drop_foreign_keys(&mut self) {
-        let is_tool_list = |tools: &Json| tools.is_list() && tools.items().all(|tool| tool.is_object());
-        self.tools = self.tools.take().and_then(|tools| unless_foreign("tools", Some(tools).filter(is_tool_list)));
-        let format = self.response_format.take();
-        self.response_format =
-            format.and_then(|format| unless_foreign("response_format", Some(format).filter(Json::is_object)));
     }
 
     /// Takes the query or the conversation out.
@@ -282,64 +269,22 @@ fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Option<S
     text(deserializer).map(Some)
 }
 
-/// `value` is what could be read of a key that logs gained after their first release. One that has another form is
-/// passed over, as it was then.
-pub(super) fn unless_foreign<T>(key: &'static str, value: Option<T>) -> Option<T> {
-    static WARNED: Mutex<Vec<&str>> = Mutex::new(Vec::new());
-    if value.is_none()
-        && let Ok(mut warned) = WARNED.lock()
-        && !warned.contains(&key)
-    {
-        warned.push(key);
-        tracing::warn!("some values of `{key}` are not in the form that the manual gives, and are ignored");
-    }
-    value
-}
-
-/// The value of a key that logs gained after their first release.
-fn later<'de, D: Deserializer<'de>, T: DeserializeOwned>(
-    key: &'static str,
-    deserializer: D,
-) -> Result<Option<T>, D::Error> {
-    let json = Option::<Json>::deserialize(deserializer)?;
-    Ok(json.and_then(|json| unless_foreign(key, serde_json::from_str(json.as_str()).ok())))
-}
-
-fn reply<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
-    let json = Option::<Json>::deserialize(deserializer)?;
-    Ok(json.and_then(|json| unless_foreign("reply", text_of(&json))))
-}
-
-fn tool_calls<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<LoggedCall>>, D::Error> {
-    later("tool_calls", deserializer)
-}
-
-fn image<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
-    later("image", deserializer)
-}
-
-fn tool_uses<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u32>, D::Error> {
-    later("tool_uses", deserializer)
-}
-
 fn helper_cost<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<f64>, D::Error> {
-    let usd: Option<f64> = later("helper_cost_usd", deserializer)?;
-    Ok(usd.and_then(|usd| unless_foreign("helper_cost_usd", Some(usd).filter(|usd| *usd >= 0.0))))
-}
-
-fn checks<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Checks>, D::Error> {
-    later("checks", deserializer)
+    match Option::<f64>::deserialize(deserializer)? {
+        Some(usd) if usd < 0.0 => Err(D::Error::custom(format!("a cost is 0 or more, not {usd}"))),
+        usd => Ok(usd),
+    }
 }
 
 /// A program, or a list of its lines.
 fn tests<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
     #[derive(Deserialize)]
-    #[serde(untagged)]
+    #[serde(untagged, expecting = "tests are a program, or a list of its lines")]
     enum Tests {
         Program(String),
         Lines(Vec<String>),
     }
-    Ok(later("tests", deserializer)?.map(|tests| match tests {
+    Ok(Option::deserialize(deserializer)?.map(|tests| match tests {
         Tests::Program(program) => program,
         Tests::Lines(lines) => lines.join("\n"),
     }))

@@ -69,7 +69,6 @@ impl Row {
         positions: &Positions,
         runner: Option<&dyn ExampleRunner>,
     ) -> Result<(Self, Remarks), String> {
-        record.drop_foreign_keys();
         let prompt = record.take_prompt()?;
         let has_examples = runner.is_some_and(|runner| runner.has_examples(&prompt.last_user_text()));
         let needs = Needs { has_examples, ..prompt.needs() };
