@@ -13,6 +13,7 @@ mod upload;
 
 pub(crate) use call::{Call, Chunks, Model, SharedBody};
 pub(crate) use generate::LOCAL_OUTPUT_TOKENS;
+pub(crate) use spec::Place;
 pub use spec::{Backend, ModelSpec};
 pub(crate) use table::ModelTable;
 

@@ -41,7 +41,7 @@ pub struct Remote {
 }
 
 /// A model at a server, under an account.
-#[derive(Clone, Debug, PartialEq, Hash)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Place {
     pub base_url: reqwest::Url,
     pub upstream_name: String,
