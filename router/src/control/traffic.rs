@@ -12,7 +12,7 @@ use atlas_router_profiler::log::{Outcome, Record, Score};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use sha2::{Digest, Sha256};
-use std::{collections::HashSet, sync::Arc};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 use tokio::sync::mpsc;
 
 /// The database holds it as JSON, so a new field needs a default.
@@ -32,8 +32,8 @@ pub struct Export {
     pub limit: usize,
 }
 
-/// A request may run for ten minutes before it is kept, and its replica then takes a moment to store it.
-const STORED_WITHIN_SECONDS: i64 = 660;
+/// How long a replica may take to store a request that has ended.
+const STORING_DELAY: Duration = Duration::from_mins(1);
 
 /// What a caller is told of a grade that is of no use.
 pub const GRADE_NOT_KEPT: &str = "this grade will not be kept, since its query is not: \
@@ -57,7 +57,7 @@ impl Control {
         let _turn = self.grade_writers.wait(tenant).await;
         in_time(self.store.grade(id.text, &tenant.name, grade.as_str())).await?;
         tenant.account.grades_stored.add(stored_bytes(grade.as_str()));
-        let is_recent = Timestamp::now().as_second() - id.time < STORED_WITHIN_SECONDS;
+        let is_recent = may_not_be_stored_yet(Timestamp::now().as_second() - id.time, self.service.timeout());
         let may_be_on_its_way = self.service.kept.has(id.text) || (is_recent && self.store.has_replicas());
         Ok(tenant.keeps_queries() && (may_be_on_its_way || in_time(self.store.has_query(id.text)).await?))
     }
@@ -164,6 +164,23 @@ async fn send(lines: &Lines, record: Record) -> Result<()> {
     Ok(())
 }
 
+/// A request is kept only once it has ended, which may take the whole `timeout`.
+fn may_not_be_stored_yet(age_seconds: i64, timeout: Duration) -> bool {
+    age_seconds < (timeout + STORING_DELAY).as_secs() as i64
+}
+
 fn damaged(error: serde_json::Error) -> Refusal {
     Cause::Internal.because(format!("a stored request is damaged: {error}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn another_replica_has_the_timeout_and_a_minute_to_store_a_request() {
+        assert!(may_not_be_stored_yet(3600, Duration::from_hours(1)));
+        assert!(may_not_be_stored_yet(89, Duration::from_secs(30)));
+        assert!(!may_not_be_stored_yet(90, Duration::from_secs(30)));
+    }
 }

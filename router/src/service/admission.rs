@@ -39,7 +39,7 @@ pub struct Limits {
 }
 
 pub(super) struct Door {
-    timeout: Duration,
+    pub timeout: Duration,
     routes: Limiter,
     grades: Limiter,
     bytes: Limiter,

@@ -82,6 +82,11 @@ impl Service {
         admission.inspect_err(|refusal| metrics::refused(Some(&tenant.name), refusal.cause))
     }
 
+    /// The longest that a request may take.
+    pub fn timeout(&self) -> Duration {
+        self.door.timeout
+    }
+
     pub fn memory_for_unnamed(&self, bytes: usize) -> Result<Memory> {
         self.door.memory_for_unnamed(bytes)
     }
