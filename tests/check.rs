@@ -30,10 +30,10 @@ async fn a_pool_that_works_passes_and_its_calls_are_priced() {
 }
 
 #[tokio::test]
-async fn each_fault_is_told_with_the_key_that_mends_it() {
+async fn each_fault_is_told_with_the_key_that_fixes_it() {
     let upstream = Upstream::scripted(picky).await;
     let site = Site::empty();
-    for (keys, advice, mended) in [
+    for (keys, advice, fixed) in [
         ("upstream_name = 'temperature'", r#"add "temperature" to drop_params"#, Some("drop_params = ['temperature']")),
         ("upstream_name = 'max_completion_tokens'", "legacy_max_tokens = true", Some("legacy_max_tokens = true")),
         ("upstream_name = 'deaf'", "native_tools = false", Some("native_tools = false")),
@@ -48,8 +48,8 @@ async fn each_fault_is_told_with_the_key_that_mends_it() {
         let report = String::from_utf8(output.stdout).unwrap();
         assert_eq!((output.status.code(), report.matches("FAILED").count()), (Some(1), 1), "{report}");
         assert_has(&report, advice);
-        if let Some(mended) = mended {
-            site.write_pool(&upstream, "", &format!("{keys}\n{mended}"));
+        if let Some(fixed) = fixed {
+            site.write_pool(&upstream, "", &format!("{keys}\n{fixed}"));
             site.run("check --pool pool.toml").await;
         }
     }

@@ -60,7 +60,7 @@ async fn planning_is_rewarded_and_billed_and_shows_what_serving_shows() {
     let scripts: [&[&str]; 4] = [&[ASK, RIGHT], &[WRONG], &["", RIGHT], &["No.", "No."]];
     let played = play(&server, sum(), &scripts).await.unwrap();
     assert_eq!(formats_and_outcomes(&played), [(0.0, 1.0), (0.0, 0.0), (-1.0, 1.0), (-1.0, 0.0)]);
-    // `small` costs a tenth of the dearest pair, and alpha is 0.1.
+    // `small` costs a tenth of the most expensive pair, and alpha is 0.1.
     assert_near(played.rewards.episodes[0].total, 0.99);
     assert_near(played.rewards.cost_usd, 0.00011);
     assert_near(server.tenant("default").await.spent_usd, 0.00011);

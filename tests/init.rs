@@ -86,7 +86,8 @@ async fn a_gateway_in_a_variable_is_kept_and_a_deployment_that_is_off_or_unprice
     let site = Site::empty();
     let entry = |more: &str| format!("  - {{model_name: m, litellm_params: {{model: openai/{more}}}}}\n");
     let price = "input_cost_per_token: 1e-6, output_cost_per_token: 1e-6";
-    let entries = [entry(&format!("a, {price}")), entry("dear"), entry(&format!("off, weight: 0, {price}"))].concat();
+    let entries =
+        [entry(&format!("a, {price}")), entry("expensive"), entry(&format!("off, weight: 0, {price}"))].concat();
     let variables = "environment_variables: {OPENAI_BASE_URL: 'https://gateway.example.com/v1'}";
     site.write("config.yaml", format!("{variables}\nmodel_list:\n{entries}"));
     let said = site.run("init --litellm config.yaml --out pool.toml").await;

@@ -19,7 +19,7 @@ async fn a_flood_is_refused_and_leaves_room_for_another_tenant() {
 }
 
 #[tokio::test]
-async fn a_model_at_its_concurrency_limit_is_passed_over() {
+async fn a_model_at_its_concurrency_limit_is_skipped() {
     let upstream = Upstream::start().await;
     let (_site, server) = Server::start(&upstream, "upstream_name = 'silence'\nmax_concurrency = 1", "").await;
     let mut both: FuturesUnordered<_> = (0..2).map(|_| server.route(query(CAPITAL))).collect();

@@ -51,9 +51,9 @@ async fn each_format_error_gets_one_correction_and_then_the_fast_path_answers() 
         ("<think>t</think><route>small:</route>", "is empty"),
     ] {
         planning.will_say(&[broken, ANSWER]);
-        let mended = server.route(planned(PRODUCT)).await.unwrap();
-        assert_eq!(mended.answer, "It is in 1999 or so");
-        assert_has(&thoughts(&mended)[0], cause);
+        let fixed = server.route(planned(PRODUCT)).await.unwrap();
+        assert_eq!(fixed.answer, "It is in 1999 or so");
+        assert_has(&thoughts(&fixed)[0], cause);
         assert_has(last_text(&planning.last_request_to("chief")), cause);
 
         planning.will_say(&[ASK_SMALL, broken, broken]);

@@ -120,7 +120,7 @@ async fn a_tool_call_that_does_not_fit_goes_to_the_next_pair() {
 }
 
 #[tokio::test]
-async fn collect_keeps_replies_and_grade_mends_their_grades_without_a_call() {
+async fn collect_keeps_replies_and_grade_fixes_their_grades_without_a_call() {
     let upstream = Upstream::scripted(|_| Act::say("She makes **$18** a day.\n\nAnswer: $18")).await;
     let site = Site::empty();
     site.write_pool(&upstream, "", "");

@@ -92,7 +92,7 @@ impl Serialize for Checks {
     }
 }
 
-/// A check that this release does not know is passed over.
+/// A check that this release does not know is skipped.
 impl<'de> Deserialize<'de> for Checks {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let named = BTreeMap::<String, Option<bool>>::deserialize(deserializer)?;

@@ -1,6 +1,6 @@
 //! The checks that need only a reply and its request, in whichever dialect that came.
 
-use crate::{chat::Task, fields::type_of, upstream::write_tool};
+use crate::{chat::TaskParameters, fields::type_of, upstream::write_tool};
 use atlas_router_core::{Check, Checks, Dialect, FinishReason, Json, Parameters, Reply, ToolCall, answer, schema};
 
 /// Bounds the work on one reply. Models make a few calls at once.
@@ -21,7 +21,7 @@ pub fn check_reply(reply: &Reply, parameters: &Parameters) -> Checks {
     }
     checks.with(
         Check::ResponseFormat,
-        Task::response_format(parameters).and_then(|format| text_fits(&reply.text, &format)),
+        TaskParameters::response_format(parameters).and_then(|format| text_fits(&reply.text, &format)),
     )
 }
 
@@ -67,7 +67,8 @@ mod tests {
 
     fn failed(reply: &Reply, tools: Option<Value>, format: Option<Value>) -> Vec<Check> {
         let (tools, response_format) = (tools.as_ref().map(Json::of), format.as_ref().map(Json::of));
-        let parameters = Task { tools, response_format, ..Task::default() }.into_parameters().unwrap();
+        let parameters =
+            TaskParameters { tools, response_format, ..TaskParameters::default() }.into_parameters().unwrap();
         check_reply(reply, &parameters).failed().collect()
     }
 

@@ -80,7 +80,7 @@ fn meaning(prompt: &Prompt) -> impl PartialEq + std::fmt::Debug + use<> {
     let turn = |turn: &Message| (turn.role, turn.parts.clone(), calls_of(&turn.tool_calls), turn.tool_call_id.clone());
     let Parameters { max_output_tokens, temperature, .. } = prompt.parameters;
     let turns: Vec<_> = prompt.messages.iter().map(turn).collect();
-    (turns, max_output_tokens, temperature, crate::chat::Task::of(&prompt.parameters).identity())
+    (turns, max_output_tokens, temperature, crate::chat::TaskParameters::of(&prompt.parameters).identity())
 }
 
 /// As a model of `dialect` would give it.

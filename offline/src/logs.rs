@@ -26,7 +26,7 @@ pub(crate) fn rows_of_pairs(
 }
 
 /// The profile with a new policy. `rows` are those that training finds usable.
-pub fn with_policy(profile: Profile, rows: &[Row], options: &train::Options) -> anyhow::Result<Profile> {
+pub fn with_policy(profile: Profile, rows: &[Row], options: &train::TrainOptions) -> anyhow::Result<Profile> {
     // The policy that is to be replaced may be one that no longer loads.
     let engine = Engine::load(Profile { policy: None, ..profile }, None, hub::fetch)?;
     let classifications = engine.classify_all(rows, &Terminal)?;

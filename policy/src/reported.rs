@@ -8,11 +8,11 @@ use parking_lot::Mutex;
 pub struct ReportedCalls {
     /// Each with its pair's position in the profile. `None` once it has been given.
     results: Mutex<Vec<Option<(usize, CallResult)>>>,
-    progress: Mutex<Progress>,
+    replayed: Mutex<Replayed>,
 }
 
 #[derive(Default)]
-pub struct Progress {
+pub struct Replayed {
     /// For each of the episode's calls, the position of its result among those reported.
     pub used: Vec<Option<usize>>,
     /// The pairs that are to be run next.
@@ -21,11 +21,11 @@ pub struct Progress {
 
 impl ReportedCalls {
     pub fn new(results: Vec<(usize, CallResult)>) -> Self {
-        Self { results: Mutex::new(results.into_iter().map(Some).collect()), progress: Mutex::default() }
+        Self { results: Mutex::new(results.into_iter().map(Some).collect()), replayed: Mutex::default() }
     }
 
-    pub fn into_progress(self) -> Progress {
-        self.progress.into_inner()
+    pub fn into_replayed(self) -> Replayed {
+        self.replayed.into_inner()
     }
 }
 
@@ -33,19 +33,19 @@ impl ReportedCalls {
 impl Environment for ReportedCalls {
     async fn call(&self, call: &Call) -> CallResult {
         let pair = call.route.estimate.pair;
-        let (mut results, mut progress) = (self.results.lock(), self.progress.lock());
+        let (mut results, mut replayed) = (self.results.lock(), self.replayed.lock());
         let position = results.iter().position(|result| result.as_ref().is_some_and(|(own, _)| *own == pair));
-        progress.used.push(position);
+        replayed.used.push(position);
         match position.and_then(|position| results[position].take()) {
             Some((_, result)) => result,
             None => {
-                progress.wanted.push(pair);
+                replayed.wanted.push(pair);
                 CallResult::failed(FailureKind::NotReady.because("the caller has yet to run it"))
             }
         }
     }
 
     fn is_halted(&self) -> bool {
-        !self.progress.lock().wanted.is_empty()
+        !self.replayed.lock().wanted.is_empty()
     }
 }

@@ -38,7 +38,7 @@ pub struct Profile {
     pub gate: Gate,
     pub pairs: Vec<Offer>,
     pub statistics: Statistics,
-    /// Dollars: the dearest pair's mean cost at the first profiling, for the questions alone.
+    /// Dollars: the most expensive pair's mean cost at the first profiling, for the questions alone.
     pub cost_scale: f64,
     /// See `context_in_scale`.
     #[serde(default, skip_serializing_if = "Option::is_none")]

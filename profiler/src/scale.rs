@@ -4,7 +4,7 @@
 pub struct CostScale {
     /// For a bare question.
     pub usd: f64,
-    /// What the dearest pair pays to read a token.
+    /// What the most expensive pair pays to read a token.
     pub usd_per_token: f64,
     /// The tokens of context that `usd` may already pay for.
     pub included_tokens: f64,

@@ -19,7 +19,7 @@ pub enum Cause {
     Invalid,
     TooLarge,
     /// For the request's `max_cost_usd`.
-    TooDear,
+    TooExpensive,
     NotFound,
     Unauthenticated,
     Forbidden,
@@ -43,7 +43,7 @@ impl Cause {
     /// A name for metrics, logs and HTTP errors.
     pub fn label(self) -> &'static str {
         match self {
-            Self::Invalid | Self::TooLarge | Self::TooDear => "invalid_argument",
+            Self::Invalid | Self::TooLarge | Self::TooExpensive => "invalid_argument",
             Self::NotFound => "not_found",
             Self::Unauthenticated => "unauthenticated",
             Self::Forbidden => "permission_denied",

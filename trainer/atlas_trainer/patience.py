@@ -25,7 +25,7 @@ class Patience:
         self.failed_tasks = 0
 
     def play(self, task: str, play: Callable[[str], Result]) -> Result | None:
-        """`None` if the task is to be passed over."""
+        """`None` if the task is to be skipped."""
         try:
             result = with_retries(lambda: play(task))
         except grpc.RpcError as error:

@@ -86,7 +86,7 @@ def test_only_right_episodes_are_imitated_and_none_is_played_twice(episodes):
     assert (len(episodes.read_text().splitlines()), len(read_good(episodes))) == (2, 1)
 
 
-def test_half_a_line_is_played_again_and_a_task_that_keeps_failing_is_passed_over(work, address, monkeypatch):
+def test_half_a_line_is_played_again_and_a_task_that_keeps_failing_is_skipped(work, address, monkeypatch):
     monkeypatch.setattr(patience, "RETRY_SECONDS", (0,))
     file, router, absent = work / "torn.jsonl", Router(address, pair=PAIR), Router(f"unix:{work}/nothing")
     file.write_text('{"task": "')

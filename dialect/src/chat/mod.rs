@@ -10,7 +10,7 @@ mod tool_calls;
 mod translate;
 
 pub use messages::{canonical_messages, read_messages, write_messages};
-pub use task::Task;
+pub use task::TaskParameters;
 pub use translate::write_function;
 
 use crate::{CallerError, CallerRequest, Codec, Envelope, ReplyReader, ResponseWriter};

@@ -9,14 +9,14 @@ const TOOL_CHOICE: &str = "tool_choice";
 const PARALLEL_TOOL_CALLS: &str = "parallel_tool_calls";
 
 #[derive(Default, PartialEq, Serialize)]
-pub struct Task {
+pub struct TaskParameters {
     pub tools: Option<Json>,
     pub tool_choice: Option<Json>,
     pub parallel_tool_calls: Option<Json>,
     pub response_format: Option<Json>,
 }
 
-impl Task {
+impl TaskParameters {
     /// Each part is on one line. A tool that only another dialect has stays as it was written.
     pub fn of(parameters: &Parameters) -> Self {
         let tools = parameters.tools.iter().map(|tool| write_tool(tool, Dialect::Chat).unwrap_or_else(|| tool.json()));

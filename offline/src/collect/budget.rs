@@ -16,7 +16,7 @@ struct Reservations {
     running: u32,
     /// Dollars set aside for the calls that are running.
     reserved: f64,
-    dearest: Option<f64>,
+    highest_cost: Option<f64>,
 }
 
 impl Budget {
@@ -24,15 +24,15 @@ impl Budget {
         Self { max_cost, spent: 0.0, is_used_up: false, pairs: HashMap::new() }
     }
 
-    /// Sets aside the estimate or the pair's dearest call so far, if there is room now. `elsewhere` has been spent too.
+    /// Sets aside the estimate or the pair's most expensive call so far, if there is room now. `elsewhere` has been spent too.
     pub fn try_reserve(&mut self, pair: &Pair, estimate: f64, elsewhere: f64) -> Option<f64> {
         let running = || self.pairs.values().filter(|pair| pair.running > 0);
         let committed = self.spent + elsewhere + running().map(|pair| pair.reserved).sum::<f64>();
         // Under a limit a pair's first call goes alone, to learn what it costs.
-        let is_learning = running().any(|pair| pair.dearest.is_none());
+        let is_learning = running().any(|pair| pair.highest_cost.is_none());
         let is_idle = running().next().is_none();
         let own = self.pairs.entry(pair.clone()).or_default();
-        let wanted = estimate.max(own.dearest.unwrap_or(0.0));
+        let wanted = estimate.max(own.highest_cost.unwrap_or(0.0));
         if self.max_cost.is_some_and(|most| is_learning || committed + wanted > most) {
             self.is_used_up |= is_idle;
             return None;
@@ -49,7 +49,7 @@ impl Budget {
         own.running -= 1;
         own.reserved -= reserved;
         if is_typical {
-            own.dearest = Some(cost.max(own.dearest.unwrap_or(0.0)));
+            own.highest_cost = Some(cost.max(own.highest_cost.unwrap_or(0.0)));
         }
     }
 }

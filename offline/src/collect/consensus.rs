@@ -117,7 +117,7 @@ mod tests {
         Ballot { text: text.into(), answer: Answer::in_text(text, ""), checks: Checks::default() }
     }
 
-    /// From the cheapest model's reply to the dearest's.
+    /// From the cheapest model's reply to the most expensive's.
     fn vote(replies: Vec<Ballot>) -> Option<Vec<f64>> {
         let prices: Vec<f64> = (0..replies.len()).map(|rank| rank as f64).collect();
         Ballots::new(replies).vote(&prices)

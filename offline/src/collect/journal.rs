@@ -205,5 +205,5 @@ fn recover(file: &mut File) -> io::Result<BTreeMap<String, Entry>> {
 fn seal_of(pair: &Pair, prompt: &Prompt) -> Seal {
     let messages = chat::canonical_messages(&chat::write_messages(&prompt.messages));
     let call = Json::of(&(pair, messages, prompt.parameters.max_output_tokens));
-    Seal::of(&format!("{call}{}", chat::Task::of(&prompt.parameters).identity()))
+    Seal::of(&format!("{call}{}", chat::TaskParameters::of(&prompt.parameters).identity()))
 }

@@ -17,4 +17,4 @@ pub use curve::{Anchors, Curve, Point};
 pub use evaluation::{AlphaPoint, Baselines, CurveSummary, Evaluation, ModeResult, PairPoint};
 pub use gain::{Gain, Unrouted};
 pub use replay::{Constraints, MOST_QUERIES, Replay};
-pub use tune::{Target, Tuned};
+pub use tune::{Goal, Tuned};

@@ -8,12 +8,12 @@ use serde::Serialize;
 
 /// Standard errors to each side. A 90% interval is 1.645, and new traffic of the log's size brings as much noise again.
 const REACH: f64 = 1.645 * std::f64::consts::SQRT_2;
-/// A rare event that the log happens to lack, such as a call to a dear pair, leaves no trace in its variance. The
+/// A rare event that the log happens to lack, such as a call to an expensive pair, leaves no trace in its variance. The
 /// intervals allow for this many.
 const UNSEEN_EVENTS: f64 = 2.0;
 
 #[derive(Clone, Copy)]
-pub enum Target {
+pub enum Goal {
     /// Dollars for 1,000 queries.
     Budget(f64),
     Accuracy(f64),
@@ -37,7 +37,7 @@ struct Merit {
     tie_break: f64,
 }
 
-impl Target {
+impl Goal {
     fn is_met_by(self, point: Point) -> bool {
         match self {
             Self::Budget(budget) => point.cost_of_1000() <= budget,
@@ -66,7 +66,7 @@ impl Target {
 
 impl Replay<'_> {
     /// The most accurate alpha within a budget, or the cheapest that reaches an accuracy, within the settings' bounds.
-    pub fn tune(&self, target: Target) -> anyhow::Result<Tuned> {
+    pub fn tune(&self, target: Goal) -> anyhow::Result<Tuned> {
         let alphas = self.alphas_to_try();
         let by_alpha = self.weighted_results(self.constraints.mode, &alphas)?;
         let points: Vec<Point> = by_alpha.iter().map(|results| results.point()).collect();
@@ -74,8 +74,8 @@ impl Replay<'_> {
 
         let point = points[best];
         let errors = by_alpha[best].standard_errors();
-        let dearest = points.iter().map(|point| point.cost).fold(0.0, f64::max);
-        let cost_interval = self.interval(point.cost, errors.cost, dearest);
+        let highest_cost = points.iter().map(|point| point.cost).fold(0.0, f64::max);
+        let cost_interval = self.interval(point.cost, errors.cost, highest_cost);
         let accuracy_interval = self.interval(point.accuracy, errors.accuracy, 1.0).map(|bound| bound.min(1.0));
         Ok(Tuned {
             alpha: alphas[best],
@@ -106,14 +106,14 @@ impl Replay<'_> {
     }
 
     /// Says how near the nearest point comes.
-    fn out_of_reach(&self, target: Target, points: &[Point]) -> anyhow::Error {
+    fn out_of_reach(&self, target: Goal, points: &[Point]) -> anyhow::Error {
         let range = format!("from {} to {}", self.constraints.min_alpha, self.constraints.max_alpha);
         match target {
-            Target::Budget(budget) => {
+            Goal::Budget(budget) => {
                 let cheapest = points.iter().map(Point::cost_of_1000).fold(f64::MAX, f64::min);
                 anyhow!("no alpha {range} meets ${budget} for 1,000 queries: the cheapest costs ${cheapest:.4}")
             }
-            Target::Accuracy(least) => {
+            Goal::Accuracy(least) => {
                 let highest = points.iter().map(|point| point.accuracy).fold(0.0, f64::max);
                 anyhow!("no alpha {range} reaches an accuracy of {least}: the best reaches {highest:.4}")
             }

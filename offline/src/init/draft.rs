@@ -6,7 +6,7 @@ use toml::{Table, Value};
 
 const HEADING: &str = "\
 # The models that atlas-router may call. Prices are dollars for a million tokens.
-# `atlas-router check --pool FILE` tries each one, and says what would mend those that fail.
+# `atlas-router check --pool FILE` tries each one, and says what would fix those that fail.
 ";
 
 #[derive(Default)]
@@ -38,7 +38,7 @@ impl Draft {
         [true, false].map(|has_price| with(has_price).map(|model| model.name.as_str()).collect())
     }
 
-    /// The dearest, which is the likeliest to answer as well as callers are used to.
+    /// The most expensive, which is the likeliest to answer as well as callers are used to.
     pub fn default_model(&self) -> Option<&str> {
         let priced = self.models.iter().rev().filter_map(|model| Some((model.facts.price()?, model.name.as_str())));
         priced.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)

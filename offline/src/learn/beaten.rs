@@ -38,20 +38,20 @@ impl Standings {
         }
     }
 
-    /// The dearest go first, and at least `fewest_left` pairs stay.
+    /// The most expensive go first, and at least `fewest_left` pairs stay.
     pub fn add_beaten(&self, beaten: &mut Vec<usize>, fewest_left: usize) {
-        let mut dearest_first: Vec<usize> =
+        let mut most_expensive_first: Vec<usize> =
             (0..self.pairs).filter(|pair| self.count(*pair) >= FEWEST_OUTCOMES).collect();
-        dearest_first.sort_by(|a, b| self.mean_cost(*b).total_cmp(&self.mean_cost(*a)));
-        let scale = dearest_first.first().map_or(0.0, |pair| self.mean_cost(*pair)).max(f64::MIN_POSITIVE);
+        most_expensive_first.sort_by(|a, b| self.mean_cost(*b).total_cmp(&self.mean_cost(*a)));
+        let scale = most_expensive_first.first().map_or(0.0, |pair| self.mean_cost(*pair)).max(f64::MIN_POSITIVE);
         // What a dollar is worth in accuracy. Alpha 1 gives accuracy no weight at all, and the one before it will do.
         let alphas = Alpha::sweep().into_iter().map(Alpha::get).filter(|alpha| *alpha < 1.0);
         let exchange_rates: Vec<f64> = alphas.map(|alpha| alpha / (1.0 - alpha) / scale).collect();
 
-        dearest_first.retain(|pair| !beaten.contains(pair));
-        let mut left = dearest_first.clone();
+        most_expensive_first.retain(|pair| !beaten.contains(pair));
+        let mut left = most_expensive_first.clone();
         // A free pair wastes no money.
-        for pair in dearest_first.into_iter().filter(|pair| self.mean_cost(*pair) > 0.0) {
+        for pair in most_expensive_first.into_iter().filter(|pair| self.mean_cost(*pair) > 0.0) {
             let rivals: Vec<usize> = left.iter().copied().filter(|rival| *rival != pair).collect();
             let bar = if self.has_gaps(pair) { GAIN_TO_RETURN } else { NEGLIGIBLE_GAIN };
             if rivals.len() >= fewest_left
@@ -136,10 +136,10 @@ mod tests {
     fn a_pair_goes_only_when_it_is_clearly_of_no_use_anywhere() {
         let cheap = (1.0, [6, 6]);
         let good = (10.0, [8, 8]);
-        let dear_and_poor = (20.0, [5, 5]);
+        let expensive_and_poor = (20.0, [5, 5]);
         let specialist = (20.0, [10, 1]);
-        assert_eq!(beaten(200, &[cheap, good, dear_and_poor, specialist], 2), [2]);
-        assert!(beaten(40, &[cheap, good, dear_and_poor], 2).is_empty());
-        assert!(beaten(200, &[cheap, good, dear_and_poor], 3).is_empty());
+        assert_eq!(beaten(200, &[cheap, good, expensive_and_poor, specialist], 2), [2]);
+        assert!(beaten(40, &[cheap, good, expensive_and_poor], 2).is_empty());
+        assert!(beaten(200, &[cheap, good, expensive_and_poor], 3).is_empty());
     }
 }

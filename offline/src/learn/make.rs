@@ -12,7 +12,7 @@ use atlas_router_policy::{Engine, Mode, train};
 use atlas_router_pool::{PoolSpec, hub};
 use atlas_router_profiler::{
     Profile, fit,
-    log::{LogFile, Part},
+    log::{LogFile, Split},
 };
 
 /// How things stand before learning.
@@ -47,14 +47,16 @@ pub fn make(
     options: &LearnOptions,
 ) -> anyhow::Result<Learned> {
     let [fitted, held_out] =
-        [Part::Fitted, Part::HeldOut].map(|part| logs.iter().map(|log| log.only(part)).collect::<Vec<_>>());
+        [Split::Fitted, Split::HeldOut].map(|part| logs.iter().map(|log| log.only(part)).collect::<Vec<_>>());
     let profile = fit_profile(pool, &fitted, dropped, live.profile.clone(), options)?;
     // The logs are read again for each step, and their warnings have been given.
     let _silence = tracing::subscriber::set_default(tracing::subscriber::NoSubscriber::new());
     let profile = match train::usable(rows(&fitted, &profile, train::MOST_QUERIES)?) {
-        Ok(rows) => {
-            with_policy(profile, &rows, &train::Options { seed: options.seed, updates: None, progress: &Terminal })?
-        }
+        Ok(rows) => with_policy(
+            profile,
+            &rows,
+            &train::TrainOptions { seed: options.seed, updates: None, progress: &Terminal },
+        )?,
         Err(_) => profile,
     };
 
@@ -94,7 +96,7 @@ fn fit_profile(
     let mut offers = pool.offers();
     offers.retain(|offer| !dropped.contains(&offer.pair));
     let examples = SandboxedExamples::start_if(pool.checks.examples)?;
-    let options = fit::Options { examples: examples.as_ref().map(|runner| runner as _), ..options.fit() };
+    let options = fit::FitOptions { examples: examples.as_ref().map(|runner| runner as _), ..options.fit() };
     let (profile, _comparison) = fit::profile(&offers, logs, live, &options)?;
     Ok(profile)
 }

@@ -28,8 +28,8 @@ pub struct LearnOptions {
 
 impl LearnOptions {
     /// With all else left to cross-validation.
-    fn fit(&self) -> fit::Options<'static> {
-        fit::Options {
+    fn fit(&self) -> fit::FitOptions<'static> {
+        fit::FitOptions {
             encoder: self.encoder.clone(),
             clusters: None,
             nearest: None,

@@ -3,7 +3,7 @@
 use super::gather::FEWEST_QUERIES;
 use crate::collect::PendingQuery;
 use atlas_router_pool::PoolSpec;
-use atlas_router_profiler::log::{Part, conversation_hash};
+use atlas_router_profiler::log::{Split, conversation_hash};
 use std::collections::BTreeSet;
 
 /// A run of the fewest queries holds this many out.
@@ -29,7 +29,7 @@ pub(super) fn keep_permitted(queries: &mut Vec<PendingQuery>, pool: &PoolSpec) {
     // The new profile may choose any pair for a held-out query, so those that may use them all are the better test.
     let mut offers = pool.offers();
     offers.retain(|offer| queries.iter().any(|query| query.record.allows(offer)));
-    let is_held_out = |query: &PendingQuery| Part::of(conversation_hash(&query.prompt)) == Part::HeldOut;
+    let is_held_out = |query: &PendingQuery| Split::of(conversation_hash(&query.prompt)) == Split::HeldOut;
     let allows_all = |query: &PendingQuery| offers.iter().all(|offer| query.record.allows(offer));
     if queries.iter().filter(|query| allows_all(query) && is_held_out(query)).count() >= FEWEST_HELD_OUT {
         queries.retain(|query| allows_all(query) || !is_held_out(query));

@@ -13,7 +13,7 @@ use atlas_router_core::{Offer, Pair};
 use atlas_router_pool::Pool;
 use atlas_router_profiler::{
     Result,
-    log::{Grader, Part},
+    log::{Grader, Split},
 };
 use serde::Serialize;
 
@@ -153,14 +153,14 @@ impl Rounds<'_> {
         let has_votes = queries.iter().any(|query| query.grader == Grader::Consensus);
         let fewest_left = if has_votes && self.graders.judge.is_none() { FEWEST_VOTERS } else { FEWEST_PAIRS };
         self.standings(queries, &offers).add_beaten(beaten, fewest_left);
-        for (query, _) in queries.iter_mut().zip(self.places).filter(|(_, place)| place.part == Part::Fitted) {
+        for (query, _) in queries.iter_mut().zip(self.places).filter(|(_, place)| place.part == Split::Fitted) {
             query.wanted.retain(|wanted| beaten.iter().all(|pair| offers[*pair].pair != *wanted));
         }
     }
 
     fn standings(&self, queries: &[PendingQuery], offers: &[Offer]) -> Standings {
         let mut standings = Standings::new(offers.len());
-        for (query, place) in queries.iter().zip(self.places).filter(|(_, place)| place.part == Part::Fitted) {
+        for (query, place) in queries.iter().zip(self.places).filter(|(_, place)| place.part == Split::Fitted) {
             let observed = |offer: &Offer| {
                 let outcome = query
                     .record

@@ -6,7 +6,7 @@ use atlas_router_profiler::{
     Profile, Result,
     encoder::{Encoder, EncoderName},
     fit,
-    log::{Part, conversation_hash},
+    log::{Split, conversation_hash},
     view,
 };
 use std::collections::HashMap;
@@ -20,7 +20,7 @@ const REPLY_TOKENS: u64 = 300;
 #[derive(Clone, Copy)]
 pub(super) struct Place {
     pub cluster: usize,
-    pub part: Part,
+    pub part: Split,
 }
 
 /// The queries in order, and each one's place. Those that are `begun` come first.
@@ -44,7 +44,7 @@ pub(super) fn in_order(
     let mut placed: Vec<_> = queries.into_iter().zip(clusters).zip(turns).collect();
     placed.sort_by_cached_key(|((query, _), turn)| (!begun(query), *turn));
     let with_place = |((query, cluster), _): ((PendingQuery, usize), u64)| {
-        let part = Part::of(conversation_hash(&query.prompt));
+        let part = Split::of(conversation_hash(&query.prompt));
         (query, Place { cluster, part })
     };
     Ok(placed.into_iter().map(with_place).unzip())

@@ -13,7 +13,7 @@ const SECONDS_A_DAY: f64 = 86_400.0;
 /// As seconds since 1970, a larger number is thousands of years away, so it counts milliseconds.
 const MOST_SECONDS: f64 = 1e11;
 
-/// A log of real traffic has some requests that failed for being malformed, so those are passed over, with a warning.
+/// A log of real traffic has some requests that failed for being malformed, so those are skipped, with a warning.
 pub fn requests_in(file: &Path) -> Result<Vec<Record>> {
     let mut requests = Vec::new();
     let mut faults = Vec::new();

@@ -1,7 +1,7 @@
 //! The one loop that runs an episode, between a strategy and whatever makes the calls.
 
 use super::{
-    machine::{Chosen, Episode, Step},
+    machine::{Chosen, Episode, NextStep},
     transcript::{Call, CallResult, Exchange, Thought, Transcript},
 };
 use crate::Result;
@@ -36,18 +36,18 @@ pub async fn run(
     loop {
         episode.is_halted = environment.is_halted();
         match (episode.next(), &mut strategy) {
-            (Step::Think, Some(strategy)) => {
+            (NextStep::Think, Some(strategy)) => {
                 let thought = strategy.think(episode)?;
                 environment.show(&episode.transcript, &thought).await;
                 episode.record_thought(thought);
             }
-            (Step::Call(calls), _) => {
+            (NextStep::Call(calls), _) => {
                 let results = join_all(calls.iter().map(|call| environment.call(call))).await;
                 let round = calls.into_iter().zip(results).map(|(call, result)| Exchange { call, result });
                 episode.record_round(round.collect());
             }
-            (Step::Finish(chosen), _) => return Ok(chosen),
-            (Step::Think, None) => return Ok(None),
+            (NextStep::Finish(chosen), _) => return Ok(chosen),
+            (NextStep::Think, None) => return Ok(None),
         }
     }
 }

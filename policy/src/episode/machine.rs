@@ -10,7 +10,7 @@ use super::{
 use crate::terms::Estimate;
 use atlas_router_core::{Offer, Prompt};
 
-pub enum Step {
+pub enum NextStep {
     Think,
     /// Make these calls, all at once.
     Call(Vec<Call>),
@@ -60,30 +60,30 @@ impl<'a> Episode<'a> {
         }
     }
 
-    pub fn next(&self) -> Step {
+    pub fn next(&self) -> NextStep {
         if let Some(chosen) = self.final_reply() {
-            return Step::Finish(Some(chosen));
+            return NextStep::Finish(Some(chosen));
         }
         if self.has_strategy {
-            let Some(thought) = &self.transcript.thought else { return Step::Think };
+            let Some(thought) = &self.transcript.thought else { return NextStep::Think };
             if matches!(thought.action, Action::GiveUp) {
-                return Step::Finish(None);
+                return NextStep::Finish(None);
             }
             let calls = self.calls_for(&thought.action);
             if !calls.is_empty() {
-                return Step::Call(calls);
+                return NextStep::Call(calls);
             }
             if let Some(chosen) = self.choose(thought, |exchange| exchange.result.is_usable()) {
-                return Step::Finish(Some(chosen));
+                return NextStep::Finish(Some(chosen));
             }
         }
         if let Some(estimate) = self.next_ranked() {
-            return Step::Call(vec![self.call(Route::whole(estimate), true)]);
+            return NextStep::Call(vec![self.call(Route::whole(estimate), true)]);
         }
         // A reply that declines, or is malformed, is better than an error.
         let thought = self.transcript.thought.as_ref();
         let weighed = thought.and_then(|thought| self.choose(thought, |exchange| exchange.result.reply.is_ok()));
-        Step::Finish(
+        NextStep::Finish(
             weighed
                 .filter(|chosen| !self.transcript.exchanges[chosen.exchange].call.is_final)
                 .or_else(|| self.least_bad()),

@@ -6,5 +6,5 @@ mod machine;
 mod transcript;
 
 pub use driver::{Environment, Strategy, run};
-pub use machine::{Chosen, Episode, Step};
+pub use machine::{Chosen, Episode, NextStep};
 pub use transcript::{Action, Call, CallResult, Exchange, Input, Route, Thought, Transcript};

@@ -349,7 +349,7 @@ mod tests {
     }
 
     #[test]
-    fn only_a_deep_look_sees_that_two_cheap_votes_can_spare_a_dear_call() {
+    fn only_a_deep_look_sees_that_two_cheap_votes_can_spare_an_expensive_call() {
         let state = state(&[(0.99, 1.0), (0.7, 0.01), (0.7, 0.01)], 0.2);
         let values = AgreementModel::new(&state).values(&[0, 1, 2].map(Move::Route));
         assert_eq!(state.candidates[0].pair, 0);

@@ -5,7 +5,7 @@ use atlas_router_profiler::statistics::PairStats;
 
 /// However large the pool, a think step weighs at most this many pairs.
 pub(crate) const MAX_CANDIDATES: usize = 8;
-/// A cascade wants cheap voters and a dear judge, so candidates are the best pairs at several multiples of the price.
+/// A cascade wants cheap voters and an expensive judge, so candidates are the best pairs at several multiples of the price.
 const PRICE_MULTIPLES: [f32; 4] = [1.0, 4.0, 0.25, 16.0];
 
 #[derive(Clone, Debug)]

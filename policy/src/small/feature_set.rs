@@ -87,7 +87,7 @@ named_features! {
         confidence,
         /// The highest belief below that, or 0.
         runner_up_belief,
-        /// How many calls are believed just as much as the best reply, itself included.
+        /// How many calls are trusted just as much as the best reply, itself included.
         replies_tied_for_best,
         /// How many replies gave no answer.
         silent_replies,

@@ -91,7 +91,7 @@ impl Policy {
     }
 }
 
-/// The call whose reply is believed most. Of replies that agree, the better pair's text is given.
+/// The call whose reply is trusted most. Of replies that agree, the better pair's text is given.
 fn best_call(state: &State, beliefs: &[f32]) -> Option<usize> {
     let rank = |reply: ObservedReply| (beliefs[reply.call], state.candidates[reply.candidate].stats.accuracy);
     let mut best = state.replies().next()?;

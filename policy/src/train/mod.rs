@@ -35,7 +35,7 @@ const LEAST_EFFORT: f64 = 0.05;
 /// Rounds of PPO at full effort.
 const MOST_UPDATES: usize = 80;
 
-pub struct Options<'a> {
+pub struct TrainOptions<'a> {
     pub seed: u64,
     /// Rounds of PPO. The default grows with the log.
     pub updates: Option<usize>,
@@ -66,7 +66,12 @@ pub fn usable(mut rows: Vec<Row>) -> Result<Vec<Row>> {
 }
 
 /// `placements` are those of the `usable` rows.
-pub fn train(profile: &Profile, rows: &[Row], placements: &[Placement], options: &Options) -> Result<StoredPolicy> {
+pub fn train(
+    profile: &Profile,
+    rows: &[Row],
+    placements: &[Placement],
+    options: &TrainOptions,
+) -> Result<StoredPolicy> {
     let excerpt = ProfileExcerpt {
         offers: &profile.pairs,
         scale: profile.scale(),

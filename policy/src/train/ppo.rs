@@ -340,12 +340,12 @@ mod tests {
             .unwrap()
             .unwrap();
             let called =
-                episode.transcript.exchanges.iter().map(|done| if done.pair() == 2 { "dear" } else { "cheap" });
+                episode.transcript.exchanges.iter().map(|done| if done.pair() == 2 { "expensive" } else { "cheap" });
             called.collect::<Vec<_>>().join(" ")
         };
-        // At 0.2 the cascade earns 0.68, the dear pair 0.6 and a cheap one 0.55. At 0.6 they earn 0.03, -0.2 and 0.25.
+        // At 0.2 the cascade earns 0.68, the expensive pair 0.6 and a cheap one 0.55. At 0.6 they earn 0.03, -0.2 and 0.25.
         let cases = [(0.2, ["9", "9", "9"]), (0.2, ["0", "9", "9"]), (0.6, ["0", "9", "9"])];
-        let best = ["cheap cheap", "cheap cheap dear", "cheap"];
+        let best = ["cheap cheap", "cheap cheap expensive", "cheap"];
         assert_eq!(cases.map(|(alpha, answers)| calls(&trained, alpha, answers)), best);
         assert_ne!(cases.map(|(alpha, answers)| calls(&untrained, alpha, answers)), best);
     }

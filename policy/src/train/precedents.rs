@@ -117,7 +117,7 @@ impl<const WORDS: usize> Precedents<WORDS> {
     }
 }
 
-/// Each pair alone, and then every cascade with a judge whose first voter is no dearer than its second.
+/// Each pair alone, and then every cascade with a judge whose first voter is no more expensive than its second.
 fn all_cascades(estimates: &[Estimate]) -> Vec<Cascade> {
     let mut cascades: Vec<Cascade> = estimates.iter().map(|estimate| Cascade::single(estimate.pair)).collect();
     for first in estimates {

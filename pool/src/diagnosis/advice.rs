@@ -1,4 +1,4 @@
-//! Which key of the pool would mend a failed trial.
+//! Which key of the pool would fix a failed trial.
 
 use super::trial::Trial;
 use crate::{Backend, endpoint::Endpoint};
@@ -15,7 +15,7 @@ pub(super) fn for_failure(failure: &Failure, trial: Trial, endpoint: &Endpoint) 
             Some(variable) => return Some(format!("check the key in {variable}, which api_key_env names")),
             None => "give the key with api_key_env, or check the one in headers",
         },
-        FailureKind::Billing | FailureKind::Unpaid => "add credit to the account: no key of the pool mends this",
+        FailureKind::Billing | FailureKind::Unpaid => "add credit to the account: no key of the pool fixes this",
         FailureKind::RateLimited(_) => "try again later, lower max_concurrency, or add endpoints",
         FailureKind::Timeout => "check base_url, or raise connect_timeout_seconds or timeout_seconds",
         _ => return Some(for_parameter(failure, trial, endpoint).unwrap_or_else(|| for_trial(trial).into())),

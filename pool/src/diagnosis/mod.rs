@@ -1,4 +1,4 @@
-//! Tries each endpoint and tool of a pool, and says which key would mend what does not work.
+//! Tries each endpoint and tool of a pool, and says which key would fix what does not work.
 
 mod advice;
 mod trial;

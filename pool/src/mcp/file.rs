@@ -1,4 +1,4 @@
-//! The files in which other programs list MCP servers. They keep their own keys there, so unknown ones are passed over.
+//! The files in which other programs list MCP servers. They keep their own keys there, so unknown ones are skipped.
 
 use super::{
     jsonc,

@@ -19,7 +19,7 @@ use tokio::{
 
 /// Room for the arguments of a tool call.
 const MAX_LINE_BYTES: u64 = 8 << 20;
-/// Enough for a model to see what to mend.
+/// Enough for a model to see what to fix.
 const MAX_ERROR_BYTES: usize = 2200;
 
 pub(super) struct Interpreter {

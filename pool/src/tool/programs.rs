@@ -12,7 +12,7 @@ use serde_json::Value;
 
 /// Enough for a calculation in many steps.
 const MAX_CALLS: u32 = 16;
-/// A model that cannot mend its program at the first try rarely can at the second.
+/// A model that cannot fix its program at the first try rarely can at the second.
 const RETRIES: u32 = 1;
 
 /// How to tell a model about the tool.

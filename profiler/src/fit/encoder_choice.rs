@@ -2,7 +2,7 @@
 
 use super::{
     embedded::EmbeddedRows,
-    options::Options,
+    options::FitOptions,
     search::{Clustering, best_clustering},
 };
 use crate::{
@@ -27,7 +27,7 @@ pub struct EncoderError {
 }
 
 /// The static encoder, unless the transformer, which is hundreds of times slower, is clearly better.
-pub(super) fn choose_encoder(rows: &[Row], pairs: usize, options: &Options) -> Result<(Encoder, Vec<EncoderError>)> {
+pub(super) fn choose_encoder(rows: &[Row], pairs: usize, options: &FitOptions) -> Result<(Encoder, Vec<EncoderError>)> {
     let fast = Encoder::load(&EncoderName::default_static(), options.fetch)?;
     let slow = match Encoder::load(&EncoderName::default_transformer(), options.fetch) {
         Ok(slow) => slow,

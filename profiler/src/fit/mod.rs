@@ -8,7 +8,7 @@ mod options;
 mod search;
 
 pub use encoder_choice::EncoderError;
-pub use options::{FALSE_ALARMS, Options};
+pub use options::{FALSE_ALARMS, FitOptions};
 
 use crate::{
     Clusters, Error, Placement, Profile, Result,
@@ -40,7 +40,7 @@ pub fn profile(
     offers: &[Offer],
     sources: &[LogFile],
     old: Option<Profile>,
-    options: &Options,
+    options: &FitOptions,
 ) -> Result<(Profile, Vec<EncoderError>)> {
     let offered: Vec<Pair> = offers.iter().map(|offer| offer.pair.clone()).collect();
     let log = Log { sources, pairs: &offered, skip_unknown: options.skip_unknown, examples: options.examples };
@@ -85,7 +85,7 @@ pub fn profile(
     let seen_offers: Vec<Offer> = offers.iter().filter(|offer| pairs.contains(&offer.pair)).cloned().collect();
     let cost_scale = match &old {
         Some(old) => old.cost_scale,
-        None => dearest_mean_cost(&seen_offers, &statistics.overall),
+        None => highest_mean_cost(&seen_offers, &statistics.overall),
     };
     let texts = sample.rows.iter().map(|row| row.text.as_str());
     let profile = Profile {
@@ -105,7 +105,12 @@ pub fn profile(
 }
 
 /// Each query's cluster, among up to `count`. A query is its text and whether it has an image, and they come in random order.
-pub fn clusters_of(queries: &[(&str, bool)], count: usize, encoder: &Encoder, options: &Options) -> Result<Vec<usize>> {
+pub fn clusters_of(
+    queries: &[(&str, bool)],
+    count: usize,
+    encoder: &Encoder,
+    options: &FitOptions,
+) -> Result<Vec<usize>> {
     let embedded = EmbeddedRows::of_queries(queries, encoder, options.progress)?;
     let points = embedded.embeddings.iter().map(|embedding| embedding.vector.as_slice());
     let centroids = kmeans::centroids(points, count, options.seed)?;
@@ -173,7 +178,7 @@ fn tally_whole_log(
 }
 
 /// Of the questions without their context, which each request brings to the scale itself.
-fn dearest_mean_cost(offers: &[Offer], overall: &GroupStats) -> f64 {
+fn highest_mean_cost(offers: &[Offer], overall: &GroupStats) -> f64 {
     let tokens = f64::from(overall.length - overall.context);
     let bare = |cell: &PairStats| PairStats { cached: (cell.cached - overall.context).max(0.0), ..*cell };
     let costs = overall.cells.iter().zip(offers).map(|(cell, offer)| bare(cell).cost(&offer.prices, tokens));
@@ -181,7 +186,7 @@ fn dearest_mean_cost(offers: &[Offer], overall: &GroupStats) -> f64 {
 }
 
 /// Each query is measured against centroids that were fitted without it, as a new query would be.
-fn calibrate_gate(embedded: &EmbeddedRows, clusters: usize, options: &Options) -> Result<Gate> {
+fn calibrate_gate(embedded: &EmbeddedRows, clusters: usize, options: &FitOptions) -> Result<Gate> {
     let mut seen = HashSet::default();
     let mut distinct = Vec::new();
     for (row, embedding) in embedded.rows.iter().zip(&embedded.embeddings) {

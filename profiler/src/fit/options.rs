@@ -11,7 +11,7 @@ pub const FALSE_ALARMS: f64 = 0.05;
 
 /// What is left as `None` is chosen by cross-validation.
 #[derive(Clone)]
-pub struct Options<'a> {
+pub struct FitOptions<'a> {
     pub encoder: Option<EncoderName>,
     pub clusters: Option<usize>,
     pub nearest: Option<usize>,

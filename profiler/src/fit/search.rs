@@ -1,6 +1,6 @@
 //! Choosing the number of clusters, the blend and the shrinkage by cross-validation.
 
-use super::{embedded::EmbeddedRows, kmeans, options::Options};
+use super::{embedded::EmbeddedRows, kmeans, options::FitOptions};
 use crate::{
     Clusters, Error, Placement, Result,
     log::Row,
@@ -40,7 +40,7 @@ impl Clustering {
 }
 
 /// The settings with the least error. Of equals, the simplest.
-pub(super) fn best_clustering(embedded: &EmbeddedRows, pairs: usize, options: &Options) -> Result<Clustering> {
+pub(super) fn best_clustering(embedded: &EmbeddedRows, pairs: usize, options: &FitOptions) -> Result<Clustering> {
     let counts = cluster_counts_to_try(embedded.rows.len(), options);
     let stage = options.progress.stage("cross-validating", counts.len());
     let mut best: Option<Clustering> = None;
@@ -58,14 +58,14 @@ pub(super) fn best_clustering(embedded: &EmbeddedRows, pairs: usize, options: &O
     best.ok_or_else(|| Error::Refused("there are no settings to try".into()))
 }
 
-fn cluster_counts_to_try(queries: usize, options: &Options) -> Vec<usize> {
+fn cluster_counts_to_try(queries: usize, options: &FitOptions) -> Vec<usize> {
     if let Some(count) = options.clusters {
         return vec![count];
     }
     CLUSTER_COUNTS.into_iter().filter(|count| *count == 1 || count * FEWEST_QUERIES_A_CLUSTER <= queries).collect()
 }
 
-fn blends_to_try(clusters: usize, options: &Options) -> Vec<usize> {
+fn blends_to_try(clusters: usize, options: &FitOptions) -> Vec<usize> {
     if let Some(nearest) = options.nearest {
         return vec![nearest.min(clusters)];
     }
@@ -74,7 +74,7 @@ fn blends_to_try(clusters: usize, options: &Options) -> Vec<usize> {
     blends
 }
 
-fn shrinkages_to_try(options: &Options) -> Vec<f64> {
+fn shrinkages_to_try(options: &FitOptions) -> Vec<f64> {
     match options.shrinkage {
         Some(shrinkage) => vec![shrinkage],
         None => SHRINKAGES.to_vec(),
@@ -82,7 +82,7 @@ fn shrinkages_to_try(options: &Options) -> Vec<f64> {
 }
 
 /// Every shrinkage with every blend, on one set of centroids.
-fn cross_validate(embedded: &EmbeddedRows, centroids: &[f32], pairs: usize, options: &Options) -> Vec<Clustering> {
+fn cross_validate(embedded: &EmbeddedRows, centroids: &[f32], pairs: usize, options: &FitOptions) -> Vec<Clustering> {
     let rows = embedded.rows;
     let count = centroids.len() / embedded.centre.len();
     let blends = blends_to_try(count, options);

@@ -154,14 +154,14 @@ impl<'de> Deserialize<'de> for Reference {
 /// One line of a rubric.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Criterion {
-    pub group: Group,
+    pub group: RubricGroup,
     pub check: String,
     pub weight: std::num::NonZeroU16,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Group {
+pub enum RubricGroup {
     #[serde(alias = "fulfillment")]
     Fulfilment,
     Tools,

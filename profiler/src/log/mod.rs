@@ -21,12 +21,12 @@ mod source;
 mod stream;
 
 pub use formats::{json_lines, records, records_with_originals};
-pub use grading::{CONSENSUS, Criterion, EarlierGrade, Grader, Group, Labeller, Reference};
+pub use grading::{CONSENSUS, Criterion, EarlierGrade, Grader, Labeller, Reference, RubricGroup};
 pub use lines::SEALED;
 pub use original::union;
 pub use record::{Outcome, Record, Score};
 pub use reply::{ExampleRunner, LoggedCall};
 pub use row::{Graded, Row, conversation_hash};
 pub(crate) use sample::Sample;
-pub use source::{LogFile, Part};
+pub use source::{LogFile, Split};
 pub use stream::Log;

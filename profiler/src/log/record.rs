@@ -4,7 +4,7 @@ use super::{Criterion, EarlierGrade, Grader, LoggedCall, Reference, count};
 use atlas_router_core::{Checks, Json, Pair, Permission, Prompt, Usage, answer::Answer};
 use atlas_router_dialect::{
     Allowance,
-    chat::{self, Task},
+    chat::{self, TaskParameters},
 };
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
 use serde_json::Value;
@@ -120,8 +120,8 @@ impl Record {
         Json::of(&(&self.query, messages)).to_string() + &self.task_parameters().identity()
     }
 
-    fn task_parameters(&self) -> Task {
-        Task {
+    fn task_parameters(&self) -> TaskParameters {
+        TaskParameters {
             tools: self.tools.clone(),
             tool_choice: self.tool_choice.clone(),
             parallel_tool_calls: self.parallel_tool_calls.clone(),
@@ -129,7 +129,7 @@ impl Record {
         }
     }
 
-    pub fn set_task(&mut self, task: Task) {
+    pub fn set_task(&mut self, task: TaskParameters) {
         self.tools = task.tools;
         self.tool_choice = task.tool_choice;
         self.parallel_tool_calls = task.parallel_tool_calls;

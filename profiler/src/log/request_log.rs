@@ -68,7 +68,7 @@ fn read_body(record: &mut Record, body: &Json, route: &str) -> Result<(), String
     }
     let prompt = codec(dialect).read_request(body.to_bytes())?.prompt;
     record.messages = Some(chat::write_messages(&prompt.messages));
-    record.set_task(chat::Task::of(&prompt.parameters));
+    record.set_task(chat::TaskParameters::of(&prompt.parameters));
     Ok(())
 }
 
@@ -84,8 +84,8 @@ fn dialect_of(body: &Json, route: &str) -> Dialect {
     }
 }
 
-fn task_in(parameters: &Json) -> chat::Task {
+fn task_in(parameters: &Json) -> chat::TaskParameters {
     let fields = parameters.pick(["tools", "tool_choice", "parallel_tool_calls", "response_format"]);
     let [tools, tool_choice, parallel_tool_calls, response_format] = fields.map(|field| Some(field?.compact()));
-    chat::Task { tools, tool_choice, parallel_tool_calls, response_format }
+    chat::TaskParameters { tools, tool_choice, parallel_tool_calls, response_format }
 }

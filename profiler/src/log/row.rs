@@ -3,7 +3,7 @@
 use super::{ExampleRunner, Labeller, Outcome, Record, Score};
 use crate::view;
 use atlas_router_core::{Checks, Needs, Pair, Prompt, Usage, answer::Answer, estimate_tokens};
-use atlas_router_dialect::chat::Task;
+use atlas_router_dialect::chat::TaskParameters;
 use foldhash::HashMap;
 use sha2::{Digest, Sha256};
 
@@ -47,7 +47,7 @@ impl Graded {
     }
 }
 
-/// What was assumed or passed over on the way from records to rows.
+/// What was assumed or skipped on the way from records to rows.
 #[derive(Default)]
 pub(super) struct Remarks {
     /// Outcomes whose token counts are guesses.
@@ -154,7 +154,7 @@ pub fn conversation_hash(prompt: &Prompt) -> u64 {
         }
         hasher.update([0]);
     }
-    hasher.update(Task::of(&prompt.parameters).identity());
+    hasher.update(TaskParameters::of(&prompt.parameters).identity());
     let mut first_bytes = [0; size_of::<u64>()];
     first_bytes.copy_from_slice(&hasher.finalize()[..size_of::<u64>()]);
     u64::from_be_bytes(first_bytes)

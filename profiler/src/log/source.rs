@@ -19,7 +19,7 @@ pub struct LogFile {
     pub path: PathBuf,
     pub(super) model: Option<String>,
     /// Only these of its queries are read.
-    pub(super) part: Option<Part>,
+    pub(super) part: Option<Split>,
     /// Each record keeps the line that it was read from.
     pub(super) keeps_originals: bool,
     /// If it has these, no file is read, and `path` only names them in messages.
@@ -28,12 +28,12 @@ pub struct LogFile {
 
 /// A query is in the same part in every log and on every run, so none that was fitted on is later held out.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Part {
+pub enum Split {
     Fitted,
     HeldOut,
 }
 
-impl Part {
+impl Split {
     /// Of the query with this hash. Folds go by its lowest bits and samples by its highest, so this takes others.
     pub fn of(hash: u64) -> Self {
         if ((hash >> 16) as u16).is_multiple_of(HELD_OUT_ONE_IN) { Self::HeldOut } else { Self::Fitted }
@@ -46,7 +46,7 @@ impl LogFile {
         Self { records: Some(records.into()), ..Self::from(name) }
     }
 
-    pub fn only(&self, part: Part) -> Self {
+    pub fn only(&self, part: Split) -> Self {
         Self { part: Some(part), ..self.clone() }
     }
 }

@@ -3,7 +3,7 @@
 use super::{
     ExampleRunner, formats,
     row::{ASSUMED_OUTPUT_TOKENS, Positions, Remarks, Row},
-    source::{Batch, LogFile, Part},
+    source::{Batch, LogFile, Split},
 };
 use crate::{Error, Result};
 use atlas_router_core::Pair;
@@ -18,7 +18,7 @@ const UNKNOWN_PAIRS_SHOWN: usize = 20;
 pub struct Log<'a> {
     pub sources: &'a [LogFile],
     pub pairs: &'a [Pair],
-    /// Pass over other pairs' outcomes with a warning, where they would be an error.
+    /// Skip other pairs' outcomes with a warning, where they would be an error.
     pub skip_unknown: bool,
     /// `None` where serving would run no examples.
     pub examples: Option<&'a dyn ExampleRunner>,
@@ -33,7 +33,7 @@ impl Log<'_> {
         for source in self.sources {
             formats::read(source, self.pairs, &mut |batch| {
                 let mut rows = self.convert(batch, &source.path, &positions, &mut warnings)?;
-                rows.retain(|row| source.part.is_none_or(|part| Part::of(row.hash) == part));
+                rows.retain(|row| source.part.is_none_or(|part| Split::of(row.hash) == part));
                 rows_found += rows.len();
                 visit(rows)
             })?;

@@ -7,13 +7,13 @@ use serde_json::json;
 use std::{path::PathBuf, sync::Arc};
 
 #[derive(clap::Args)]
-pub struct Check {
+pub struct CheckArgs {
     /// The models and tools to try
     #[arg(long, value_name = "FILE")]
     pool: PathBuf,
 }
 
-impl Check {
+impl CheckArgs {
     pub async fn run(self, out: Output) -> anyhow::Result<()> {
         let caller = Arc::new(SoleCaller::default());
         let findings = open_pool(&self.pool)?.diagnose(&(caller.clone() as _)).await;
@@ -36,7 +36,7 @@ fn in_words(findings: &[Finding], cost_usd: f64) -> String {
             let verdict = if *works { "ok    " } else { "FAILED" };
             let colon = if detail.is_empty() { "" } else { ": " };
             lines.push(format!("  {verdict} {trial}{colon}{detail}"));
-            lines.extend(advice.iter().map(|advice| format!("         To mend it, {advice}.")));
+            lines.extend(advice.iter().map(|advice| format!("         To fix it, {advice}.")));
         }
     }
     format!("{}\n\nThe calls cost {}.", lines.join("\n"), dollars(cost_usd))

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{grpc::settings_from_wire, tenant::TenantSettings};
 use atlas_router_offline::{
-    eval::{Advice, Constraints, Evaluation, Target, Tuned},
+    eval::{Advice, Constraints, Evaluation, Goal, Tuned},
     figures::{self, dollars_for_1000, latency, percent, with_interval},
     report,
 };
@@ -162,10 +162,10 @@ impl Tune {
     }
 
     /// The parser has made sure that exactly one of the two is given.
-    fn target(&self) -> Target {
+    fn target(&self) -> Goal {
         match self.budget {
-            Some(budget) => Target::Budget(budget),
-            None => Target::Accuracy(self.accuracy.unwrap_or_default()),
+            Some(budget) => Goal::Budget(budget),
+            None => Goal::Accuracy(self.accuracy.unwrap_or_default()),
         }
     }
 }

@@ -3,7 +3,7 @@
 use super::{Output, inputs::amount, output::table, route::in_process_service};
 use crate::{
     refusal::Cause,
-    service::{Deployment, Options, Request, Rpc, Service, Step},
+    service::{Deployment, Request, RequestOptions, Rpc, Service, Step},
     tenant::Principal,
 };
 use anyhow::{Context, ensure};
@@ -165,12 +165,12 @@ async fn try_once(service: &Service, prompt: &Prompt, live: &LiveOptions, max_co
     let tenant = service.tenant(&Principal::Trusted, "")?;
     let mut prompt = prompt.clone();
     prompt.parameters.max_output_tokens = live.max_output_tokens;
-    let options = Options {
+    let options = RequestOptions {
         alpha: live.alpha.map(Alpha::get),
         mode: Some(Mode::Planner),
         max_cost_usd: Some(max_cost_usd),
         bars_writes: !live.allow_writes,
-        ..Options::default()
+        ..RequestOptions::default()
     };
     let request = Request::new(prompt, options, &tenant)?;
     match service.route(service.admit(&tenant, Rpc::Route)?, request).await {
@@ -188,7 +188,7 @@ async fn try_once(service: &Service, prompt: &Prompt, live: &LiveOptions, max_co
             })
         }
         Err(refusal) if refusal.cause == Cause::NotReady => Err(refusal.into()),
-        Err(refusal) if refusal.cause == Cause::TooDear => {
+        Err(refusal) if refusal.cause == Cause::TooExpensive => {
             Ok(Trial { cost_usd: refusal.cost_usd, was_short_of_money: true, ..Trial::default() })
         }
         Err(refusal) => Ok(Trial { cost_usd: refusal.cost_usd, outage: Some(refusal.message), ..Trial::default() }),

@@ -20,7 +20,7 @@ const QUERY_SAMPLE: usize = 1000;
 const NO_LIMIT: usize = 0;
 
 #[derive(clap::Args)]
-pub struct Export {
+pub struct ExportArgs {
     /// The file to write
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
@@ -43,7 +43,7 @@ pub struct Export {
     server: Server,
 }
 
-impl Export {
+impl ExportArgs {
     pub async fn run(self, out: Output) -> anyhow::Result<()> {
         check_output(&self.out, [])?;
         if self.live_profile { self.write_profile(out).await } else { self.write_traffic(out).await }

@@ -13,7 +13,7 @@ use atlas_router_profiler::log::Grader;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
-pub struct Grade {
+pub struct GradeArgs {
     /// An outcome log with its replies
     #[arg(long, value_name = "FILE")]
     outcomes: PathBuf,
@@ -37,7 +37,7 @@ pub struct Grade {
     concurrency: usize,
 }
 
-impl Grade {
+impl GradeArgs {
     pub async fn run(self, out: Output) -> anyhow::Result<()> {
         check_output(&self.out, [&*self.outcomes].into_iter().chain(self.pool.as_deref()))?;
         check_not_table(&self.out)?;

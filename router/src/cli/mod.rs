@@ -64,13 +64,13 @@ enum Command {
     /// Make a profile from traffic or request logs, with no labels, and say what it saves
     Learn(learn::Learn),
     /// Answer one query, in process or through a server
-    Route(route::Route),
-    /// Try each endpoint and tool of a pool with a few tiny calls, and say what would mend those that fail
-    Check(check::Check),
+    Route(route::RouteArgs),
+    /// Try each endpoint and tool of a pool with a few tiny calls, and say what would fix those that fail
+    Check(check::CheckArgs),
     /// Run every pair on every query, and write the graded outcomes
     Collect(collect::Collect),
     /// Grade a log's replies again, without calling the pairs
-    Grade(grade::Grade),
+    Grade(grade::GradeArgs),
     /// Make a profile from outcome logs
     Profile(profile::MakeProfile),
     /// Add a policy for unfamiliar queries to a profile
@@ -82,13 +82,13 @@ enum Command {
     /// Find the alpha that meets a budget or an accuracy
     Tune(eval::Tune),
     /// Manage a server's tenants and their keys
-    Tenant(tenant::Tenant),
+    Tenant(tenant::TenantArgs),
     /// Grade one of a server's answers
     Feedback(feedback::Feedback),
     /// Show what a server has spent, and an estimate of what it has saved, by day, tenant and model
-    Spend(spend::Spend),
+    Spend(spend::SpendArgs),
     /// Write a server's kept traffic as an outcome log or a query file
-    Export(export::Export),
+    Export(export::ExportArgs),
     /// Have every replica serve a new profile
     Publish(publish::Publish),
     /// Have every replica serve an earlier profile

@@ -59,7 +59,7 @@ impl MakeProfile {
         let encoder = encoder_named(&self.encoder);
         let pool = PoolSpec::load(&self.pool)?;
         let examples = SandboxedExamples::start_if(pool.checks.examples)?;
-        let options = fit::Options {
+        let options = fit::FitOptions {
             encoder,
             clusters: self.clusters,
             nearest: self.nearest,
@@ -118,7 +118,7 @@ impl Train {
         let profile = self.profile.load()?;
         let logged = rows(&self.logs.outcomes, &profile, train::MOST_QUERIES)?;
         let rows = train::usable(logged)?;
-        let options = train::Options { seed: self.seed, updates: self.updates, progress: &Terminal };
+        let options = train::TrainOptions { seed: self.seed, updates: self.updates, progress: &Terminal };
         let trained = with_policy(profile, &rows, &options)?;
         let training = trained.policy.as_ref().map_or(&[][..], |policy| &policy.training);
         trained.save(&self.out)?;

@@ -30,7 +30,7 @@ const LIMITS: Limits = Limits { routes_in_flight: 1, bytes_in_flight: usize::MAX
 
 #[derive(clap::Args)]
 #[command(mut_arg("server", |server| server.conflicts_with_all(["profile", "pool"])))]
-pub struct Route {
+pub struct RouteArgs {
     /// The query
     text: String,
     /// An image to send with it
@@ -63,7 +63,7 @@ pub struct Route {
     server: Server,
 }
 
-impl Route {
+impl RouteArgs {
     pub async fn run(self, out: Output) -> anyhow::Result<()> {
         let asked = match &self.image {
             Some(file) => with_image(self.text, file).with_context(|| file.display().to_string())?,

@@ -16,7 +16,7 @@ const CSV_COLUMNS: [&str; 5] = ["requests", "input_tokens", "output_tokens", "co
 const TABLE_COLUMNS: [&str; 5] = ["requests", "tokens in", "tokens out", "cost", "saved (estimate)"];
 
 #[derive(clap::Args)]
-pub struct Spend {
+pub struct SpendArgs {
     /// Only this tenant's
     #[arg(long)]
     tenant: Option<String>,
@@ -61,7 +61,7 @@ impl Split {
     }
 }
 
-impl Spend {
+impl SpendArgs {
     pub async fn run(self, out: Output) -> anyhow::Result<()> {
         let as_text = |date: Option<Date>| date.map(|date| date.to_string()).unwrap_or_default();
         let request = v1::GetSpendRequest {

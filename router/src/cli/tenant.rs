@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 const FIELD_WIDTH: usize = 20;
 
 #[derive(clap::Args)]
-pub struct Tenant {
+pub struct TenantArgs {
     #[command(subcommand)]
     action: TenantAction,
     #[command(flatten)]
@@ -155,7 +155,7 @@ fn split_names(list: &str) -> v1::Names {
     v1::Names { names: names.map(String::from).collect() }
 }
 
-impl Tenant {
+impl TenantArgs {
     pub async fn run(self, out: Output) -> anyhow::Result<()> {
         let mut admin = self.server.admin().await?;
         match self.action {

@@ -3,7 +3,7 @@
 use super::{requests::pair_from_wire, responses};
 use crate::{
     refusal::{Cause, Result as Refusable},
-    service::{Group, MAX_EPISODES, Rewarded, Service, Trainer},
+    service::{EpisodeGroup, MAX_EPISODES, Rewarded, Service, Trainer},
     tenant::Principal,
 };
 use atlas_router_core::Message;
@@ -48,17 +48,17 @@ async fn play(
         return Err(Status::invalid_argument("the first message must be `start`"));
     };
     let (rewarded, cost_usd) = tokio::select! {
-        practised = service.practise(group(start, service)?, trainer) => practised?,
+        played = service.play_group(group(start, service)?, trainer) => played?,
         Err(status) = trainer.take_turns(requests) => return Err(status),
     };
     Ok(v1::Rewards { episodes: rewarded.into_iter().map(reward).collect(), cost_usd })
 }
 
-fn group(start: v1::StartGroup, service: &Service) -> Refusable<Group> {
+fn group(start: v1::StartGroup, service: &Service) -> Refusable<EpisodeGroup> {
     let judge = Some(start.judge).filter(|judge| !judge.is_empty());
     let task = Task::parse(&start.task, judge.as_deref());
     let task = task.map_err(|cause| Cause::Invalid.because(format!("`task`: {cause}")))?;
-    Ok(Group {
+    Ok(EpisodeGroup {
         task,
         episodes: start.episodes as usize,
         pair: start.pair.as_ref().map(pair_from_wire),

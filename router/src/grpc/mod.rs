@@ -1,7 +1,7 @@
 //! The gRPC services. Wire types stop here.
 
 mod admin;
-mod door;
+mod auth;
 mod episodes;
 mod outline;
 mod requests;
@@ -24,12 +24,12 @@ use atlas_router_proto::{
         router_server::{self, RouterServer},
     },
 };
+use auth::AuthLayer;
 use axum::{
     extract::Request,
     middleware::{self, Next},
     response::IntoResponse,
 };
-use door::Door;
 use std::sync::Arc;
 use tonic::{
     Status,
@@ -59,8 +59,8 @@ pub async fn app(control: Arc<Control>) -> anyhow::Result<axum::Router> {
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
     let service = control.service.clone();
-    let router = RouterServer::new(RouterService::behind_door(control.clone()));
-    let router = Door { service: service.clone(), inner: router.max_decoding_message_size(MAX_REQUEST_BYTES) };
+    let router = RouterServer::new(RouterService::behind_auth(control.clone()));
+    let router = AuthLayer { service: service.clone(), inner: router.max_decoding_message_size(MAX_REQUEST_BYTES) };
     // The key is checked before a message, which may be large, is read.
     let admin = AdminServer::new(admin::AdminService(control)).max_decoding_message_size(MAX_ADMIN_BYTES);
     let episodes = EpisodesServer::new(episodes::EpisodesService(service.clone()));

@@ -3,7 +3,7 @@
 use crate::{
     control::Grade,
     refusal::{Cause, Result, require},
-    service::{Attempt, Options, Request},
+    service::{Attempt, Request, RequestOptions},
     tenant::Tenant,
 };
 use atlas_router_core::{FinishReason, Message, Pair, Parameters, Part, Prompt, Reply, Role, Usage};
@@ -30,7 +30,7 @@ pub(super) fn route(wire: v1::RouteRequest, metadata: &MetadataMap, tenant: &Ten
         ..Parameters::default()
     };
     let prompt = Prompt { messages: conversation(wire.query, wire.messages)?, parameters };
-    let options = Options {
+    let options = RequestOptions {
         model: wire.model,
         alpha: wire.alpha,
         mode: mode(wire.mode)?,

@@ -1,6 +1,6 @@
 //! The `Router` service.
 
-use super::{door::Ticket, requests, responses};
+use super::{auth::Ticket, requests, responses};
 use crate::{
     control::Control,
     refusal::{Cause, Result as Refusable},
@@ -20,7 +20,7 @@ pub struct RouterService {
 }
 
 impl RouterService {
-    pub(super) fn behind_door(control: Arc<Control>) -> Self {
+    pub(super) fn behind_auth(control: Arc<Control>) -> Self {
         Self { service: control.service.clone(), control: Some(control) }
     }
 
@@ -29,7 +29,7 @@ impl RouterService {
         Self { service, control: None }
     }
 
-    /// Completes what the door began, now that the message has said which tenant it is `named` for.
+    /// Completes what `AuthLayer` began, now that the message has said which tenant it is `named` for.
     fn admit(&self, extensions: &mut Extensions, named: &str, rpc: Rpc) -> Refusable<Admission> {
         let bytes = match extensions.remove::<Arc<Ticket>>().and_then(Arc::into_inner) {
             Some(Ticket::Admitted(admission)) => {

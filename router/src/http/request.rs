@@ -2,7 +2,7 @@
 
 use crate::{
     refusal::{Cause, Result, require},
-    service::{Admission, MAX_REQUEST_BYTES, Options, Request, Rpc, Service},
+    service::{Admission, MAX_REQUEST_BYTES, Request, RequestOptions, Rpc, Service},
     tenant::Tenant,
     upload::Upload,
 };
@@ -93,7 +93,7 @@ fn parse(dialect: Dialect, headers: &HeaderMap, body: Bytes, tenant: &Tenant) ->
     prompt.parameters.betas = text(headers, "anthropic-beta")?.map(str::to_owned);
     prompt.parameters.traceparent = text(headers, "traceparent")?.map(str::to_owned);
     let number = |text: &str| text.parse().ok();
-    let options = Options {
+    let options = RequestOptions {
         mode: parsed(headers, "x-atlas-mode", "auto, fast, policy or planner", Mode::named)?,
         alpha: parsed(headers, "x-atlas-alpha", "a number", number)?,
         max_cost_usd: parsed(headers, "x-atlas-max-cost-usd", "a number", number)?,

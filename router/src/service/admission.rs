@@ -38,7 +38,8 @@ pub struct Limits {
     pub timeout: Duration,
 }
 
-pub(super) struct Door {
+/// The room that a replica has for requests, which its tenants share.
+pub(super) struct Capacity {
     pub timeout: Duration,
     routes: Limiter,
     grades: Limiter,
@@ -64,7 +65,7 @@ pub struct Memory {
     pub deadline: Instant,
 }
 
-impl Door {
+impl Capacity {
     pub fn new(limits: Limits) -> Self {
         Self {
             timeout: limits.timeout,

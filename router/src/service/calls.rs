@@ -33,12 +33,12 @@ pub(super) struct LiveCalls<'a> {
     halt: OnceLock<Refusal>,
     /// A thought has taken the time since then.
     last_step_ended: Mutex<Instant>,
-    pub understudy: Option<Understudy<'a>>,
+    pub trainee: Option<TraineeSeat<'a>>,
 }
 
 /// A trainer's model, and whose place it takes: the planner's, or else that of the pair's model.
 #[derive(Clone, Copy)]
-pub(super) struct Understudy<'a> {
+pub(super) struct TraineeSeat<'a> {
     pub model: &'a dyn StandIn,
     pub is_planner: bool,
 }
@@ -60,7 +60,7 @@ impl<'a> LiveCalls<'a> {
             replica_halted,
             halt: OnceLock::new(),
             last_step_ended,
-            understudy: None,
+            trainee: None,
         }
     }
 
@@ -108,8 +108,8 @@ impl<'a> LiveCalls<'a> {
         let caller: Arc<dyn Caller> = self.ledger.payer.clone();
         let prompt = self.prompt_for(&call.route);
         let (pool, pair) = (&routing.deployment.pool, routing.deployment.pair(pair));
-        let reply = match self.understudy.filter(|understudy| is_turn || !understudy.is_planner) {
-            Some(understudy) => self.in_time(pool.run_with(understudy.model, pair, &prompt, &caller, meter)).await,
+        let reply = match self.trainee.filter(|trainee| is_turn || !trainee.is_planner) {
+            Some(trainee) => self.in_time(pool.run_with(trainee.model, pair, &prompt, &caller, meter)).await,
             None => self.in_time(pool.run(pair, &prompt, &caller, meter, sink)).await,
         };
         if is_turn {

@@ -79,7 +79,8 @@ impl Service {
         let _place = self.encoder_places.try_acquire(tenant, 1).ok_or_else(full)?;
         let deployment = deployment.clone();
         let text = request.view.clone();
-        let classified = self.door.blocking.run(tenant, move || Ok(deployment.engine()?.classify(&text, has_image)?));
+        let classified =
+            self.capacity.blocking.run(tenant, move || Ok(deployment.engine()?.classify(&text, has_image)?));
         match timeout_at(deadline(admission, request), classified).await {
             Ok(Ok(classification)) => classification,
             Ok(Err(error)) => Err(Cause::Internal.because(error)),

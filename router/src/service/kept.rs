@@ -87,7 +87,8 @@ impl Outbox {
 fn kept_query(tenant: &str, routing: &Routing, prompt: &Prompt, sampled: Sampled) -> KeptQuery {
     let Sampled { usage, answer, latency_ms, probability } = sampled;
     let outcome = Outcome::new(routing.pair(), 0.0, usage).with_answer(answer).with_latency(latency_ms);
-    let chat::Task { tools, tool_choice, parallel_tool_calls, response_format } = chat::Task::of(&prompt.parameters);
+    let chat::TaskParameters { tools, tool_choice, parallel_tool_calls, response_format } =
+        chat::TaskParameters::of(&prompt.parameters);
     let query = match prompt.messages.as_slice() {
         [Message { role: Role::User, parts, .. }] => match parts.as_slice() {
             [Part::Text(text)] => Some(text.to_str().into_owned()),

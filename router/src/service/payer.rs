@@ -24,7 +24,7 @@ impl Payer {
         if self.tenant.left_usd().is_some_and(|left_usd| left_usd < own_left_usd) {
             return Cause::BudgetSpent.because("too little is left of the tenant's monthly budget");
         }
-        Cause::TooDear.because("`max_cost_usd` is below what the request can cost")
+        Cause::TooExpensive.because("`max_cost_usd` is below what the request can cost")
     }
 }
 

@@ -1,7 +1,7 @@
 //! What one replica holds between requests: its deployment, its tenants and its limits.
 
 use super::{
-    admission::{Admission, Door, Limits, Memory, Rpc},
+    admission::{Admission, Capacity, Limits, Memory, Rpc},
     deployment::Deployment,
     kept::Outbox,
 };
@@ -37,7 +37,7 @@ pub struct Service {
     pub tenants: ArcSwap<Tenants>,
     pub access: Access,
     pub kept: Outbox,
-    pub(super) door: Door,
+    pub(super) capacity: Capacity,
     /// For queries that wait for a slow encoder.
     pub(super) encoder_places: Limiter,
     ready: watch::Sender<bool>,
@@ -53,7 +53,7 @@ impl Service {
             tenants: ArcSwap::from_pointee(Tenants::new(Default::default(), Default::default(), None)),
             access,
             kept: Outbox::default(),
-            door: Door::new(limits),
+            capacity: Capacity::new(limits),
             encoder_places: Limiter::new(cores() * ENCODER_PLACES_PER_CORE),
             ready: watch::Sender::new(false),
             is_draining: AtomicBool::new(false),
@@ -77,18 +77,18 @@ impl Service {
         let admission = if self.is_draining.load(Relaxed) && rpc != Rpc::Feedback {
             Err(Cause::Unavailable.because("this replica is shutting down"))
         } else {
-            self.door.admit(tenant, rpc)
+            self.capacity.admit(tenant, rpc)
         };
         admission.inspect_err(|refusal| metrics::refused(Some(&tenant.name), refusal.cause))
     }
 
     /// The longest that a request may take.
     pub fn timeout(&self) -> Duration {
-        self.door.timeout
+        self.capacity.timeout
     }
 
     pub fn memory_for_unnamed(&self, bytes: usize) -> Result<Memory> {
-        self.door.memory_for_unnamed(bytes)
+        self.capacity.memory_for_unnamed(bytes)
     }
 
     /// Does work whose time grows with the request's size, off the async threads if the request is large.
@@ -100,7 +100,11 @@ impl Service {
         if !admission.memory.is_large() {
             return work();
         }
-        self.door.blocking.run(admission.tenant.as_ref(), work).await.map_err(|error| Cause::Internal.because(error))?
+        self.capacity
+            .blocking
+            .run(admission.tenant.as_ref(), work)
+            .await
+            .map_err(|error| Cause::Internal.because(error))?
     }
 
     /// Refuses new requests, gives those in flight and abandoned calls `grace` to finish, and then ends them.
@@ -108,7 +112,7 @@ impl Service {
         self.is_draining.store(true, Relaxed);
         self.ready.send_replace(false);
         let finished = async || {
-            while !self.door.is_idle() {
+            while !self.capacity.is_idle() {
                 tokio::time::sleep(DRAIN_PAUSE).await;
             }
         };

@@ -20,12 +20,12 @@ pub struct Request {
     /// The text by which it is routed.
     pub view: String,
     pub(super) prefixes: Prefixes,
-    pub options: Options,
+    pub options: RequestOptions,
 }
 
 /// What a caller may say besides the prompt.
 #[derive(Default)]
-pub struct Options {
+pub struct RequestOptions {
     /// Empty if the caller gave none.
     pub model: String,
     pub alpha: Option<f64>,
@@ -41,7 +41,7 @@ pub struct Options {
 
 impl Request {
     /// Takes time in proportion to the prompt.
-    pub fn new(mut prompt: Prompt, mut options: Options, tenant: &Tenant) -> Result<Self> {
+    pub fn new(mut prompt: Prompt, mut options: RequestOptions, tenant: &Tenant) -> Result<Self> {
         check_prompt(&prompt)?;
         if let Some(alpha) = options.alpha.filter(|alpha| Alpha::try_from(*alpha).is_err()) {
             return Err(Cause::Invalid.because(format!("`alpha` must be from 0 to 1, not {alpha}")));

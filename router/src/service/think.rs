@@ -63,11 +63,11 @@ impl Service {
         let query = Query { mode: Mode::Policy, ..request.query(tenant, &deployment, &classification) };
         let decision = engine.decide(&query, |offer| tenant.settings.may_use.allows(offer))?;
         let (_, chosen) = engine.answer(&query, &decision, &calls).await?;
-        let progress = calls.into_progress();
-        require(!progress.used.is_empty(), "`max_cost_usd` is below the expected cost of the cheapest pair")?;
+        let replayed = calls.into_replayed();
+        require(!replayed.used.is_empty(), "`max_cost_usd` is below the expected cost of the cheapest pair")?;
         Ok(NextAction {
-            ask: progress.wanted.iter().map(|pair| deployment.pair(*pair).clone()).collect(),
-            best: chosen.and_then(|chosen| progress.used[chosen.exchange]),
+            ask: replayed.wanted.iter().map(|pair| deployment.pair(*pair).clone()).collect(),
+            best: chosen.and_then(|chosen| replayed.used[chosen.exchange]),
             confidence: chosen.map_or(0.0, |chosen| chosen.confidence),
             profile_version: deployment.version.clone(),
             alpha: query.alpha,

@@ -14,12 +14,12 @@ pub(super) fn why_no_answer(transcript: &Transcript, halt: Option<Refusal>, ledg
     let deployment = &ledger.routing.deployment;
     let decision = ledger.decision;
     if transcript.exchanges.is_empty() && !transcript.is_irreversible() && transcript.failures().next().is_none() {
-        let too_dear = if transcript.workings.is_empty() {
+        let too_expensive = if transcript.workings.is_empty() {
             "`max_cost_usd` is below the expected cost of the cheapest pair"
         } else {
             "`max_cost_usd` was reached before the planner had an answer"
         };
-        return halt.unwrap_or_else(|| Cause::TooDear.because(too_dear));
+        return halt.unwrap_or_else(|| Cause::TooExpensive.because(too_expensive));
     }
     let Refusal { cause, message, .. } = halt.unwrap_or_else(|| sum_up(transcript, ledger));
     let failures = transcript.failures().take(REASONS_SHOWN);

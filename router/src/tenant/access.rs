@@ -80,7 +80,7 @@ impl Access {
         self.admin_key_hash.is_none() && !self.trust_network
     }
 
-    /// Revoked keys count, so that revoking the last one does not open the door.
+    /// Revoked keys count, so that revoking the last one does not open the server to everyone.
     fn is_open(&self, tenants: &Tenants) -> bool {
         self.trust_network || (!self.exposed && tenants.keys.is_empty())
     }

@@ -156,7 +156,7 @@ fn position(point: &Point, costs: &Range<f64>) -> (f64, f64) {
     (cost_on_axis(point, costs), 100.0 * point.accuracy)
 }
 
-/// Positions along the curve of `points`, from the cheapest pair to the dearest of them and the best pair.
+/// Positions along the curve of `points`, from the cheapest pair to the most expensive of them and the best pair.
 fn trace(points: &[Point], anchors: Anchors, costs: &Range<f64>) -> Vec<(f64, f64)> {
     let curve = Curve::new(points.iter().copied(), anchors);
     let first = cost_on_axis(&anchors.cheapest, costs);

@@ -33,16 +33,16 @@ pub(super) enum Ticket {
 }
 
 #[derive(Clone)]
-pub(super) struct Door<S> {
+pub(super) struct AuthLayer<S> {
     pub service: Arc<Service>,
     pub inner: S,
 }
 
-impl<S> NamedService for Door<S> {
+impl<S> NamedService for AuthLayer<S> {
     const NAME: &str = SERVICE_NAME;
 }
 
-impl<S> tower_service::Service<Request<tonic::body::Body>> for Door<S>
+impl<S> tower_service::Service<Request<tonic::body::Body>> for AuthLayer<S>
 where
     S: tower_service::Service<Request<Body>, Response = Response<tonic::body::Body>, Error = Infallible>,
     S: Clone + Send + 'static,

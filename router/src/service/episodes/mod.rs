@@ -1,16 +1,19 @@
 //! Episodes in which a trainer takes the place of one model, and their rewards.
 
+mod trainee;
+
+pub use trainee::Trainer;
+
 use super::{
     admission::{Admission, Rpc},
-    calls::{LiveCalls, Understudy},
+    calls::{LiveCalls, TraineeSeat},
     decide::{choose, deadline},
     deployment::Deployment,
     ledger::{Answered, Ledger},
     replica::Service,
-    request::{Options, Request},
+    request::{Request, RequestOptions},
     response::{Routing, Step},
     route::run_episode,
-    trainee::{Trainee, Trainer},
     verdict::why_no_answer,
 };
 use crate::{
@@ -25,12 +28,13 @@ use atlas_router_policy::{
 };
 use futures::future::try_join_all;
 use std::sync::Arc;
+use trainee::Trainee;
 
 /// GRPO's groups are usually of 4 to 16.
 pub const MAX_EPISODES: usize = 64;
 
 /// Episodes of one task.
-pub struct Group {
+pub struct EpisodeGroup {
     pub task: Task,
     pub episodes: usize,
     /// `None` for planning.
@@ -59,7 +63,7 @@ struct Played {
 
 impl Service {
     /// Also gives the dollars billed in all.
-    pub async fn practise(&self, group: Group, trainer: &dyn Trainer) -> Result<(Vec<Rewarded>, f64)> {
+    pub async fn play_group(&self, group: EpisodeGroup, trainer: &dyn Trainer) -> Result<(Vec<Rewarded>, f64)> {
         let deployment = self.current()?;
         let request = request_of(&group)?;
         let role = role_of(&group, &request, &deployment)?;
@@ -118,7 +122,7 @@ impl Service {
         let routing = Routing::new(&admission.tenant, deployment.clone(), request, query, decision);
         let ledger = Ledger::open(admission, request, routing, decision);
         let mut calls = LiveCalls::new(&ledger, request, None, deadline(admission, request), &self.halted);
-        calls.understudy = Some(Understudy { model: trainee, is_planner: planner.is_some() });
+        calls.trainee = Some(TraineeSeat { model: trainee, is_planner: planner.is_some() });
         let (mut transcript, chosen) = run_episode(deployment, request, query, decision, &calls).await?;
 
         // What is no doing of the model's must not be learned from.
@@ -168,22 +172,22 @@ fn naming_the_timeout(halt: Refusal) -> Refusal {
     }
 }
 
-fn request_of(group: &Group) -> Result<Request> {
+fn request_of(group: &EpisodeGroup) -> Result<Request> {
     require(group.episodes <= MAX_EPISODES, "`episodes` is over the limit of 64")?;
     let mut prompt: Prompt = group.task.prompt().clone();
     prompt.parameters.max_output_tokens = group.max_output_tokens;
-    let options = Options {
+    let options = RequestOptions {
         alpha: group.alpha,
         mode: Some(Mode::Planner),
         max_cost_usd: group.max_cost_usd,
         bars_writes: !group.allows_writes,
-        ..Options::default()
+        ..RequestOptions::default()
     };
     Request::new(prompt, options, &group.tenant)
 }
 
 /// Refuses, before anything is paid for, what could not be played or graded.
-fn role_of<'a>(group: &Group, request: &Request, deployment: &'a Deployment) -> Result<Role<'a>> {
+fn role_of<'a>(group: &EpisodeGroup, request: &Request, deployment: &'a Deployment) -> Result<Role<'a>> {
     if let Some(judge) = &group.judge {
         deployment.find_named(judge, &group.tenant)?;
     }
@@ -214,7 +218,11 @@ fn for_tool_alone(deployment: &Deployment, pair: usize, request: &Request) -> Re
 }
 
 /// On a thread of its own, which bills the judge even if the trainer leaves.
-async fn grade(group: Group, attempts: Vec<TaskAttempt>, deployment: Arc<Deployment>) -> Result<(Vec<f64>, f64)> {
+async fn grade(
+    group: EpisodeGroup,
+    attempts: Vec<TaskAttempt>,
+    deployment: Arc<Deployment>,
+) -> Result<(Vec<f64>, f64)> {
     let runtime = tokio::runtime::Handle::current();
     let work = move || {
         let grades = runtime.block_on(group.task.grade(&deployment.pool, attempts, group.tenant.left_usd()));
