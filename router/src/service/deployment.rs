@@ -9,7 +9,7 @@ use crate::{
 use anyhow::Context;
 use atlas_router_core::{FailureKind, Offer, Pair};
 use atlas_router_offline::ToolEmbedder;
-use atlas_router_policy::{Engine, Estimate, planner::PlannerModel};
+use atlas_router_policy::{Engine, Estimate};
 use atlas_router_pool::{Pool, PoolSpec, hub};
 use atlas_router_profiler::Profile;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
@@ -112,17 +112,6 @@ impl Deployment {
         Err(cause.because(format!(
             "the model `{model:.80}` is not among those that this tenant may ask for: `{AUTO}`{others}"
         )))
-    }
-
-    /// The pool's planner, if the tenant may use it.
-    pub fn planner_for(&self, tenant: &Tenant) -> Result<PlannerModel<'_>> {
-        let missing = || Cause::NotReady.because("the pool has no `planner`");
-        let pair = Pair::new(self.pool.spec().planner.as_deref().ok_or_else(missing)?, None);
-        if !tenant.settings.may_use.allows_model(&pair.model) {
-            return Err(Cause::Forbidden.because("this tenant may not use the planner's model"));
-        }
-        let position = self.offers.iter().position(|offer| offer.pair == pair).ok_or_else(missing)?;
-        Ok(PlannerModel { offers: &self.offers, position, is_trainee: false })
     }
 
     /// Loads the profile's models and starts tools ahead of the first request. A tool that cannot work here is turned off.

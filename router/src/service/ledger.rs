@@ -3,9 +3,9 @@
 
 use super::{
     admission::Admission,
+    choice::Choice,
     payer::Payer,
     report,
-    request::Request,
     response::{Routing, Step},
 };
 use crate::{
@@ -34,14 +34,14 @@ pub(super) struct Answered {
 }
 
 impl<'a> Ledger<'a> {
-    pub fn open(admission: &'a Admission, request: &Request, routing: Routing, decision: &'a Decision) -> Self {
+    pub fn open(admission: &'a Admission, choice: &'a Choice) -> Self {
         admission.tenant.account.retries.count_request();
-        let payer = Arc::new(Payer::new(admission.tenant.clone(), request.options.max_cost_usd));
+        let payer = Arc::new(Payer::new(admission.tenant.clone(), choice.request.options.max_cost_usd));
         Self {
             admission,
             payer,
-            routing,
-            decision,
+            routing: Routing::new(&admission.tenant, choice),
+            decision: &choice.decision,
             steps: Mutex::default(),
             outcome: Mutex::new(Err(Cause::Cancelled)),
         }

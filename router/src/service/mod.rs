@@ -2,12 +2,14 @@
 
 mod admission;
 mod calls;
+mod choice;
 mod decide;
 mod deployment;
 mod episodes;
 mod kept;
 mod ledger;
 mod payer;
+mod planner;
 mod relay;
 mod replica;
 mod report;

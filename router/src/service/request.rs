@@ -1,14 +1,14 @@
 //! A request, apart from any protocol.
 
-use super::deployment::Deployment;
+use super::admission::Admission;
 use crate::{
     refusal::{Cause, Result, require},
     tenant::{Prefixes, Tenant},
 };
 use atlas_router_core::{Alpha, Needs, Offer, Prompt, Role};
 use atlas_router_dialect::MAX_STOPS;
-use atlas_router_policy::{Mode, Query};
-use atlas_router_profiler::{Classification, view};
+use atlas_router_policy::Mode;
+use atlas_router_profiler::view;
 use std::time::{Duration, Instant};
 
 /// In place of a model's name, it asks the router to choose.
@@ -61,28 +61,10 @@ impl Request {
         self.prompt.parameters.is_model_named.then_some(&self.options.model)
     }
 
-    pub(super) fn alpha(&self, tenant: &Tenant) -> Alpha {
-        tenant.alpha(self.options.alpha.map(Alpha::nearest))
-    }
-
-    pub(super) fn query<'a>(
-        &'a self,
-        tenant: &Tenant,
-        deployment: &'a Deployment,
-        classification: &'a Classification,
-    ) -> Query<'a> {
-        let alpha = self.alpha(tenant);
-        let mode = self.options.mode.unwrap_or(tenant.settings.mode);
-        let mut query = Query::new(&self.prompt, classification, self.needs, alpha, mode);
-        query.max_cost_usd = self.options.max_cost_usd;
-        query.max_latency_ms = self.options.max_latency_ms.or(tenant.settings.max_latency_ms);
-        query.plans_novel = tenant.settings.plan_novel;
-        query.may_write = !self.options.bars_writes;
-        query.accustomed_models = [Some(&self.options.model), deployment.pool.spec().default_model.as_deref()];
-        if self.prompt.messages.len() > 1 {
-            query.seen = tenant.account.sessions.seen(&self.prefixes, Instant::now());
-        }
-        query
+    /// The caller's deadline, unless the server's own comes first.
+    pub(super) fn deadline(&self, admission: &Admission) -> tokio::time::Instant {
+        let own = admission.memory.deadline;
+        self.options.timeout.map_or(own, |timeout| own.min(admission.arrived + timeout))
     }
 
     /// Remembers that a pair has read this, if that can change a price or keep a tool loop.

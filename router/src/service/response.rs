@@ -1,12 +1,12 @@
 //! What comes of a request, apart from any protocol.
 
-use super::{deployment::Deployment, request::Request};
+use super::{choice::Choice, deployment::Deployment};
 use crate::{
     refusal::{Cause, Result},
     tenant::{Tenant, Unsent},
 };
 use atlas_router_core::{Alpha, Checks, Delta, Failure, FailureKind, Pair, Prompt, Reply, Usage};
-use atlas_router_policy::{Decision, Estimate, Path, Query};
+use atlas_router_policy::{Estimate, Path};
 use atlas_router_profiler::Novelty;
 use std::{sync::Arc, time::Duration};
 use tokio::sync::mpsc;
@@ -32,22 +32,15 @@ pub struct Routing {
 }
 
 impl Routing {
-    pub(super) fn new(
-        tenant: &Tenant,
-        deployment: Arc<Deployment>,
-        request: &Request,
-        query: Option<&Query>,
-        decision: &Decision,
-    ) -> Self {
-        let classification = query.map(|query| query.classification);
+    pub(super) fn new(tenant: &Tenant, choice: &Choice) -> Self {
         Self {
             id: [&*Uuid::now_v7().hyphenated().encode_lower(&mut Uuid::encode_buffer()), &tenant.name].join("."),
-            deployment,
-            pair: decision.ranked[0].pair,
-            path: decision.path,
-            alpha: query.map_or_else(|| request.alpha(tenant), |query| query.alpha),
-            cluster: classification.map_or(0, |classification| classification.placement.cluster()),
-            novelty: classification.map(|classification| classification.novelty).unwrap_or_default(),
+            deployment: choice.deployment.clone(),
+            pair: choice.first_pair(),
+            path: choice.decision.path,
+            alpha: choice.alpha,
+            cluster: choice.classification.map_or(0, |classification| classification.placement.cluster()),
+            novelty: choice.classification.map(|classification| classification.novelty).unwrap_or_default(),
             withheld: Vec::new(),
             failures: Vec::new(),
             checks: Checks::default(),

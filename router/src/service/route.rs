@@ -3,8 +3,7 @@
 use super::{
     admission::Admission,
     calls::LiveCalls,
-    decide::{Choice, choose, deadline},
-    deployment::Deployment,
+    choice::{Choice, Intent},
     kept::Sampled,
     ledger::{Answered, Ledger},
     replica::Service,
@@ -13,18 +12,9 @@ use super::{
     saving::unrouted_usd,
     verdict::why_no_answer,
 };
-use crate::{
-    refusal::{Refusal, Result},
-    tenant::Tenant,
-};
-use atlas_router_core::{Needs, answer::Answer};
-use atlas_router_policy::{
-    Decision, Mode, Path, Query,
-    episode::{Chosen, Exchange, Transcript},
-    named,
-    planner::PlannerModel,
-};
-use atlas_router_pool::Checker;
+use crate::refusal::{Refusal, Result};
+use atlas_router_core::answer::Answer;
+use atlas_router_policy::episode::Exchange;
 use std::{sync::Arc, time::Duration};
 use tokio::sync::mpsc;
 
@@ -57,24 +47,13 @@ impl Service {
         let tenant = &admission.tenant;
         let counted = |refusal| admission.counted(refusal);
         let deployment = self.current().map_err(counted)?;
-        let classification = self.classify_if_needed(admission, request, &deployment).await.map_err(counted)?;
-        let query = classification.as_ref().map(|classification| request.query(tenant, &deployment, classification));
-        let has_examples =
-            deployment.pool.example_checker().is_some() && Checker::has_examples(&request.prompt.last_user_text());
-        let planner = planner_if_wanted(&deployment, tenant, request).map_err(counted)?;
-        let query = query.map(|query| Query {
-            planner,
-            is_streamed: events.is_some(),
-            needs: Needs { has_examples, ..query.needs },
-            ..query
-        });
-        let query = query.as_ref();
-        let Choice { decision, probability, .. } = choose(&deployment, tenant, request, query).map_err(counted)?;
-        let routing = Routing::new(tenant, deployment.clone(), request, query, &decision);
+        let intent = Intent::Route { is_streamed: events.is_some() };
+        let prepared = self.prepare(admission, request, deployment, intent).await.map_err(counted)?;
+        let choice = prepared.choose().map_err(counted)?;
 
-        let ledger = Ledger::open(admission, request, routing, &decision);
-        let calls = LiveCalls::new(&ledger, request, events, deadline(admission, request), &self.halted);
-        let answered = answer(request, query, &decision, &ledger, &calls).await;
+        let ledger = Ledger::open(admission, &choice);
+        let calls = LiveCalls::new(&ledger, request, events, request.deadline(admission), &self.halted);
+        let answered = answer(&choice, &ledger, &calls).await;
         let (routed, sampled) = match answered {
             Ok(answered) => answered,
             Err(refusal) => {
@@ -82,10 +61,10 @@ impl Service {
                 return Err(Refusal { cost_usd: ledger.spent_usd(), ..refusal });
             }
         };
-        let unrouted_usd = unrouted_usd(tenant, request, query, &decision, &routed, sampled.usage);
+        let unrouted_usd = unrouted_usd(tenant, &choice, &routed, sampled.usage);
         ledger.close(Ok(Answered { pair: routed.routing.pair, unrouted_usd }));
         if tenant.keeps_queries() {
-            let probability = probability.filter(|_| routed.routing.pair == decision.ranked[0].pair);
+            let probability = choice.draw.probability().filter(|_| routed.routing.pair == choice.first_pair());
             let sampled = Sampled {
                 answer: Answer::of_reply(&routed.reply, &request.prompt.last_user_text()),
                 probability,
@@ -97,45 +76,10 @@ impl Service {
     }
 }
 
-/// A request that asks for the planner is told why it cannot have it. A tenant's setting falls back on the other paths.
-fn planner_if_wanted<'a>(
-    deployment: &'a Deployment,
-    tenant: &Tenant,
-    request: &Request,
-) -> Result<Option<PlannerModel<'a>>> {
-    if request.options.mode == Some(Mode::Planner) && request.named_model().is_none() {
-        deployment.engine()?;
-        return deployment.planner_for(tenant).map(Some);
-    }
-    let is_wanted = tenant.settings.plan_novel || tenant.settings.mode == Mode::Planner;
-    Ok(is_wanted.then(|| deployment.planner_for(tenant).ok()).flatten())
-}
-
-/// For serving and for training alike.
-pub(super) async fn run_episode<'a>(
-    deployment: &'a Deployment,
-    request: &'a Request,
-    query: Option<&Query<'a>>,
-    decision: &'a Decision,
-    calls: &LiveCalls<'_>,
-) -> Result<(Transcript<'a>, Option<Chosen>)> {
-    let Some(query) = query.filter(|_| decision.path != Path::Named) else {
-        let max_cost_usd = request.options.max_cost_usd;
-        return Ok(named::answer(&request.prompt, &deployment.offers, decision, max_cost_usd, calls).await?);
-    };
-    Ok(deployment.engine()?.answer(query, decision, calls).await?)
-}
-
 /// Also gives the usage and latency of the call that answered.
-async fn answer(
-    request: &Request,
-    query: Option<&Query<'_>>,
-    decision: &Decision,
-    ledger: &Ledger<'_>,
-    calls: &LiveCalls<'_>,
-) -> Result<(Routed, Sampled)> {
-    let deployment = &ledger.routing.deployment;
-    let (mut transcript, chosen) = run_episode(deployment, request, query, decision, calls).await?;
+async fn answer(choice: &Choice<'_>, ledger: &Ledger<'_>, calls: &LiveCalls<'_>) -> Result<(Routed, Sampled)> {
+    let Choice { request, deployment, .. } = choice;
+    let (mut transcript, chosen) = choice.run(calls).await?;
     for exchange in transcript.exchanges.iter().filter(|done| done.call.is_whole() && done.result.reply.is_ok()) {
         request.was_read_by(&deployment.offers[exchange.pair()], ledger.tenant());
     }

@@ -1,26 +1,24 @@
 //! What an answer would have cost if there were no router. It is an estimate, since that call is never made.
 
-use super::{deployment::Deployment, request::Request, response::Routed};
+use super::{
+    choice::{Basis, Choice},
+    deployment::Deployment,
+    request::Request,
+    response::Routed,
+};
 use crate::tenant::Tenant;
 use atlas_router_core::{Dialect, LEAST_CACHED_TOKENS, Message, Offer, Role, Usage};
 use atlas_router_dialect::has_cache_marker;
-use atlas_router_policy::{Decision, Query};
+use atlas_router_policy::Decision;
 use atlas_router_pool::ModelSpec;
 use std::time::Instant;
 
 /// `usage` is that of the call that answered. The result is `None` if routing changed nothing.
-pub(super) fn unrouted_usd(
-    tenant: &Tenant,
-    request: &Request,
-    query: Option<&Query>,
-    decision: &Decision,
-    routed: &Routed,
-    usage: Usage,
-) -> Option<f64> {
+pub(super) fn unrouted_usd(tenant: &Tenant, choice: &Choice, routed: &Routed, usage: Usage) -> Option<f64> {
+    let Choice { request, deployment, decision, .. } = choice;
     if request.named_model().is_some() {
         return None;
     }
-    let deployment = &routed.routing.deployment;
     let baseline = baseline(deployment, request, decision)?;
     let offer = &deployment.offers[baseline];
     // A tool or the planner adds to the prompt, and makes several calls.
@@ -38,12 +36,15 @@ pub(super) fn unrouted_usd(
     }
 
     // If another model read the last step, this one's cache is colder than it would have been.
-    let has_moved = query.and_then(|query| query.seen.first()).is_some_and(|latest| latest.pair != offer.pair);
+    let has_moved = match &choice.basis {
+        Basis::Ranked(query) => query.seen.first().is_some_and(|latest| latest.pair != offer.pair),
+        Basis::Fixed => false,
+    };
     if is_plain && routed.routing.pair == baseline && !has_moved {
         let own_step = routed.steps.iter().rfind(|step| step.usage == usage && step.pair.as_ref() == Some(&offer.pair));
         return own_step.map(|step| step.cost_usd);
     }
-    unrouted.output_tokens = output_tokens(request, query, routed, baseline, is_plain.then_some(usage.output_tokens));
+    unrouted.output_tokens = output_tokens(choice, routed, baseline, is_plain.then_some(usage.output_tokens));
     Some(offer.prices.cost(unrouted))
 }
 
@@ -93,18 +94,12 @@ fn read_before(tenant: &Tenant, request: &Request, offer: &Offer, input_tokens: 
 }
 
 /// What the baseline would have written. `written` is the output of the pair that answered, if that was one reply.
-fn output_tokens(
-    request: &Request,
-    query: Option<&Query>,
-    routed: &Routed,
-    baseline: usize,
-    written: Option<u64>,
-) -> u64 {
+fn output_tokens(choice: &Choice, routed: &Routed, baseline: usize, written: Option<u64>) -> u64 {
+    let request = choice.request;
     let usual = |pair: usize| {
-        let profile = &routed.routing.deployment.engine().ok()?.profile;
         // A profile's queries say little of the steps of a caller's own tool loop.
-        let query = query.filter(|query| pair < profile.pairs.len() && !query.needs.own_tools)?;
-        Some(profile.statistics.cell(&query.classification.placement, pair).output.round() as u64)
+        let stats = choice.profiled(pair).filter(|_| !request.needs.own_tools)?;
+        Some(stats.output.round() as u64)
     };
     let tokens = match (written, usual(routed.routing.pair), usual(baseline)) {
         // A model that reasons at length adds that to a reply of any size, and one that is terse shortens it.

@@ -1,10 +1,10 @@
 //! `Think`: the episode that `Route` would run, replayed on the replies that the caller has got so far.
 
-use super::{admission::Admission, replica::Service, request::Request};
+use super::{admission::Admission, choice::Intent, replica::Service, request::Request};
 use crate::refusal::{Cause, Result, require};
 use atlas_router_core::{Alpha, FailureKind, Offer, Pair, Reply, Usage, answer::Answer, estimate_tokens};
 use atlas_router_dialect::check_reply;
-use atlas_router_policy::{Mode, Query, ReportedCalls, episode::CallResult};
+use atlas_router_policy::{ReportedCalls, episode::CallResult};
 
 /// An episode has four routes, and as many failures.
 pub const MAX_ATTEMPTS: usize = 16;
@@ -58,11 +58,9 @@ impl Service {
         };
         let (calls, request) = self.in_proportion(admission, read).await?;
 
-        let tenant = &admission.tenant;
-        let classification = self.classify(admission, &request, &deployment).await?;
-        let query = Query { mode: Mode::Policy, ..request.query(tenant, &deployment, &classification) };
-        let decision = engine.decide(&query, |offer| tenant.settings.may_use.allows(offer))?;
-        let (_, chosen) = engine.answer(&query, &decision, &calls).await?;
+        let prepared = self.prepare(admission, &request, deployment.clone(), Intent::Think).await?;
+        let choice = prepared.choose()?;
+        let (_, chosen) = choice.run(&calls).await?;
         let replayed = calls.into_replayed();
         require(!replayed.used.is_empty(), "`max_cost_usd` is below the expected cost of the cheapest pair")?;
         Ok(NextAction {
@@ -70,7 +68,7 @@ impl Service {
             best: chosen.and_then(|chosen| replayed.used[chosen.exchange]),
             confidence: chosen.map_or(0.0, |chosen| chosen.confidence),
             profile_version: deployment.version.clone(),
-            alpha: query.alpha,
+            alpha: choice.alpha,
         })
     }
 }

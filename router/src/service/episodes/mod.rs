@@ -7,13 +7,13 @@ pub use trainee::Trainer;
 use super::{
     admission::{Admission, Rpc},
     calls::{LiveCalls, TraineeSeat},
-    decide::{choose, deadline},
+    choice::{Choice, Intent},
     deployment::Deployment,
     ledger::{Answered, Ledger},
+    planner,
     replica::Service,
     request::{Request, RequestOptions},
-    response::{Routing, Step},
-    route::run_episode,
+    response::Step,
     verdict::why_no_answer,
 };
 use crate::{
@@ -23,8 +23,8 @@ use crate::{
 use atlas_router_core::{Alpha, Pair, Prompt};
 use atlas_router_offline::collect::{Task, TaskAttempt};
 use atlas_router_policy::{
-    Decision, Mode, Query, named,
-    planner::{PlannerModel, Reward, can_plan},
+    Decision, Mode, named,
+    planner::{Reward, can_plan},
 };
 use futures::future::try_join_all;
 use std::sync::Arc;
@@ -72,21 +72,11 @@ impl Service {
         }
         let admissions: Vec<_> =
             (0..group.episodes).map(|_| self.admit(&group.tenant, Rpc::Route)).collect::<Result<_>>()?;
-        let classification = match role {
-            Role::Planner(_) => Some(self.classify(&admissions[0], &request, &deployment).await?),
-            Role::ModelOf(_) => None,
-        };
-        let query =
-            classification.as_ref().map(|classification| request.query(&group.tenant, &deployment, classification));
-        let query = query.map(|query| Query { planner: role.planner(), ..query });
-        let decision = match role {
-            Role::Planner(_) => choose(&deployment, &group.tenant, &request, query.as_ref())?.decision,
-            Role::ModelOf(pair) => for_tool_alone(&deployment, pair, &request)?,
-        };
-        let (request, deployment, query, decision) = (&request, &deployment, query.as_ref(), &decision);
+        let prepared = self.prepare(&admissions[0], &request, deployment.clone(), Intent::Train(role)).await?;
+        let choice = &prepared.choose()?;
         let each = admissions.into_iter().enumerate().map(|(episode, admission)| async move {
             let trainee = Trainee::new(trainer, episode);
-            let played = self.play(&admission, request, deployment, query, decision, &trainee).await?;
+            let played = self.play(&admission, choice, role, &trainee).await?;
             trainer.end(episode).await;
             Result::Ok(played)
         });
@@ -112,18 +102,16 @@ impl Service {
     async fn play(
         &self,
         admission: &Admission,
-        request: &Request,
-        deployment: &Arc<Deployment>,
-        query: Option<&Query<'_>>,
-        decision: &Decision,
+        choice: &Choice<'_>,
+        role: Role,
         trainee: &Trainee<'_>,
     ) -> Result<Played> {
-        let planner = query.and_then(|query| query.planner);
-        let routing = Routing::new(&admission.tenant, deployment.clone(), request, query, decision);
-        let ledger = Ledger::open(admission, request, routing, decision);
-        let mut calls = LiveCalls::new(&ledger, request, None, deadline(admission, request), &self.halted);
-        calls.trainee = Some(TraineeSeat { model: trainee, is_planner: planner.is_some() });
-        let (mut transcript, chosen) = run_episode(deployment, request, query, decision, &calls).await?;
+        let is_planner = role == Role::Planner;
+        let ledger = Ledger::open(admission, choice);
+        let deadline = choice.request.deadline(admission);
+        let mut calls = LiveCalls::new(&ledger, choice.request, None, deadline, &self.halted);
+        calls.trainee = Some(TraineeSeat { model: trainee, is_planner });
+        let (mut transcript, chosen) = choice.run(&calls).await?;
 
         // What is no doing of the model's must not be learned from.
         let steps = ledger.steps();
@@ -134,12 +122,15 @@ impl Service {
             ledger.close(Err(refusal.cause));
             return Err(refusal);
         }
-        let pair = planner.map_or(decision.ranked[0].pair, |planner| planner.position);
+        let pair = match role {
+            Role::Planner => planner::for_tenant(choice.deployment, &admission.tenant)?.position,
+            Role::ModelOf(pair) => pair,
+        };
         ledger.close(Ok(Answered { pair, unrouted_usd: None }));
         let reply = chosen.and_then(|chosen| transcript.exchanges.swap_remove(chosen.exchange).result.reply.ok());
         let has_answered = reply.as_ref().is_some_and(|reply| !reply.text.trim().is_empty());
         Ok(Played {
-            is_well_formed: !steps.iter().any(Step::is_broken_turn) && (planner.is_some() || has_answered),
+            is_well_formed: !steps.iter().any(Step::is_broken_turn) && (is_planner || has_answered),
             attempt: TaskAttempt { reply, trace: trainee.trace() },
             cost_usd: ledger.spent_usd(),
             alpha: ledger.routing.alpha,
@@ -148,20 +139,11 @@ impl Service {
 }
 
 /// Whose place the trainer takes.
-#[derive(Clone, Copy)]
-enum Role<'a> {
-    Planner(PlannerModel<'a>),
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Role {
+    Planner,
     /// The model of the pair at this position.
     ModelOf(usize),
-}
-
-impl<'a> Role<'a> {
-    fn planner(self) -> Option<PlannerModel<'a>> {
-        match self {
-            Self::Planner(planner) => Some(planner),
-            Self::ModelOf(_) => None,
-        }
-    }
 }
 
 /// A trainer sets no deadline of its own, and a slow one meets the server's.
@@ -187,7 +169,7 @@ fn request_of(group: &EpisodeGroup) -> Result<Request> {
 }
 
 /// Refuses, before anything is paid for, what could not be played or graded.
-fn role_of<'a>(group: &EpisodeGroup, request: &Request, deployment: &'a Deployment) -> Result<Role<'a>> {
+fn role_of(group: &EpisodeGroup, request: &Request, deployment: &Deployment) -> Result<Role> {
     if let Some(judge) = &group.judge {
         deployment.find_named(judge, &group.tenant)?;
     }
@@ -195,7 +177,8 @@ fn role_of<'a>(group: &EpisodeGroup, request: &Request, deployment: &'a Deployme
         deployment.engine()?;
         let is_plannable = can_plan(&request.prompt, &request.needs);
         require(is_plannable, "the planner takes no task with tools or a `response_format` of its own")?;
-        return Ok(Role::Planner(PlannerModel { is_trainee: true, ..deployment.planner_for(&group.tenant)? }));
+        planner::for_tenant(deployment, &group.tenant)?;
+        return Ok(Role::Planner);
     };
     require(pair.tool.is_some(), "`pair` needs a tool. Leave it unset for planning")?;
     let position = deployment.offers.iter().position(|offer| offer.pair == *pair && !offer.withdrawn);
@@ -211,7 +194,7 @@ fn role_of<'a>(group: &EpisodeGroup, request: &Request, deployment: &'a Deployme
 }
 
 /// The trainer's model costs nothing, so only the pair's tool is expected to.
-fn for_tool_alone(deployment: &Deployment, pair: usize, request: &Request) -> Result<Decision> {
+pub(super) fn for_tool_alone(deployment: &Deployment, pair: usize, request: &Request) -> Result<Decision> {
     let mut decision = named::decide(&deployment.offers, pair, &request.needs)?;
     decision.ranked[0].cost = deployment.offers[pair].prices.tool_use;
     Ok(decision)

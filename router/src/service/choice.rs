@@ -1,0 +1,270 @@
+//! The one way from an admitted request to the decision on how it is served, whichever call brought it.
+
+use super::{
+    admission::Admission,
+    deployment::Deployment,
+    episodes::{self, Role},
+    planner,
+    replica::Service,
+    request::Request,
+};
+use crate::{
+    refusal::{Cause, Result},
+    tenant::Tenant,
+};
+use atlas_router_core::Alpha;
+use atlas_router_policy::{
+    Decision, Estimate, Mode, Path, Query,
+    episode::{Chosen, Environment, Transcript},
+    named,
+};
+use atlas_router_pool::Checker;
+use atlas_router_profiler::{Classification, statistics::PairStats};
+use rand::Rng;
+use std::{sync::Arc, time::Instant};
+use tokio::time::timeout_at;
+
+/// What the caller will do with the decision.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Intent {
+    /// The caller runs the pair itself.
+    Decide,
+    /// The caller runs the policy's calls itself.
+    Think,
+    Route {
+        is_streamed: bool,
+    },
+    Train(Role),
+}
+
+/// A request with all that it takes to decide it.
+pub(super) struct Prepared<'a> {
+    tenant: Arc<Tenant>,
+    request: &'a Request,
+    deployment: Arc<Deployment>,
+    intent: Intent,
+    /// `None` if nothing needs it.
+    classification: Option<Classification>,
+}
+
+/// How a request will be served, and why. Making one changes nothing.
+pub(super) struct Choice<'a> {
+    pub request: &'a Request,
+    pub deployment: &'a Arc<Deployment>,
+    /// A request that names its model has one only if its query is kept.
+    pub classification: Option<&'a Classification>,
+    pub alpha: Alpha,
+    pub basis: Basis<'a>,
+    pub decision: Decision,
+    pub draw: Draw,
+}
+
+pub(super) enum Basis<'a> {
+    /// The model was named, or is the default one of a pool that has no profile.
+    Fixed,
+    /// The profile ranked the pairs for this query.
+    Ranked(Query<'a>),
+}
+
+/// How the first pair came to be first.
+#[derive(Clone, Copy)]
+pub(super) enum Draw {
+    /// The caller, a tool loop or a strategy leads to it, so its outcome is no fair sample.
+    Forced,
+    Best {
+        probability: f64,
+    },
+    Explored {
+        probability: f64,
+    },
+}
+
+impl Service {
+    pub(super) async fn prepare<'a>(
+        &self,
+        admission: &Admission,
+        request: &'a Request,
+        deployment: Arc<Deployment>,
+        intent: Intent,
+    ) -> Result<Prepared<'a>> {
+        let mut prepared =
+            Prepared { tenant: admission.tenant.clone(), request, deployment, intent, classification: None };
+        if prepared.is_routed() || prepared.is_kept_with_novelty() {
+            prepared.classification = Some(self.classify(admission, request, &prepared.deployment).await?);
+        }
+        Ok(prepared)
+    }
+
+    async fn classify(
+        &self,
+        admission: &Admission,
+        request: &Request,
+        deployment: &Arc<Deployment>,
+    ) -> Result<Classification> {
+        let engine = deployment.engine()?;
+        let has_image = request.needs.vision();
+        if !engine.encoder.is_slow() {
+            return Ok(engine.classify(&request.view, has_image)?);
+        }
+        let tenant = admission.tenant.as_ref();
+        let full = || Cause::Overloaded.because("the encoder's queue is full");
+        let _place = self.encoder_places.try_acquire(tenant, 1).ok_or_else(full)?;
+        let deployment = deployment.clone();
+        let text = request.view.clone();
+        let classify = move || Ok(deployment.engine()?.classify(&text, has_image)?);
+        match timeout_at(request.deadline(admission), self.capacity.blocking.run(tenant, classify)).await {
+            Ok(Ok(classification)) => classification,
+            Ok(Err(error)) => Err(Cause::Internal.because(error)),
+            Err(_) => Err(Cause::Expired.because("the deadline passed while waiting for the encoder")),
+        }
+    }
+}
+
+impl Prepared<'_> {
+    pub fn choose(&self) -> Result<Choice<'_>> {
+        let Self { tenant, request, deployment, .. } = self;
+        let alpha = tenant.alpha(request.options.alpha.map(Alpha::nearest));
+        let planner = planner::for_request(deployment, tenant, request, self.intent)?;
+        let classification = self.classification.as_ref();
+        let (basis, decision, draw) = match classification.filter(|_| self.is_routed()) {
+            Some(classification) => {
+                let query = Query { planner, ..self.query(classification, alpha) };
+                let (decision, draw) = self.rank(&query)?;
+                (Basis::Ranked(query), decision, draw)
+            }
+            None => (Basis::Fixed, self.fixed_decision()?, Draw::Forced),
+        };
+        Ok(Choice { request, deployment, classification, alpha, basis, decision, draw })
+    }
+
+    /// The model that answers with no routing, if there is one.
+    fn fixed_model(&self) -> Option<&str> {
+        self.request.named_model().or(self.deployment.default_model())
+    }
+
+    fn is_routed(&self) -> bool {
+        self.fixed_model().is_none() && !matches!(self.intent, Intent::Train(Role::ModelOf(_)))
+    }
+
+    /// A kept query is stored with how novel it was, even if it named its model.
+    fn is_kept_with_novelty(&self) -> bool {
+        let may_be_kept = matches!(self.intent, Intent::Decide | Intent::Route { .. });
+        may_be_kept && self.tenant.keeps_queries() && self.deployment.engine().is_ok()
+    }
+
+    fn fixed_decision(&self) -> Result<Decision> {
+        if let Intent::Train(Role::ModelOf(pair)) = self.intent {
+            return episodes::for_tool_alone(&self.deployment, pair, self.request);
+        }
+        let pair = self.deployment.find_named(self.fixed_model().unwrap_or_default(), &self.tenant)?;
+        Ok(named::decide(&self.deployment.offers, pair, &self.request.needs)?)
+    }
+
+    fn query<'a>(&'a self, classification: &'a Classification, alpha: Alpha) -> Query<'a> {
+        let Self { tenant, request, deployment, .. } = self;
+        let options = &request.options;
+        let mode = options.mode.unwrap_or(tenant.settings.mode);
+        let mut query = Query::new(&request.prompt, classification, request.needs, alpha, mode);
+        query.max_cost_usd = options.max_cost_usd;
+        query.max_latency_ms = options.max_latency_ms.or(tenant.settings.max_latency_ms);
+        query.plans_novel = tenant.settings.plan_novel;
+        query.may_write = !options.bars_writes;
+        query.accustomed_models = [Some(&options.model), deployment.pool.spec().default_model.as_deref()];
+        if request.prompt.messages.len() > 1 {
+            query.seen = tenant.account.sessions.seen(&request.prefixes, Instant::now());
+        }
+        match self.intent {
+            Intent::Decide => {
+                query.will_run = false;
+                if mode.needs_replies() {
+                    query.mode = Mode::Auto;
+                }
+            }
+            Intent::Think => query.mode = Mode::Policy,
+            Intent::Route { is_streamed } => {
+                query.is_streamed = is_streamed;
+                query.needs.has_examples = deployment.pool.example_checker().is_some()
+                    && Checker::has_examples(&request.prompt.last_user_text());
+            }
+            Intent::Train(_) => {}
+        }
+        query
+    }
+
+    /// Ranks the pairs that the tenant may use now.
+    fn rank(&self, query: &Query) -> Result<(Decision, Draw)> {
+        let Self { tenant, deployment, .. } = self;
+        let mut decision = deployment.engine()?.decide(query, |offer| tenant.settings.may_use.allows(offer))?;
+        // Each call of `Think` replays the episode, so its ranking must not follow what changes between them.
+        if self.intent == Intent::Think {
+            return Ok((decision, Draw::Forced));
+        }
+        if query.will_run {
+            deployment.remove_unrunnable(&mut decision.ranked)?;
+        }
+        deployment.remove_cooling(&mut decision.ranked)?;
+        if let Some(left_usd) = tenant.left_usd().filter(|_| query.will_run) {
+            // A whole reply from a cheaper pair is worth more than the start of one from the best.
+            decision.keeps_loop &= decision.ranked[0].cost <= left_usd;
+            decision.ranked.sort_by_key(|estimate| estimate.cost > left_usd);
+        }
+        if matches!(decision.path, Path::Policy | Path::Planner) || decision.keeps_loop {
+            return Ok((decision, Draw::Forced));
+        }
+        let draw = explore(&mut decision.ranked, tenant.settings.exploration, query.max_latency_ms);
+        Ok((decision, draw))
+    }
+}
+
+/// For the share `exploration` of requests, puts first a random one of the pairs that are no later than the best.
+fn explore(ranked: &mut [Estimate], exploration: f64, max_latency_ms: Option<f64>) -> Draw {
+    if exploration == 0.0 {
+        return Draw::Best { probability: 1.0 };
+    }
+    let lateness = |estimate: &Estimate| estimate.lateness(max_latency_ms);
+    let pairs = ranked.iter().take_while(|estimate| lateness(estimate) == lateness(&ranked[0])).count();
+    let mut rng = rand::thread_rng();
+    let drawn = if rng.gen_bool(exploration) { rng.gen_range(0..pairs) } else { 0 };
+    ranked[..=drawn].rotate_right(1);
+    let by_chance = exploration / pairs as f64;
+    match drawn {
+        0 => Draw::Best { probability: (by_chance + (1.0 - exploration)).min(1.0) },
+        _ => Draw::Explored { probability: by_chance },
+    }
+}
+
+impl Choice<'_> {
+    /// The position of the pair that is tried first.
+    pub fn first_pair(&self) -> usize {
+        self.decision.ranked[0].pair
+    }
+
+    /// What the profile knows of a pair on queries like this one.
+    pub fn profiled(&self, pair: usize) -> Option<PairStats> {
+        let profile = &self.deployment.engine().ok()?.profile;
+        let placement = &self.classification?.placement;
+        (pair < profile.pairs.len()).then(|| profile.statistics.cell(placement, pair))
+    }
+
+    /// Runs the episode. Gives all that was said, and which of it is the answer if any pair replied.
+    pub async fn run(&self, calls: &dyn Environment) -> Result<(Transcript<'_>, Option<Chosen>)> {
+        let Self { request, deployment, decision, .. } = self;
+        Ok(match &self.basis {
+            Basis::Ranked(query) => deployment.engine()?.answer(query, decision, calls).await?,
+            Basis::Fixed => {
+                let max_cost_usd = request.options.max_cost_usd;
+                named::answer(&request.prompt, &deployment.offers, decision, max_cost_usd, calls).await?
+            }
+        })
+    }
+}
+
+impl Draw {
+    /// The chance that the first pair came first.
+    pub fn probability(self) -> Option<f64> {
+        match self {
+            Self::Forced => None,
+            Self::Best { probability } | Self::Explored { probability } => Some(probability),
+        }
+    }
+}
