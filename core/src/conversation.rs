@@ -2,7 +2,7 @@
 
 use crate::{Json, ModelMark, Text, estimate_tokens, usage::ASCII_CHARS_PER_TOKEN};
 use serde::Deserialize;
-use std::borrow::Cow;
+use std::{borrow::Cow, ops::Deref};
 
 /// About what hosted models charge for a picture of ordinary size. It stands in for other attachments too.
 pub(crate) const ATTACHMENT_TOKENS: u64 = 800;
@@ -127,9 +127,17 @@ impl ToolCall {
     }
 }
 
-/// One turn. Whoever edits one that was read from the wire must clear `original`.
+/// One turn, and how it was written. Its content is read through `Deref`, and changed only through `edit`, so that the
+/// two cannot come to differ.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Message {
+    content: Content,
+    original: Vec<Raw>,
+}
+
+/// What the router understands of a turn.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Content {
     pub role: Role,
     pub parts: Vec<Part>,
     pub tool_calls: Vec<ToolCall>,
@@ -139,9 +147,34 @@ pub struct Message {
     pub reasoning: Vec<Raw>,
     /// Asks for all up to the end of the part at this position to be cached. Past the last part, it is for the whole turn.
     pub cache_markers: Vec<(usize, Raw)>,
-    /// The turn as it was written: a message, or its blocks or items. Its own dialect gets this, and so loses nothing
-    /// that the router does not know.
-    pub original: Vec<Raw>,
+}
+
+impl Content {
+    pub fn new(role: Role, parts: Vec<Part>) -> Self {
+        Self {
+            role,
+            parts,
+            tool_calls: Vec::new(),
+            tool_call_id: None,
+            reasoning: Vec::new(),
+            cache_markers: Vec::new(),
+        }
+    }
+}
+
+impl Deref for Message {
+    type Target = Content;
+
+    fn deref(&self) -> &Content {
+        &self.content
+    }
+}
+
+/// A turn that the router writes itself.
+impl From<Content> for Message {
+    fn from(content: Content) -> Self {
+        Self { content, original: Vec::new() }
+    }
 }
 
 impl Message {
@@ -150,15 +183,39 @@ impl Message {
     }
 
     pub fn with_parts(role: Role, parts: Vec<Part>) -> Self {
-        Self {
-            role,
-            parts,
-            tool_calls: Vec::new(),
-            tool_call_id: None,
-            reasoning: Vec::new(),
-            cache_markers: Vec::new(),
-            original: Vec::new(),
-        }
+        Content::new(role, parts).into()
+    }
+
+    pub fn tool_result(call_id: Text, result: impl Into<Text>) -> Self {
+        Content { tool_call_id: Some(call_id), ..Content::new(Role::Tool, vec![Part::Text(result.into())]) }.into()
+    }
+
+    /// A turn whose `content` was read from `original`.
+    pub fn as_written(content: Content, original: Vec<Raw>) -> Self {
+        Self { content, original }
+    }
+
+    /// The turn as it was written: a message, or its blocks or items. Its own dialect gets this, and so loses nothing
+    /// that the router does not know. It is empty if the router wrote the turn, or has changed it.
+    pub fn original(&self) -> &[Raw] {
+        &self.original
+    }
+
+    /// From now on, every dialect writes the turn from its content.
+    pub fn edit(&mut self) -> &mut Content {
+        self.original.clear();
+        &mut self.content
+    }
+
+    /// Adds what was written next in the same turn.
+    pub fn append(&mut self, next: Self) {
+        let parts_before = self.parts.len();
+        let markers = next.content.cache_markers.into_iter().map(|(at, marker)| (parts_before + at, marker));
+        self.content.cache_markers.extend(markers);
+        self.content.parts.extend(next.content.parts);
+        self.content.tool_calls.extend(next.content.tool_calls);
+        self.content.reasoning.extend(next.content.reasoning);
+        self.original.extend(next.original);
     }
 
     /// The model that wrote it, which only the ids of tool calls can tell.
@@ -173,7 +230,7 @@ impl Message {
 
     /// The other dialects keep their pieces, since what is not reasoning in them is still of use.
     pub fn replace_reasoning(&mut self, reasoning: Raw) {
-        self.reasoning = vec![reasoning];
+        self.content.reasoning = vec![reasoning];
         self.original.retain(|piece| piece.dialect != Dialect::Chat);
     }
 

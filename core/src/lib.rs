@@ -26,7 +26,7 @@ mod window;
 
 pub use alpha::Alpha;
 pub use checks::{Check, Checks};
-pub use conversation::{Dialect, Message, Part, Raw, Role, ToolCall};
+pub use conversation::{Content, Dialect, Message, Part, Raw, Role, ToolCall};
 pub use failure::{Failure, FailureKind, with_causes};
 pub use json::Json;
 pub use model_mark::ModelMark;

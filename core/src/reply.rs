@@ -1,6 +1,6 @@
 //! What a model says, whole and in pieces.
 
-use crate::{Dialect, Failure, Json, Message, Part, Raw, Role, ToolCall};
+use crate::{Content, Dialect, Failure, Json, Message, Part, Raw, Role, ToolCall};
 use std::ops::Range;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -131,7 +131,7 @@ impl Reply {
     pub fn into_message(self) -> Message {
         let reasoning = self.reasoned().cloned().collect();
         let parts = if self.text.is_empty() { Vec::new() } else { vec![Part::Text(self.text.into())] };
-        Message { tool_calls: self.tool_calls, reasoning, ..Message::with_parts(Role::Assistant, parts) }
+        Content { tool_calls: self.tool_calls, reasoning, ..Content::new(Role::Assistant, parts) }.into()
     }
 }
 

@@ -23,7 +23,7 @@ pub fn asks_for_hour_cache(prompt: &Prompt) -> bool {
 fn mentions(prompt: &Prompt, compact_json: &str) -> bool {
     let turns = prompt.messages.iter().flat_map(|message| {
         let markers = message.cache_markers.iter().map(|(_, marker)| marker);
-        message.original.iter().chain(markers)
+        message.original().iter().chain(markers)
     });
     let parameters = prompt.parameters.unknown.iter().map(|(_, value)| value);
     let tools = prompt.parameters.tools.iter().map(|tool| tool.json());

@@ -44,13 +44,14 @@ pub(crate) fn reasoning_in(message: &Message, dialect: Dialect) -> impl Iterator
 
 /// Whether the turn can go to `dialect` as it was written.
 pub(crate) fn is_written_in(message: &Message, dialect: Dialect) -> bool {
-    !message.original.is_empty() && message.original.iter().chain(&message.reasoning).all(|raw| raw.dialect == dialect)
+    !message.original().is_empty()
+        && message.original().iter().chain(&message.reasoning).all(|raw| raw.dialect == dialect)
 }
 
 /// Writes each piece of the turn as an item, without the router's marks.
 pub(crate) fn write_original(writer: &mut Writer, message: &Message) {
     let mut ids = message.tool_calls.iter().map(|call| &call.id).chain(&message.tool_call_id).peekable();
-    for Raw { json: piece, .. } in &message.original {
+    for Raw { json: piece, .. } in message.original() {
         let mut marks = Vec::new();
         // Ids are in the order of the pieces that hold them.
         while let Some(id) = ids.next_if(|id| !matches!(id, Text::Quoted(quoted) if piece.range_of(quoted).is_none())) {

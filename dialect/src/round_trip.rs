@@ -36,13 +36,13 @@ fn exchange() -> impl Strategy<Value = Vec<Message>> {
     let parts = (words(), vec(image(), 0..3), option::of(words()), vec((call(), words()), 0..3), words());
     parts.prop_map(|(question, images, remark, calls, answer)| {
         let mut turns = vec![Message::new(Role::User, question)];
-        turns[0].parts.extend(images);
+        turns[0].edit().parts.extend(images);
         if !calls.is_empty() {
             let tool_calls = calls.iter().map(|(call, _)| call.clone()).collect();
             turns.push(Reply { tool_calls, ..Reply::from_text(remark.unwrap_or_default()) }.into_message());
         }
         for (call, result) in calls {
-            turns.push(Message { tool_call_id: Some(call.id), ..Message::new(Role::Tool, result) });
+            turns.push(Message::tool_result(call.id, result));
         }
         turns.push(Message::new(Role::Assistant, answer));
         turns

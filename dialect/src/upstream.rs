@@ -99,7 +99,7 @@ impl Rules {
             names.push(BETAS.into());
         }
         for message in &prompt.messages {
-            for foreign in message.original.iter().filter(|piece| piece.dialect != self.dialect) {
+            for foreign in message.original().iter().filter(|piece| piece.dialect != self.dialect) {
                 names.extend(translator(foreign.dialect).hints_in(&foreign.json).into_iter().map(Cow::from));
             }
             let is_lost = |(_, marker): &(usize, Raw)| ![marker.dialect, Dialect::Anthropic].contains(&self.dialect);

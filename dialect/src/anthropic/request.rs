@@ -8,7 +8,7 @@ use crate::{
     history::unseal,
     setting::is_true,
 };
-use atlas_router_core::{Dialect, Json, Message, Parameters, Part, Prompt, Role, Text, ToolCall};
+use atlas_router_core::{Content, Dialect, Json, Message, Parameters, Part, Prompt, Role, Text, ToolCall};
 use bytes::Bytes;
 
 /// The router reads these, and writes its own.
@@ -88,7 +88,7 @@ impl TurnReader {
             if kind != "text" {
                 self.allowance.take_piece()?;
             }
-            add_block(open.get_or_insert_with(|| Message::with_parts(role, Vec::new())), &kind, block);
+            open.get_or_insert_with(|| Message::with_parts(role, Vec::new())).append(read_block(role, &kind, block));
         }
         self.messages.extend(open);
         Ok(())
@@ -97,7 +97,7 @@ impl TurnReader {
     fn read_result(&mut self, block: Json) -> Result<Message, String> {
         self.allowance.take_message()?;
         let [id, content, is_error, marker] = block.pick(["tool_use_id", "content", "is_error", "cache_control"]);
-        let mut result = Message::with_parts(Role::Tool, Vec::new());
+        let mut result = Content::new(Role::Tool, Vec::new());
         result.tool_call_id = Some(text(id));
         if is_true(is_error) {
             result.parts.push(Part::Text(ERROR_PREFIX.into()));
@@ -108,24 +108,24 @@ impl TurnReader {
             add_part(&mut result, &inner);
         }
         result.cache_markers.extend(marker.map(|marker| (result.parts.len(), raw(marker))));
-        result.original = vec![raw(block)];
-        Ok(result)
+        Ok(Message::as_written(result, vec![raw(block)]))
     }
 }
 
-fn add_block(message: &mut Message, kind: &str, mut block: Json) {
+fn read_block(role: Role, kind: &str, mut block: Json) -> Message {
+    let mut message = Content::new(role, Vec::new());
     if kind == "tool_use" {
         message.tool_calls.push(read_tool_use(block.clone()));
-    } else if message.role == Role::Assistant && is_reasoning(kind) {
+    } else if role == Role::Assistant && is_reasoning(kind) {
         let [signature, data] = block.pick(["signature", "data"]);
         message.reasoning.push(unseal(signature.or(data).as_ref()).unwrap_or_else(|| raw(block.clone())));
     } else {
-        add_part(message, &block);
+        add_part(&mut message, &block);
     }
-    if message.role == Role::Assistant && has_foreign_citation(&block) {
+    if role == Role::Assistant && has_foreign_citation(&block) {
         block = patched(&block, &[("citations", None)]);
     }
-    message.original.push(raw(block));
+    Message::as_written(message, vec![raw(block)])
 }
 
 /// Thinking, and the provider's use of its own tools.
@@ -145,7 +145,7 @@ pub(super) fn read_tool_use(block: Json) -> ToolCall {
     ToolCall { id: text(id), name: text(name), arguments, original: Some(raw(block)) }
 }
 
-fn add_part(message: &mut Message, block: &Json) {
+fn add_part(message: &mut Content, block: &Json) {
     let [kind, words, source, marker] = block.pick(["type", "text", "source", "cache_control"]);
     let part = match string(kind).as_str() {
         "text" => words.and_then(|words| words.text()).map(Part::Text),

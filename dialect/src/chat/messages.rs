@@ -11,7 +11,7 @@ use crate::{
     history::{is_written_in, marker_at, reasoning_in, unmarked_id, unseal, write_original},
     writer::Writer,
 };
-use atlas_router_core::{Dialect, Json, Message, Part, Raw, Role};
+use atlas_router_core::{Content, Dialect, Json, Message, Part, Raw, Role};
 
 pub fn read_messages(list: &Json, allowance: &mut Allowance) -> Result<Vec<Message>, String> {
     if !list.is_list() {
@@ -38,7 +38,7 @@ fn read_message(original: Json, allowance: &mut Allowance) -> Result<Message, St
         "reasoning_details",
     ]);
     let role = role.and_then(|role| role.text()).ok_or("each of `messages` must be an object with a `role`")?;
-    let mut message = Message::with_parts(Role::named(&role.to_str()), Vec::new());
+    let mut message = Content::new(Role::named(&role.to_str()), Vec::new());
     if let Some(content) = content {
         read_content(&content, &mut message, allowance)?;
     }
@@ -63,11 +63,10 @@ fn read_message(original: Json, allowance: &mut Allowance) -> Result<Message, St
     if has_reasoning && message.reasoning.is_empty() {
         message.reasoning = vec![raw(original.clone())];
     }
-    message.original = vec![raw(original)];
-    Ok(message)
+    Ok(Message::as_written(message, vec![raw(original)]))
 }
 
-fn read_content(content: &Json, message: &mut Message, allowance: &mut Allowance) -> Result<(), String> {
+fn read_content(content: &Json, message: &mut Content, allowance: &mut Allowance) -> Result<(), String> {
     if let Some(text) = content.text() {
         allowance.take_piece()?;
         message.parts = vec![Part::Text(text)];
@@ -153,7 +152,7 @@ pub(super) fn write_turns(writer: &mut Writer, messages: &[Message]) {
 
 fn write_typed(writer: &mut Writer, message: &Message) {
     // Few servers know the role of a developer, or take any but a user's text in parts.
-    let is_translated = !message.original.is_empty();
+    let is_translated = !message.original().is_empty();
     let role = if is_translated && message.is_instruction() { Role::System } else { message.role };
     let has_markers = message.cache_markers.iter().any(|(_, marker)| marker.dialect == Dialect::Chat);
     let is_joined = role == Role::Tool || (is_translated && message.attachments() == 0);
@@ -232,8 +231,7 @@ mod tests {
             {"role": "assistant", "content": null, "tool_calls": [call]},
             {"role": "tool", "content": "é \"quoted\"", "tool_call_id": "c"},
         ]);
-        let typed: Vec<_> =
-            read(known.clone()).into_iter().map(|read| Message { original: Vec::new(), ..read }).collect();
+        let typed: Vec<_> = read(known.clone()).iter().map(|read| Message::from(Content::clone(read))).collect();
         assert_eq!(write_messages(&typed).as_str(), known.to_string());
 
         let unknown = read(json!([{"name": "ana", "content": "Hi", "role": "user"}]));

@@ -33,7 +33,7 @@ fn write_typed(writer: &mut Writer, message: &Message) {
     for item in reasoning_in(message, Dialect::Responses).filter(|item| is_whole_reasoning(item)) {
         writer.item().json(item);
     }
-    let own_items = message.original.iter().filter_map(|piece| piece.of(Dialect::Responses));
+    let own_items = message.original().iter().filter_map(|piece| piece.of(Dialect::Responses));
     let own_texts: Vec<_> = own_items.filter(|item| item.field("role").is_some()).collect();
     if !own_texts.is_empty() {
         for item in own_texts {

@@ -7,7 +7,9 @@ use crate::{
     fields::{items, string, text, type_of},
     history::unseal,
 };
-use atlas_router_core::{Dialect, Json, Message, Parameters, Part, Prompt, Raw, Role, ToolCall, ToolDefinition};
+use atlas_router_core::{
+    Content, Dialect, Json, Message, Parameters, Part, Prompt, Raw, Role, ToolCall, ToolDefinition,
+};
 use bytes::Bytes;
 
 const READ_PARAMETERS: [&str; 9] = [
@@ -82,10 +84,7 @@ fn add_turn(messages: &mut Vec<Message>, turn: Message, allowance: &mut Allowanc
             // An item is kept as it came and as it is read, which takes twice the memory of a part.
             allowance.take_piece()?;
             allowance.take_piece()?;
-            last.parts.extend(turn.parts);
-            last.tool_calls.extend(turn.tool_calls);
-            last.reasoning.extend(turn.reasoning);
-            last.original.extend(turn.original);
+            last.append(turn);
         }
         None => {
             allowance.take_message()?;
@@ -98,7 +97,7 @@ fn add_turn(messages: &mut Vec<Message>, turn: Message, allowance: &mut Allowanc
 fn read_item(item: Json, allowance: &mut Allowance) -> Result<Message, String> {
     let [kind, role, content, call_id, output] = item.pick(["type", "role", "content", "call_id", "output"]);
     let kind = string(kind);
-    let mut turn = Message::with_parts(Role::Assistant, Vec::new());
+    let mut turn = Content::new(Role::Assistant, Vec::new());
     match kind.as_str() {
         "message" | "" if role.is_some() => {
             turn.role = Role::named(&string(role));
@@ -120,10 +119,9 @@ fn read_item(item: Json, allowance: &mut Allowance) -> Result<Message, String> {
         }
         _ if call_id.is_some() => turn.tool_calls.push(read_call(item.clone())),
         _ if is_hosted_call(&kind) => turn.reasoning.push(raw(item.clone())),
-        _ => turn = Message::with_parts(Role::Developer, vec![Part::Unknown(raw(item.clone()))]),
+        _ => turn = Content::new(Role::Developer, vec![Part::Unknown(raw(item.clone()))]),
     }
-    turn.original = vec![raw(item)];
-    Ok(turn)
+    Ok(Message::as_written(turn, vec![raw(item)]))
 }
 
 fn read_reasoning(item: &Json) -> Raw {

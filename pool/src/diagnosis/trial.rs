@@ -58,7 +58,7 @@ impl Trial {
                 parameters.tools = vec![ToolDefinition::Function(function)];
             }
             Self::Format => parameters.response_format = Some(city_format()),
-            Self::Image => prompt.messages[0].parts.push(Part::Image(IMAGE.into())),
+            Self::Image => prompt.messages[0].edit().parts.push(Part::Image(IMAGE.into())),
         }
         prompt
     }

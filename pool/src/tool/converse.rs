@@ -6,7 +6,7 @@ use super::{
 };
 use crate::Meter;
 use atlas_router_core::{
-    Failure, FailureKind, Function, Json, Message, Part, Prompt, Reply, Role, Text, ToolCall, ToolDefinition,
+    Content, Failure, FailureKind, Function, Json, Message, Part, Prompt, Reply, Role, Text, ToolCall, ToolDefinition,
     text::unfence,
 };
 
@@ -96,7 +96,7 @@ impl Request {
 
     fn answered_with(self, result: String) -> Message {
         match self.id {
-            Some(id) => Message { tool_call_id: Some(id), ..Message::new(Role::Tool, result) },
+            Some(id) => Message::tool_result(id, result),
             None => Message::new(Role::User, format!("Tool result:\n{result}")),
         }
     }
@@ -106,21 +106,22 @@ impl Request {
 pub(crate) fn instructed(prompt: &Prompt, instructions: &str) -> Prompt {
     let mut prompt = prompt.clone();
     let own = prompt.messages.iter().take_while(|turn| turn.is_instruction() && turn.attachments() == 0).count();
-    let mut system = Message::with_parts(Role::System, Vec::new());
+    let mut system = Content::new(Role::System, Vec::new());
     for message in prompt.messages.drain(..own).filter(|message| !message.parts.is_empty()) {
         let last = message.parts.len() - 1;
-        let markers = message.cache_markers.into_iter().map(|(at, marker)| (system.parts.len() + at.min(last), marker));
+        let markers =
+            message.cache_markers.iter().cloned().map(|(at, marker)| (system.parts.len() + at.min(last), marker));
         system.cache_markers.extend(markers);
-        system.parts.extend(message.parts);
+        system.parts.extend_from_slice(&message.parts);
     }
     system.parts.push(Part::Text(instructions.into()));
     // Parts are kept apart only for the sake of a cache marker, since some servers take nothing but a string here.
     if system.cache_markers.is_empty() {
         let texts =
             system.parts.iter().filter_map(|part| if let Part::Text(text) = part { Some(text.to_str()) } else { None });
-        system = Message::new(Role::System, texts.collect::<Vec<_>>().join("\n\n"));
+        system.parts = vec![Part::Text(texts.collect::<Vec<_>>().join("\n\n").into())];
     }
-    prompt.messages.insert(0, system);
+    prompt.messages.insert(0, system.into());
     prompt
 }
 

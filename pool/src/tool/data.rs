@@ -24,12 +24,12 @@ fn inert(text: &str) -> String {
 
 /// Gives a turn other parts. They become one if all are text, since some servers take nothing but a string.
 pub(super) fn rewrite(message: &mut Message, parts: Vec<Part>) {
-    message.parts = parts;
+    message.edit().parts = parts;
     if message.attachments() == 0 {
-        message.parts = vec![Part::Text(message.text().into_owned().into())];
+        let text = message.text().into_owned();
+        message.edit().parts = vec![Part::Text(text.into())];
     }
-    message.cache_markers.clear();
-    message.original.clear();
+    message.edit().cache_markers.clear();
 }
 
 #[cfg(test)]

@@ -32,7 +32,7 @@ pub(crate) async fn answer_from_readings(run: Run<'_>, tool: &str, readings: Vec
     let mut prompt = instructed(run.prompt, &format!("The user's images have been read for you. {DATA_RULE}"));
     let mut readings = readings.into_iter().zip(1..);
     for message in prompt.messages.iter_mut().filter(|message| message.has_image()) {
-        let mut parts = std::mem::take(&mut message.parts);
+        let mut parts = std::mem::take(&mut message.edit().parts);
         for (part, (reading, number)) in
             parts.iter_mut().filter(|part| matches!(part, Part::Image(_))).zip(&mut readings)
         {

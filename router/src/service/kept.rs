@@ -2,7 +2,7 @@
 
 use super::{admission::Admission, response::Routing};
 use crate::{metrics, store::KeptQuery};
-use atlas_router_core::{Json, Message, Part, Prompt, Role, Usage, answer::Answer};
+use atlas_router_core::{Json, Part, Prompt, Role, Usage, answer::Answer};
 use atlas_router_dialect::chat;
 use atlas_router_pool::limits::{Limiter, Permit};
 use atlas_router_profiler::log::{Outcome, Record};
@@ -90,7 +90,7 @@ fn kept_query(tenant: &str, routing: &Routing, prompt: &Prompt, sampled: Sampled
     let chat::TaskParameters { tools, tool_choice, parallel_tool_calls, response_format } =
         chat::TaskParameters::of(&prompt.parameters);
     let query = match prompt.messages.as_slice() {
-        [Message { role: Role::User, parts, .. }] => match parts.as_slice() {
+        [only] if only.role == Role::User => match only.parts.as_slice() {
             [Part::Text(text)] => Some(text.to_str().into_owned()),
             _ => None,
         },
