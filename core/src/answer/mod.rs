@@ -2,6 +2,7 @@
 //!
 //! A false agreement is far worse than a missed one, so what is in doubt stays text, and equals only the same text.
 
+mod camps;
 mod collection;
 mod expression;
 mod markup;
@@ -15,6 +16,7 @@ mod structured;
 mod tests;
 mod value;
 
+pub use camps::camps;
 pub use quantity::numbers_in;
 pub use structured::{fenced_json, json_in};
 pub use value::Value;

@@ -1,7 +1,10 @@
 //! Grading without a reference, by how the pairs' answers to one query agree.
 
 use super::{grade::accepts, query::as_text};
-use atlas_router_core::{Checks, Prompt, answer::Answer};
+use atlas_router_core::{
+    Checks, Prompt,
+    answer::{Answer, camps},
+};
 use atlas_router_profiler::log::{Grader, Outcome};
 
 /// The replies to one query, in the order of its outcomes.
@@ -28,16 +31,7 @@ impl Ballots {
     }
 
     fn new(replies: Vec<Ballot>) -> Self {
-        let mut camps: Vec<Vec<usize>> = Vec::new();
-        for (at, reply) in replies.iter().enumerate() {
-            if reply.answer == Answer::Missing || reply.checks.any_failed() {
-                continue;
-            }
-            match camps.iter_mut().find(|camp| replies[camp[0]].answer.agrees_with(&reply.answer)) {
-                Some(camp) => camp.push(at),
-                None => camps.push(vec![at]),
-            }
-        }
+        let camps = camps(replies.iter().map(|reply| (&reply.answer, reply.checks)));
         Self { replies, camps }
     }
 

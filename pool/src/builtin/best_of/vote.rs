@@ -1,18 +1,15 @@
 //! The samples so far, and how their answers and checks rank them.
 
-use atlas_router_core::{Check, Checks, Reply, answer::Answer};
+use atlas_router_core::{
+    Check, Checks, Reply,
+    answer::{Answer, camps},
+};
 use std::cmp::Reverse;
 
 pub(super) struct Sample {
     pub reply: Reply,
     pub answer: Answer,
     pub checks: Checks,
-}
-
-impl Sample {
-    fn is_sound(&self) -> bool {
-        self.answer != Answer::Missing && !self.checks.any_failed()
-    }
 }
 
 #[derive(Default)]
@@ -24,15 +21,13 @@ pub(super) struct Vote {
 
 impl Vote {
     pub fn add(&mut self, sample: Sample) {
-        let at = self.samples.len();
-        if sample.is_sound() {
-            match self.camps.iter_mut().find(|camp| self.samples[camp[0]].answer.agrees_with(&sample.answer)) {
-                Some(camp) => camp.push(at),
-                None => self.camps.push(vec![at]),
-            }
-        }
         self.samples.push(sample);
-        let rank = |camp: &Vec<usize>| Reverse((self.samples[camp[0]].checks.result(Check::Examples), camp.len()));
+        self.camps = camps(self.samples.iter().map(|sample| (&sample.answer, sample.checks)));
+        // Of two camps of one size, the one that reached it first stays ahead.
+        let rank = |camp: &Vec<usize>| {
+            let examples = self.samples[camp[0]].checks.result(Check::Examples);
+            (Reverse((examples, camp.len())), camp.last().copied())
+        };
         self.camps.sort_by_key(rank);
     }
 
