@@ -28,9 +28,9 @@ async fn a_model_gets_its_headers_and_params_and_no_error_shows_their_secrets() 
     );
     assert_eq!(upstream.last_header("api-key").unwrap(), SECRET);
     let failed = server.route(v1::RouteRequest { model: "small".into(), ..query("Fail.") }).await;
-    assert_refused(failed, Code::InvalidArgument, "bad [key]");
+    assert_refused(failed, Code::InvalidArgument, "bad [hidden]");
     let rambled = server.route(v1::RouteRequest { model: "small".into(), ..query("Ramble.") }).await;
-    assert_refused(rambled, Code::InvalidArgument, "x [key]…");
+    assert_refused(rambled, Code::InvalidArgument, "x [hidden]…");
 }
 
 #[tokio::test]

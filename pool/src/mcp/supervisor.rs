@@ -3,8 +3,9 @@
 use super::{
     ServerListing, ToolListing,
     connect::{CLOSED, Handshake, Outage, START_TIME, connect, no_reply},
-    transport::{Secrets, Transport, lacking},
+    transport::{Transport, lacking},
 };
+use crate::variables::Secrets;
 use atlas_router_core::with_causes;
 use rmcp::{Peer, RoleClient, ServiceError, service::ClientCacheConfig};
 use serde_json::Value;

@@ -2,15 +2,13 @@
 
 use crate::{
     values::web_url,
-    variables::{expand, secrets_in},
+    variables::{Secrets, expand},
 };
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
 };
 
-/// A shorter value is no key, and hiding it would garble a message.
-const MIN_SECRET_BYTES: usize = 4;
 /// The programs whose `-c` takes a script, which may have a `${x}` of its own.
 const SHELLS: [&str; 6] = ["sh", "ash", "bash", "dash", "ksh", "zsh"];
 
@@ -71,17 +69,17 @@ impl Transport {
 
 impl Program {
     fn filled(mut self, folder: &Path, secrets: &mut Secrets) -> Result<Self, String> {
-        self.command = secrets.fill("command", &self.command)?;
+        self.command = fill("command", &self.command, secrets)?;
         for at in 0..self.args.len() {
             if !self.is_left_to_shell(at) {
-                self.args[at] = secrets.fill("args", &self.args[at])?;
+                self.args[at] = fill("args", &self.args[at], secrets)?;
             }
         }
         for (name, value) in &mut self.env {
-            *value = secrets.fill(&format!("env {name}"), value)?;
+            *value = fill(&format!("env {name}"), value, secrets)?;
         }
         if let Some(cwd) = &self.cwd {
-            let cwd = secrets.fill("cwd", &cwd.to_string_lossy())?;
+            let cwd = fill("cwd", &cwd.to_string_lossy(), secrets)?;
             self.cwd = (!cwd.is_empty()).then(|| folder.join(cwd));
         }
         Ok(self)
@@ -99,16 +97,16 @@ impl Program {
 
 impl Address {
     fn filled(mut self, secrets: &mut Secrets) -> Result<Self, String> {
-        let url = secrets.fill("url", &self.url)?;
+        let url = fill("url", &self.url, secrets)?;
         if url.starts_with("ws://") || url.starts_with("wss://") {
             return Err(lacking("WebSocket"));
         }
         self.url = web_url(&url).ok_or(NOT_A_WEB_URL)?.into();
         // Some servers take their key in the address.
-        secrets.0.push(self.url.clone());
+        secrets.add(&self.url);
         for (name, value) in &mut self.headers {
-            *value = secrets.fill(&format!("header {name}"), value)?;
-            secrets.0.push(value.clone());
+            *value = fill(&format!("header {name}"), value, secrets)?;
+            secrets.add(value);
         }
         Ok(self)
     }
@@ -120,24 +118,7 @@ pub(super) fn lacking(transport: &str) -> String {
     format!("the transport {transport} is not supported, only stdio and streamable HTTP")
 }
 
-/// What a message about a server must not show.
-#[derive(Clone, Default, PartialEq)]
-pub(super) struct Secrets(Vec<String>);
-
-impl Secrets {
-    /// Expands the text of a setting, and notes what came from the environment.
-    fn fill(&mut self, setting: &str, text: &str) -> Result<String, String> {
-        self.0.extend(secrets_in(text));
-        expand(text).map_err(|cause| format!("{setting}: {cause}"))
-    }
-
-    pub fn hide_in(&self, mut message: String) -> String {
-        let mut secrets: Vec<_> = self.0.iter().filter(|secret| secret.len() >= MIN_SECRET_BYTES).collect();
-        // The longest first, since one may be a part of another.
-        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-        for secret in secrets {
-            message = message.replace(secret, "[hidden]");
-        }
-        message
-    }
+/// An error names the `setting`.
+fn fill(setting: &str, text: &str, secrets: &mut Secrets) -> Result<String, String> {
+    secrets.expand(text).map_err(|cause| format!("{setting}: {cause}"))
 }

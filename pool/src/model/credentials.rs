@@ -1,7 +1,7 @@
 //! What an endpoint is sent from the environment: its key, and the variables in its headers and parameters.
 
 use super::spec::Remote;
-use crate::variables::{expand, secrets_in};
+use crate::variables::Secrets;
 use atlas_router_core::{Dialect, Failure, FailureKind, Json};
 use atlas_router_dialect::Rules;
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
@@ -9,19 +9,18 @@ use serde_json::Value;
 
 /// Anthropic requires a version. Servers that copy its API know this one, and a later one takes no `temperature`.
 const ANTHROPIC_VERSION: &str = "2023-06-01";
-/// A shorter value is no secret, and hiding it would garble messages.
-const SHORTEST_SECRET_BYTES: usize = 8;
 
 pub(super) struct Credentials {
     /// The values are marked sensitive, so they never print.
     pub headers: HeaderMap,
     pub rules: Rules,
-    secrets: Vec<String>,
+    secrets: Secrets,
 }
 
 impl Credentials {
     pub fn read(remote: &Remote) -> Result<Self, Failure> {
-        let mut credentials = Self { headers: HeaderMap::new(), rules: remote.rules.clone(), secrets: Vec::new() };
+        let mut credentials =
+            Self { headers: HeaderMap::new(), rules: remote.rules.clone(), secrets: Secrets::default() };
         credentials.fill_in(remote).map_err(|cause| FailureKind::NotReady.because(cause))?;
         Ok(credentials)
     }
@@ -35,7 +34,7 @@ impl Credentials {
             self.add_key(variable)?;
         }
         for (name, template) in &remote.place.headers {
-            let value = self.expand(template).map_err(|cause| format!("the header {name}: {cause}"))?;
+            let value = self.secrets.expand(template).map_err(|cause| format!("the header {name}: {cause}"))?;
             let name = HeaderName::try_from(name).map_err(|error| error.to_string())?;
             self.add_header(&name, &value).ok_or_else(|| format!("{name} holds characters that no header has"))?;
         }
@@ -57,7 +56,7 @@ impl Credentials {
             Dialect::Anthropic => self.add_header(&HeaderName::from_static("x-api-key"), &key),
             Dialect::Chat | Dialect::Responses => self.add_header(&AUTHORIZATION, &format!("Bearer {key}")),
         };
-        self.secrets.push(key);
+        self.secrets.add(&key);
         added.ok_or_else(|| format!("{variable} holds characters that no API key has"))
     }
 
@@ -68,29 +67,16 @@ impl Credentials {
         Some(())
     }
 
-    fn expand(&mut self, template: &str) -> Result<String, String> {
-        self.secrets.extend(secrets_in(template).into_iter().filter(|secret| secret.len() >= SHORTEST_SECRET_BYTES));
-        expand(template)
-    }
-
     fn expand_strings(&mut self, value: &mut Value) -> Result<(), String> {
         match value {
-            Value::String(text) => self.expand(text).map(|expanded| *text = expanded),
+            Value::String(text) => self.secrets.expand(text).map(|expanded| *text = expanded),
             Value::Array(items) => items.iter_mut().try_for_each(|item| self.expand_strings(item)),
             Value::Object(fields) => fields.values_mut().try_for_each(|field| self.expand_strings(field)),
             Value::Null | Value::Bool(_) | Value::Number(_) => Ok(()),
         }
     }
 
-    /// Some upstreams quote what they were sent in their errors.
-    pub fn without_secrets(&self, mut failure: Failure) -> Failure {
-        for secret in &self.secrets {
-            failure.reason = failure.reason.replace(secret, "[key]");
-            // The message may have been shortened in the middle of it.
-            for (end, _) in secret.char_indices().rev().filter(|(end, _)| *end >= SHORTEST_SECRET_BYTES) {
-                failure.reason = failure.reason.replace(&format!("{}…", &secret[..end]), "[key]…");
-            }
-        }
-        failure
+    pub fn without_secrets(&self, failure: Failure) -> Failure {
+        Failure { reason: self.secrets.hide_in(failure.reason), ..failure }
     }
 }
