@@ -1,12 +1,13 @@
-//! Whether JSON fits a caller's JSON Schema, in bounded time.
+//! Whether JSON fits the JSON Schema of a caller or of an MCP server, in bounded time.
 //!
-//! The schema is a tenant's, and a few nested `anyOf`s would keep a complete validator busy for years. This one has a
+//! The schema is not the operator's, and a few nested `anyOf`s would keep a complete validator busy for years. This one has a
 //! budget, and knows the keywords that providers' structured output does. What it cannot settle, it lets pass.
 
 use crate::Json;
 // Its classes are ASCII, as JSON Schema's are. Folding the case of Unicode's can take seconds.
 use regex_lite::RegexBuilder;
 use serde_json::{Map, Value};
+use std::fmt;
 
 /// A few milliseconds, and enough for tens of thousands of values.
 const MOST_STEPS: usize = 200_000;
@@ -19,9 +20,39 @@ const MOST_PATTERN_BYTES: usize = 32 << 10;
 /// Of patterns and the texts that they are tried on, in all. Each byte may take a pass over a compiled pattern.
 const MOST_MATCHED_BYTES: usize = 4 << 10;
 
+/// Where a value breaks its schema.
+#[derive(Debug, Default)]
+pub struct Violation<'a> {
+    /// Such as `/orders/0`. It is empty for the whole value.
+    path: String,
+    /// The keyword that is broken, and its value. `None` if the schema allows nothing.
+    rule: Option<(&'a str, &'a Value)>,
+}
+
+type Verdict<'a> = Result<(), Violation<'a>>;
+
 pub fn fits(json: &Json, schema: &Json) -> bool {
     let (Ok(value), Ok(root)) = (json.to_tree(), schema.to_tree()) else { return true };
-    Validator { root: &root, steps_left: MOST_STEPS, matched_bytes_left: MOST_MATCHED_BYTES }.fits(&value, &root, 0)
+    check(&value, &root).is_ok()
+}
+
+/// Gives the first violation that it finds.
+pub fn check<'a>(value: &Value, root: &'a Value) -> Verdict<'a> {
+    Validator { root, steps_left: MOST_STEPS, matched_bytes_left: MOST_MATCHED_BYTES }.check(value, root, 0)
+}
+
+fn require(holds: bool) -> Verdict<'static> {
+    if holds { Ok(()) } else { Err(Violation::default()) }
+}
+
+impl fmt::Display for Violation<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let place = if self.path.is_empty() { "the value" } else { &self.path };
+        match self.rule {
+            Some((keyword, rule)) => write!(formatter, "{place} does not meet \"{keyword}\": {rule}"),
+            None => write!(formatter, "{place} is not allowed"),
+        }
+    }
 }
 
 /// In any order of fields, and with 1 equal to 1.0.
@@ -49,42 +80,58 @@ impl<'a> Validator<'a> {
         self.steps_left > 0
     }
 
-    fn fits(&mut self, value: &Value, schema: &'a Value, depth: usize) -> bool {
-        let Value::Object(keywords) = schema else { return *schema != Value::Bool(false) };
-        // OpenAPI's way to allow null, which Gemini's callers use.
+    fn check(&mut self, value: &Value, schema: &'a Value, depth: usize) -> Verdict<'a> {
+        let Value::Object(keywords) = schema else { return require(*schema != Value::Bool(false)) };
+        // Gemini's callers allow null in OpenAPI's way.
         let is_allowed_null = value.is_null() && schema["nullable"] == true;
         if is_allowed_null || depth > MOST_DEPTH {
-            return true;
+            return Ok(());
         }
         for (keyword, rule) in keywords {
             if !self.spend(steps_of(rule)) {
-                return true;
+                break;
             }
-            if !self.keeps(value, keyword, rule, schema, depth + 1) {
-                return false;
+            if let Err(mut violation) = self.check_keyword(value, keyword, rule, schema, depth + 1) {
+                violation.rule.get_or_insert((keyword, rule));
+                return Err(violation);
             }
         }
-        true
+        Ok(())
     }
 
-    fn keeps(&mut self, value: &Value, keyword: &str, rule: &'a Value, schema: &'a Value, depth: usize) -> bool {
+    /// Checks a field or an item, whose name or position is `key`.
+    fn check_member(&mut self, key: impl fmt::Display, value: &Value, schema: &'a Value, depth: usize) -> Verdict<'a> {
+        let within = |inner: Violation<'a>| Violation { path: format!("/{key}{}", inner.path), ..inner };
+        self.check(value, schema, depth).map_err(within)
+    }
+
+    fn check_keyword(
+        &mut self,
+        value: &Value,
+        keyword: &str,
+        rule: &'a Value,
+        schema: &'a Value,
+        depth: usize,
+    ) -> Verdict<'a> {
         match (keyword, rule, value) {
             ("$ref", Value::String(reference), _) => {
                 let target = reference.strip_prefix('#').and_then(|pointer| self.root.pointer(pointer));
-                target.is_none_or(|target| self.fits(value, target, depth))
+                target.map_or(Ok(()), |target| self.check(value, target, depth))
             }
-            ("type", Value::Array(names), _) => names.iter().any(|name| has_type(value, name)),
-            ("type", name, _) => has_type(value, name),
-            ("const", only, _) => self.is_one_of(value, std::slice::from_ref(only)),
-            ("enum", Value::Array(allowed), _) => self.is_one_of(value, allowed),
-            ("allOf", Value::Array(all), _) => all.iter().all(|part| self.fits(value, part, depth)),
+            ("type", Value::Array(names), _) => require(names.iter().any(|name| has_type(value, name))),
+            ("type", name, _) => require(has_type(value, name)),
+            ("const", only, _) => require(self.is_one_of(value, std::slice::from_ref(only))),
+            ("enum", Value::Array(allowed), _) => require(self.is_one_of(value, allowed)),
+            ("allOf", Value::Array(all), _) => all.iter().try_for_each(|part| self.check(value, part, depth)),
             // A branch may pass for want of a keyword, so to count those that do would fail good replies.
-            ("anyOf" | "oneOf", Value::Array(any), _) => any.iter().any(|part| self.fits(value, part, depth)),
-            (_, _, Value::Object(fields)) => self.object_keeps(fields, keyword, rule, schema, depth),
-            (_, _, Value::Array(items)) => self.list_keeps(items, keyword, rule, schema, depth),
-            (_, _, Value::String(text)) => self.text_keeps(text, keyword, rule),
-            (_, _, Value::Number(number)) => number_keeps(number.as_f64(), keyword, rule.as_f64()),
-            _ => true,
+            ("anyOf" | "oneOf", Value::Array(any), _) => {
+                require(any.iter().any(|part| self.check(value, part, depth).is_ok()))
+            }
+            (_, _, Value::Object(fields)) => self.check_object(fields, keyword, rule, schema, depth),
+            (_, _, Value::Array(items)) => self.check_list(items, keyword, rule, schema, depth),
+            (_, _, Value::String(text)) => require(self.text_keeps(text, keyword, rule)),
+            (_, _, Value::Number(number)) => require(number_keeps(number.as_f64(), keyword, rule.as_f64())),
+            _ => Ok(()),
         }
     }
 
@@ -92,44 +139,64 @@ impl<'a> Validator<'a> {
         allowed.iter().any(|allowed| !self.spend(size_of(allowed)) || equal(value, allowed))
     }
 
-    fn object_keeps(
+    fn check_object(
         &mut self,
         fields: &Map<String, Value>,
         keyword: &str,
         rule: &'a Value,
         schema: &'a Value,
         depth: usize,
-    ) -> bool {
+    ) -> Verdict<'a> {
         match (keyword, rule) {
             ("required", Value::Array(names)) => {
-                names.iter().filter_map(Value::as_str).all(|name| !self.spend(name.len()) || fields.contains_key(name))
+                let mut names = names.iter().filter_map(Value::as_str);
+                require(names.all(|name| !self.spend(name.len()) || fields.contains_key(name)))?;
             }
-            ("properties", Value::Object(described)) => described.iter().all(|(name, rule)| {
-                !self.spend(name.len()) || fields.get(name).is_none_or(|field| self.fits(field, rule, depth))
-            }),
+            ("properties", Value::Object(described)) => {
+                for (name, rule) in described {
+                    if !self.spend(name.len()) {
+                        break;
+                    }
+                    if let Some(field) = fields.get(name) {
+                        self.check_member(name, field, rule, depth)?;
+                    }
+                }
+            }
             ("additionalProperties", _) if schema.get("patternProperties").is_none() => {
-                fields.iter().all(|(name, field)| {
-                    !self.spend(name.len() + 1)
-                        || schema["properties"].get(name).is_some()
-                        || self.fits(field, rule, depth)
-                })
+                for (name, field) in fields {
+                    if !self.spend(name.len() + 1) {
+                        break;
+                    }
+                    if schema["properties"].get(name).is_none() {
+                        self.check_member(name, field, rule, depth)?;
+                    }
+                }
             }
-            _ => true,
+            _ => {}
         }
+        Ok(())
     }
 
-    fn list_keeps(&mut self, items: &[Value], keyword: &str, rule: &'a Value, schema: &Value, depth: usize) -> bool {
+    fn check_list(
+        &mut self,
+        items: &[Value],
+        keyword: &str,
+        rule: &'a Value,
+        schema: &Value,
+        depth: usize,
+    ) -> Verdict<'a> {
+        let numbered = items.iter().enumerate();
         match (keyword, rule) {
             ("prefixItems" | "items", Value::Array(rules)) => {
-                items.iter().zip(rules).all(|(item, rule)| self.fits(item, rule, depth))
+                numbered.zip(rules).try_for_each(|((at, item), rule)| self.check_member(at, item, rule, depth))
             }
-            ("items", _) => {
+            ("items", _) if self.spend(items.len()) => {
                 let described = schema["prefixItems"].as_array().map_or(0, Vec::len);
-                !self.spend(items.len()) || items.iter().skip(described).all(|item| self.fits(item, rule, depth))
+                numbered.skip(described).try_for_each(|(at, item)| self.check_member(at, item, rule, depth))
             }
-            ("minItems", _) => rule.as_u64().is_none_or(|least| items.len() as u64 >= least),
-            ("maxItems", _) => rule.as_u64().is_none_or(|most| items.len() as u64 <= most),
-            _ => true,
+            ("minItems", _) => require(rule.as_u64().is_none_or(|least| items.len() as u64 >= least)),
+            ("maxItems", _) => require(rule.as_u64().is_none_or(|most| items.len() as u64 <= most)),
+            _ => Ok(()),
         }
     }
 
@@ -199,6 +266,19 @@ fn number_keeps(number: Option<f64>, keyword: &str, bound: Option<f64>) -> bool 
 mod tests {
     use super::*;
     use serde_json::json;
+
+    #[test]
+    fn a_violation_names_its_place_and_its_rule() {
+        let order = json!({"properties": {"count": {"type": "integer"}}, "additionalProperties": false});
+        let schema = json!({"required": ["orders"], "properties": {"orders": {"items": order}}});
+        for (value, expected) in [
+            (json!({}), r#"the value does not meet "required": ["orders"]"#),
+            (json!({"orders": [{}, {"count": "2"}]}), r#"/orders/1/count does not meet "type": "integer""#),
+            (json!({"orders": [{"size": 2}]}), r#"/orders/0/size does not meet "additionalProperties": false"#),
+        ] {
+            assert_eq!(check(&value, &schema).unwrap_err().to_string(), expected);
+        }
+    }
 
     #[test]
     fn a_schema_that_would_take_forever_lets_the_reply_pass() {

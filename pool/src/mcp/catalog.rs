@@ -2,7 +2,7 @@
 
 use super::{ServerListing, ToolListing, search::Index};
 use crate::Embedder;
-use atlas_router_core::{Function, Json};
+use atlas_router_core::{Function, Json, schema, text::shorten};
 use serde_json::{Value, json};
 use std::{
     collections::HashSet,
@@ -15,7 +15,7 @@ const MAX_NAME_BYTES: usize = 64;
 const MAX_SERVER_BYTES: usize = 24;
 /// Kept free for the number that tells two like names apart.
 const SUFFIX_BYTES: usize = 8;
-/// The validator's message quotes the arguments, which may be long.
+/// A violation quotes a part of the schema, which may be long.
 const MAX_ERROR_BYTES: usize = 300;
 
 pub struct Entry {
@@ -23,7 +23,6 @@ pub struct Entry {
     pub tool: ToolListing,
     /// Unique, and legal both as an OpenAI function and as a Python name.
     pub function: String,
-    validator: OnceLock<Option<jsonschema::Validator>>,
 }
 
 pub struct Catalog {
@@ -41,12 +40,7 @@ impl Catalog {
             for tool in &server.tools {
                 let function = free_name(&server.name, &tool.name, &taken);
                 taken.insert(function.clone());
-                entries.push(Entry {
-                    server: server.name.clone(),
-                    tool: tool.clone(),
-                    function,
-                    validator: OnceLock::new(),
-                });
+                entries.push(Entry { server: server.name.clone(), tool: tool.clone(), function });
             }
         }
         Self { servers, entries, embedder, index: OnceLock::new() }
@@ -83,15 +77,12 @@ impl Entry {
         Function { name: self.function.clone(), description, parameters: Json::of(&schema) }
     }
 
-    /// A schema that does not compile is left for its server to enforce.
+    /// What the bounded check cannot settle is left for the server to enforce.
     pub(super) fn check(&self, arguments: &Value) -> Result<(), String> {
-        let validator = self.validator.get_or_init(|| jsonschema::validator_for(&self.tool.input_schema).ok());
-        let Some(validator) = validator else { return Ok(()) };
-        let Err(error) = validator.validate(arguments) else { return Ok(()) };
-        let error = format!("{} {error}", error.instance_path());
-        let error = atlas_router_core::text::shorten(&error, MAX_ERROR_BYTES);
+        let Err(violation) = schema::check(arguments, &self.tool.input_schema) else { return Ok(()) };
+        let error = shorten(&violation.to_string(), MAX_ERROR_BYTES);
         let names = self.argument_names().join(", ");
-        Err(format!("bad arguments: {}. {} takes ({names})", error.trim(), self.function))
+        Err(format!("bad arguments: {error}. {} takes ({names})", self.function))
     }
 
     fn argument_names(&self) -> Vec<&str> {
