@@ -12,6 +12,7 @@ pub mod init;
 pub mod learn;
 pub mod logs;
 pub mod overview;
+pub mod profile;
 mod progress;
 pub mod report;
 mod seal;

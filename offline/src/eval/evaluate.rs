@@ -79,18 +79,6 @@ impl Replay<'_> {
         })
     }
 
-    /// Over the alphas of the sweep.
-    pub fn mean_utility(&self, mode: Mode) -> anyhow::Result<f64> {
-        let alphas = Alpha::sweep();
-        let scale = self.cost_scale();
-        let mut utilities = Vec::new();
-        for (alpha, results) in alphas.iter().zip(self.weighted_results(mode, &alphas)?) {
-            let point = results.point();
-            utilities.push(alpha.utility(point.accuracy, point.cost / scale));
-        }
-        Ok(utilities.iter().sum::<f64>() / alphas.len() as f64)
-    }
-
     /// One for each alpha.
     pub(super) fn weighted_results(&self, mode: Mode, alphas: &[Alpha]) -> anyhow::Result<Vec<WeightedResults>> {
         let mut by_alpha = Vec::new();

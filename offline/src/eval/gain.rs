@@ -2,12 +2,17 @@
 
 use super::{
     advice::Incumbent,
-    replay::{QueryResult, Replay},
+    replay::{Constraints, QueryResult, Replay},
     weighted::WeightedResults,
 };
+use anyhow::Context;
 use atlas_router_core::{Alpha, Offer};
-use atlas_router_policy::Mode;
-use atlas_router_profiler::log::Row;
+use atlas_router_policy::{Engine, Mode};
+use atlas_router_pool::hub;
+use atlas_router_profiler::{
+    Profile,
+    log::{LogFile, Row},
+};
 use serde::Serialize;
 use std::collections::BTreeMap;
 
@@ -15,6 +20,8 @@ use std::collections::BTreeMap;
 const LEAST_STANDARD_ERRORS: f64 = 1.28;
 /// A smaller gain is rounding.
 const LEAST_GAIN: f64 = 1e-6;
+/// Another seed changes the utility by about this much.
+const TOLERATED_LOSS: f64 = 0.002;
 
 /// The mean utility on a log, over some alphas.
 #[derive(Default)]
@@ -66,6 +73,10 @@ impl Gain {
     pub fn is_clear(self) -> bool {
         self.utility > LEAST_GAIN.max(LEAST_STANDARD_ERRORS * self.standard_error)
     }
+
+    pub fn is_loss(self) -> bool {
+        self.utility < -TOLERATED_LOSS
+    }
 }
 
 impl Replay<'_> {
@@ -73,6 +84,35 @@ impl Replay<'_> {
     pub fn utility(&self, mode: Mode, alphas: &[Alpha], scale: f64) -> anyhow::Result<Utility> {
         Ok(Utility::new(&self.rows, self.weighted_results(mode, alphas)?.iter(), alphas, scale))
     }
+
+    /// What this profile gains over the `live` one, by the live cost scale. Both `learn` and `publish` go by this.
+    pub fn gain_over(&self, live: &Replay, alphas: &[Alpha]) -> anyhow::Result<Gain> {
+        let scale = live.cost_scale();
+        let gain_in = |mode| {
+            let old = live.utility(mode, alphas, scale).context("the live one")?;
+            let new = self.utility(mode, alphas, scale).context("the new one")?;
+            anyhow::Ok(new.gain_over(&old))
+        };
+        // Served traffic cannot show what a policy would have done.
+        gain_in(Mode::Auto).or_else(|_| gain_in(Mode::Fast))
+    }
+}
+
+/// What `new` gains on the logs over all alphas. Both are judged at the prices of `live`, which are the server's.
+pub fn gain_from_publishing(mut new: Profile, live: Profile, logs: &[LogFile]) -> anyhow::Result<Gain> {
+    new.cost_scale = live.cost_scale;
+    new.scale_context = Some(live.context_in_scale());
+    for offer in &mut new.pairs {
+        if let Some(served) = live.pairs.iter().find(|served| served.pair == offer.pair) {
+            *offer = served.clone();
+        }
+    }
+    let live_engine = Engine::load(live, None, hub::fetch)?;
+    let new_engine = Engine::load(new, Some(&live_engine), hub::fetch)?;
+    let live = Replay::of_logs(&live_engine, logs, Constraints::default())?;
+    let new = Replay::of_logs(&new_engine, logs, Constraints::default())?;
+    new.gain_over(&live, &Alpha::sweep())
+        .context("the profiles cannot be compared on this log, so it would take --force to publish")
 }
 
 /// The default model, answering every query of a log.

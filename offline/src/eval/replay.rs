@@ -1,11 +1,12 @@
 //! Runs the decision core on a log, with each pair's outcome read from the log.
 
+use crate::logs::rows;
 use crate::{Terminal, progress_bar};
 use atlas_router_core::{Alpha, Offer, Prompt};
 use atlas_router_policy::{Engine, Error, LoggedCalls, Mode, Path, Query, Result};
 use atlas_router_profiler::{
     Classification,
-    log::{Graded, Row},
+    log::{Graded, LogFile, Row},
 };
 use futures::FutureExt;
 use rayon::prelude::*;
@@ -67,6 +68,10 @@ pub struct Replay<'a> {
 }
 
 impl<'a> Replay<'a> {
+    pub fn of_logs(engine: &'a Engine, logs: &[LogFile], constraints: Constraints) -> anyhow::Result<Self> {
+        Ok(Self::new(engine, rows(logs, &engine.profile, MOST_QUERIES)?, constraints)?)
+    }
+
     pub fn new(engine: &'a Engine, rows: Vec<Row>, constraints: Constraints) -> Result<Self> {
         Ok(Self { engine, classifications: engine.classify_all(&rows, &Terminal)?, rows, constraints })
     }

@@ -21,10 +21,7 @@ use atlas_router_profiler::{
     Profile,
     log::{Grader, LogFile, Record},
 };
-use std::{
-    collections::{BTreeMap, HashSet},
-    path::Path,
-};
+use std::collections::{BTreeMap, HashSet};
 
 /// With fewer, the held-out part would be a handful.
 pub(super) const FEWEST_QUERIES: usize = 30;
@@ -32,14 +29,14 @@ pub(super) const FEWEST_QUERIES: usize = 30;
 const QUERY_BYTES_SHOWN: usize = 80;
 
 /// The queries to learn from.
-pub struct Requests {
+pub(super) struct Requests<'a> {
     pub records: Vec<Record>,
     /// Whether the log's rows of the user's own queries are learned from as well.
     pub includes_log: bool,
     /// There are other grades to learn from, so it is no error if these are too few.
     pub are_optional: bool,
     /// By name. It is empty where there is no server to ask.
-    pub tenants: BTreeMap<String, TenantRules>,
+    pub tenants: &'a BTreeMap<String, TenantRules>,
 }
 
 /// What a server says of a tenant today.
@@ -48,7 +45,7 @@ pub struct TenantRules {
     pub keep_queries_days: u32,
 }
 
-impl Requests {
+impl Requests<'_> {
     fn rules_for(&self, record: &Record) -> Option<&TenantRules> {
         self.tenants.get(record.tenant.as_ref()?)
     }
@@ -59,14 +56,14 @@ impl Requests {
     }
 }
 
-/// Adds to the log at `path` what the budget allows of the outcomes that it lacks. Also gives the rows to learn from.
-pub async fn gather(
+/// Adds to the log what the budget allows of the outcomes that it lacks. Also gives the rows to learn from.
+pub(super) async fn gather(
     pool: &Pool,
-    mut requests: Requests,
-    path: &Path,
+    mut requests: Requests<'_>,
     live: Option<&Profile>,
     options: &LearnOptions,
 ) -> anyhow::Result<(Gathered, LogFile)> {
+    let path = &options.log;
     let mut journal = Journal::open(path)?;
     let (mut log, mut earlier) = Log::open(path, |tenant| requests.is_removed(tenant))?;
     let mut queries = distinct(&mut requests, &earlier, options)?;

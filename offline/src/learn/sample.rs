@@ -34,7 +34,7 @@ pub(super) fn in_order(
     let views: Vec<_> = queries.iter().map(|query| view(&query.prompt.messages)).collect();
     let seen: Vec<_> =
         views.iter().zip(&queries).map(|(view, query)| (view.as_ref(), query.prompt.has_image())).collect();
-    let fit = options.fit();
+    let fit = options.for_profile(&[]).for_fitting();
     let encoder = Encoder::load(&static_encoder(live, options), fit.fetch)?;
     let clusters = fit::clusters_of(&seen, CLUSTERS, &encoder, &fit)?;
 

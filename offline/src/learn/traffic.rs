@@ -6,15 +6,35 @@ use atlas_router_profiler::{
 };
 use jiff::{Timestamp, civil::DateTime, tz::Offset};
 use serde_json::Value;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 const DAYS_A_MONTH: f64 = 30.0;
 const SECONDS_A_DAY: f64 = 86_400.0;
 /// As seconds since 1970, a larger number is thousands of years away, so it counts milliseconds.
 const MOST_SECONDS: f64 = 1e11;
 
+/// What there is to learn from.
+#[derive(Default)]
+pub struct Traffic {
+    pub requests: Vec<Record>,
+    /// The requests that their callers graded through `Feedback`.
+    pub graded: Vec<Record>,
+    pub monthly_requests: Option<f64>,
+}
+
+impl Traffic {
+    /// The requests in request logs or query files.
+    pub fn in_files(files: &[PathBuf]) -> Result<Self> {
+        let mut requests = Vec::new();
+        for file in files {
+            requests.extend(requests_in(file)?);
+        }
+        Ok(Self { monthly_requests: monthly_requests(&requests), requests, graded: Vec::new() })
+    }
+}
+
 /// A log of real traffic has some requests that failed for being malformed, so those are skipped, with a warning.
-pub fn requests_in(file: &Path) -> Result<Vec<Record>> {
+fn requests_in(file: &Path) -> Result<Vec<Record>> {
     let mut requests = Vec::new();
     let mut faults = Vec::new();
     for (line, record) in log::records(file)? {
@@ -34,7 +54,7 @@ pub fn requests_in(file: &Path) -> Result<Vec<Record>> {
 }
 
 /// `None` unless every request says when it came. Less than a day's traffic counts as a whole day's.
-pub fn monthly_requests(requests: &[Record]) -> Option<f64> {
+fn monthly_requests(requests: &[Record]) -> Option<f64> {
     let times: Vec<f64> = requests.iter().map(|request| seconds(request.time.as_ref()?)).collect::<Option<_>>()?;
     let span = times.iter().copied().reduce(f64::max)? - times.iter().copied().reduce(f64::min)?;
     Some(times.len() as f64 * DAYS_A_MONTH / (span / SECONDS_A_DAY).max(1.0))

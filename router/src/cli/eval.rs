@@ -4,12 +4,12 @@ use super::{
     Output,
     client::Server,
     eval_planner::{self, LiveOptions},
-    inputs::{Outcomes, PricedProfile, amount, check_output, mode, replay, share},
+    inputs::{Outcomes, PricedProfile, amount, check_output, mode, share},
     output::table,
 };
 use crate::{grpc::settings_from_wire, tenant::TenantSettings};
 use atlas_router_offline::{
-    eval::{Advice, Constraints, Evaluation, Goal, Tuned},
+    eval::{Advice, Constraints, Evaluation, Goal, Replay, Tuned},
     figures::{self, dollars_for_1000, latency, percent, with_interval},
     report,
 };
@@ -59,7 +59,7 @@ impl Eval {
             check_output(file, inputs)?;
         }
         let engine = Engine::load(self.profile.load()?, None, hub::fetch)?;
-        let replay = replay(&self.logs.outcomes, &engine, Constraints::default())?;
+        let replay = Replay::of_logs(&engine, &self.logs.outcomes, Constraints::default())?;
         let evaluation = replay.evaluate(self.mode)?;
         let advice = evaluation.advise(None, self.monthly_requests);
         if let Some(file) = &self.report {
@@ -137,7 +137,7 @@ impl Tune {
         let constraints = constraints_of(self.settings().await?);
         let tuned = tokio::task::block_in_place(|| {
             let engine = Engine::load(self.profile.load()?, None, hub::fetch)?;
-            let replay = replay(&self.logs.outcomes, &engine, constraints)?;
+            let replay = Replay::of_logs(&engine, &self.logs.outcomes, constraints)?;
             replay.tune(self.target())
         })?;
         let mut text = tuned_in_words(&tuned);

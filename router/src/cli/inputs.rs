@@ -1,10 +1,6 @@
 //! Arguments that several commands take.
 
-use atlas_router_offline::{
-    eval::{Constraints, MOST_QUERIES, Replay},
-    logs::rows,
-};
-use atlas_router_policy::{Engine, Mode};
+use atlas_router_policy::Mode;
 use atlas_router_pool::PoolSpec;
 use atlas_router_profiler::{Profile, encoder::EncoderName, log::LogFile};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
@@ -44,11 +40,6 @@ impl Outcomes {
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
         self.outcomes.iter().map(|source| &*source.path)
     }
-}
-
-pub fn replay<'a>(sources: &[LogFile], engine: &'a Engine, constraints: Constraints) -> anyhow::Result<Replay<'a>> {
-    let rows = rows(sources, &engine.profile, MOST_QUERIES)?;
-    Ok(Replay::new(engine, rows, constraints)?)
 }
 
 /// Refuses, before any work is done, an output that cannot be written or that would replace one of `inputs`.

@@ -6,13 +6,11 @@ use super::{
     output::table,
 };
 use atlas_router_offline::{
-    SandboxedExamples, Terminal,
     figures::{dollars, dollars_for_1000, latency, percent},
-    logs::{rows, with_policy},
     overview::{ClusterOverview, Overview},
+    profile::{ProfileOptions, Profiled, Trained, profile, train},
 };
-use atlas_router_policy::train;
-use atlas_router_pool::{PoolSpec, hub};
+use atlas_router_pool::PoolSpec;
 use atlas_router_profiler::{Profile, TrainingPoint, fit};
 use serde_json::json;
 use std::path::PathBuf;
@@ -56,23 +54,19 @@ pub struct MakeProfile {
 impl MakeProfile {
     pub fn run(self, out: Output) -> anyhow::Result<()> {
         check_output(&self.out, self.logs.paths().chain([&*self.pool]))?;
-        let encoder = encoder_named(&self.encoder);
         let pool = PoolSpec::load(&self.pool)?;
-        let examples = SandboxedExamples::start_if(pool.checks.examples)?;
-        let options = fit::FitOptions {
-            encoder,
+        let old = self.from.as_deref().map(Profile::load).transpose()?;
+        let options = ProfileOptions {
+            encoder: encoder_named(&self.encoder),
             clusters: self.clusters,
             nearest: self.nearest,
             shrinkage: self.shrinkage,
             false_alarms: self.false_alarms,
             skip_unknown: self.skip_unknown,
-            examples: examples.as_ref().map(|runner| runner as _),
+            left_out: Vec::new(),
             seed: self.seed,
-            fetch: hub::fetch,
-            progress: &Terminal,
         };
-        let old = self.from.as_deref().map(Profile::load).transpose()?;
-        let (profile, comparison) = fit::profile(&pool.offers(), &self.logs.outcomes, old, &options)?;
+        let Profiled { profile, encoder_errors: comparison } = profile(&pool, &self.logs.outcomes, old, &options)?;
         profile.save(&self.out)?;
 
         let overview = Overview::of(&profile);
@@ -115,15 +109,12 @@ pub struct Train {
 impl Train {
     pub fn run(self, out: Output) -> anyhow::Result<()> {
         check_output(&self.out, self.logs.paths().chain(self.profile.pool.as_deref()))?;
-        let profile = self.profile.load()?;
-        let logged = rows(&self.logs.outcomes, &profile, train::MOST_QUERIES)?;
-        let rows = train::usable(logged)?;
-        let options = train::TrainOptions { seed: self.seed, updates: self.updates, progress: &Terminal };
-        let trained = with_policy(profile, &rows, &options)?;
+        let Trained { profile: trained, queries } =
+            train(self.profile.load()?, &self.logs.outcomes, self.updates, self.seed)?;
         let training = trained.policy.as_ref().map_or(&[][..], |policy| &policy.training);
         trained.save(&self.out)?;
 
-        out.show(&json!({"queries": rows.len(), "training": training}), || {
+        out.show(&json!({"queries": queries, "training": training}), || {
             let table = training_table(training);
             format!("{table}\nWrote {}, with the policy whose held-out reward was best.", self.out.display())
         })

@@ -3,19 +3,12 @@
 use super::{
     Output,
     client::{Connection, Server},
-    inputs::replay,
 };
-use anyhow::Context;
-use atlas_router_offline::eval::{Constraints, Replay};
-use atlas_router_policy::{Engine, Mode};
-use atlas_router_pool::hub;
+use atlas_router_offline::eval::gain_from_publishing;
 use atlas_router_profiler::{Profile, log::LogFile};
 use atlas_router_proto::v1::{self, admin_client::AdminClient};
 use serde_json::json;
 use std::path::PathBuf;
-
-/// About what another seed changes.
-const TOLERATED_LOSS: f64 = 0.002;
 
 #[derive(clap::Args)]
 pub struct Publish {
@@ -60,39 +53,10 @@ pub(super) async fn published_profile(admin: &mut AdminClient<Connection>) -> an
     if live.starter { Ok(None) } else { Ok(Some(live.profile)) }
 }
 
-/// The mean utility of each profile on one log.
-struct Utilities {
-    live: f64,
-    new: f64,
-}
-
-fn utilities(live: &Replay, new: &Replay, mode: Mode) -> anyhow::Result<Utilities> {
-    Ok(Utilities {
-        live: live.mean_utility(mode).context("the live one")?,
-        new: new.mean_utility(mode).context("the new one")?,
-    })
-}
-
-/// Both are judged at the server's prices and by the live cost scale.
-fn ensure_no_worse(live: Profile, mut new: Profile, logs: &[LogFile]) -> anyhow::Result<()> {
-    new.cost_scale = live.cost_scale;
-    new.scale_context = Some(live.context_in_scale());
-    for offer in &mut new.pairs {
-        if let Some(served) = live.pairs.iter().find(|served| served.pair == offer.pair) {
-            *offer = served.clone();
-        }
-    }
-    let live_engine = Engine::load(live, None, hub::fetch)?;
-    let new_engine = Engine::load(new, Some(&live_engine), hub::fetch)?;
-    let live_replay = replay(logs, &live_engine, Constraints::default())?;
-    let new_replay = replay(logs, &new_engine, Constraints::default())?;
-
-    // Served traffic cannot show what a policy would have done.
-    let Utilities { live, new } = utilities(&live_replay, &new_replay, Mode::Auto)
-        .or_else(|_| utilities(&live_replay, &new_replay, Mode::Fast))
-        .context("the profiles cannot be compared on this log, so it would take --force to publish")?;
-    let figures = format!("its mean utility on this log is {new:.4}, and the live one's is {live:.4}");
-    anyhow::ensure!(new >= live - TOLERATED_LOSS, "the new profile is worse: {figures}; --force publishes it anyway");
+fn ensure_no_worse(live: Profile, new: Profile, logs: &[LogFile]) -> anyhow::Result<()> {
+    let gain = gain_from_publishing(new, live, logs)?;
+    let figures = format!("its mean utility on this log differs from the live one's by {:+.4}", gain.utility);
+    anyhow::ensure!(!gain.is_loss(), "the new profile is worse: {figures}; --force publishes it anyway");
     tracing::info!("the new profile is no worse: {figures}");
     Ok(())
 }

@@ -9,20 +9,16 @@ use super::{
     collect::open_pool,
     inputs::{amount, check_not_table, check_output, count, encoder_named, moment},
 };
-use atlas_router_core::Alpha;
 use atlas_router_offline::{
     collect::CollectOptions,
-    learn::{self, Gathered, LearnOptions, Live, Requests},
+    learn::{LearnOptions, Live, Traffic, learn},
     report,
 };
-use atlas_router_profiler::{
-    log::{LogFile, Record},
-    write_atomically,
-};
+use atlas_router_profiler::{log::LogFile, write_atomically};
 use atlas_router_proto::v1;
 use jiff::Timestamp;
 use server::Source;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use summary::Summary;
 
 #[derive(clap::Args)]
@@ -82,52 +78,21 @@ pub struct Learn {
     server: Server,
 }
 
-/// What there is to learn from.
-#[derive(Default)]
-struct Traffic {
-    requests: Vec<Record>,
-    /// By `Feedback`.
-    graded: Vec<Record>,
-    monthly_requests: Option<f64>,
-}
-
 impl Learn {
     pub async fn run(self, out: Output) -> anyhow::Result<()> {
         self.check_outputs()?;
         let pool = open_pool(&self.pool)?;
         let options = self.options();
         let mut source = None;
-        let mut live = Live { profile: None, alphas: vec![Alpha::DEFAULT], monthly_requests: None };
+        let mut live = Live::without_server();
         if self.queries.is_empty() || self.publish || self.server.address.is_some() {
             let source = source.insert(Source::new(self.server.admin().await?, self.tenant.as_deref()).await?);
-            live.profile = source.live_profile().await?;
-            live.alphas = source.alphas();
+            live = source.live().await?;
         }
-        let traffic = self.traffic(source.as_mut()).await?;
-        live.monthly_requests = self.monthly_requests.or(traffic.monthly_requests);
+        let mut traffic = self.traffic(source.as_mut()).await?;
+        traffic.monthly_requests = self.monthly_requests.or(traffic.monthly_requests);
 
-        let log = self.log();
-        let mut logs = self.outcomes.clone();
-        if !traffic.graded.is_empty() {
-            logs.push(LogFile::in_memory(Path::new("the callers' grades"), traffic.graded));
-        }
-        let mut gathered = Gathered::default();
-        let has_only_given_grades = !logs.is_empty() && (self.max_cost == 0.0 || traffic.requests.is_empty());
-        if !has_only_given_grades || log.exists() {
-            let requests = Requests {
-                records: traffic.requests,
-                includes_log: self.tenant.is_none(),
-                are_optional: has_only_given_grades,
-                tenants: source.as_ref().map(|source| source.tenant_rules()).unwrap_or_default(),
-            };
-            let rows;
-            (gathered, rows) = learn::gather(&pool, requests, &log, live.profile.as_ref(), &options).await?;
-            logs.push(rows);
-        }
-
-        let alphas = live.alphas.clone();
-        let learned =
-            tokio::task::block_in_place(|| learn::make(pool.spec(), &logs, &gathered.dropped, live, &options))?;
+        let learned = learn(&pool, traffic, &live, &options).await?;
         learned.profile.save(&self.out)?;
         if let Some(file) = &self.report {
             let page = report::page(&learned.profile, &learned.evaluation, learned.advice.as_ref())?;
@@ -139,11 +104,10 @@ impl Learn {
             published_version = Some(source.admin.publish_profile(request).await?.into_inner().version);
         }
         let summary = Summary {
-            gathered: &gathered,
             learned: &learned,
             profile: &self.out,
-            log: &log,
-            alphas: &alphas,
+            log: &options.log,
+            alphas: &live.alphas,
             was_to_publish: self.publish,
             published_version,
         };
@@ -175,21 +139,22 @@ impl Learn {
             judge: self.judge.clone(),
             max_output_tokens: None,
         };
-        LearnOptions { collect, max_queries: self.max_queries, encoder: encoder_named(&self.encoder), seed: self.seed }
+        LearnOptions {
+            collect,
+            log: self.log(),
+            outcomes: self.outcomes.clone(),
+            is_for_one_tenant: self.tenant.is_some(),
+            max_queries: self.max_queries,
+            encoder: encoder_named(&self.encoder),
+            seed: self.seed,
+        }
     }
 
     async fn traffic(&self, source: Option<&mut Source>) -> anyhow::Result<Traffic> {
-        let mut traffic = Traffic::default();
         let Some(source) = source.filter(|_| self.queries.is_empty()) else {
-            for file in &self.queries {
-                traffic.requests.extend(learn::requests_in(file)?);
-            }
-            traffic.monthly_requests = learn::monthly_requests(&traffic.requests);
-            return Ok(traffic);
+            return Ok(Traffic::in_files(&self.queries)?);
         };
-        traffic.requests = source.queries(self.since).await?;
-        traffic.graded = source.graded_traffic(self.since, &traffic.requests).await?;
-        traffic.monthly_requests = source.monthly_requests().await?;
+        let traffic = source.traffic(self.since).await?;
         if traffic.requests.is_empty() {
             let advice = source.how_to_keep_queries(self.server.address.as_deref().unwrap_or(DEFAULT_ADDRESS));
             let has_files = self.log().exists() || self.log().with_added_extension("partial").exists();

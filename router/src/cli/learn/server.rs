@@ -7,7 +7,7 @@ use crate::{
 };
 use anyhow::anyhow;
 use atlas_router_core::Alpha;
-use atlas_router_offline::learn::TenantRules;
+use atlas_router_offline::learn::{Live, TenantRules, Traffic};
 use atlas_router_profiler::{Profile, log::Record};
 use atlas_router_proto::v1::{self, admin_client::AdminClient};
 use jiff::{Timestamp, ToSpan, civil::Date, tz::Offset};
@@ -31,20 +31,21 @@ impl Source {
         Ok(Self { admin, tenants, only_tenant: only_tenant.unwrap_or_default().into() })
     }
 
-    pub async fn live_profile(&mut self) -> anyhow::Result<Option<Profile>> {
+    pub async fn live(&mut self) -> anyhow::Result<Live> {
         let file = published_profile(&mut self.admin).await?;
-        Ok(file.as_deref().map(Profile::from_bytes).transpose()?)
+        let profile = file.as_deref().map(Profile::from_bytes).transpose()?;
+        Ok(Live { profile, alphas: self.alphas(), tenants: self.tenant_rules() })
     }
 
     /// A profile serves every tenant, whichever it was learned from.
-    pub fn alphas(&self) -> Vec<Alpha> {
+    fn alphas(&self) -> Vec<Alpha> {
         let applied =
             |settings: &TenantSettings| Alpha::nearest(settings.alpha.max(settings.min_alpha).min(settings.max_alpha));
         self.tenants.values().map(applied).collect()
     }
 
     /// For each tenant, what it may use, and for how long its queries are kept.
-    pub fn tenant_rules(&self) -> BTreeMap<String, TenantRules> {
+    fn tenant_rules(&self) -> BTreeMap<String, TenantRules> {
         let rules = |settings: &TenantSettings| TenantRules {
             may_use: settings.may_use.clone(),
             keep_queries_days: settings.keep_queries_days,
@@ -69,13 +70,15 @@ impl Source {
         )
     }
 
-    pub async fn queries(&mut self, since: Option<Timestamp>) -> anyhow::Result<Vec<Record>> {
-        self.export(since, true).await
+    pub async fn traffic(&mut self, since: Option<Timestamp>) -> anyhow::Result<Traffic> {
+        let requests = self.export(since, true).await?;
+        let graded = self.graded_traffic(since, &requests).await?;
+        Ok(Traffic { requests, graded, monthly_requests: self.monthly_requests().await? })
     }
 
     /// Only that served with exploration, since the rest shows each pair only where it already wins. A profile serves
     /// every tenant, so there is none if one tenant's callers could steer another's traffic without the operator's word.
-    pub async fn graded_traffic(&mut self, since: Option<Timestamp>, kept: &[Record]) -> anyhow::Result<Vec<Record>> {
+    async fn graded_traffic(&mut self, since: Option<Timestamp>, kept: &[Record]) -> anyhow::Result<Vec<Record>> {
         let mut graded = self.export(since, false).await?;
         graded.retain(|record| {
             record.outcomes.iter().any(|outcome| outcome.probability.is_some_and(|chance| chance < 1.0))
@@ -118,7 +121,7 @@ impl Source {
     }
 
     /// At the rate of the last month, or of the days that have passed since the first request.
-    pub async fn monthly_requests(&mut self) -> anyhow::Result<Option<f64>> {
+    async fn monthly_requests(&mut self) -> anyhow::Result<Option<f64>> {
         let since = start_of_last_month()?;
         let request =
             v1::GetSpendRequest { tenant: self.only_tenant.clone(), since, by_day: true, ..Default::default() };

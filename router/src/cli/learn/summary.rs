@@ -9,7 +9,6 @@ use serde_json::{Value, json};
 use std::path::Path;
 
 pub(super) struct Summary<'a> {
-    pub gathered: &'a Gathered,
     pub learned: &'a Learned,
     pub profile: &'a Path,
     pub log: &'a Path,
@@ -21,8 +20,8 @@ pub(super) struct Summary<'a> {
 
 impl Summary<'_> {
     pub fn as_json(&self) -> Value {
-        let Learned { profile, evaluation, advice, gain } = self.learned;
-        let mut json = json!(self.gathered);
+        let Learned { gathered, profile, evaluation, advice, gain } = self.learned;
+        let mut json = json!(gathered);
         json["has_policy"] = profile.policy.is_some().into();
         json["advice"] = json!(advice);
         json["gain"] = json!(gain.iter().flatten().next());
@@ -67,7 +66,7 @@ impl Summary<'_> {
     }
 
     fn collection(&self) -> String {
-        let Gathered { queries, new_queries, cost_usd, dropped, .. } = self.gathered;
+        let Gathered { queries, new_queries, cost_usd, dropped, .. } = &self.learned.gathered;
         if *queries == 0 {
             return "Nothing was collected.".into();
         }
