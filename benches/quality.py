@@ -1,14 +1,18 @@
-"""Reproduces the routing figures of docs/measurements.md: `python3 benches/quality.py DATA`, after a release build."""
+"""Reproduces the routing figures of docs/measurements.md: `python3 benches/quality.py DATA`, after a release build.
 
+Finished steps are kept in target/quality, so a run that was stopped goes on where it was.
+"""
+
+import hashlib
 import json
 import os
 import random
 import re
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from itertools import combinations
 from pathlib import Path
 from statistics import fmean
@@ -19,6 +23,7 @@ Point = tuple[float, float]
 
 ROOT = Path(__file__).resolve().parent.parent
 BINARY = os.environ.get("BINARY", ROOT / "target/release/atlas-router")
+WORK = ROOT / "target/quality"
 SEEDS = range(3)
 HALVINGS = 200
 
@@ -27,6 +32,30 @@ def router(*words: object) -> Json:
     # Jobs run side by side, each on one core.
     environment = os.environ | {"RAYON_NUM_THREADS": "1", "RUST_LOG": "error"}
     return dict(json.loads(subprocess.check_output([BINARY, *map(str, words), "--json"], env=environment)))
+
+
+@cache
+def binary_digest() -> bytes:
+    return hashlib.sha256(Path(BINARY).read_bytes()).digest()
+
+
+def result_file(words: tuple[object, ...]) -> Path:
+    """Its name follows from the binary, the command, and what each file that the command reads or writes holds now."""
+    digest = hashlib.sha256(binary_digest() + repr(words).encode())
+    for word in words:
+        if isinstance(word, Path) and word.is_file():
+            digest.update(hashlib.sha256(word.read_bytes()).digest())
+    return WORK / f"result-{digest.hexdigest()}.json"
+
+
+def once(*words: object) -> Json:
+    """As `router`, but a command that has already been run on these files is not run again."""
+    if not result_file(words).exists():
+        result = router(*words)
+        draft = result_file(words).with_suffix(".draft")
+        draft.write_text(json.dumps(result))
+        draft.rename(draft.with_suffix(".json"))
+    return dict(json.loads(result_file(words).read_text()))
 
 
 def in_parallel(job: Callable[[Any], Any], inputs: Iterable[Any]) -> list[Any]:
@@ -92,21 +121,21 @@ class Table:
 
     def fit(self, name: str, log: Path, seed: int, *flags: object, pool: Path | None = None) -> Path:
         out = self.file(f"{name}-{seed}")
-        router("profile", "--pool", pool or self.pool, "--outcomes", log, "--out", out, "--seed", seed, *flags)
+        once("profile", "--pool", pool or self.pool, "--outcomes", log, "--out", out, "--seed", seed, *flags)
         return out
 
     def trained(self, profile: Path, log: Path, seed: int, *flags: object) -> Path:
         out = profile.with_name(f"{profile.name}-trained{len(flags)}")
-        router("train", "--profile", profile, "--outcomes", log, "--out", out, "--seed", seed, *flags)
+        once("train", "--profile", profile, "--outcomes", log, "--out", out, "--seed", seed, *flags)
         return out
 
     def evaluate(self, profile: Path, mode: str, log: Path | None = None) -> Json:
-        return router("eval", "--profile", profile, "--outcomes", log or self.test, "--mode", mode)
+        return once("eval", "--profile", profile, "--outcomes", log or self.test, "--mode", mode)
 
     def headline(self) -> None:
         def job(seed: int) -> Json:
             profile = self.trained(self.fit("all", self.train, seed), self.train, seed)
-            return router("eval", "--profile", profile, "--outcomes", self.test, "--report", self.file(f"{seed}.html"))
+            return once("eval", "--profile", profile, "--outcomes", self.test, "--report", self.file(f"{seed}.html"))
 
         results = in_parallel(job, SEEDS)
         self.pairs = points_of(results[0]["baselines"]["pairs"])
@@ -204,20 +233,20 @@ def unanswered(row: Json) -> Json:
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as work:
-        names = ("tools", "models", "replies", "code", "chat")
-        tools, models, replies, code, chat = (Table(Path(sys.argv[1]) / name, Path(work)) for name in names)
-        code.run_examples()
-        for table in (replies, code, chat, models, tools):
-            table.headline()
-        page = tools.file("0.html").read_text()
-        (ROOT / "docs/cost-and-accuracy.svg").write_text(page[page.index("<svg") : page.index("</svg>")] + "</svg>\n")
-        models.unseen_tasks()
-        tools.unseen_tasks()
-        tools.tune_coverage()
-        tools.growing_pool("gpt-4")
-        models.ablations()
-        tools.ablations()
+    WORK.mkdir(parents=True, exist_ok=True)
+    names = ("tools", "models", "replies", "code", "chat")
+    tools, models, replies, code, chat = (Table(Path(sys.argv[1]) / name, WORK) for name in names)
+    code.run_examples()
+    for table in (replies, code, chat, models, tools):
+        table.headline()
+    page = tools.file("0.html").read_text()
+    (ROOT / "docs/cost-and-accuracy.svg").write_text(page[page.index("<svg") : page.index("</svg>")] + "</svg>\n")
+    models.unseen_tasks()
+    tools.unseen_tasks()
+    tools.tune_coverage()
+    tools.growing_pool("gpt-4")
+    models.ablations()
+    tools.ablations()
 
 
 if __name__ == "__main__":
