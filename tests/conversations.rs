@@ -180,18 +180,20 @@ async fn what_the_log_had_cached_is_not_credited_to_a_model_that_has_seen_nothin
 }
 
 #[tokio::test]
-async fn a_log_that_uses_the_newer_keys_for_something_else_gives_the_same_profile() {
+async fn a_kept_request_is_read_as_it_was_served_where_a_users_own_row_is_refused() {
     let site = Site::new(&Upstream::start().await, "", "").await;
     let mut rows = two_kinds();
-    for row in &mut rows {
-        row["tools"] = json!(["calculator"]);
-        row["response_format"] = "json".into();
-        row["outcomes"][0]["latency_ms"] = "12 ms".into();
-        row["outcomes"][1]["cache_write_tokens"] = (-1).into();
+    rows[0]["tools"] = json!(["calculator"]);
+    rows[1]["response_format"] = "json".into();
+    let profile = "profile --pool pool.toml --encoder static:encoder --outcomes log.jsonl --out other.profile";
+    for (odd, cause) in ["line 1: each of `tools`", "line 2: `response_format`"].into_iter().enumerate() {
+        site.write("log.jsonl", lines(rows.clone()));
+        assert_has(&site.fails(profile).await, cause);
+        rows[odd]["id"] = format!("01700000-0000-7000-8000-00000000000{odd}.acme").into();
+        rows[odd]["tenant"] = "acme".into();
     }
-    site.write("log.jsonl", lines(rows));
-    site.profile("--outcomes log.jsonl --out other.profile --clusters 2 --nearest 1 --false-alarms 0").await;
-    assert!(site.bytes("other.profile") == site.bytes("main.profile"));
+    site.write("log.jsonl", lines(rows.clone()));
+    assert_eq!(site.json(profile).await["queries"], rows.len());
 }
 
 #[tokio::test]

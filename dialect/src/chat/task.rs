@@ -38,13 +38,18 @@ impl TaskParameters {
         if *self == Self::default() { String::new() } else { Json::of(self).compact().to_string() }
     }
 
-    pub fn into_parameters(self) -> Result<Parameters, String> {
+    /// Refuses what no provider documents, and what a file of the user's is likely to mean otherwise.
+    pub fn check_form(&self) -> Result<(), String> {
         if self.response_format.as_ref().is_some_and(|format| !format.is_object()) {
             return Err("`response_format` must be an object".into());
         }
         if self.tools.as_ref().is_some_and(|tools| tools.is_list() && !tools.items().all(|tool| tool.is_object())) {
             return Err("each of `tools` must be an object".into());
         }
+        Ok(())
+    }
+
+    pub fn into_parameters(self) -> Result<Parameters, String> {
         let unknown = [(TOOL_CHOICE, self.tool_choice), (PARALLEL_TOOL_CALLS, self.parallel_tool_calls)];
         Ok(Parameters {
             tools: read_tools(self.tools, Dialect::Chat, &mut Allowance::unlimited())?,

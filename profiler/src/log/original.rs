@@ -85,7 +85,7 @@ mod tests {
     use super::*;
     use crate::log::Score;
 
-    const LINE: &str = r#"{"seen":1e400,"id":7,"prompt":"Hi","image":[1],"outcomes":[{"note":{"a": 1},"model":"m","correct":"yes","judge":null}]}"#;
+    const LINE: &str = r#"{"seen":1e400,"id":7,"prompt":"Hi","images":[1],"outcomes":[{"note":{"a": 1},"model":"m","correct":"yes","judge":null}]}"#;
 
     #[test]
     fn only_what_has_changed_is_rewritten() {
@@ -96,7 +96,7 @@ mod tests {
         record.task = Some("t".into());
         record.outcomes[0].correct = Score::new(0.5);
         record.outcomes[0].judge = Some("j".into());
-        let expected = r#"{"seen":1e400,"prompt":"Hi","image":[1],"outcomes":[{"note":{"a": 1},"model":"m","correct":0.5,"judge":"j"}],"task":"t"}"#;
+        let expected = r#"{"seen":1e400,"prompt":"Hi","images":[1],"outcomes":[{"note":{"a": 1},"model":"m","correct":0.5,"judge":"j"}],"task":"t"}"#;
         assert_eq!(record.to_line().as_str(), expected);
     }
 }

@@ -148,7 +148,12 @@ impl Record {
             }
             (None, None) => return Err("there is no `query` or `messages`".into()),
         };
-        prompt.parameters = self.task_parameters().into_parameters()?;
+        let task = self.task_parameters();
+        // A server keeps whatever it passed on and got an answer to. One caller's oddity must not spoil a whole export.
+        if !self.is_kept_traffic() {
+            task.check_form()?;
+        }
+        prompt.parameters = task.into_parameters()?;
         if prompt.is_blank() { Err("the query is empty".into()) } else { Ok(prompt) }
     }
 }
