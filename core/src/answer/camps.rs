@@ -3,20 +3,23 @@
 use super::Answer;
 use crate::Checks;
 
-/// The positions of the replies that may be right, with those that agree in one camp. A reply that has no answer or has
-/// failed a check is in none. Camps are in the order of their first members.
-pub fn camps<'a>(replies: impl IntoIterator<Item = (&'a Answer, Checks)>) -> Vec<Vec<usize>> {
-    let mut camps: Vec<(&Answer, Vec<usize>)> = Vec::new();
-    for (position, (answer, checks)) in replies.into_iter().enumerate() {
-        if *answer == Answer::Missing || checks.any_failed() {
-            continue;
-        }
-        match camps.iter_mut().find(|(first, _)| first.agrees_with(answer)) {
-            Some((_, members)) => members.push(position),
-            None => camps.push((answer, vec![position])),
-        }
+/// Puts the reply at `position` into the first camp whose first member agrees with it, or else into a new one. A reply
+/// that has no answer, or has failed a check, joins none. The order of the camps matters, since a bare "5" agrees with
+/// both "5 minutes" and "5 seconds".
+pub fn join_camp<'a>(
+    camps: &mut Vec<Vec<usize>>,
+    position: usize,
+    checks: Checks,
+    answer_at: impl Fn(usize) -> &'a Answer,
+) {
+    let answer = answer_at(position);
+    if *answer == Answer::Missing || checks.any_failed() {
+        return;
     }
-    camps.into_iter().map(|(_, members)| members).collect()
+    match camps.iter_mut().find(|camp| answer_at(camp[0]).agrees_with(answer)) {
+        Some(camp) => camp.push(position),
+        None => camps.push(vec![position]),
+    }
 }
 
 #[cfg(test)]
@@ -37,6 +40,10 @@ mod tests {
             (&Answer::Open, sound),
             (&seven, sound),
         ];
-        assert_eq!(camps(replies), [vec![0], vec![1, 6], vec![4], vec![5]]);
+        let mut camps = Vec::new();
+        for (position, (_, checks)) in replies.iter().enumerate() {
+            join_camp(&mut camps, position, *checks, |at| replies[at].0);
+        }
+        assert_eq!(camps, [vec![0], vec![1, 6], vec![4], vec![5]]);
     }
 }

@@ -16,7 +16,7 @@ mod structured;
 mod tests;
 mod value;
 
-pub use camps::camps;
+pub use camps::join_camp;
 pub use quantity::numbers_in;
 pub use structured::{fenced_json, json_in};
 pub use value::Value;

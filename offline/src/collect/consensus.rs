@@ -3,7 +3,7 @@
 use super::{grade::accepts, query::as_text};
 use atlas_router_core::{
     Checks, Prompt,
-    answer::{Answer, camps},
+    answer::{Answer, join_camp},
 };
 use atlas_router_profiler::log::{Grader, Outcome};
 
@@ -31,7 +31,10 @@ impl Ballots {
     }
 
     fn new(replies: Vec<Ballot>) -> Self {
-        let camps = camps(replies.iter().map(|reply| (&reply.answer, reply.checks)));
+        let mut camps = Vec::new();
+        for (position, reply) in replies.iter().enumerate() {
+            join_camp(&mut camps, position, reply.checks, |at| &replies[at].answer);
+        }
         Self { replies, camps }
     }
 
@@ -111,7 +114,7 @@ mod tests {
         Ballot { text: text.into(), answer: Answer::in_text(text, ""), checks: Checks::default() }
     }
 
-    /// From the cheapest model's reply to the most expensive's.
+    /// From the cheapest model's reply to that of the most expensive.
     fn vote(replies: Vec<Ballot>) -> Option<Vec<f64>> {
         let prices: Vec<f64> = (0..replies.len()).map(|rank| rank as f64).collect();
         Ballots::new(replies).vote(&prices)

@@ -2,7 +2,7 @@
 
 use atlas_router_core::{
     Check, Checks, Reply,
-    answer::{Answer, camps},
+    answer::{Answer, join_camp},
 };
 use std::cmp::Reverse;
 
@@ -21,13 +21,10 @@ pub(super) struct Vote {
 
 impl Vote {
     pub fn add(&mut self, sample: Sample) {
+        let (position, checks) = (self.samples.len(), sample.checks);
         self.samples.push(sample);
-        self.camps = camps(self.samples.iter().map(|sample| (&sample.answer, sample.checks)));
-        // Of two camps of one size, the one that reached it first stays ahead.
-        let rank = |camp: &Vec<usize>| {
-            let examples = self.samples[camp[0]].checks.result(Check::Examples);
-            (Reverse((examples, camp.len())), camp.last().copied())
-        };
+        join_camp(&mut self.camps, position, checks, |at| &self.samples[at].answer);
+        let rank = |camp: &Vec<usize>| Reverse((self.samples[camp[0]].checks.result(Check::Examples), camp.len()));
         self.camps.sort_by_key(rank);
     }
 
@@ -75,6 +72,15 @@ impl Vote {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_answer_that_agrees_with_two_camps_joins_the_larger() {
+        let mut vote = Vote::default();
+        for text in ["5 minutes", "5 seconds", "5 seconds", "5", "5"] {
+            vote.add(Sample { reply: Reply::default(), answer: Answer::of(text), checks: Checks::default() });
+        }
+        assert_eq!(vote.camps, [vec![1, 2, 3, 4], vec![0]]);
+    }
 
     #[test]
     fn a_vote_of_five_draws_only_what_could_settle_it() {
