@@ -11,12 +11,29 @@ use anyhow::{Context, ensure};
 use atlas_router_core::{Alpha, Prompt, Reply, progress::Progress};
 use atlas_router_policy::{Engine, Mode};
 use atlas_router_pool::Pool;
-use atlas_router_profiler::log::{LogFile, conversation_hash};
+use atlas_router_profiler::{
+    Profile,
+    log::{LogFile, Row, conversation_hash},
+};
 use serde::Serialize;
 use std::collections::HashSet;
 
 /// The run ends after this many in a row, since each may have paid for some calls.
 const MAX_OUTAGES: usize = 5;
+
+/// The queries of some logs. They are read ahead, so that a bad log is found before any model is loaded.
+pub struct PlannerQueries {
+    /// What the log's pairs did.
+    rows: Vec<Row>,
+    /// Each with its hash.
+    tasks: Vec<(u64, Task)>,
+}
+
+impl PlannerQueries {
+    pub fn read(logs: &[LogFile], profile: &Profile, judge: Option<&str>) -> anyhow::Result<Self> {
+        Ok(Self { rows: rows(logs, profile, MOST_QUERIES)?, tasks: distinct_tasks(logs, judge)? })
+    }
+}
 
 pub struct PlannerOptions<'a> {
     pub alpha: Alpha,
@@ -57,13 +74,12 @@ pub struct PlannerTrial {
 pub async fn evaluate_planner(
     pool: &Pool,
     engine: &Engine,
-    logs: &[LogFile],
+    queries: PlannerQueries,
     options: PlannerOptions<'_>,
     route: impl AsyncFn(&Prompt, f64) -> anyhow::Result<PlannerTrial>,
 ) -> anyhow::Result<PlannerEvaluation> {
     let PlannerOptions { alpha, max_cost, judge } = options;
-    let mut rows = tokio::task::block_in_place(|| rows(logs, &engine.profile, MOST_QUERIES))?;
-    let tasks = distinct_tasks(logs, judge)?;
+    let PlannerQueries { mut rows, tasks } = queries;
     if let Some(judge) = judge {
         pool.prepare_model(judge).await.with_context(|| format!("the judge {judge}"))?;
     }

@@ -9,7 +9,7 @@ use crate::{
 use anyhow::Context;
 use atlas_router_core::{Alpha, Prompt};
 use atlas_router_offline::{
-    eval::planner::{PlannerEvaluation, PlannerOptions, PlannerTrial, evaluate_planner},
+    eval::planner::{PlannerEvaluation, PlannerOptions, PlannerQueries, PlannerTrial, evaluate_planner},
     figures::{dollars, dollars_for_1000, percent},
 };
 use atlas_router_policy::Mode;
@@ -48,10 +48,11 @@ pub async fn run(
         max_cost: live.max_cost.context("--mode planner calls the pool's models: give --pool and --max-cost")?,
         judge: live.judge.as_deref(),
     };
+    let queries = tokio::task::block_in_place(|| PlannerQueries::read(logs, &profile, options.judge))?;
     let service = in_process_service(Deployment::new(profile, Some(pool), String::new(), None).await?.warm().await?);
     let deployment = service.current()?;
     let route = async |prompt: &Prompt, max_cost_usd| try_once(&service, prompt, &live, max_cost_usd).await;
-    let evaluation = evaluate_planner(&deployment.pool, deployment.engine()?, logs, options, route).await?;
+    let evaluation = evaluate_planner(&deployment.pool, deployment.engine()?, queries, options, route).await?;
     out.show(&evaluation, || in_words(&evaluation))
 }
 
