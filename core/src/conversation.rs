@@ -127,8 +127,8 @@ impl ToolCall {
     }
 }
 
-/// One turn, and how it was written. Its content is read through `Deref`, and changed only through `edit`, so that the
-/// two cannot come to differ.
+/// One turn, and how it was written. Its content is read through `Deref`, and only this type's methods change it, so that
+/// the two stay in step.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Message {
     content: Content,
@@ -207,7 +207,7 @@ impl Message {
         &mut self.content
     }
 
-    /// Adds what was written next in the same turn.
+    /// Adds what was written next in the same turn. It is for the readers of a dialect, whose every piece has its original.
     pub fn append(&mut self, next: Self) {
         let parts_before = self.parts.len();
         let markers = next.content.cache_markers.into_iter().map(|(at, marker)| (parts_before + at, marker));

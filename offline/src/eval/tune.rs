@@ -30,7 +30,7 @@ pub struct Tuned {
     pub accuracy_interval: [f64; 2],
 }
 
-/// How good a point is among those that meet a target. More is better, and the second field breaks a tie in the first.
+/// How good a point is among those that meet a goal. More is better, and the second field breaks a tie in the first.
 #[derive(PartialEq, PartialOrd)]
 struct Merit {
     goal: f64,
@@ -52,7 +52,7 @@ impl Goal {
         }
     }
 
-    /// The position of the best point that meets the target. Of equals, the first.
+    /// The position of the best point that meets the goal. Of equals, the first.
     fn best_of(self, points: &[Point]) -> Option<usize> {
         let mut best: Option<usize> = None;
         for (at, &point) in points.iter().enumerate() {
@@ -66,11 +66,11 @@ impl Goal {
 
 impl Replay<'_> {
     /// The most accurate alpha within a budget, or the cheapest that reaches an accuracy, within the settings' bounds.
-    pub fn tune(&self, target: Goal) -> anyhow::Result<Tuned> {
+    pub fn tune(&self, goal: Goal) -> anyhow::Result<Tuned> {
         let alphas = self.alphas_to_try();
         let by_alpha = self.weighted_results(self.constraints.mode, &alphas)?;
         let points: Vec<Point> = by_alpha.iter().map(|results| results.point()).collect();
-        let Some(best) = target.best_of(&points) else { return Err(self.out_of_reach(target, &points)) };
+        let Some(best) = goal.best_of(&points) else { return Err(self.out_of_reach(goal, &points)) };
 
         let point = points[best];
         let errors = by_alpha[best].standard_errors();
@@ -106,9 +106,9 @@ impl Replay<'_> {
     }
 
     /// Says how near the nearest point comes.
-    fn out_of_reach(&self, target: Goal, points: &[Point]) -> anyhow::Error {
+    fn out_of_reach(&self, goal: Goal, points: &[Point]) -> anyhow::Error {
         let range = format!("from {} to {}", self.constraints.min_alpha, self.constraints.max_alpha);
-        match target {
+        match goal {
             Goal::Budget(budget) => {
                 let cheapest = points.iter().map(Point::cost_of_1000).fold(f64::MAX, f64::min);
                 anyhow!("no alpha {range} meets ${budget} for 1,000 queries: the cheapest costs ${cheapest:.4}")

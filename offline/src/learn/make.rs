@@ -40,7 +40,7 @@ pub(super) fn make(
     options: &LearnOptions,
 ) -> anyhow::Result<Learned> {
     let [fitted, held_out] =
-        [Split::Fitted, Split::HeldOut].map(|part| logs.iter().map(|log| log.only(part)).collect::<Vec<_>>());
+        [Split::Fitted, Split::HeldOut].map(|split| logs.iter().map(|log| log.only(split)).collect::<Vec<_>>());
     // With outcomes on so few queries, the dropped pairs would look good where the others find it hard.
     let profile = profile(pool, &fitted, live.profile.clone(), &options.for_profile(&gathered.dropped))?.profile;
     // The logs are read again for each step, and their warnings have been given.

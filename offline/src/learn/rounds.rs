@@ -153,14 +153,14 @@ impl Rounds<'_> {
         let has_votes = queries.iter().any(|query| query.grader == Grader::Consensus);
         let fewest_left = if has_votes && self.graders.judge.is_none() { FEWEST_VOTERS } else { FEWEST_PAIRS };
         self.standings(queries, &offers).add_beaten(beaten, fewest_left);
-        for (query, _) in queries.iter_mut().zip(self.places).filter(|(_, place)| place.part == Split::Fitted) {
+        for (query, _) in queries.iter_mut().zip(self.places).filter(|(_, place)| place.split == Split::Fitted) {
             query.wanted.retain(|wanted| beaten.iter().all(|pair| offers[*pair].pair != *wanted));
         }
     }
 
     fn standings(&self, queries: &[PendingQuery], offers: &[Offer]) -> Standings {
         let mut standings = Standings::new(offers.len());
-        for (query, place) in queries.iter().zip(self.places).filter(|(_, place)| place.part == Split::Fitted) {
+        for (query, place) in queries.iter().zip(self.places).filter(|(_, place)| place.split == Split::Fitted) {
             let observed = |offer: &Offer| {
                 let outcome = query
                     .record

@@ -20,7 +20,7 @@ const REPLY_TOKENS: u64 = 300;
 #[derive(Clone, Copy)]
 pub(super) struct Place {
     pub cluster: usize,
-    pub part: Split,
+    pub split: Split,
 }
 
 /// The queries in order, and each one's place. Those that are `begun` come first.
@@ -44,8 +44,8 @@ pub(super) fn in_order(
     let mut placed: Vec<_> = queries.into_iter().zip(clusters).zip(turns).collect();
     placed.sort_by_cached_key(|((query, _), turn)| (!begun(query), *turn));
     let with_place = |((query, cluster), _): ((PendingQuery, usize), u64)| {
-        let part = Split::of(conversation_hash(&query.prompt));
-        (query, Place { cluster, part })
+        let split = Split::of(conversation_hash(&query.prompt));
+        (query, Place { cluster, split })
     };
     Ok(placed.into_iter().map(with_place).unzip())
 }

@@ -19,14 +19,14 @@ pub struct LogFile {
     pub path: PathBuf,
     pub(super) model: Option<String>,
     /// Only these of its queries are read.
-    pub(super) part: Option<Split>,
+    pub(super) split: Option<Split>,
     /// Each record keeps the line that it was read from.
     pub(super) keeps_originals: bool,
     /// If it has these, no file is read, and `path` only names them in messages.
     pub(super) records: Option<Arc<[Record]>>,
 }
 
-/// A query is in the same part in every log and on every run, so none that was fitted on is later held out.
+/// A query is in the same split in every log and on every run, so none that was fitted on is later held out.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Split {
     Fitted,
@@ -46,8 +46,8 @@ impl LogFile {
         Self { records: Some(records.into()), ..Self::from(name) }
     }
 
-    pub fn only(&self, part: Split) -> Self {
-        Self { part: Some(part), ..self.clone() }
+    pub fn only(&self, split: Split) -> Self {
+        Self { split: Some(split), ..self.clone() }
     }
 }
 
@@ -67,6 +67,6 @@ impl FromStr for LogFile {
 
 impl From<&Path> for LogFile {
     fn from(path: &Path) -> Self {
-        Self { path: path.into(), model: None, part: None, keeps_originals: false, records: None }
+        Self { path: path.into(), model: None, split: None, keeps_originals: false, records: None }
     }
 }

@@ -33,7 +33,7 @@ impl Log<'_> {
         for source in self.sources {
             formats::read(source, self.pairs, &mut |batch| {
                 let mut rows = self.convert(batch, &source.path, &positions, &mut warnings)?;
-                rows.retain(|row| source.part.is_none_or(|part| Split::of(row.hash) == part));
+                rows.retain(|row| source.split.is_none_or(|split| Split::of(row.hash) == split));
                 rows_found += rows.len();
                 visit(rows)
             })?;

@@ -138,7 +138,7 @@ impl Tune {
         let tuned = tokio::task::block_in_place(|| {
             let engine = Engine::load(self.profile.load()?, None, hub::fetch)?;
             let replay = Replay::of_logs(&engine, &self.logs.outcomes, constraints)?;
-            replay.tune(self.target())
+            replay.tune(self.goal())
         })?;
         let mut text = tuned_in_words(&tuned);
         if self.apply
@@ -162,7 +162,7 @@ impl Tune {
     }
 
     /// The parser has made sure that exactly one of the two is given.
-    fn target(&self) -> Goal {
+    fn goal(&self) -> Goal {
         match self.budget {
             Some(budget) => Goal::Budget(budget),
             None => Goal::Accuracy(self.accuracy.unwrap_or_default()),

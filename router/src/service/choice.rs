@@ -3,7 +3,7 @@
 use super::{
     admission::Admission,
     deployment::Deployment,
-    episodes::{self, Role},
+    episodes::{self, TraineeRole},
     planner,
     replica::Service,
     request::Request,
@@ -34,7 +34,7 @@ pub(super) enum Intent {
     Route {
         is_streamed: bool,
     },
-    Train(Role),
+    Train(TraineeRole),
 }
 
 /// A request with all that it takes to decide it.
@@ -143,7 +143,7 @@ impl Prepared<'_> {
     }
 
     fn is_routed(&self) -> bool {
-        self.fixed_model().is_none() && !matches!(self.intent, Intent::Train(Role::ModelOf(_)))
+        self.fixed_model().is_none() && !matches!(self.intent, Intent::Train(TraineeRole::ModelOf(_)))
     }
 
     /// A kept query is stored with how novel it was, even if it named its model.
@@ -153,7 +153,7 @@ impl Prepared<'_> {
     }
 
     fn fixed_decision(&self) -> Result<Decision> {
-        if let Intent::Train(Role::ModelOf(pair)) = self.intent {
+        if let Intent::Train(TraineeRole::ModelOf(pair)) = self.intent {
             return episodes::for_tool_alone(&self.deployment, pair, self.request);
         }
         let pair = self.deployment.find_named(self.fixed_model().unwrap_or_default(), &self.tenant)?;

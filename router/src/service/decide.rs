@@ -15,10 +15,10 @@ use atlas_router_policy::Mode;
 
 impl Service {
     pub async fn decide(&self, admission: Admission, request: Request) -> Result<Decided> {
-        self.rank(&admission, &request).await.map_err(|refusal| admission.counted(refusal))
+        self.decide_or_refuse(&admission, &request).await.map_err(|refusal| admission.counted(refusal))
     }
 
-    async fn rank(&self, admission: &Admission, request: &Request) -> Result<Decided> {
+    async fn decide_or_refuse(&self, admission: &Admission, request: &Request) -> Result<Decided> {
         let needs_replies = request.options.mode.is_some_and(Mode::needs_replies);
         require(!needs_replies, "`mode` cannot be policy or planner in Decide, which calls nothing")?;
         let prepared = self.prepare(admission, request, self.current()?, Intent::Decide).await?;

@@ -1,6 +1,6 @@
 //! Whether a request may have the pool's planner.
 
-use super::{choice::Intent, deployment::Deployment, episodes::Role, request::Request};
+use super::{choice::Intent, deployment::Deployment, episodes::TraineeRole, request::Request};
 use crate::{
     refusal::{Cause, Result},
     tenant::Tenant,
@@ -18,7 +18,9 @@ pub(super) fn for_request<'a>(
     let is_asked_for = request.options.mode == Some(Mode::Planner) && request.named_model().is_none();
     let is_set_for_tenant = tenant.settings.plan_novel || tenant.settings.mode == Mode::Planner;
     match intent {
-        Intent::Train(Role::Planner) => Ok(Some(PlannerModel { is_trainee: true, ..for_tenant(deployment, tenant)? })),
+        Intent::Train(TraineeRole::Planner) => {
+            Ok(Some(PlannerModel { is_trainee: true, ..for_tenant(deployment, tenant)? }))
+        }
         Intent::Route { .. } if is_asked_for => for_tenant(deployment, tenant).map(Some),
         Intent::Route { .. } if is_set_for_tenant => Ok(for_tenant(deployment, tenant).ok()),
         _ => Ok(None),

@@ -103,10 +103,10 @@ impl Service {
         &self,
         admission: &Admission,
         choice: &Choice<'_>,
-        role: Role,
+        role: TraineeRole,
         trainee: &Trainee<'_>,
     ) -> Result<Played> {
-        let is_planner = role == Role::Planner;
+        let is_planner = role == TraineeRole::Planner;
         let ledger = Ledger::open(admission, choice);
         let deadline = choice.request.deadline(admission);
         let mut calls = LiveCalls::new(&ledger, choice.request, None, deadline, &self.halted);
@@ -123,8 +123,8 @@ impl Service {
             return Err(refusal);
         }
         let pair = match role {
-            Role::Planner => planner::for_tenant(choice.deployment, &admission.tenant)?.position,
-            Role::ModelOf(pair) => pair,
+            TraineeRole::Planner => planner::for_tenant(choice.deployment, &admission.tenant)?.position,
+            TraineeRole::ModelOf(pair) => pair,
         };
         ledger.close(Ok(Answered { pair, unrouted_usd: None }));
         let reply = chosen.and_then(|chosen| transcript.exchanges.swap_remove(chosen.exchange).result.reply.ok());
@@ -140,7 +140,7 @@ impl Service {
 
 /// Whose place the trainer takes.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Role {
+pub(super) enum TraineeRole {
     Planner,
     /// The model of the pair at this position.
     ModelOf(usize),
@@ -169,7 +169,7 @@ fn request_of(group: &EpisodeGroup) -> Result<Request> {
 }
 
 /// Refuses, before anything is paid for, what could not be played or graded.
-fn role_of(group: &EpisodeGroup, request: &Request, deployment: &Deployment) -> Result<Role> {
+fn role_of(group: &EpisodeGroup, request: &Request, deployment: &Deployment) -> Result<TraineeRole> {
     if let Some(judge) = &group.judge {
         deployment.find_named(judge, &group.tenant)?;
     }
@@ -178,7 +178,7 @@ fn role_of(group: &EpisodeGroup, request: &Request, deployment: &Deployment) -> 
         let is_plannable = can_plan(&request.prompt, &request.needs);
         require(is_plannable, "the planner takes no task with tools or a `response_format` of its own")?;
         planner::for_tenant(deployment, &group.tenant)?;
-        return Ok(Role::Planner);
+        return Ok(TraineeRole::Planner);
     };
     require(pair.tool.is_some(), "`pair` needs a tool. Leave it unset for planning")?;
     let position = deployment.offers.iter().position(|offer| offer.pair == *pair && !offer.withdrawn);
@@ -190,7 +190,7 @@ fn role_of(group: &EpisodeGroup, request: &Request, deployment: &Deployment) -> 
     require(!offer.abilities.native_tools, "a trainer writes text, so its model needs `native_tools = false`")?;
     require(group.allows_writes || !offer.may_write, "the tool may write: set `allow_writes` to accept that")?;
     for_tool_alone(deployment, position, request)?;
-    Ok(Role::ModelOf(position))
+    Ok(TraineeRole::ModelOf(position))
 }
 
 /// The trainer's model costs nothing, so only the pair's tool is expected to.
