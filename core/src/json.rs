@@ -3,7 +3,10 @@
 //! A tree of small values takes up to a hundred times the memory of its text. So what comes from a caller, an upstream
 //! or a tool stays text, and is taken apart one level at a time, into slices of the same bytes.
 
-use crate::scan::{string_length, value_length};
+use crate::{
+    JsonWriter,
+    scan::{string_length, value_length},
+};
 use bytes::Bytes;
 use bytestring::ByteString;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::IgnoredAny, ser::Error as _};
@@ -40,27 +43,24 @@ impl Json {
     }
 
     pub fn object<'a>(fields: impl IntoIterator<Item = (&'a str, Self)>) -> Self {
-        let mut text = String::from("{");
-        for (name, value) in fields {
-            if text.len() > 1 {
-                text.push(',');
+        let mut writer = JsonWriter::default();
+        writer.object(|writer| {
+            for (name, value) in fields {
+                writer.field(name).json(&value);
             }
-            text.extend([Self::of(name).as_str(), ":", value.as_str()]);
-        }
-        text.push('}');
-        Self(text.into())
+        });
+        writer.into_json()
     }
 
     pub fn list(items: impl IntoIterator<Item = Self>) -> Self {
-        let mut text = String::from("[");
-        for item in items {
-            if text.len() > 1 {
-                text.push(',');
-            }
-            text.push_str(item.as_str());
-        }
-        text.push(']');
-        Self(text.into())
+        let mut writer = JsonWriter::default();
+        writer.list(items, |writer, item| writer.json(&item));
+        writer.into_json()
+    }
+
+    #[expect(clippy::expect_used, reason = "a writer takes only text, and cuts it between characters")]
+    pub(crate) fn written(bytes: Bytes) -> Self {
+        Self(ByteString::try_from(bytes).expect("UTF-8"))
     }
 
     pub fn as_str(&self) -> &str {

@@ -1,10 +1,7 @@
 //! What each dialect implements.
 
-use crate::{
-    setting::{Fields, FunctionTool, Setting},
-    writer::Writer,
-};
-use atlas_router_core::{Chunk, Delta, Failure, Json, Message, Prompt, Reply, Usage};
+use crate::setting::{Fields, FunctionTool, Setting};
+use atlas_router_core::{Chunk, Delta, Failure, Json, JsonWriter, Message, Prompt, Reply, Usage};
 use bytes::Bytes;
 
 pub trait Codec: Sync {
@@ -48,7 +45,7 @@ pub(crate) trait Translator: Sync {
     fn complete(&self, prompt: &Prompt, stream: bool, fields: &mut Fields);
 
     /// As fields of the request. No part is in another dialect.
-    fn write_conversation(&self, writer: &mut Writer, messages: &[Message]);
+    fn write_conversation(&self, writer: &mut JsonWriter, messages: &[Message]);
 }
 
 pub struct CallerRequest {

@@ -1,6 +1,6 @@
 //! Small steps in reading and writing the fields of JSON objects.
 
-use atlas_router_core::{Failure, FailureKind, Json, Text};
+use atlas_router_core::{Failure, FailureKind, Json, JsonWriter, Text};
 use bytes::Bytes;
 
 /// An object of these names and values, each a `Json`.
@@ -36,7 +36,7 @@ pub(crate) fn given<'a>(fields: impl IntoIterator<Item = (&'a str, Option<Json>)
 
 /// `object` with each of `changes` in place of any field of its name. A change to `None` takes the field out.
 pub(crate) fn patched(object: &Json, changes: &[(&str, Option<Json>)]) -> Json {
-    let mut writer = crate::writer::Writer::default();
+    let mut writer = crate::writer::JsonWriter::default();
     writer.object(|writer| {
         for (name, value) in object.fields() {
             let name = name.to_str();

@@ -1,7 +1,6 @@
 //! Earlier turns on their way back to a model, and what the router adds to a reply so that they can find it.
 
-use crate::writer::Writer;
-use atlas_router_core::{Dialect, Json, Message, ModelMark, Raw, Text, ToolCall};
+use atlas_router_core::{Dialect, Json, JsonWriter, Message, ModelMark, Raw, Text, ToolCall};
 use std::ops::Range;
 
 /// Begins a seal. The name of a dialect follows, then a colon and the JSON.
@@ -49,7 +48,7 @@ pub(crate) fn is_written_in(message: &Message, dialect: Dialect) -> bool {
 }
 
 /// Writes each piece of the turn as an item, without the router's marks.
-pub(crate) fn write_original(writer: &mut Writer, message: &Message) {
+pub(crate) fn write_original(writer: &mut JsonWriter, message: &Message) {
     let mut ids = message.tool_calls.iter().map(|call| &call.id).chain(&message.tool_call_id).peekable();
     for Raw { json: piece, .. } in message.original() {
         let mut marks = Vec::new();

@@ -23,7 +23,6 @@ mod setting;
 mod translation;
 mod upstream;
 mod usage;
-mod writer;
 
 pub use allowance::{Allowance, MAX_MESSAGES, MAX_STOPS};
 pub use cache::{asks_for_hour_cache, has_cache_marker};

@@ -8,9 +8,8 @@ use crate::{
     pricing::{find_alike, is_allowed, is_free_beta, is_withheld_tool, withheld_as},
     setting::{Fields, Setting, ToolChoice},
     translator,
-    writer::Writer,
 };
-use atlas_router_core::{Dialect, Failure, FailureKind, Json, Message, Part, Prompt, Raw, ToolDefinition};
+use atlas_router_core::{Dialect, Failure, FailureKind, Json, JsonWriter, Message, Part, Prompt, Raw, ToolDefinition};
 use bytes::Bytes;
 use std::borrow::Cow;
 
@@ -302,12 +301,12 @@ impl Target<'_> {
         }
         let tools = self.rules.tools(prompt).map_err(|kind| unfit(format!("a tool of the type `{kind:.64}`")))?;
         let fields = self.rules.fields(prompt, stream).map_err(|name| unfit(format!("this `{name:.64}`")))?;
-        let mut writer = Writer::default();
+        let mut writer = JsonWriter::default();
         writer.object(|writer| {
             writer.field("model").value(self.model);
             translator(dialect).write_conversation(writer, &self.rules.turns(prompt));
             if !tools.is_empty() {
-                writer.field("tools").list(&tools, Writer::json);
+                writer.field("tools").list(&tools, JsonWriter::json);
             }
             for (name, value) in &fields.values {
                 writer.field(name).json(value);

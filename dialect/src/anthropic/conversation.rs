@@ -4,11 +4,10 @@ use super::request::is_reasoning;
 use crate::{
     fields::{object, patched, type_of},
     history::{is_written_in, marker_at, original_call, reasoning_in, unmarked_id, write_original},
-    writer::Writer,
 };
-use atlas_router_core::{Dialect, Json, Message, Part, Raw, Role, Text, ToolCall};
+use atlas_router_core::{Dialect, Json, JsonWriter, Message, Part, Raw, Role, Text, ToolCall};
 
-pub(super) fn write(writer: &mut Writer, messages: &[Message]) {
+pub(super) fn write(writer: &mut JsonWriter, messages: &[Message]) {
     let leading = messages.iter().take_while(|message| message.is_instruction()).count();
     let mut system = Vec::new();
     let mut turns = Vec::new();
@@ -49,7 +48,7 @@ fn is_blank(part: &Part) -> bool {
     matches!(part, Part::Text(text) if text.to_str().trim().is_empty())
 }
 
-fn write_blocks(writer: &mut Writer, messages: &[&Message]) {
+fn write_blocks(writer: &mut JsonWriter, messages: &[&Message]) {
     writer.items(|writer| {
         for message in messages {
             let mut ids = message.tool_calls.iter().map(|call| &call.id).chain(&message.tool_call_id);
@@ -64,7 +63,7 @@ fn write_blocks(writer: &mut Writer, messages: &[&Message]) {
     });
 }
 
-fn write_turn(writer: &mut Writer, message: &Message) {
+fn write_turn(writer: &mut JsonWriter, message: &Message) {
     for block in reasoning_in(message, Dialect::Anthropic).filter(|block| is_reasoning(&type_of(block))) {
         writer.item().json(block);
     }
@@ -79,7 +78,7 @@ fn write_turn(writer: &mut Writer, message: &Message) {
     }
 }
 
-fn write_result(writer: &mut Writer, id: &Text, message: &Message) {
+fn write_result(writer: &mut JsonWriter, id: &Text, message: &Message) {
     writer.field("type").value("tool_result");
     writer.field("tool_use_id").json(&upstream_id(id));
     if !message.parts.iter().all(is_blank) {
@@ -88,7 +87,7 @@ fn write_result(writer: &mut Writer, id: &Text, message: &Message) {
     write_marker(writer, marker_at(message, message.parts.len()));
 }
 
-fn write_parts(writer: &mut Writer, message: &Message, last_marker: Option<&Raw>) {
+fn write_parts(writer: &mut JsonWriter, message: &Message, last_marker: Option<&Raw>) {
     for (at, part) in message.parts.iter().enumerate().filter(|(_, part)| !is_blank(part)) {
         let marker = marker_at(message, at).or(last_marker.filter(|_| at + 1 == message.parts.len()));
         match part {
@@ -107,13 +106,13 @@ fn write_parts(writer: &mut Writer, message: &Message, last_marker: Option<&Raw>
     }
 }
 
-fn write_marker(writer: &mut Writer, marker: Option<&Raw>) {
+fn write_marker(writer: &mut JsonWriter, marker: Option<&Raw>) {
     if let Some(marker) = marker {
         writer.field("cache_control").json(&marker.json);
     }
 }
 
-fn write_source(writer: &mut Writer, url: &str) {
+fn write_source(writer: &mut JsonWriter, url: &str) {
     match url.strip_prefix("data:").and_then(|inline| inline.split_once(";base64,")) {
         Some((media_type, data)) => {
             writer.field("type").value("base64");

@@ -6,9 +6,8 @@ use crate::{
     fields::{given, has_more_than, object, string, type_of},
     history::reasoning_in,
     setting::{Fields, FunctionTool, Schema, Setting, ToolChoice, is_true, may_be_strict},
-    writer::Writer,
 };
-use atlas_router_core::{Dialect, Json, Message, Prompt, Role};
+use atlas_router_core::{Dialect, Json, JsonWriter, Message, Prompt, Role};
 
 /// Anthropic requires a limit. Every current model allows this one, and few answers need more.
 const DEFAULT_MAX_TOKENS: u64 = 16_384;
@@ -97,7 +96,7 @@ impl Translator for Anthropic {
         }
     }
 
-    fn write_conversation(&self, writer: &mut Writer, messages: &[Message]) {
+    fn write_conversation(&self, writer: &mut JsonWriter, messages: &[Message]) {
         conversation::write(writer, messages);
     }
 }

@@ -9,9 +9,8 @@ use crate::{
     Allowance,
     fields::{items, patched, string},
     history::{is_written_in, marker_at, reasoning_in, unmarked_id, unseal, write_original},
-    writer::Writer,
 };
-use atlas_router_core::{Content, Dialect, Json, Message, Part, Raw, Role};
+use atlas_router_core::{Content, Dialect, Json, JsonWriter, Message, Part, Raw, Role};
 
 pub fn read_messages(list: &Json, allowance: &mut Allowance) -> Result<Vec<Message>, String> {
     if !list.is_list() {
@@ -100,7 +99,7 @@ fn read_part(part: Json) -> (Part, Option<Json>) {
 
 /// On one line, as logs hold them.
 pub fn write_messages(messages: &[Message]) -> Json {
-    let mut writer = Writer::default();
+    let mut writer = JsonWriter::default();
     write_turns(&mut writer, messages);
     writer.into_json().compact()
 }
@@ -109,7 +108,7 @@ pub fn write_messages(messages: &[Message]) -> Json {
 pub fn canonical_messages(list: &Json) -> Json {
     let canonical = |message: Json| {
         let [role, content] = message.pick(["role", "content"]);
-        let mut writer = Writer::default();
+        let mut writer = JsonWriter::default();
         writer.object(|writer| {
             writer.field("role").value(&role);
             writer.field("content").value(&content);
@@ -125,7 +124,7 @@ pub fn canonical_messages(list: &Json) -> Json {
     Json::list(list.items().map(canonical))
 }
 
-pub(super) fn write_turns(writer: &mut Writer, messages: &[Message]) {
+pub(super) fn write_turns(writer: &mut JsonWriter, messages: &[Message]) {
     writer.items(|writer| {
         for run in messages.chunk_by(|a, b| a.role == Role::Tool && b.role == Role::Tool) {
             let mut attachments = Vec::new();
@@ -150,7 +149,7 @@ pub(super) fn write_turns(writer: &mut Writer, messages: &[Message]) {
     });
 }
 
-fn write_typed(writer: &mut Writer, message: &Message) {
+fn write_typed(writer: &mut JsonWriter, message: &Message) {
     // Few servers know the role of a developer, or take any but a user's text in parts.
     let is_translated = !message.original().is_empty();
     let role = if is_translated && message.is_instruction() { Role::System } else { message.role };
@@ -185,7 +184,7 @@ fn write_typed(writer: &mut Writer, message: &Message) {
     }
 }
 
-fn write_part(writer: &mut Writer, part: &Part, marker: Option<&Raw>) {
+fn write_part(writer: &mut JsonWriter, part: &Part, marker: Option<&Raw>) {
     let (kind, value) = match part {
         Part::Text(text) => ("text", text),
         Part::Image(url) => ("image_url", url),

@@ -8,9 +8,8 @@ use crate::{
     CallerError, Ending, Envelope, ResponseWriter,
     fields::{object, patched, string},
     history::{marked_id, seal},
-    writer::Writer,
 };
-use atlas_router_core::{Citation, Delta, Dialect, Json, Reply, Usage};
+use atlas_router_core::{Citation, Delta, Dialect, Json, JsonWriter, Reply, Usage};
 use serde_json::json;
 
 pub(super) struct Completion {
@@ -90,7 +89,7 @@ impl Completion {
         }
     }
 
-    fn write_message(&self, writer: &mut Writer, reply: &Reply) {
+    fn write_message(&self, writer: &mut JsonWriter, reply: &Reply) {
         writer.field("role").value("assistant");
         writer.field("content").value(&Some(&reply.text).filter(|text| !text.is_empty()));
         for (name, text) in [("refusal", reply.refusal()), (&self.reasoning_name, reply.reasoning())] {
@@ -111,16 +110,16 @@ impl Completion {
         calls.map(|(index, call)| write_tool_call(call, marked_id(&self.envelope.model, index, call)))
     }
 
-    fn chunk_with(&self, write_delta: impl Fn(&mut Writer)) -> Vec<u8> {
+    fn chunk_with(&self, write_delta: impl Fn(&mut JsonWriter)) -> Vec<u8> {
         self.chunk(|writer| write_choice(writer, None, |writer| write_delta(writer.field("delta"))))
     }
 
-    fn chunk(&self, write_rest: impl FnOnce(&mut Writer)) -> Vec<u8> {
+    fn chunk(&self, write_rest: impl FnOnce(&mut JsonWriter)) -> Vec<u8> {
         event(&self.write("chat.completion.chunk", write_rest))
     }
 
-    fn write(&self, object: &str, write_rest: impl FnOnce(&mut Writer)) -> Vec<u8> {
-        let mut writer = Writer::default();
+    fn write(&self, object: &str, write_rest: impl FnOnce(&mut JsonWriter)) -> Vec<u8> {
+        let mut writer = JsonWriter::default();
         writer.object(|writer| {
             writer.field("id").value(&self.envelope.id);
             writer.field("object").value(object);
@@ -170,7 +169,7 @@ fn event(data: &[u8]) -> Vec<u8> {
 }
 
 /// `finished` is the reply, once it is whole.
-fn write_choice(writer: &mut Writer, finished: Option<&Reply>, write_turn: impl Fn(&mut Writer)) {
+fn write_choice(writer: &mut JsonWriter, finished: Option<&Reply>, write_turn: impl Fn(&mut JsonWriter)) {
     writer.field("choices").list([0], |writer, index| {
         writer.object(|writer| {
             writer.field("index").value(&index);
@@ -180,7 +179,7 @@ fn write_choice(writer: &mut Writer, finished: Option<&Reply>, write_turn: impl 
     });
 }
 
-fn write_usage(writer: &mut Writer, usage: Usage) {
+fn write_usage(writer: &mut JsonWriter, usage: Usage) {
     writer.field("usage").object(|writer| {
         writer.field("prompt_tokens").value(&usage.input_tokens);
         writer.field("completion_tokens").value(&usage.output_tokens);

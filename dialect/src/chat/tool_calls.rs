@@ -4,9 +4,8 @@ use super::{raw, reasoning::EXTRA_CONTENT};
 use crate::{
     fields::{object, patched, string, text},
     history::original_call,
-    writer::Writer,
 };
-use atlas_router_core::{Dialect, Json, Text, ToolCall};
+use atlas_router_core::{Dialect, Json, JsonWriter, Text, ToolCall};
 
 /// Far more than a model writes in one reply.
 const MAX_TOOL_CALLS: usize = 1024;
@@ -25,7 +24,7 @@ pub(super) fn write_tool_call(call: &ToolCall, id: Json) -> Json {
         let function = object! {"name": call.name.to_json(), "arguments": call.arguments.to_json()};
         return object! {"id": id, "type": Json::of("function"), "function": function};
     };
-    let mut writer = Writer::default();
+    let mut writer = JsonWriter::default();
     writer.object(|writer| {
         writer.field("id").json(&id);
         for (name, value) in original.fields().filter(|(name, _)| name.to_str() != "id") {

@@ -5,9 +5,8 @@ use crate::{
     codec::Translator,
     fields::{given, items, object, string, type_of},
     setting::{Fields, FunctionTool, Schema, Setting, ToolChoice, effort_of},
-    writer::Writer,
 };
-use atlas_router_core::{Function, Json, Message, Prompt};
+use atlas_router_core::{Function, Json, JsonWriter, Message, Prompt};
 
 impl Translator for Chat {
     fn own_parameters(&self) -> &'static [&'static str] {
@@ -84,7 +83,7 @@ impl Translator for Chat {
         }
     }
 
-    fn write_conversation(&self, writer: &mut Writer, messages: &[Message]) {
+    fn write_conversation(&self, writer: &mut JsonWriter, messages: &[Message]) {
         write_turns(writer.field("messages"), messages);
     }
 }

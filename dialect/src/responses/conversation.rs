@@ -4,11 +4,10 @@ use super::request::is_whole_reasoning;
 use crate::{
     fields::{object, patched},
     history::{is_written_in, original_call, reasoning_in, unmarked_id, write_original},
-    writer::Writer,
 };
-use atlas_router_core::{Dialect, Json, Message, Part, Role, ToolCall};
+use atlas_router_core::{Dialect, Json, JsonWriter, Message, Part, Role, ToolCall};
 
-pub(super) fn write(writer: &mut Writer, mut messages: &[Message]) {
+pub(super) fn write(writer: &mut JsonWriter, mut messages: &[Message]) {
     if let [first, rest @ ..] = messages
         && first.role == Role::System
         && first.attachments() == 0
@@ -29,7 +28,7 @@ pub(super) fn write(writer: &mut Writer, mut messages: &[Message]) {
     });
 }
 
-fn write_typed(writer: &mut Writer, message: &Message) {
+fn write_typed(writer: &mut JsonWriter, message: &Message) {
     for item in reasoning_in(message, Dialect::Responses).filter(|item| is_whole_reasoning(item)) {
         writer.item().json(item);
     }
@@ -63,7 +62,7 @@ fn without_id(item: &Json) -> Json {
     patched(item, &[("id", None)])
 }
 
-fn write_content(writer: &mut Writer, message: &Message) {
+fn write_content(writer: &mut JsonWriter, message: &Message) {
     match message.parts.as_slice() {
         [Part::Text(text)] => writer.text(text),
         _ if message.attachments() == 0 => writer.value(&message.text()),
@@ -71,7 +70,7 @@ fn write_content(writer: &mut Writer, message: &Message) {
     }
 }
 
-fn write_part(writer: &mut Writer, part: &Part) {
+fn write_part(writer: &mut JsonWriter, part: &Part) {
     match part {
         Part::Text(text) => writer.object(|writer| {
             writer.field("type").value("input_text");

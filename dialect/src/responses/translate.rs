@@ -5,9 +5,8 @@ use crate::{
     codec::Translator,
     fields::{given, has_more_than, items, merged, object, string, type_of},
     setting::{Fields, FunctionTool, Schema, Setting, ToolChoice, effort_of},
-    writer::Writer,
 };
-use atlas_router_core::{Json, Message, Prompt};
+use atlas_router_core::{Json, JsonWriter, Message, Prompt};
 
 #[rustfmt::skip]
 const OWN_PARAMETERS: [&str; 13] = [
@@ -90,7 +89,7 @@ impl Translator for Responses {
         }
     }
 
-    fn write_conversation(&self, writer: &mut Writer, messages: &[Message]) {
+    fn write_conversation(&self, writer: &mut JsonWriter, messages: &[Message]) {
         conversation::write(writer, messages);
     }
 }

@@ -1,6 +1,6 @@
 //! Writes a JSON document as a list of byte slices, so that large values are forwarded without a copy.
 
-use atlas_router_core::{Json, Text};
+use crate::{Json, Text};
 use bytes::Bytes;
 use serde::Serialize;
 use std::ops::Range;
@@ -9,12 +9,12 @@ use std::ops::Range;
 const SHARED_FROM_BYTES: usize = 16 << 10;
 
 #[derive(Default)]
-pub(crate) struct Writer {
+pub struct JsonWriter {
     slices: Vec<Bytes>,
     buffer: Vec<u8>,
 }
 
-impl Writer {
+impl JsonWriter {
     pub fn object(&mut self, write_fields: impl FnOnce(&mut Self)) {
         self.buffer.push(b'{');
         write_fields(self);
@@ -88,11 +88,10 @@ impl Writer {
         self.slices.push(json.to_bytes().slice(range));
     }
 
-    #[expect(clippy::expect_used, reason = "a writer takes only whole values, and closes what it opens")]
+    /// For a writer that holds one whole value.
     pub fn into_json(self) -> Json {
         let mut slices = self.finish();
-        let whole = if slices.len() == 1 { slices.remove(0) } else { slices.concat().into() };
-        Json::parse(whole).expect("valid JSON")
+        Json::written(if slices.len() == 1 { slices.remove(0) } else { slices.concat().into() })
     }
 
     pub fn finish(mut self) -> Vec<Bytes> {
