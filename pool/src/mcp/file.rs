@@ -1,10 +1,8 @@
 //! The files in which other programs list MCP servers. They keep their own keys there, so unknown ones are skipped.
 
-use super::{
-    jsonc,
-    transport::{Address, Program, ServerSpec, Strings, Transport, lacking},
-};
+use super::transport::{Address, Program, ServerSpec, Strings, Transport, lacking};
 use crate::read_text;
+use jsonc_parser::{ParseOptions, parse_to_serde_value};
 use serde_json::Value;
 use std::{
     collections::BTreeMap,
@@ -32,7 +30,9 @@ fn workspace_of(file: &Path) -> &Path {
 }
 
 fn read_servers(text: &str, workspace: &Path) -> Result<BTreeMap<String, ServerSpec>, String> {
-    let settings = jsonc::parse(text).map_err(|error| error.to_string())?;
+    // Editors allow comments and trailing commas. A missing comma is more likely a slip than meant.
+    let options = ParseOptions { allow_missing_commas: false, ..ParseOptions::default() };
+    let settings: Value = parse_to_serde_value(text, &options).map_err(|error| error.to_string())?;
     let listed = LISTS.iter().find_map(|path| settings.pointer(path)?.as_object());
     let mut servers = BTreeMap::new();
     for (name, fields) in listed.ok_or("it has no object named mcpServers or servers")? {

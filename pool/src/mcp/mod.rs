@@ -5,7 +5,6 @@ mod connect;
 mod dense;
 mod file;
 mod http;
-mod jsonc;
 mod listing;
 mod program;
 mod result;
