@@ -1,9 +1,8 @@
 //! Ranking tools for a request: words and meaning fused, for the whole request and for each of its steps.
 
 use super::{ServerListing, ToolListing};
-use crate::Embedder;
-use rust_stemmers::{Algorithm, Stemmer};
-use std::{collections::HashMap, sync::Arc};
+use crate::{Embedder, full_text::TextIndex};
+use std::sync::Arc;
 
 /// Bounds the work that one request can cause.
 const MAX_REQUEST_BYTES: usize = 4000;
@@ -24,11 +23,6 @@ const WHOLE_REQUEST_WEIGHT: f32 = 0.5;
 const LEXICAL_WEIGHT: f32 = 0.5;
 /// Avoids dividing by zero where every text scores the same.
 const LEAST_SCALE: f32 = 1e-6;
-
-/// BM25's k1, at its usual value: how soon the repeats of a word stop counting.
-const SATURATION: f32 = 1.2;
-/// BM25's b, at its usual value: how much a long text is marked down.
-const LENGTH_WEIGHT: f32 = 0.75;
 
 pub(super) struct Index {
     embedder: Option<Arc<dyn Embedder>>,
@@ -98,7 +92,8 @@ impl Index {
 
 /// A text in the two forms by which it is matched.
 struct Passage {
-    words: Vec<String>,
+    /// With spaces between all its words.
+    words: String,
     /// Empty without an encoder.
     vector: Vec<f32>,
 }
@@ -132,41 +127,16 @@ fn embed(text: &str, embedder: Option<&dyn Embedder>) -> Vec<f32> {
 
 /// Passages to search among.
 struct Corpus {
-    /// For each word, the passages that have it.
-    postings: HashMap<String, Vec<Posting>>,
+    /// If SQLite fails, the passages are ranked by their meaning alone.
+    index: Option<TextIndex>,
     vectors: Vec<Vec<f32>>,
-}
-
-struct Posting {
-    passage: usize,
-    /// The word's BM25 weight there.
-    weight: f32,
 }
 
 impl Corpus {
     fn new(passages: Vec<Passage>) -> Self {
-        let size = passages.len() as f32;
-        let total_length: usize = passages.iter().map(|passage| passage.words.len()).sum();
-        let mean_length = total_length.max(1) as f32 / size;
-
-        let mut postings: HashMap<String, Vec<Posting>> = HashMap::new();
-        for (at, passage) in passages.iter().enumerate() {
-            let length = passage.words.len() as f32;
-            let damping = SATURATION * (1.0 - LENGTH_WEIGHT + LENGTH_WEIGHT * length / mean_length);
-            for repeats in passage.words.chunk_by(PartialEq::eq) {
-                let count = repeats.len() as f32;
-                let posting = Posting { passage: at, weight: count / (count + damping) };
-                postings.entry(repeats[0].clone()).or_default().push(posting);
-            }
-        }
-        for of_word in postings.values_mut() {
-            // BM25's inverse document frequency, in the form that is never negative.
-            let rarity = ((size + 1.0) / (of_word.len() as f32 + 0.5)).ln();
-            for posting in of_word {
-                posting.weight *= rarity;
-            }
-        }
-        Self { postings, vectors: passages.into_iter().map(|passage| passage.vector).collect() }
+        let texts: Vec<&str> = passages.iter().map(|passage| passage.words.as_str()).collect();
+        let index = TextIndex::new(&texts).inspect_err(warn_of_failure).ok();
+        Self { index, vectors: passages.into_iter().map(|passage| passage.vector).collect() }
     }
 
     fn len(&self) -> usize {
@@ -185,21 +155,19 @@ impl Corpus {
         fused
     }
 
-    /// A word that the request repeats counts once.
-    fn lexical_scores(&self, words: &[String]) -> Vec<f32> {
-        let mut scores = vec![0.0; self.len()];
-        for repeats in words.chunk_by(PartialEq::eq) {
-            let Some(postings) = self.postings.get(&repeats[0]) else { continue };
-            for posting in postings {
-                scores[posting.passage] += posting.weight;
-            }
-        }
-        scores
+    fn lexical_scores(&self, words: &str) -> Vec<f32> {
+        let scores = self.index.as_ref().and_then(|index| index.scores(words).inspect_err(warn_of_failure).ok());
+        scores.unwrap_or_else(|| vec![0.0; self.len()])
     }
 
     fn dense_scores(&self, vector: &[f32]) -> Vec<f32> {
         self.vectors.iter().map(|own| dot(own, vector)).collect()
     }
+}
+
+/// SQLite's own message may quote the request.
+fn warn_of_failure(_: &sqlx::Error) {
+    tracing::warn!("the tools could not be searched by their words");
 }
 
 fn dot(a: &[f32], b: &[f32]) -> f32 {
@@ -244,7 +212,7 @@ fn steps(request: &str) -> Vec<String> {
     for mark in STEP_BREAKS {
         text = text.replace(mark, "\n");
     }
-    let steps = text.lines().filter(|clause| words(clause).len() >= FEWEST_WORDS_A_STEP);
+    let steps = text.lines().filter(|clause| words(clause).split_whitespace().count() >= FEWEST_WORDS_A_STEP);
     steps.take(MAX_STEPS).map(str::to_owned).collect()
 }
 
@@ -260,22 +228,16 @@ fn spaced(name: &str) -> String {
     text
 }
 
-/// Stems, sorted. In scripts that have no spaces, each character is a word.
-fn words(text: &str) -> Vec<String> {
-    let stemmer = Stemmer::create(Algorithm::English);
-    let text = text.to_lowercase();
-    let mut words = Vec::new();
-    for word in text.split(|c: char| !c.is_alphanumeric() || is_unspaced(c)) {
-        if !word.is_empty() {
-            words.push(stemmer.stem(word).into_owned());
-        }
-    }
+/// The text without its signs. In scripts that have no spaces, each character is a word.
+fn words(text: &str) -> String {
+    let mut words = String::new();
     for c in text.chars() {
         if is_unspaced(c) {
-            words.push(c.to_string());
+            words.extend([' ', c, ' ']);
+        } else {
+            words.push(if c.is_alphanumeric() { c } else { ' ' });
         }
     }
-    words.sort();
     words
 }
 

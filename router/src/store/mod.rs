@@ -12,19 +12,13 @@ pub use spend::SpendRow;
 pub use traffic::{KeptQuery, stored_bytes};
 
 use anyhow::{Context, bail};
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use atlas_router_pool::sqlite;
 use sqlx::{
     AnyPool, SqlStr,
     any::AnyPoolOptions,
     migrate::{Migration, MigrationType, Migrator},
 };
-use std::{
-    fs::{self, OpenOptions, Permissions},
-    io,
-    os::unix::fs::{OpenOptionsExt, PermissionsExt},
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{path::PathBuf, time::Duration};
 
 /// A released migration is never edited, since its checksum is in users' databases.
 const MIGRATIONS: [&str; 3] = [
@@ -40,8 +34,6 @@ const RETRY_PAUSE: Duration = Duration::from_millis(200);
 const POSTGRES_CONNECTIONS: u32 = 8;
 /// After this, the database counts as down.
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(5);
-/// The database holds queries.
-const OWNER_ALONE: u32 = 0o600;
 
 pub type Result<T> = sqlx::Result<T>;
 
@@ -62,8 +54,7 @@ impl Store {
             None => (url.unwrap_or_default().to_owned(), "the PostgreSQL database".into()),
             Some(file) => {
                 let name = file.display().to_string();
-                make_private(file).with_context(|| name.clone())?;
-                (format!("sqlite:{}?mode=rwc", utf8_percent_encode(&name, NON_ALPHANUMERIC)), name)
+                (sqlite::url_for_writing(file).with_context(|| name.clone())?, name)
             }
         };
         let mut retries = if file.is_some() { SQLITE_RETRIES } else { 0 };
@@ -107,24 +98,6 @@ impl Store {
     pub async fn close(&self) {
         self.0.close().await;
     }
-}
-
-/// Creates the database's file if there is none. SQLite gives the files that it puts beside it the same mode.
-fn make_private(file: &Path) -> io::Result<()> {
-    if let Some(folder) = file.parent() {
-        fs::create_dir_all(folder)?;
-    }
-    OpenOptions::new().append(true).create(true).mode(OWNER_ALONE).open(file)?;
-    for suffix in ["", "-wal", "-shm"] {
-        let mut name = fs::canonicalize(file)?.into_os_string();
-        name.push(suffix);
-        match fs::set_permissions(name, Permissions::from_mode(OWNER_ALONE)) {
-            // Only the owner of a file may say who reads it.
-            Err(error) if [io::ErrorKind::NotFound, io::ErrorKind::PermissionDenied].contains(&error.kind()) => {}
-            other => other?,
-        }
-    }
-    Ok(())
 }
 
 fn now() -> i64 {

@@ -6,24 +6,26 @@ use super::{
     store::{self, Store},
     words,
 };
-use crate::tool::{Found, RESULTS};
-use rusqlite::{Connection, OpenFlags, params};
+use crate::{
+    full_text, sqlite,
+    tool::{Found, RESULTS},
+};
+use futures::executor::block_on;
+use sqlx::{Connection, SqliteConnection};
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::HashMap,
     error::Error,
     fs,
     path::{Path, PathBuf},
 };
 
 /// A draft that is not finished is thrown away, so it needs no journal. A file that was read in part is not `whole`.
-const TABLES: &str = "PRAGMA journal_mode = OFF;
-    CREATE TABLE IF NOT EXISTS files (stamp TEXT PRIMARY KEY, whole INTEGER NOT NULL, first INTEGER NOT NULL, last INTEGER NOT NULL);
-    CREATE VIRTUAL TABLE IF NOT EXISTS passages USING fts5(name, page UNINDEXED, text, keywords, tokenize = 'porter unicode61');";
-/// Nearly every English passage has some, so they would make each search read the whole index, and rank nothing.
-const COMMON_WORDS: [&str; 30] = [
-    "a", "an", "and", "are", "as", "at", "be", "by", "did", "do", "does", "for", "from", "how", "in", "is", "it", "of",
-    "on", "or", "that", "the", "to", "was", "were", "what", "when", "which", "who", "with",
-];
+const FILES_TABLE: &str = "PRAGMA journal_mode = OFF;
+    CREATE TABLE IF NOT EXISTS files (stamp TEXT PRIMARY KEY, whole INTEGER NOT NULL, first INTEGER NOT NULL, last INTEGER NOT NULL)";
+const PASSAGE_COLUMNS: &str = "name, page UNINDEXED, text, keywords";
+
+/// The values of those columns.
+type Row = (String, Option<u32>, String, String);
 
 pub(super) struct Index {
     file: PathBuf,
@@ -43,7 +45,7 @@ struct Indexed {
 impl Index {
     /// Reads only the files that are new or have changed. Searches see the old passages until it has ended.
     pub fn up_to_date(folder: &Path) -> Result<Self, Box<dyn Error>> {
-        let updated = Self::update(folder);
+        let updated = block_on(Self::update(folder));
         store::remove_abandoned();
         let index = updated?;
         match index.passages {
@@ -53,14 +55,14 @@ impl Index {
         }
     }
 
-    fn update(folder: &Path) -> Result<Self, Box<dyn Error>> {
+    async fn update(folder: &Path) -> Result<Self, Box<dyn Error>> {
         let folder = folder.canonicalize()?;
         if !folder.is_dir() {
             return Err("it is not a folder".into());
         }
         let store = Store::lock(&folder)?;
         // An index that is missing or damaged is made again.
-        let mut indexed = indexed_files(&store.index()).unwrap_or_default();
+        let mut indexed = indexed_files(&store.index()).await.unwrap_or_default();
         let indexed_count = indexed.len();
         let mut kept = Vec::new();
         let mut unread = Vec::new();
@@ -74,86 +76,73 @@ impl Index {
         let is_all_kept = !kept.is_empty() && kept.len() == indexed_count;
         let mut lacks_pdf_reader = false;
         if !is_all_kept || !unread.is_empty() {
-            let mut draft = if is_all_kept { copy_of_all(&store)? } else { copy_of(&kept, &store)? };
-            let transaction = draft.transaction()?;
+            if is_all_kept {
+                fs::copy(store.index(), store.draft())?;
+            }
+            let mut draft = open_draft(&store).await?;
+            let mut transaction = draft.begin().await?;
+            if !is_all_kept && !kept.is_empty() {
+                copy_passages(&mut transaction, &kept, &store).await?;
+            }
             for document in &unread {
-                let error = add(&transaction, document)?;
+                let error = add(&mut transaction, document).await?;
                 lacks_pdf_reader |= error.is_some_and(|error| error.is::<pdf::NotInstalled>());
             }
-            transaction.commit()?;
-            drop(draft);
+            transaction.commit().await?;
+            draft.close().await?;
             store.publish_draft()?;
         }
-        let count = "SELECT COUNT(*), COALESCE(SUM(last - first + 1), 0) FROM files";
-        let (files, passages) = open(&store.index())?.query_row(count, [], |row| Ok((row.get(0)?, row.get(1)?)))?;
+        let count = sqlx::query_as("SELECT COUNT(*), COALESCE(SUM(last - first + 1), 0) FROM files");
+        let (files, passages) = count.fetch_one(&mut open(&store.index()).await?).await?;
         Ok(Self { file: store.index(), files, passages, lacks_pdf_reader })
     }
 
-    /// Passages that have any of the words, ranked by BM25. Each word is quoted, so none is an operator.
-    pub fn search(&self, query: &str) -> rusqlite::Result<Vec<Found>> {
-        let query = words::plain(query).to_lowercase();
-        let mut words: BTreeSet<&str> = query.split(|c: char| !c.is_alphanumeric()).collect();
-        words.retain(|word| !word.is_empty() && !COMMON_WORDS.contains(word));
-        if words.is_empty() {
-            return Ok(Vec::new());
-        }
-        let any_word = words.iter().map(|word| format!("\"{word}\"")).collect::<Vec<_>>().join(" OR ");
-        let connection = open(&self.file)?;
-        let mut best = connection
-            .prepare("SELECT name, page, text FROM passages WHERE passages MATCH ?1 ORDER BY rank LIMIT ?2")?;
-        let found = best.query_map(params![any_word, RESULTS as i64], |row| {
-            let name: String = row.get(0)?;
-            let url = row.get::<_, Option<u32>>(1)?.map_or(name.clone(), |page| format!("{name}#page={page}"));
-            Ok(Found { title: url.clone(), url, text: row.get(2)? })
-        })?;
-        found.collect()
+    /// The best of the passages that have any of the words. It blocks.
+    pub fn search(&self, query: &str) -> sqlx::Result<Vec<Found>> {
+        let Some(any_word) = full_text::any_word(&words::plain(query)) else { return Ok(Vec::new()) };
+        let select = "SELECT name, page, text, keywords FROM passages WHERE passages MATCH ? ORDER BY rank LIMIT ?";
+        let best = sqlx::query_as(select).bind(any_word).bind(RESULTS as i64);
+        let rows: Vec<Row> = block_on(async { best.fetch_all(&mut open(&self.file).await?).await })?;
+        let found = |(name, page, text, _): Row| {
+            let url = page.map_or(name.clone(), |page| format!("{name}#page={page}"));
+            Found { title: url.clone(), url, text }
+        };
+        Ok(rows.into_iter().map(found).collect())
     }
 }
 
-fn open(index: &Path) -> rusqlite::Result<Connection> {
-    Connection::open_with_flags(index, OpenFlags::SQLITE_OPEN_READ_ONLY)
+async fn open(index: &Path) -> sqlx::Result<SqliteConnection> {
+    sqlite::connect(&sqlite::url_for_reading(index)).await
 }
 
 /// By their stamps.
-fn indexed_files(index: &Path) -> rusqlite::Result<HashMap<String, Indexed>> {
-    let database = open(index)?;
-    let mut all = database.prepare("SELECT stamp, whole, first, last FROM files")?;
-    let files = all
-        .query_map([], |row| Ok((row.get(0)?, Indexed { is_whole: row.get(1)?, rows: [row.get(2)?, row.get(3)?] })))?;
-    files.collect()
+async fn indexed_files(index: &Path) -> sqlx::Result<HashMap<String, Indexed>> {
+    let select = sqlx::query_as("SELECT stamp, whole, first, last FROM files");
+    let files: Vec<(String, bool, i64, i64)> = select.fetch_all(&mut open(index).await?).await?;
+    let indexed = |(stamp, is_whole, first, last)| (stamp, Indexed { is_whole, rows: [first, last] });
+    Ok(files.into_iter().map(indexed).collect())
 }
 
-fn open_draft(path: &Path) -> rusqlite::Result<Connection> {
-    let draft = Connection::open(path)?;
-    draft.execute_batch(TABLES)?;
+async fn open_draft(store: &Store) -> sqlx::Result<SqliteConnection> {
+    let mut draft = sqlite::connect(&sqlite::url_for_writing(&store.draft())?).await?;
+    sqlx::query(FILES_TABLE).execute(&mut draft).await?;
+    full_text::create_table(&mut draft, PASSAGE_COLUMNS).await?;
     Ok(draft)
 }
 
-fn copy_of_all(store: &Store) -> Result<Connection, Box<dyn Error>> {
-    let path = store.new_draft()?;
-    fs::copy(store.index(), &path)?;
-    Ok(open_draft(&path)?)
-}
-
-/// A draft with the passages of `kept` alone. Deleting the others would leave their text in the file.
-fn copy_of(kept: &[(String, Indexed)], store: &Store) -> Result<Connection, Box<dyn Error>> {
-    let mut draft = open_draft(&store.new_draft()?)?;
-    if kept.is_empty() {
-        return Ok(draft);
+/// Copies the passages of `kept` alone. Deleting the others from a whole copy would leave their text in the file.
+async fn copy_passages(draft: &mut SqliteConnection, kept: &[(String, Indexed)], store: &Store) -> sqlx::Result<()> {
+    let mut old = open(&store.index()).await?;
+    for (stamp, Indexed { is_whole, rows: [first, last] }) in kept {
+        let select = sqlx::query_as("SELECT name, page, text, keywords FROM passages WHERE rowid BETWEEN ? AND ?");
+        let rows = select.bind(first).bind(last).fetch_all(&mut old).await?;
+        insert(draft, stamp, *is_whole, rows).await?;
     }
-    let old = open(&store.index())?;
-    let mut select = old.prepare("SELECT name, page, text, keywords FROM passages WHERE rowid BETWEEN ?1 AND ?2")?;
-    let transaction = draft.transaction()?;
-    for (stamp, file) in kept {
-        let rows = select.query_map(file.rows, |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?, row.get(3)?)))?;
-        insert(&transaction, stamp, file.is_whole, rows.collect::<Result<_, _>>()?)?;
-    }
-    transaction.commit()?;
-    Ok(draft)
+    Ok(())
 }
 
 /// What cannot be read is left out with a warning, and is tried again the next time. Returns why a whole file was.
-fn add(draft: &Connection, document: &Document) -> rusqlite::Result<Option<Box<dyn Error>>> {
+async fn add(draft: &mut SqliteConnection, document: &Document) -> sqlx::Result<Option<Box<dyn Error>>> {
     let name = &document.name;
     let content = match document.format.read(&document.path) {
         Ok(content) => content,
@@ -166,18 +155,20 @@ fn add(draft: &Connection, document: &Document) -> rusqlite::Result<Option<Box<d
         tracing::warn!("a part of {} is left out of the documents: {loss}", document.path.display());
     }
     let rows = content.passages.into_iter().map(|passage| (name.clone(), passage.page, passage.text, passage.keywords));
-    insert(draft, &document.stamp, content.losses.is_empty(), rows.collect())?;
+    insert(draft, &document.stamp, content.losses.is_empty(), rows.collect()).await?;
     Ok(None)
 }
 
-/// The columns of `passages`.
-type Row = (String, Option<u32>, String, String);
-
-fn insert(draft: &Connection, stamp: &str, is_whole: bool, rows: Vec<Row>) -> rusqlite::Result<()> {
-    let mut statement = draft.prepare("INSERT INTO passages VALUES (?1, ?2, ?3, ?4)")?;
-    let ids = rows.into_iter().map(|row| statement.insert(row)).collect::<Result<Vec<_>, _>>()?;
+async fn insert(draft: &mut SqliteConnection, stamp: &str, is_whole: bool, rows: Vec<Row>) -> sqlx::Result<()> {
+    let mut ids = Vec::new();
+    for (name, page, text, keywords) in rows {
+        let insert = sqlx::query("INSERT INTO passages VALUES (?, ?, ?, ?)");
+        let inserted = insert.bind(name).bind(page).bind(text).bind(keywords).execute(&mut *draft).await?;
+        ids.push(inserted.last_insert_rowid());
+    }
     if let Some((first, last)) = ids.first().zip(ids.last()) {
-        draft.execute("INSERT INTO files VALUES (?1, ?2, ?3, ?4)", params![stamp, is_whole, first, last])?;
+        let insert = sqlx::query("INSERT INTO files VALUES (?, ?, ?, ?)");
+        insert.bind(stamp).bind(is_whole).bind(first).bind(last).execute(draft).await?;
     }
     Ok(())
 }

@@ -52,17 +52,14 @@ impl Store {
         self.path.join(INDEX)
     }
 
-    /// An empty file.
-    pub fn new_draft(&self) -> io::Result<PathBuf> {
-        let path = self.path.join(DRAFT);
-        open_private(&path)?;
-        Ok(path)
+    /// There is none when the store has just been locked.
+    pub fn draft(&self) -> PathBuf {
+        self.path.join(DRAFT)
     }
 
     pub fn publish_draft(&self) -> io::Result<()> {
-        let draft = self.path.join(DRAFT);
-        File::open(&draft)?.sync_all()?;
-        fs::rename(draft, self.index())
+        File::open(self.draft())?.sync_all()?;
+        fs::rename(self.draft(), self.index())
     }
 }
 
