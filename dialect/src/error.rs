@@ -131,8 +131,11 @@ impl Error {
             return Some(Failure::EARLIER_REASONING);
         }
         let is_between_words = |c: char| !c.is_ascii_alphanumeric() && c != '_';
-        let mut words = self.param.split(is_between_words).chain(self.message.split(is_between_words));
-        words.find_map(|word| PARAMETERS.into_iter().find(|parameter| *parameter == word))
+        let words = self.param.split(is_between_words).chain(self.message.split(is_between_words));
+        let mut named = words.filter_map(|word| PARAMETERS.into_iter().find(|parameter| *parameter == word));
+        let first = named.next()?;
+        // A model that takes no tools while it reasons names both, and it is the reasoning that can be changed.
+        Some(named.find(|other| first == "tools" && other.starts_with("reasoning")).unwrap_or(first))
     }
 
     fn blame(&self, status: u16, wait: Option<Duration>) -> Failure {

@@ -26,8 +26,7 @@ pub(super) fn for_failure(failure: &Failure, trial: Trial, endpoint: &Endpoint) 
 fn for_parameter(failure: &Failure, trial: Trial, endpoint: &Endpoint) -> Option<String> {
     let rules = &endpoint.spec.rules;
     let parameter = failure.parameter?;
-    let blames_reasoning =
-        trial == Trial::Tools && rules.dialect == Dialect::Chat && failure.reason.contains("reasoning");
+    let blames_reasoning = trial == Trial::Tools && rules.dialect == Dialect::Chat && parameter.contains("reasoning");
     Some(match parameter {
         _ if blames_reasoning => r#"set dialect = "responses", or params = { reasoning_effort = "none" }"#.into(),
         _ if rules.params.iter().any(|(name, _)| name == parameter) => format!("change {parameter} in params"),

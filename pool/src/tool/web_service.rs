@@ -2,6 +2,8 @@
 
 use crate::values::{variable_name, web_url};
 use atlas_router_core::{Failure, FailureKind, with_causes};
+use atlas_router_dialect::read_error;
+use bytes::Bytes;
 use reqwest::{Client, Method, RequestBuilder, Url, redirect::Policy};
 use serde::de::DeserializeOwned;
 use std::{sync::OnceLock, time::Duration};
@@ -56,9 +58,11 @@ impl WebService {
         let mut response = request.send().await.map_err(broken)?;
         let status = response.status().as_u16();
         if !response.status().is_success() {
-            let usual = match status {
-                401 | 403 => "it does not take the key",
-                429 => "it is over its rate limit",
+            let usual = match read_error(status, None, Bytes::new()).kind {
+                FailureKind::BadKey => "it does not take the key",
+                FailureKind::Denied => "it does not take the key, or the address is wrong",
+                FailureKind::Billing => "the account has no credit",
+                FailureKind::RateLimited(_) => "it is over its rate limit",
                 _ => "it failed",
             };
             let failure = down(&format!("answers {status}: {}", meaning(status).unwrap_or(usual)));
