@@ -22,6 +22,11 @@ pub trait Caller: Send + Sync {
         true
     }
 
+    /// The least that a call to this model sets aside. It is not made with less.
+    fn least_usd(&self, _model: &str) -> f64 {
+        0.0
+    }
+
     /// Every dollar that is spent for it comes here, once. That may be after its request has ended.
     fn pay(&self, charge: Charge<'_>);
 }
@@ -49,7 +54,7 @@ pub enum Purpose {
 pub struct SoleCaller {
     name: Arc<str>,
     limit: Option<SpendLimit>,
-    unmetered_usd: Mutex<f64>,
+    spent_usd: Mutex<f64>,
 }
 
 impl SoleCaller {
@@ -57,9 +62,8 @@ impl SoleCaller {
         Self { limit: max_cost_usd.map(SpendLimit::new), ..Self::default() }
     }
 
-    /// What it has paid that no run's meter shows.
-    pub fn unmetered_usd(&self) -> f64 {
-        *self.unmetered_usd.lock()
+    pub fn spent_usd(&self) -> f64 {
+        *self.spent_usd.lock()
     }
 }
 
@@ -76,17 +80,10 @@ impl Caller for SoleCaller {
         self.limit.iter().map(|limit| limit as _).collect()
     }
 
-    /// A command measures models, and would blame the model for the cut.
-    fn takes_cut_replies(&self) -> bool {
-        false
-    }
-
     fn pay(&self, charge: Charge<'_>) {
         if let Some(limit) = &self.limit {
             limit.spend(charge.usd);
         }
-        if charge.purpose != Purpose::Run {
-            *self.unmetered_usd.lock() += charge.usd;
-        }
+        *self.spent_usd.lock() += charge.usd;
     }
 }

@@ -1,6 +1,5 @@
 //! Making an outcome log: every pair on every query, graded.
 
-mod budget;
 mod consensus;
 mod earlier;
 mod estimate;
@@ -15,6 +14,7 @@ mod query_file;
 mod regrade;
 mod run;
 mod settle;
+mod spending;
 mod structured;
 mod suspicion;
 mod synthesize;
@@ -29,6 +29,7 @@ pub use task::{Task, TaskAttempt};
 pub(crate) use earlier::write_lines;
 pub(crate) use estimate::Work;
 pub(crate) use journal::Journal;
+pub(crate) use options::operator;
 pub(crate) use paid_calls::PaidCalls;
 pub(crate) use preflight::prepare;
 pub(crate) use query::{Graders, PendingQuery};

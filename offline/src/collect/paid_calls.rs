@@ -1,13 +1,12 @@
 //! Paid calls: a few at a time, within a budget, patient with limits, and journalled.
 
 use super::{
-    budget::Budget,
-    estimate,
     journal::{Attempt, Journal},
+    spending::Spending,
 };
 use atlas_router_core::{Failure, FailureKind, Pair, Prompt, Reply, Usage};
 use atlas_router_dialect::check_reply;
-use atlas_router_pool::{Caller, Meter, Pool, SoleCaller};
+use atlas_router_pool::{Caller, Meter, Pool};
 use atlas_router_profiler::{Error, Result, log::LoggedCall};
 use std::{
     cell::{Cell, RefCell},
@@ -20,7 +19,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-/// Between two looks at whether there is room for a call.
+/// Before a call is tried again, where nothing says how long to wait.
 const PAUSE: Duration = Duration::from_millis(10);
 /// A failing model is waited for through its first two ejections.
 const OUTAGE_PATIENCE: Duration = Duration::from_secs(8);
@@ -32,10 +31,10 @@ pub(crate) struct PaidCalls<'a> {
     pub journal: Journal,
     /// A failure's reason may quote the query, so it is not shown where that is a tenant's.
     pub hides_reasons: bool,
-    caller: Arc<SoleCaller>,
+    spending: Arc<Spending>,
     slots: Semaphore,
-    budget: RefCell<Budget>,
-    usage: Cell<Usage>,
+    /// The pool has refused a call, since too little of the budget is left.
+    is_out_of_money: Cell<bool>,
     /// For each model that is failing, since when.
     failing: RefCell<HashMap<String, Instant>>,
     reported: RefCell<HashSet<(Pair, &'static str)>>,
@@ -43,15 +42,14 @@ pub(crate) struct PaidCalls<'a> {
 }
 
 impl<'a> PaidCalls<'a> {
-    pub fn new(pool: &'a Pool, journal: Journal, concurrency: usize, max_cost: Option<f64>) -> Self {
+    pub fn new(pool: &'a Pool, journal: Journal, concurrency: usize, payer: Arc<dyn Caller>) -> Self {
         Self {
             pool,
             journal,
             hides_reasons: false,
-            caller: Arc::new(SoleCaller::within(max_cost)),
+            spending: Arc::new(Spending::new(payer)),
             slots: Semaphore::new(concurrency),
-            budget: RefCell::new(Budget::new(max_cost)),
-            usage: Cell::default(),
+            is_out_of_money: Cell::default(),
             failing: RefCell::default(),
             reported: RefCell::default(),
             has_answer: Cell::default(),
@@ -59,15 +57,15 @@ impl<'a> PaidCalls<'a> {
     }
 
     pub fn spent(&self) -> f64 {
-        self.budget.borrow().spent + self.caller.unmetered_usd()
+        self.spending.usd()
     }
 
     pub fn usage(&self) -> Usage {
-        self.usage.get()
+        self.spending.usage()
     }
 
     pub fn is_out_of_money(&self) -> bool {
-        self.budget.borrow().is_used_up
+        self.is_out_of_money.get()
     }
 
     pub fn has_failures(&self) -> bool {
@@ -104,22 +102,18 @@ impl<'a> PaidCalls<'a> {
     }
 
     async fn persist(&self, pair: &Pair, prompt: &Prompt) -> Option<Attempt> {
-        let caller: Arc<dyn Caller> = self.caller.clone();
+        let caller: Arc<dyn Caller> = self.spending.clone();
         let mut has_broken = false;
-        loop {
+        while !self.is_out_of_money() {
             let mut meter = Meter::default();
-            let reserved = self.reserve(pair, prompt).await?;
             let started = Instant::now();
             let result = self.pool.run(pair, prompt, &caller, &mut meter, None).await;
             let latency_ms = Some(started.elapsed().saturating_sub(meter.waited_for_budget).as_secs_f64() * 1e3);
             let outage = result.as_ref().err().filter(|failure| failure.kind != FailureKind::NoAnswer);
             let cost_usd = self.pool.cost(pair, &meter);
-            self.usage.set(self.usage.get() + meter.usage);
-            let is_over_budget = outage.is_some_and(|failure| failure.kind == FailureKind::OverBudget);
-            self.budget.borrow_mut().settle(pair, reserved, cost_usd, outage.is_none() || is_over_budget);
-            if is_over_budget && cost_usd == 0.0 {
-                self.budget.borrow_mut().is_used_up = true;
-                return None;
+            if cost_usd == 0.0 && outage.is_some_and(|failure| failure.kind == FailureKind::OverBudget) {
+                self.is_out_of_money.set(true);
+                break;
             }
             let Some(failure) = outage else {
                 self.failing.borrow_mut().remove(&pair.model);
@@ -135,6 +129,7 @@ impl<'a> PaidCalls<'a> {
             has_broken |= is_broken;
             sleep(self.wait_after(&pair.model, failure.kind)?).await;
         }
+        None
     }
 
     /// How long to wait before trying again, if that is worth it.
@@ -148,17 +143,6 @@ impl<'a> PaidCalls<'a> {
         };
         let failing_for = self.failing.borrow_mut().entry(model.into()).or_insert_with(Instant::now).elapsed();
         (failing_for + wait < patience).then_some(wait)
-    }
-
-    async fn reserve(&self, pair: &Pair, prompt: &Prompt) -> Option<f64> {
-        let estimate = estimate::of_run(self.pool, pair, prompt);
-        while !self.is_out_of_money() {
-            if let Some(reserved) = self.budget.borrow_mut().try_reserve(pair, estimate, self.caller.unmetered_usd()) {
-                return Some(reserved);
-            }
-            sleep(PAUSE).await;
-        }
-        None
     }
 
     /// Once for each pair and kind of failure.

@@ -4,6 +4,7 @@ use super::{
     earlier::{EarlierRecords, absorb, earlier_records, write_log},
     grade::grader_for,
     journal::Journal,
+    options::operator,
     paid_calls::PaidCalls,
     query::{Graders, PendingQuery},
     settle::calibrate_unanimous,
@@ -51,7 +52,7 @@ pub async fn regrade(pool: Option<&Pool>, file: &Path, out: &Path, options: &Gra
     let mut _lock = None;
     if let Some((pool, model)) = pool.zip(options.judge.as_ref()) {
         pool.prepare_model(model).await.map_err(|failure| Error::Refused(format!("model {model}: {failure}")))?;
-        calls = Some(PaidCalls::new(pool, Journal::open(out)?, options.concurrency, options.max_cost));
+        calls = Some(PaidCalls::new(pool, Journal::open(out)?, options.concurrency, operator(options.max_cost)));
     } else {
         _lock = Some(Journal::open(out)?);
     }

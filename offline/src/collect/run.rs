@@ -3,7 +3,7 @@
 use super::{
     earlier::{earlier_records, write_log},
     journal::Journal,
-    options::CollectOptions,
+    options::{CollectOptions, operator},
     paid_calls::PaidCalls,
     preflight::{announce, prepare},
     query::{Graders, PendingQuery},
@@ -41,7 +41,7 @@ pub async fn collect(pool: &Pool, file: &Path, out: &Path, options: &CollectOpti
         tracing::info!("{barred} queries go only to the models and tools in their `may_use`, the judge included");
     }
 
-    let calls = PaidCalls::new(pool, journal, options.concurrency, options.max_cost);
+    let calls = PaidCalls::new(pool, journal, options.concurrency, operator(options.max_cost));
     let judge = options.judge.as_deref().map(|model| (&calls, model));
     let graders = Graders::new(Some(pool), judge);
     graders.prepare(&queries).await?;

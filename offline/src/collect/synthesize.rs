@@ -85,7 +85,7 @@ async fn write_queries(
         bar.set_position(kept.queries.len() as u64);
     }
     pool.cancel_background_calls().await;
-    let cost = pool.cost(&pair, &meter) + sole.unmetered_usd();
+    let cost = sole.spent_usd();
     match kept.queries.len() {
         0 => return Err(Error::Refused(format!("model {model} wrote no queries, for {}: {cause}", dollars(cost)))),
         written if written < count => tracing::warn!("model {model} wrote only {written} of {count} queries: {cause}"),

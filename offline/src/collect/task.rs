@@ -7,13 +7,13 @@ use super::{
 };
 use atlas_router_core::{Pair, Prompt, Reply, Usage};
 use atlas_router_dialect::check_reply;
-use atlas_router_pool::Pool;
+use atlas_router_pool::{Caller, Pool};
 use atlas_router_profiler::{
     Error, Result,
     log::{self, Outcome, Record, Score},
 };
 use futures::future::try_join_all;
-use std::path::Path;
+use std::{path::Path, sync::Arc};
 
 /// Calls to the judge at a time.
 const CONCURRENCY: usize = 8;
@@ -73,9 +73,9 @@ impl Task {
         matches!(self.query.grader, log::Grader::Relative | log::Grader::Consensus)
     }
 
-    /// The judge is asked only while that stays within `max_cost` dollars.
-    pub async fn grade(mut self, pool: &Pool, attempts: Vec<TaskAttempt>, max_cost: Option<f64>) -> Grades {
-        let calls = PaidCalls::new(pool, Journal::none(), CONCURRENCY, max_cost);
+    /// The judge is asked only while that stays within the budgets of `payer`.
+    pub async fn grade(mut self, pool: &Pool, attempts: Vec<TaskAttempt>, payer: Arc<dyn Caller>) -> Grades {
+        let calls = PaidCalls::new(pool, Journal::none(), CONCURRENCY, payer);
         let graders = Graders::new(Some(pool), self.judge.as_deref().map(|judge| (&calls, judge)));
         let scores = scores(&mut self.query, attempts, &graders).await;
         Grades { scores, usage: calls.usage(), cost_usd: calls.spent() }

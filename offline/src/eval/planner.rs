@@ -3,7 +3,7 @@
 use super::{Constraints, MOST_QUERIES, Replay, Rival};
 use crate::{
     Terminal,
-    collect::{Task, TaskAttempt},
+    collect::{Task, TaskAttempt, operator},
     figures::dollars,
     logs::rows,
 };
@@ -106,7 +106,7 @@ pub async fn evaluate_planner(
         }
         outages_in_a_row = 0;
         let attempt = TaskAttempt { reply: trial.reply, trace: Vec::new() };
-        let grades = task.grade(pool, vec![attempt], Some(max_cost - result.cost_usd)).await;
+        let grades = task.grade(pool, vec![attempt], operator(Some(max_cost - result.cost_usd))).await;
         result.cost_usd += grades.cost_usd;
         stage.advance(1);
         match grades.scores {

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     collect::{
-        Graders, Journal, PaidCalls, PendingQuery, QueryFile, calibrate_unanimous, pending_query, prepare,
+        Graders, Journal, PaidCalls, PendingQuery, QueryFile, calibrate_unanimous, operator, pending_query, prepare,
         warn_if_nearly_all_wrong, why_missing,
     },
     figures::dollars,
@@ -88,7 +88,7 @@ pub(super) async fn gather(
 
     // A run that was killed and its resumption share one budget.
     let budget = (options.collect.max_cost.unwrap_or(f64::INFINITY) - journal.spent_usd()).max(0.0);
-    let mut calls = PaidCalls::new(pool, journal, options.collect.concurrency, Some(budget));
+    let mut calls = PaidCalls::new(pool, journal, options.collect.concurrency, operator(Some(budget)));
     calls.hides_reasons = queries.iter().any(|query| query.record.is_kept_traffic());
     let judge = options.collect.judge.as_deref();
     let graders = Graders::new(Some(pool), judge.map(|model| (&calls, model)));

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     Caller, Meter, Purpose,
-    budget::{Reservation, reserve},
+    budget::{Claim, Reservation, Room, reserve},
     limits::Permit,
     model::{Backend, Call, SharedBody},
 };
@@ -153,7 +153,12 @@ impl<'a> Slot<'a> {
         let mut highest_limit = u32::MAX;
         loop {
             let asked = Instant::now();
-            let (reservation, limit) = reserve(self.caller.as_ref(), |room| ceiling.claim(room, highest_limit)).await?;
+            let claim = |room: Room| {
+                let claim = ceiling.claim(room, highest_limit)?;
+                let least_usd = self.caller.least_usd(&self.group.name);
+                (least_usd <= room.left_usd).then_some(Claim { usd: claim.usd.max(least_usd), ..claim })
+            };
+            let (reservation, limit) = reserve(self.caller.as_ref(), claim).await?;
             meter.waited_for_budget += asked.elapsed();
             let result = self.complete_at(endpoint, fitted, (reservation, limit), meter, sink).await;
             let Some(limit) = limit else { return result };

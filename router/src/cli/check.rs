@@ -17,7 +17,7 @@ impl CheckArgs {
     pub async fn run(self, out: Output) -> anyhow::Result<()> {
         let caller = Arc::new(SoleCaller::default());
         let findings = open_pool(&self.pool)?.diagnose(&(caller.clone() as _)).await;
-        let cost_usd = caller.unmetered_usd();
+        let cost_usd = caller.spent_usd();
         out.show(&json!({"findings": findings, "cost_usd": cost_usd}), || in_words(&findings, cost_usd))?;
         let failed = findings.iter().filter(|finding| !finding.works).count();
         anyhow::ensure!(failed == 0, "{failed} of {} trials failed", findings.len());

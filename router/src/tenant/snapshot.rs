@@ -32,7 +32,7 @@ pub struct Tenant {
 
 impl Tenant {
     /// Bills a call that is none of a request's steps. `path` says in the metrics what it was for.
-    pub fn pay_for(&self, path: &'static str, model: &str, usage: Usage, usd: f64) {
+    fn pay_for(&self, path: &'static str, model: &str, usage: Usage, usd: f64) {
         self.charge(model, usage, usd);
         Series { tenant: &self.name, path, pair: model.into() }.billed(usage, usd);
     }

@@ -17,6 +17,7 @@ use super::{
     verdict::why_no_answer,
 };
 use crate::{
+    metrics::Series,
     refusal::{Cause, Refusal, Result, require},
     tenant::Tenant,
 };
@@ -208,9 +209,10 @@ async fn grade(
 ) -> Result<(Vec<f64>, f64)> {
     let runtime = tokio::runtime::Handle::current();
     let work = move || {
-        let grades = runtime.block_on(group.task.grade(&deployment.pool, attempts, group.tenant.left_usd()));
+        let grades = runtime.block_on(group.task.grade(&deployment.pool, attempts, group.tenant.clone()));
         if let Some(judge) = group.judge.filter(|_| grades.usage.input_tokens > 0) {
-            group.tenant.pay_for("judge", &judge, grades.usage, grades.cost_usd);
+            Series { tenant: &group.tenant.name, path: "judge", pair: judge.as_str().into() }
+                .billed(grades.usage, grades.cost_usd);
         }
         Ok((grades.scores.map_err(|error| Cause::Unavailable.because(error))?, grades.cost_usd))
     };
