@@ -1,7 +1,7 @@
 //! A conversation, whichever dialect brought it or will carry it.
 
 use crate::{Json, ModelMark, Text, estimate_tokens, usage::ASCII_CHARS_PER_TOKEN};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use std::{borrow::Cow, ops::Deref};
 
 /// About what hosted models charge for a picture of ordinary size. It stands in for other attachments too.
@@ -13,7 +13,7 @@ const REASONING_BYTES_PER_READ_BYTE: usize = 2;
 const MEDIA: [&str; 5] = ["image", "audio", "video", "file", "document"];
 
 /// A way of writing conversations on the wire.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Dialect {
     /// OpenAI's Chat Completions.

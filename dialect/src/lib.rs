@@ -23,6 +23,7 @@ mod setting;
 mod translation;
 mod upstream;
 mod usage;
+mod whole_request;
 
 pub use allowance::{Allowance, MAX_MESSAGES, MAX_STOPS};
 pub use cache::{asks_for_hour_cache, has_cache_marker};
@@ -30,6 +31,7 @@ pub use check::check_reply;
 pub use codec::{CallerError, CallerRequest, Codec, Ending, Envelope, ReplyReader, ResponseWriter};
 pub use error::read_error;
 pub use upstream::{Rules, Target};
+pub use whole_request::WholeRequest;
 
 use atlas_router_core::Dialect;
 

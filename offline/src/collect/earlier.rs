@@ -80,6 +80,7 @@ pub(super) fn absorb(record: &mut Record, old: Record) {
     record.id = record.id.take().or(old.id);
     record.task = record.task.take().or(old.task);
     record.image = record.image.take().or(old.image);
+    record.whole_request = record.whole_request.take().or(old.whole_request);
     record.tenant = record.tenant.take().or(old.tenant);
     record.may_use = record.may_use.take().or(old.may_use);
     record.time = record.time.take().or(old.time);

@@ -74,7 +74,7 @@ pub(crate) struct PendingQuery {
 impl PendingQuery {
     /// With its grader settled, and as yet no outcomes or wanted pairs. `asked` is for a record that names no grader.
     pub fn new(mut record: Record, asked: Option<Grader>, has_judge: bool) -> Result<Self, String> {
-        let prompt = record.clone().take_prompt()?;
+        let prompt = record.prompt()?;
         let grader = grader_for(&record, asked, has_judge)?;
         record.grader = Some(grader);
         record.outcomes.clear();

@@ -80,7 +80,8 @@ impl QueryFile {
 
 pub(crate) fn pending_query(record: Record, options: &CollectOptions) -> Result<PendingQuery, String> {
     let mut query = PendingQuery::new(record, options.grader, options.judge.is_some())?;
-    query.prompt.parameters.max_output_tokens = options.max_output_tokens;
+    let limit = &mut query.prompt.parameters.max_output_tokens;
+    *limit = limit.iter().copied().chain(options.max_output_tokens).min();
     Ok(query)
 }
 

@@ -38,7 +38,7 @@ fn requests_in(file: &Path) -> Result<Vec<Record>> {
     let mut requests = Vec::new();
     let mut faults = Vec::new();
     for (line, record) in log::records(file)? {
-        match record.clone().take_prompt() {
+        match record.prompt() {
             Ok(_) => requests.push(record),
             Err(cause) => faults.push(Error::line(file, line, cause)),
         }

@@ -128,9 +128,9 @@ fn parse(text: &str, keeps_original: bool) -> Result<Parsed, String> {
     if keeps_original {
         record = record.with_original(Json::parse(text.to_owned())?);
     }
-    let is_own = record.query.is_some() || !record.outcomes.is_empty();
+    let is_own = record.query.is_some() || record.whole_request.is_some() || !record.outcomes.is_empty();
     if is_own {
-        return Ok(Parsed::Record(record.into()));
+        return Ok(Parsed::Record(record.with_outline()?.into()));
     }
     let line = Json::parse(text.to_owned())?;
     if line.field(SEALED).is_some() {

@@ -13,6 +13,7 @@ mod original;
 mod permission;
 mod record;
 mod reply;
+mod request;
 mod request_log;
 mod row;
 mod sample;

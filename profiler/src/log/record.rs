@@ -1,11 +1,8 @@
 //! One line of an outcome log or a query file.
 
 use super::{Criterion, EarlierGrade, Grader, LoggedCall, Reference, count};
-use atlas_router_core::{Checks, Json, Pair, Permission, Prompt, Usage, answer::Answer};
-use atlas_router_dialect::{
-    Allowance,
-    chat::{self, TaskParameters},
-};
+use atlas_router_core::{Checks, Json, Pair, Permission, Usage, answer::Answer};
+use atlas_router_dialect::WholeRequest;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
 use serde_json::Value;
 
@@ -32,6 +29,9 @@ pub struct Record {
     pub parallel_tool_calls: Option<Json>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub response_format: Option<Json>,
+    /// What is replayed. The fields above are then its outline, by which people and other programs know the query.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub whole_request: Option<WholeRequest>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reference: Option<Reference>,
     /// Python that a right reply passes.
@@ -111,51 +111,6 @@ pub struct Outcome {
     /// The object as it was read, if it is to be written back.
     #[serde(skip)]
     pub original: Option<Json>,
-}
-
-impl Record {
-    /// What makes two lines the same query.
-    pub fn identity(&self) -> String {
-        let messages = self.messages.as_ref().map(chat::canonical_messages);
-        Json::of(&(&self.query, messages)).to_string() + &self.task_parameters().identity()
-    }
-
-    fn task_parameters(&self) -> TaskParameters {
-        TaskParameters {
-            tools: self.tools.clone(),
-            tool_choice: self.tool_choice.clone(),
-            parallel_tool_calls: self.parallel_tool_calls.clone(),
-            response_format: self.response_format.clone(),
-        }
-    }
-
-    pub fn set_task(&mut self, task: TaskParameters) {
-        self.tools = task.tools;
-        self.tool_choice = task.tool_choice;
-        self.parallel_tool_calls = task.parallel_tool_calls;
-        self.response_format = task.response_format;
-    }
-
-    /// Takes the query or the conversation out.
-    pub fn take_prompt(&mut self) -> Result<Prompt, String> {
-        let mut prompt = match (self.query.take(), self.messages.take()) {
-            (Some(_), Some(_)) => return Err("give `query` or `messages`, not both".into()),
-            (Some(query), None) => Prompt::from_query(query),
-            (None, Some(messages)) if !messages.is_list() => return Err("`messages` must be a list".into()),
-            (None, Some(messages)) => {
-                let messages = chat::read_messages(&messages, &mut Allowance::unlimited())?;
-                Prompt { messages, ..Prompt::default() }
-            }
-            (None, None) => return Err("there is no `query` or `messages`".into()),
-        };
-        let task = self.task_parameters();
-        // A server keeps whatever it passed on and got an answer to. One caller's oddity must not spoil a whole export.
-        if !self.is_kept_traffic() {
-            task.check_form()?;
-        }
-        prompt.parameters = task.into_parameters()?;
-        if prompt.is_blank() { Err("the query is empty".into()) } else { Ok(prompt) }
-    }
 }
 
 impl Outcome {

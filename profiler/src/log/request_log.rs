@@ -2,7 +2,7 @@
 
 use super::Record;
 use atlas_router_core::{Dialect, Json};
-use atlas_router_dialect::{chat, codec};
+use atlas_router_dialect::{WholeRequest, chat, codec};
 
 /// Where a line may hold its request: OpenAI's batches, Anthropic's, LiteLLM's spend logs, and common choices.
 const BODY_FIELDS: [&str; 6] = ["body", "params", "proxy_server_request", "request", "request_body", "kwargs"];
@@ -64,11 +64,13 @@ fn read_body(record: &mut Record, body: &Json, route: &str) -> Result<(), String
     if dialect == Dialect::Chat {
         record.messages = body.field("messages").map(|messages| messages.compact());
         record.set_task(task_in(body));
-        return Ok(());
+    } else {
+        let prompt = codec(dialect).read_request(body.to_bytes())?.prompt;
+        record.messages = Some(chat::write_messages(&prompt.messages));
+        record.set_task(chat::TaskParameters::of(&prompt.parameters));
     }
-    let prompt = codec(dialect).read_request(body.to_bytes())?.prompt;
-    record.messages = Some(chat::write_messages(&prompt.messages));
-    record.set_task(chat::TaskParameters::of(&prompt.parameters));
+    // A log may hold more than a request may, and its outline is then all that can be replayed.
+    record.whole_request = Some(WholeRequest::of_logged(dialect, body)).filter(|whole| whole.prompt().is_ok());
     Ok(())
 }
 

@@ -65,11 +65,11 @@ pub(super) type Positions<'a> = HashMap<&'a str, Vec<(Option<&'a str>, usize)>>;
 
 impl Row {
     pub(super) fn new(
-        mut record: Record,
+        record: Record,
         positions: &Positions,
         runner: Option<&dyn ExampleRunner>,
     ) -> Result<(Self, Remarks), String> {
-        let prompt = record.take_prompt()?;
+        let prompt = record.prompt()?;
         let has_examples = runner.is_some_and(|runner| runner.has_examples(&prompt.last_user_text()));
         let needs = Needs { has_examples, ..prompt.needs() };
         let names_image = record.image.as_ref().is_some_and(|name| !name.trim().is_empty());

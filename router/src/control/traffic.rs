@@ -96,7 +96,7 @@ impl Control {
                 break;
             }
             for (id, record, grade) in page.into_iter().take(export.limit - sent) {
-                let mut record: Record = parse(record)?;
+                let mut record = read_record(record)?;
                 let mut grade: Grade = parse(grade)?;
                 grade.usage.take_if(|_| !trusts_counts);
                 record.outcomes = record.outcomes.into_iter().map(|outcome| grade.applied_to(outcome)).collect();
@@ -117,7 +117,7 @@ impl Control {
                 break;
             }
             for (novelty, id, record) in page {
-                let record = Record { outcomes: Vec::new(), ..parse(record)? };
+                let record = Record { outcomes: Vec::new(), ..read_record(record)? };
                 if sent.len() < export.limit && sent.insert(Sha256::digest(record.identity())) {
                     send(lines, record).await?;
                 }
@@ -151,6 +151,12 @@ fn is_possible(usage: Usage, window: u64) -> bool {
     usage.cached_tokens <= usage.input_tokens
         && usage.input_tokens <= window
         && usage.output_tokens <= window.min(MOST_OUTPUT_TOKENS)
+}
+
+/// Earlier releases stored the outline of a request, and this one stores the whole. An export has both.
+fn read_record(text: String) -> Result<Record> {
+    // The cause may quote the query.
+    parse::<Record>(text)?.with_outline().map_err(|_| Cause::Internal.because("a stored request cannot be read"))
 }
 
 /// Takes the text, so that a large one is freed as soon as it has been read.

@@ -86,7 +86,7 @@ fn check_content_type(headers: &HeaderMap) -> Result<()> {
 }
 
 fn parse(dialect: Dialect, headers: &HeaderMap, body: Bytes, tenant: &Tenant) -> Result<Asked> {
-    let read = codec(dialect).read_request(body).map_err(|cause| Cause::Invalid.because(cause))?;
+    let read = codec(dialect).read_request(body.clone()).map_err(|cause| Cause::Invalid.because(cause))?;
     let CallerRequest { model, mut prompt, stream, include_usage } = read;
     require(!model.is_empty(), "`model` must be `auto` or the name of a model")?;
     prompt.parameters.session = session(headers, &prompt);
@@ -103,7 +103,9 @@ fn parse(dialect: Dialect, headers: &HeaderMap, body: Bytes, tenant: &Tenant) ->
         timeout: None,
         bars_writes: false,
     };
-    Ok(Asked { request: Request::new(prompt, options, tenant)?, stream, include_usage })
+    let mut request = Request::new(prompt, options, tenant)?;
+    request.body = Some((dialect, body));
+    Ok(Asked { request, stream, include_usage })
 }
 
 fn session(headers: &HeaderMap, prompt: &Prompt) -> Option<String> {

@@ -1,9 +1,8 @@
 //! Requests of tenants that keep their queries, on their way to the database.
 
-use super::{admission::Admission, response::Routing};
+use super::{admission::Admission, request::Request, response::Routing};
 use crate::{metrics, store::KeptQuery};
-use atlas_router_core::{Json, Part, Prompt, Role, Usage, answer::Answer};
-use atlas_router_dialect::chat;
+use atlas_router_core::{Json, Usage, answer::Answer};
 use atlas_router_pool::limits::{Limiter, Permit};
 use atlas_router_profiler::log::{Outcome, Record};
 use jiff::Timestamp;
@@ -38,19 +37,19 @@ impl Default for Outbox {
 
 impl Outbox {
     /// Counts a query for which the tenant's storage, or its share of the outbox, has no room.
-    pub(super) fn add(&self, admission: &Admission, routing: &Routing, prompt: &Prompt, sampled: Sampled) {
-        if self.try_add(admission, routing, prompt, sampled).is_none() {
+    pub(super) fn add(&self, admission: &Admission, routing: &Routing, request: &Request, sampled: Sampled) {
+        if self.try_add(admission, routing, request, sampled).is_none() {
             metrics::query_not_kept();
         }
     }
 
-    fn try_add(&self, admission: &Admission, routing: &Routing, prompt: &Prompt, sampled: Sampled) -> Option<()> {
+    fn try_add(&self, admission: &Admission, routing: &Routing, request: &Request, sampled: Sampled) -> Option<()> {
         let tenant = admission.tenant.as_ref();
         // The request's size stands in for the record's, so that no record is made in vain.
         let request_bytes = admission.memory.bytes();
         tenant.has_room_for_query(request_bytes).then_some(())?;
         let mut permit = self.bytes.try_acquire(tenant, request_bytes)?;
-        let query = kept_query(&tenant.name, routing, prompt, sampled);
+        let query = kept_query(&tenant.name, routing, request, sampled)?;
         permit.try_grow_to(query.stored_bytes()).then_some(())?;
         tenant.account.queries_stored.add(query.stored_bytes());
         self.waiting.lock().push_back((Arc::new(query), permit));
@@ -84,37 +83,23 @@ impl Outbox {
     }
 }
 
-fn kept_query(tenant: &str, routing: &Routing, prompt: &Prompt, sampled: Sampled) -> KeptQuery {
+fn kept_query(tenant: &str, routing: &Routing, request: &Request, sampled: Sampled) -> Option<KeptQuery> {
     let Sampled { usage, answer, latency_ms, probability } = sampled;
     let outcome = Outcome::new(routing.pair(), 0.0, usage).with_answer(answer).with_latency(latency_ms);
-    let chat::TaskParameters { tools, tool_choice, parallel_tool_calls, response_format } =
-        chat::TaskParameters::of(&prompt.parameters);
-    let query = match prompt.messages.as_slice() {
-        [only] if only.role == Role::User => match only.parts.as_slice() {
-            [Part::Text(text)] => Some(text.to_str().into_owned()),
-            _ => None,
-        },
-        _ => None,
-    };
     let now = Timestamp::now();
     let record = Record {
         id: Some(routing.id.clone()),
         tenant: Some(tenant.into()),
         time: Some(format!("{now:.0}").into()),
-        messages: query.is_none().then(|| chat::write_messages(&prompt.messages)),
-        query,
-        tools,
-        tool_choice,
-        parallel_tool_calls,
-        response_format,
+        whole_request: Some(request.whole()?),
         outcomes: vec![Outcome { correct: None, probability, selected: probability.is_none(), ..outcome }],
         ..Record::default()
     };
-    KeptQuery {
+    Some(KeptQuery {
         id: routing.id.clone(),
         tenant: tenant.into(),
         time: now.as_second(),
         novelty: routing.novelty.quantile,
         record: Json::of(&record),
-    }
+    })
 }

@@ -5,10 +5,11 @@ use crate::{
     refusal::{Cause, Result, require},
     tenant::{Prefixes, Tenant},
 };
-use atlas_router_core::{Alpha, Needs, Offer, Prompt, Role};
-use atlas_router_dialect::MAX_STOPS;
+use atlas_router_core::{Alpha, Dialect, Json, Needs, Offer, Prompt, Role};
+use atlas_router_dialect::{MAX_STOPS, WholeRequest};
 use atlas_router_policy::Mode;
 use atlas_router_profiler::view;
+use bytes::Bytes;
 use std::time::{Duration, Instant};
 
 /// In place of a model's name, it asks the router to choose.
@@ -21,6 +22,8 @@ pub struct Request {
     pub view: String,
     pub(super) prefixes: Prefixes,
     pub options: RequestOptions,
+    /// As it came, if that was in a dialect. The prompt shares its bytes.
+    pub body: Option<(Dialect, Bytes)>,
 }
 
 /// What a caller may say besides the prompt.
@@ -53,12 +56,26 @@ impl Request {
         }
         prompt.parameters.is_model_named = !options.model.is_empty() && !tenant.settings.route_named;
         let prefixes = Prefixes::of(&prompt, prompt.parameters.session.as_deref());
-        Ok(Self { needs: prompt.needs(), view: view(&prompt.messages).into_owned(), prefixes, prompt, options })
+        Ok(Self {
+            needs: prompt.needs(),
+            view: view(&prompt.messages).into_owned(),
+            prefixes,
+            prompt,
+            options,
+            body: None,
+        })
     }
 
     /// The model that must answer, unless the router is to choose.
     pub fn named_model(&self) -> Option<&str> {
         self.prompt.parameters.is_model_named.then_some(&self.options.model)
+    }
+
+    /// As it is kept.
+    pub(super) fn whole(&self) -> Option<WholeRequest> {
+        let Some((dialect, body)) = &self.body else { return WholeRequest::of_prompt(&self.prompt) };
+        let body = Json::parse(body.clone()).ok()?.compact();
+        Some(WholeRequest { dialect: *dialect, body, betas: self.prompt.parameters.betas.clone() })
     }
 
     /// The caller's deadline, unless the server's own comes first.

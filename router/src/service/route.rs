@@ -70,7 +70,7 @@ impl Service {
                 probability,
                 ..sampled
             };
-            self.kept.add(admission, &routed.routing, &request.prompt, sampled);
+            self.kept.add(admission, &routed.routing, request, sampled);
         }
         Ok(routed)
     }

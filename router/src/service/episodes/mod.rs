@@ -158,7 +158,7 @@ fn naming_the_timeout(halt: Refusal) -> Refusal {
 fn request_of(group: &EpisodeGroup) -> Result<Request> {
     require(group.episodes <= MAX_EPISODES, "`episodes` is over the limit of 64")?;
     let mut prompt: Prompt = group.task.prompt().clone();
-    prompt.parameters.max_output_tokens = group.max_output_tokens;
+    prompt.parameters.max_output_tokens = group.max_output_tokens.or(prompt.parameters.max_output_tokens);
     let options = RequestOptions {
         alpha: group.alpha,
         mode: Some(Mode::Planner),

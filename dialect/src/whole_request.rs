@@ -1,0 +1,75 @@
+//! A request as it is kept or logged. Reading it back gives the prompt that serving it gave.
+
+use crate::{Rules, Target, codec, translator};
+use atlas_router_core::{Dialect, Json, Prompt};
+use serde::{Deserialize, Serialize};
+
+/// A request needs a model's name, which replaying ignores.
+const ANY_MODEL: &str = "auto";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WholeRequest {
+    pub dialect: Dialect,
+    pub body: Json,
+    /// The caller's `anthropic-beta` header.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub betas: Option<String>,
+}
+
+impl WholeRequest {
+    /// For a prompt that came in no dialect, as those of gRPC do. Chat Completions can say all that they hold.
+    pub fn of_prompt(prompt: &Prompt) -> Option<Self> {
+        let written = Target { model: ANY_MODEL, rules: &Rules::default() }.write_request(prompt, false).ok()?;
+        Some(Self { dialect: Dialect::Chat, body: Json::parse(written.concat()).ok()?, betas: None })
+    }
+
+    /// For a body that another program logged. Gateways add fields of their own, keys among them, so only those are
+    /// taken that are known to bear on the answer.
+    pub fn of_logged(dialect: Dialect, body: &Json) -> Self {
+        let translator = translator(dialect);
+        let bears_on_answer = |name: &str, value: &Json| {
+            let is_own = translator.own_parameters().contains(&name) && !["model", "n"].contains(&name);
+            is_own || translator.read_setting(name, value).is_some()
+        };
+        let mut fields = vec![("model".to_owned(), Json::of(ANY_MODEL))];
+        fields.extend(
+            body.fields()
+                .map(|(name, value)| (name.to_string(), value))
+                .filter(|(name, value)| bears_on_answer(name, value)),
+        );
+        let body = Json::object(fields.iter().map(|(name, value)| (name.as_str(), value.clone())));
+        Self { dialect, body: body.compact(), betas: None }
+    }
+
+    pub fn prompt(&self) -> Result<Prompt, String> {
+        let mut prompt = codec(self.dialect).read_request(self.body.to_bytes())?.prompt;
+        prompt.parameters.betas = self.betas.clone();
+        Ok(prompt)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn a_logged_body_keeps_its_settings_and_loses_the_fields_of_its_gateway() {
+        let body = json!({
+            "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 5, "reasoning_effort": "low", "n": 2,
+            "litellm_call_id": "c", "api_key": "secret",
+        });
+        let parameters = WholeRequest::of_logged(Dialect::Chat, &Json::of(&body)).prompt().unwrap().parameters;
+        assert_eq!(parameters.max_output_tokens, Some(5));
+        assert_eq!(Vec::from_iter(parameters.unknown.iter().map(|(name, _)| name)), ["reasoning_effort"]);
+    }
+
+    #[test]
+    fn a_prompt_of_no_dialect_keeps_its_limits() {
+        let mut prompt = Prompt::from_query("Hi");
+        prompt.parameters.max_output_tokens = Some(5);
+        prompt.parameters.temperature = Some(0.5);
+        prompt.parameters.stop = vec!["END".into()];
+        assert_eq!(WholeRequest::of_prompt(&prompt).unwrap().prompt().unwrap().parameters, prompt.parameters);
+    }
+}
