@@ -15,6 +15,9 @@ use atlas_router_profiler::{
     log::{LogFile, Split},
 };
 
+/// They are held in memory, at a few kilobytes each. More would change no choice of a pair.
+const MOST_LEARNED_QUERIES: usize = 200_000;
+
 pub struct Learned {
     pub gathered: Gathered,
     pub profile: Profile,
@@ -39,12 +42,11 @@ pub(super) fn make(
     monthly_requests: Option<f64>,
     options: &LearnOptions,
 ) -> anyhow::Result<Learned> {
-    let [fitted, held_out] =
-        [Split::Fitted, Split::HeldOut].map(|split| logs.iter().map(|log| log.only(split)).collect::<Vec<_>>());
+    let rows_of_pool = rows_of_pairs(logs, &pool.pairs(), pool.checks.examples, MOST_LEARNED_QUERIES)?;
+    let log = LogFile::of_rows(&options.log, pool.pairs(), rows_of_pool);
+    let [fitted, held_out] = [Split::Fitted, Split::HeldOut].map(|split| [log.only(split)]);
     // With outcomes on so few queries, the dropped pairs would look good where the others find it hard.
     let profile = profile(pool, &fitted, live.profile.clone(), &options.for_profile(&gathered.dropped))?.profile;
-    // The logs are read again for each step, and their warnings have been given.
-    let _silence = tracing::subscriber::set_default(tracing::subscriber::NoSubscriber::new());
     let profile = match train::usable(rows(&fitted, &profile, train::MOST_QUERIES)?) {
         Ok(rows) => with_policy(profile, &rows, None, options.seed)?,
         Err(_) => profile,

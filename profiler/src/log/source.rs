@@ -1,6 +1,7 @@
 //! A file to read records from.
 
-use super::record::Record;
+use super::{record::Record, row::Row};
+use atlas_router_core::Pair;
 use std::{
     path::{Path, PathBuf},
     str::FromStr,
@@ -24,6 +25,15 @@ pub struct LogFile {
     pub(super) keeps_originals: bool,
     /// If it has these, no file is read, and `path` only names them in messages.
     pub(super) records: Option<Arc<[Record]>>,
+    /// The same, for a log that has been read already.
+    pub(super) rows: Option<Arc<ReadRows>>,
+}
+
+#[derive(Debug)]
+pub(super) struct ReadRows {
+    /// Those that the rows name by position.
+    pub pairs: Vec<Pair>,
+    pub rows: Vec<Row>,
 }
 
 /// A query is in the same split in every log and on every run, so none that was fitted on is later held out.
@@ -44,6 +54,11 @@ impl LogFile {
     /// For records that must not be written to a file.
     pub fn in_memory(name: &Path, records: Vec<Record>) -> Self {
         Self { records: Some(records.into()), ..Self::from(name) }
+    }
+
+    /// For rows that are needed several times. They were read against `pairs`.
+    pub fn of_rows(name: &Path, pairs: Vec<Pair>, rows: Vec<Row>) -> Self {
+        Self { rows: Some(Arc::new(ReadRows { pairs, rows })), ..Self::from(name) }
     }
 
     pub fn only(&self, split: Split) -> Self {
@@ -67,6 +82,6 @@ impl FromStr for LogFile {
 
 impl From<&Path> for LogFile {
     fn from(path: &Path) -> Self {
-        Self { path: path.into(), model: None, split: None, keeps_originals: false, records: None }
+        Self { path: path.into(), model: None, split: None, keeps_originals: false, records: None, rows: None }
     }
 }

@@ -3,7 +3,7 @@
 use super::{
     ExampleRunner, formats,
     row::{ASSUMED_OUTPUT_TOKENS, Positions, Remarks, Row},
-    source::{Batch, LogFile, Split},
+    source::{Batch, LogFile, ReadRows, Split},
 };
 use crate::{Error, Result};
 use atlas_router_core::Pair;
@@ -31,12 +31,17 @@ impl Log<'_> {
         let mut warnings = Warnings::default();
         let mut rows_found = 0;
         for source in self.sources {
-            formats::read(source, self.pairs, &mut |batch| {
-                let mut rows = self.convert(batch, &source.path, &positions, &mut warnings)?;
+            let mut take = |mut rows: Vec<Row>| {
                 rows.retain(|row| source.split.is_none_or(|split| Split::of(row.hash) == split));
                 rows_found += rows.len();
                 visit(rows)
-            })?;
+            };
+            match &source.rows {
+                Some(read) => take(self.renumbered(read))?,
+                None => formats::read(source, self.pairs, &mut |batch| {
+                    take(self.convert(batch, &source.path, &positions, &mut warnings)?)
+                })?,
+            }
         }
         warnings.emit();
         if rows_found == 0 {
@@ -53,6 +58,22 @@ impl Log<'_> {
             positions.entry(&pair.model).or_default().push((pair.tool.as_deref(), at));
         }
         positions
+    }
+
+    /// Those of the rows that have outcomes of this log's pairs, with these alone.
+    fn renumbered(&self, read: &ReadRows) -> Vec<Row> {
+        let position = |pair: &Pair| self.pairs.iter().position(|own| own == pair);
+        let positions: Vec<Option<usize>> = read.pairs.iter().map(position).collect();
+        let mut rows = read.rows.clone();
+        for row in &mut rows {
+            row.outcomes.retain(|outcome| positions[outcome.pair].is_some());
+            for outcome in &mut row.outcomes {
+                outcome.pair = positions[outcome.pair].unwrap_or_default();
+            }
+            row.outcomes.sort_by_key(|outcome| outcome.pair);
+        }
+        rows.retain(|row| !row.outcomes.is_empty());
+        rows
     }
 
     /// The rows of a batch that have an outcome to use.
