@@ -33,14 +33,12 @@ pub(super) struct LiveCalls<'a> {
     halt: OnceLock<Refusal>,
     /// A thought has taken the time since then.
     last_step_ended: Mutex<Instant>,
-    pub trainee: Option<TraineeSeat<'a>>,
+    /// Answers some of the calls in the place of their pair's model.
+    pub substitute: Option<&'a dyn Substitute>,
 }
 
-/// A trainer's model, and whose place it takes: the planner's, or else that of the pair's model.
-#[derive(Clone, Copy)]
-pub(super) struct TraineeSeat<'a> {
-    pub model: &'a dyn StandIn,
-    pub is_planner: bool,
+pub(super) trait Substitute: Sync {
+    fn for_call(&self, call: &Call) -> Option<&dyn StandIn>;
 }
 
 impl<'a> LiveCalls<'a> {
@@ -60,7 +58,7 @@ impl<'a> LiveCalls<'a> {
             replica_halted,
             halt: OnceLock::new(),
             last_step_ended,
-            trainee: None,
+            substitute: None,
         }
     }
 
@@ -108,8 +106,8 @@ impl<'a> LiveCalls<'a> {
         let caller: Arc<dyn Caller> = self.ledger.payer.clone();
         let prompt = self.prompt_for(&call.route);
         let (pool, pair) = (&routing.deployment.pool, routing.deployment.pair(pair));
-        let reply = match self.trainee.filter(|trainee| is_turn || !trainee.is_planner) {
-            Some(trainee) => self.in_time(pool.run_with(trainee.model, pair, &prompt, &caller, meter)).await,
+        let reply = match self.substitute.and_then(|substitute| substitute.for_call(call)) {
+            Some(stand_in) => self.in_time(pool.run_with(stand_in, pair, &prompt, &caller, meter)).await,
             None => self.in_time(pool.run(pair, &prompt, &caller, meter, sink)).await,
         };
         if is_turn {

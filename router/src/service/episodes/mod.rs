@@ -6,7 +6,7 @@ pub use trainee::Trainer;
 
 use super::{
     admission::{Admission, Rpc},
-    calls::{LiveCalls, TraineeSeat},
+    calls::LiveCalls,
     choice::{Choice, Intent},
     deployment::Deployment,
     ledger::{Answered, Ledger},
@@ -76,7 +76,7 @@ impl Service {
         let prepared = self.prepare(&admissions[0], &request, deployment.clone(), Intent::Train(role)).await?;
         let choice = &prepared.choose()?;
         let each = admissions.into_iter().enumerate().map(|(episode, admission)| async move {
-            let trainee = Trainee::new(trainer, episode);
+            let trainee = Trainee::new(trainer, role, episode);
             let played = self.play(&admission, choice, role, &trainee).await?;
             trainer.end(episode).await;
             Result::Ok(played)
@@ -111,7 +111,7 @@ impl Service {
         let ledger = Ledger::open(admission, choice);
         let deadline = choice.request.deadline(admission);
         let mut calls = LiveCalls::new(&ledger, choice.request, None, deadline, &self.halted);
-        calls.trainee = Some(TraineeSeat { model: trainee, is_planner });
+        calls.substitute = Some(trainee);
         let (mut transcript, chosen) = choice.run(&calls).await?;
 
         // What is no doing of the model's must not be learned from.

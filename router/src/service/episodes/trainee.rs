@@ -1,6 +1,9 @@
 //! A trainer's model, in the place of one of the pool's.
 
+use super::TraineeRole;
+use crate::service::calls::Substitute;
 use atlas_router_core::{Failure, FailureKind, Message, Prompt, Reply, text::shorten};
+use atlas_router_policy::episode::{Call, Input};
 use atlas_router_pool::StandIn;
 use parking_lot::Mutex;
 
@@ -18,14 +21,15 @@ pub trait Trainer: Sync {
 
 pub(super) struct Trainee<'a> {
     trainer: &'a dyn Trainer,
+    role: TraineeRole,
     episode: usize,
     /// How many messages it was first shown, and all that it was shown last.
     shown: Mutex<Option<(usize, Vec<Message>)>>,
 }
 
 impl<'a> Trainee<'a> {
-    pub fn new(trainer: &'a dyn Trainer, episode: usize) -> Self {
-        Self { trainer, episode, shown: Mutex::default() }
+    pub fn new(trainer: &'a dyn Trainer, role: TraineeRole, episode: usize) -> Self {
+        Self { trainer, role, episode, shown: Mutex::default() }
     }
 
     pub fn has_played(&self) -> bool {
@@ -37,6 +41,14 @@ impl<'a> Trainee<'a> {
         let shown = self.shown.lock();
         let turns = shown.iter().flat_map(|(opening, messages)| messages.iter().skip(*opening));
         turns.map(|turn| shorten(&turn.text(), TRACED_TURN_BYTES)).collect()
+    }
+}
+
+impl Substitute for Trainee<'_> {
+    /// A planner writes its own turns, and the pairs that it asks answer for themselves.
+    fn for_call(&self, call: &Call) -> Option<&dyn StandIn> {
+        let is_planners_turn = matches!(call.route.input, Input::Turn(_));
+        (is_planners_turn || self.role != TraineeRole::Planner).then_some(self)
     }
 }
 
