@@ -1,11 +1,17 @@
 //! A request as it is kept or logged. Reading it back gives the prompt that serving it gave.
 
-use crate::{Rules, Target, codec, translator};
-use atlas_router_core::{Dialect, Json, Prompt};
+use crate::{Rules, Target, codec, fields::patched, pricing::find_alike, translator};
+use atlas_router_core::{Dialect, Json, JsonWriter, Prompt};
 use serde::{Deserialize, Serialize};
 
 /// A request needs a model's name, which replaying ignores.
 const ANY_MODEL: &str = "auto";
+/// A caller may send these for a gateway. They may hold its keys, which are never kept.
+#[rustfmt::skip]
+const CREDENTIALS: [&str; 9] = [
+    "api_key", "azure_ad_token", "vertex_credentials", "aws_secret_access_key", "extra_headers", "headers",
+    "user_config", "litellm_params", "mcp_servers",
+];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct WholeRequest {
@@ -17,6 +23,10 @@ pub struct WholeRequest {
 }
 
 impl WholeRequest {
+    pub fn of_served(dialect: Dialect, body: &Json, betas: Option<String>) -> Self {
+        Self { dialect, body: keeping(body, |name, _| find_alike(&CREDENTIALS, name).is_none()), betas }
+    }
+
     /// For a prompt that came in no dialect, as those of gRPC do. Chat Completions can say all that they hold.
     pub fn of_prompt(prompt: &Prompt) -> Option<Self> {
         let written = Target { model: ANY_MODEL, rules: &Rules::default() }.write_request(prompt, false).ok()?;
@@ -28,17 +38,11 @@ impl WholeRequest {
     pub fn of_logged(dialect: Dialect, body: &Json) -> Self {
         let translator = translator(dialect);
         let bears_on_answer = |name: &str, value: &Json| {
-            let is_own = translator.own_parameters().contains(&name) && !["model", "n"].contains(&name);
+            let is_own = translator.own_parameters().contains(&name) && name != "n";
             is_own || translator.read_setting(name, value).is_some()
         };
-        let mut fields = vec![("model".to_owned(), Json::of(ANY_MODEL))];
-        fields.extend(
-            body.fields()
-                .map(|(name, value)| (name.to_string(), value))
-                .filter(|(name, value)| bears_on_answer(name, value)),
-        );
-        let body = Json::object(fields.iter().map(|(name, value)| (name.as_str(), value.clone())));
-        Self { dialect, body: body.compact(), betas: None }
+        let body = patched(&keeping(body, bears_on_answer), &[("model", Some(Json::of(ANY_MODEL)))]);
+        Self { dialect, body, betas: None }
     }
 
     pub fn prompt(&self) -> Result<Prompt, String> {
@@ -46,6 +50,17 @@ impl WholeRequest {
         prompt.parameters.betas = self.betas.clone();
         Ok(prompt)
     }
+}
+
+/// The fields of `body` that `keeps` holds for, on one line.
+fn keeping(body: &Json, keeps: impl Fn(&str, &Json) -> bool) -> Json {
+    let mut writer = JsonWriter::default();
+    writer.object(|writer| {
+        for (name, value) in body.fields().filter(|(name, value)| keeps(&name.to_str(), value)) {
+            writer.field(&name.to_str()).json(&value);
+        }
+    });
+    writer.into_json().compact()
 }
 
 #[cfg(test)]
@@ -62,6 +77,12 @@ mod tests {
         let parameters = WholeRequest::of_logged(Dialect::Chat, &Json::of(&body)).prompt().unwrap().parameters;
         assert_eq!(parameters.max_output_tokens, Some(5));
         assert_eq!(Vec::from_iter(parameters.unknown.iter().map(|(name, _)| name)), ["reasoning_effort"]);
+    }
+
+    #[test]
+    fn a_served_body_loses_only_its_credentials() {
+        let body = Json::of(&json!({"seed": 1, "API_KEY": "secret", "extra_headers": {}}));
+        assert_eq!(WholeRequest::of_served(Dialect::Chat, &body, None).body.as_str(), r#"{"seed":1}"#);
     }
 
     #[test]

@@ -110,7 +110,7 @@ fn has_something_to_grade(record: &Record, options: &GradeOptions) -> bool {
 
 /// `old` is the row that `--out` has of the same query. Only a query that is to be graded has a row to supersede.
 fn query_of(mut record: Record, old: Option<Record>, options: &GradeOptions) -> Result<PendingQuery, String> {
-    let prompt = Record { outcomes: Vec::new(), ..record.clone() }.take_prompt()?;
+    let prompt = record.prompt()?;
     // Outcomes without their replies keep their grades, and so the query keeps its grader.
     if !has_something_to_grade(&record, options) {
         if let Some(old) = old {

@@ -74,8 +74,7 @@ impl Request {
     /// As it is kept.
     pub(super) fn whole(&self) -> Option<WholeRequest> {
         let Some((dialect, body)) = &self.body else { return WholeRequest::of_prompt(&self.prompt) };
-        let body = Json::parse(body.clone()).ok()?.compact();
-        Some(WholeRequest { dialect: *dialect, body, betas: self.prompt.parameters.betas.clone() })
+        Some(WholeRequest::of_served(*dialect, &Json::parse(body.clone()).ok()?, self.prompt.parameters.betas.clone()))
     }
 
     /// The caller's deadline, unless the server's own comes first.
