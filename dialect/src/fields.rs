@@ -36,7 +36,7 @@ pub(crate) fn given<'a>(fields: impl IntoIterator<Item = (&'a str, Option<Json>)
 
 /// `object` with each of `changes` in place of any field of its name. A change to `None` takes the field out.
 pub(crate) fn patched(object: &Json, changes: &[(&str, Option<Json>)]) -> Json {
-    let mut writer = crate::writer::JsonWriter::default();
+    let mut writer = JsonWriter::default();
     writer.object(|writer| {
         for (name, value) in object.fields() {
             let name = name.to_str();

@@ -5,8 +5,8 @@
 
 /// The package `atlas.router.v1`.
 pub mod v1 {
-    tonic::include_proto!("atlas.router.v1");
+    include!("generated/atlas.router.v1.rs");
 }
 
 /// The encoded descriptors, for server reflection.
-pub const FILE_DESCRIPTOR_SET: &[u8] = tonic::include_file_descriptor_set!("descriptors");
+pub const FILE_DESCRIPTOR_SET: &[u8] = include_bytes!("generated/descriptors.bin");
