@@ -31,7 +31,7 @@ impl Service {
             let probability = choice.draw.probability();
             let sampled =
                 Sampled { usage: expected_usage(&choice), answer: Answer::Open, latency_ms: None, probability };
-            self.kept.add(admission, &routing, &request, sampled);
+            self.kept.add(admission, &routing, request, sampled);
         }
         report::decided(tenant, &routing, admission.arrived.elapsed());
         let is_explored = matches!(choice.draw, Draw::Explored { .. });
