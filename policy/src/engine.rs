@@ -2,7 +2,7 @@
 
 use crate::{
     Result,
-    decision::{Decision, Mode, Path, Query},
+    decision::{Decision, Path, Query},
     eligibility::able_pairs,
     episode::{self, Chosen, Environment, Episode, Exchange, Strategy, Transcript},
     planner::{Planner, can_plan},
@@ -10,7 +10,7 @@ use crate::{
     small::{Policy, Prior, State, cascade::best_cascade, unfamiliar::Unfamiliar},
     terms::{Estimate, Terms},
 };
-use atlas_router_core::{Offer, ToolDefinition, progress::Progress};
+use atlas_router_core::{Mode, Offer, ToolDefinition, progress::Progress};
 use atlas_router_profiler::{
     AlphaBand, Classification, Profile,
     encoder::{Encoder, Fetch},

@@ -16,7 +16,8 @@ mod small;
 mod terms;
 pub mod train;
 
-pub use decision::{Decision, Mode, Path, Query, Seen};
+pub use atlas_router_core::Mode;
+pub use decision::{Decision, Path, Query, Seen};
 pub use engine::Engine;
 pub use logged::LoggedCalls;
 pub use reported::ReportedCalls;
