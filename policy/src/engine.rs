@@ -64,17 +64,13 @@ impl Engine {
         if wants_planner && query.planner.is_some() && can_plan(query.prompt, &query.needs) {
             return Path::Planner;
         }
-        let wants_policy = match query.mode {
-            Mode::Auto | Mode::Planner => is_novel,
-            Mode::Fast => false,
-            Mode::Policy => true,
-        };
-        if wants_policy {
-            return if query.will_run && self.policy.is_some() && can_vote(query) {
-                Path::Policy
-            } else {
-                Path::Fallback
-            };
+        let is_for_gate = matches!(query.mode, Mode::Auto | Mode::Planner);
+        let wants_policy = query.mode == Mode::Policy || (is_for_gate && is_novel);
+        if wants_policy && query.will_run && self.policy.is_some() && can_vote(query) {
+            return Path::Policy;
+        }
+        if is_for_gate && is_novel {
+            return Path::Fallback;
         }
         let mut clusters = self.profile.statistics.near(&query.classification.placement);
         let is_profiled = clusters.any(|(cluster, _)| able.iter().any(|pair| cluster.cells[*pair].count > 0.0));
