@@ -2,7 +2,7 @@
 
 use atlas_router_core::Alpha;
 use atlas_router_policy::{Estimate, Terms};
-use atlas_router_profiler::{Profile, statistics::GroupStats};
+use atlas_router_profiler::{Profile, Recommended, statistics::GroupStats};
 use serde::Serialize;
 
 /// Finds where the winner changes to a thousandth of alpha.
@@ -18,6 +18,7 @@ pub struct Overview {
     pub false_alarms: f64,
     pub cost_scale: f64,
     pub has_policy: bool,
+    pub recommended: Option<Recommended>,
     pub pairs: Vec<PairOverview>,
     pub checks: Vec<CheckOverview>,
     pub clusters: Vec<ClusterOverview>,
@@ -89,6 +90,7 @@ impl Overview {
             false_alarms: profile.gate.false_alarms,
             cost_scale: profile.cost_scale,
             has_policy: profile.policy.is_some(),
+            recommended: profile.recommended,
             pairs,
             checks: checks.collect(),
             clusters,

@@ -99,6 +99,7 @@ pub fn profile(
         cost_scale,
         scale_context: Some(old.as_ref().map_or(0.0, Profile::context_in_scale)),
         runs_examples: options.examples.is_some(),
+        recommended: old.as_ref().and_then(|old| old.recommended),
         policy: old.and_then(|old| old.policy),
     };
     Ok((profile, comparison))

@@ -1125,7 +1125,7 @@ pub struct Names {
 /// A tenant's settings. In SetTenant, those left unset keep their value.
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct TenantSettings {
-    /// Used when a request gives none.
+    /// Used when a request gives none. Until it is set, the alpha that the profile recommends is used, and shown here.
     #[prost(double, optional, tag = "1")]
     pub alpha: ::core::option::Option<f64>,
     /// A lower alpha is raised to this.
@@ -1134,7 +1134,7 @@ pub struct TenantSettings {
     /// A higher alpha is lowered to this.
     #[prost(double, optional, tag = "3")]
     pub max_alpha: ::core::option::Option<f64>,
-    /// Used when a request gives none.
+    /// Used when a request gives none. Until it is set, the mode that the profile recommends is used, and shown here.
     #[prost(enumeration = "Mode", tag = "4")]
     pub mode: i32,
     /// The models that it may use.
@@ -1170,6 +1170,9 @@ pub struct TenantSettings {
     /// In the mode auto, sends novel queries to the pool's planner in place of the small policy.
     #[prost(bool, optional, tag = "15")]
     pub plan_novel: ::core::option::Option<bool>,
+    /// In SetTenant, drops the alpha and the mode that were set before, so that those of the profile apply again.
+    #[prost(bool, tag = "16")]
+    pub follow_profile: bool,
 }
 /// A tenant as it stands.
 #[derive(Clone, PartialEq, ::prost::Message)]
@@ -1189,6 +1192,12 @@ pub struct Tenant {
     /// The ids of its keys.
     #[prost(string, repeated, tag = "5")]
     pub key_ids: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    /// Its alpha has been set, and is not taken from the profile.
+    #[prost(bool, tag = "6")]
+    pub has_own_alpha: bool,
+    /// Its mode has been set, and is not taken from the profile.
+    #[prost(bool, tag = "7")]
+    pub has_own_mode: bool,
 }
 /// A tenant to create or change.
 #[derive(Clone, PartialEq, ::prost::Message)]

@@ -207,8 +207,11 @@ fn settings_in_words(overview: &Overview) -> String {
     let clusters = overview.clusters.len();
     let false_alarms = percent(overview.false_alarms);
     let cost_scale = dollars(overview.cost_scale);
+    let recommended =
+        overview.recommended.map(|it| format!("; it recommends alpha {} in the mode {}", it.alpha, it.mode.label()));
+    let recommended = recommended.unwrap_or_default();
     format!(
-        "{queries} queries, {pairs} pairs, {policy}\n\
+        "{queries} queries, {pairs} pairs, {policy}{recommended}\n\
          Encoder: {encoder}\n\
          {clusters} clusters, the nearest {nearest} blended, shrinkage {shrinkage}; \
          the gate at {false_alarms} false alarms; cost scale {cost_scale}"

@@ -64,7 +64,7 @@ enum TenantAction {
 #[derive(clap::Args)]
 #[command(allow_negative_numbers = true)]
 struct SettingChanges {
-    /// From 0 (the best answer at any price) to 1 (the cheapest)
+    /// From 0 (the best answer at any price) to 1 (the cheapest) [default: the profile's]
     #[arg(long, value_parser = share)]
     alpha: Option<f64>,
     /// A lower alpha is raised to this
@@ -73,9 +73,12 @@ struct SettingChanges {
     /// A higher alpha is lowered to this
     #[arg(long, value_name = "ALPHA", value_parser = share)]
     max_alpha: Option<f64>,
-    /// For requests that give none
+    /// For requests that give none [default: the profile's]
     #[arg(long, value_parser = mode())]
     mode: Option<Mode>,
+    /// Use the alpha and the mode that the profile recommends again
+    #[arg(long)]
+    follow_profile: bool,
     /// The models that it may use, with commas between them, or '*'
     #[arg(long, value_name = "NAMES")]
     models: Option<String>,
@@ -145,6 +148,7 @@ impl From<SettingChanges> for v1::TenantSettings {
             keep_max_mib: changes.keep_max_mib,
             max_latency_ms: changes.max_latency_ms,
             route_named: sets_route_named.then_some(changes.route_named),
+            follow_profile: changes.follow_profile,
             plan_novel: sets_plan_novel.then_some(changes.plan_novel),
         }
     }

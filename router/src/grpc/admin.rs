@@ -26,16 +26,16 @@ impl Admin for AdminService {
         let v1::SetTenantRequest { name, settings } = request.into_inner();
         let changes = settings.unwrap_or_default();
         let tenants = self.0.set_tenant(&name, |settings| apply(changes.clone(), settings)).await?;
-        Ok(tenant(&tenants, &name)?.into())
+        Ok(self.tenant(&tenants, &name)?.into())
     }
 
     async fn get_tenant(&self, request: Request<v1::GetTenantRequest>) -> Reply<v1::Tenant> {
-        Ok(tenant(&*self.0.tenants().await, &request.get_ref().name)?.into())
+        Ok(self.tenant(&*self.0.tenants().await, &request.get_ref().name)?.into())
     }
 
     async fn list_tenants(&self, _: Request<v1::ListTenantsRequest>) -> Reply<v1::ListTenantsResponse> {
         let all = self.0.tenants().await;
-        let tenants = all.by_name.keys().map(|name| tenant(&all, name)).collect::<Refusable<_>>()?;
+        let tenants = all.by_name.keys().map(|name| self.tenant(&all, name)).collect::<Refusable<_>>()?;
         let key_would_close_admin = self.0.service.access.key_would_close_admin();
         Ok(v1::ListTenantsResponse { tenants, key_would_close_admin }.into())
     }
@@ -48,7 +48,7 @@ impl Admin for AdminService {
     async fn correct_spend(&self, request: Request<v1::CorrectSpendRequest>) -> Reply<v1::Tenant> {
         let v1::CorrectSpendRequest { name, spent_usd } = request.into_inner();
         let usd = spent_usd.ok_or_else(|| Status::invalid_argument("`spent_usd` is required"))?;
-        Ok(tenant(&*self.0.correct_spend(&name, usd).await?, &name)?.into())
+        Ok(self.tenant(&*self.0.correct_spend(&name, usd).await?, &name)?.into())
     }
 
     async fn get_spend(&self, request: Request<v1::GetSpendRequest>) -> Reply<v1::GetSpendResponse> {
@@ -93,42 +93,49 @@ impl Admin for AdminService {
     }
 }
 
-fn tenant(tenants: &Tenants, name: &str) -> Refusable<v1::Tenant> {
-    let tenant = tenants.get(name)?;
-    let own = tenant.settings.clone();
-    let spend = tenant.account.spend(Month::now().0);
-    let keys = tenants.keys.values().filter(|key| *key.tenant == *name && !key.revoked);
-    let mut key_ids: Vec<_> = keys.map(|key| key.id.clone()).collect();
-    key_ids.sort();
-    let settings = v1::TenantSettings {
-        alpha: Some(own.alpha),
-        min_alpha: Some(own.min_alpha),
-        max_alpha: Some(own.max_alpha),
-        mode: mode_to_wire(Some(own.mode)),
-        models: Some(v1::Names { names: own.may_use.models }),
-        tools: Some(v1::Names { names: own.may_use.tools }),
-        rate_limit: own.rate_limit,
-        monthly_budget_usd: own.monthly_budget_usd,
-        pacing: Some(own.pacing),
-        keep_queries_days: Some(own.keep_queries_days),
-        exploration: Some(own.exploration),
-        keep_max_mib: Some(own.keep_max_mib),
-        max_latency_ms: own.max_latency_ms,
-        route_named: Some(own.route_named),
-        plan_novel: Some(own.plan_novel),
-    };
-    Ok(v1::Tenant {
-        name: name.into(),
-        settings: Some(settings),
-        spent_usd: spend.usd,
-        estimated_usd: spend.estimated_usd,
-        key_ids,
-    })
+impl AdminService {
+    fn tenant(&self, tenants: &Tenants, name: &str) -> Refusable<v1::Tenant> {
+        let tenant = tenants.get(name)?;
+        let own = tenant.settings.clone();
+        let usual = own.over(self.0.service.current().map(|deployment| deployment.recommended()).unwrap_or_default());
+        let spend = tenant.account.spend(Month::now().0);
+        let keys = tenants.keys.values().filter(|key| *key.tenant == *name && !key.revoked);
+        let mut key_ids: Vec<_> = keys.map(|key| key.id.clone()).collect();
+        key_ids.sort();
+        let settings = v1::TenantSettings {
+            alpha: Some(usual.alpha.get()),
+            min_alpha: Some(own.min_alpha),
+            max_alpha: Some(own.max_alpha),
+            mode: mode_to_wire(Some(usual.mode)),
+            models: Some(v1::Names { names: own.may_use.models }),
+            tools: Some(v1::Names { names: own.may_use.tools }),
+            rate_limit: own.rate_limit,
+            monthly_budget_usd: own.monthly_budget_usd,
+            pacing: Some(own.pacing),
+            keep_queries_days: Some(own.keep_queries_days),
+            exploration: Some(own.exploration),
+            keep_max_mib: Some(own.keep_max_mib),
+            max_latency_ms: own.max_latency_ms,
+            route_named: Some(own.route_named),
+            plan_novel: Some(own.plan_novel),
+            follow_profile: false,
+        };
+        Ok(v1::Tenant {
+            name: name.into(),
+            settings: Some(settings),
+            spent_usd: spend.usd,
+            estimated_usd: spend.estimated_usd,
+            key_ids,
+            has_own_alpha: own.has_own_alpha,
+            has_own_mode: own.has_own_mode,
+        })
+    }
 }
 
 pub fn settings_from_wire(tenant: &v1::Tenant) -> Refusable<TenantSettings> {
     let mut settings = TenantSettings::default();
-    apply(tenant.settings.clone().unwrap_or_default(), &mut settings).map(|()| settings)
+    apply(tenant.settings.clone().unwrap_or_default(), &mut settings)?;
+    Ok(TenantSettings { has_own_alpha: tenant.has_own_alpha, has_own_mode: tenant.has_own_mode, ..settings })
 }
 
 fn apply(wire: v1::TenantSettings, settings: &mut TenantSettings) -> Refusable<()> {
@@ -138,10 +145,16 @@ fn apply(wire: v1::TenantSettings, settings: &mut TenantSettings) -> Refusable<(
         }
     }
     let limit = |value: f64| Some(value).filter(|value| *value != f64::INFINITY);
+    let mode = requests::mode(wire.mode)?;
+    if wire.follow_profile {
+        settings.follow_profile();
+    }
+    settings.has_own_alpha |= wire.alpha.is_some();
+    settings.has_own_mode |= mode.is_some();
     set(&mut settings.alpha, wire.alpha);
     set(&mut settings.min_alpha, wire.min_alpha);
     set(&mut settings.max_alpha, wire.max_alpha);
-    set(&mut settings.mode, requests::mode(wire.mode)?);
+    set(&mut settings.mode, mode);
     set(&mut settings.may_use.models, wire.models.map(|models| models.names));
     set(&mut settings.may_use.tools, wire.tools.map(|tools| tools.names));
     set(&mut settings.rate_limit, wire.rate_limit.map(limit));

@@ -123,12 +123,14 @@ impl Service {
 impl Prepared<'_> {
     pub fn choose(&self) -> Result<Choice<'_>> {
         let Self { tenant, request, deployment, .. } = self;
-        let alpha = tenant.alpha(request.options.alpha.map(Alpha::nearest));
+        let usual = tenant.settings.over(deployment.recommended());
+        let alpha = tenant.alpha(request.options.alpha.map_or(usual.alpha, Alpha::nearest));
+        let mode = request.options.mode.unwrap_or(usual.mode);
         let planner = planner::for_request(deployment, tenant, request, self.intent)?;
         let classification = self.classification.as_ref();
         let (basis, decision, draw) = match classification.filter(|_| self.is_routed()) {
             Some(classification) => {
-                let query = Query { planner, ..self.query(classification, alpha) };
+                let query = Query { planner, ..self.query(classification, alpha, mode) };
                 let (decision, draw) = self.rank(&query)?;
                 (Basis::Ranked(query), decision, draw)
             }
@@ -160,10 +162,9 @@ impl Prepared<'_> {
         Ok(named::decide(&self.deployment.offers, pair, &self.request.needs)?)
     }
 
-    fn query<'a>(&'a self, classification: &'a Classification, alpha: Alpha) -> Query<'a> {
+    fn query<'a>(&'a self, classification: &'a Classification, alpha: Alpha, mode: Mode) -> Query<'a> {
         let Self { tenant, request, deployment, .. } = self;
         let options = &request.options;
-        let mode = options.mode.unwrap_or(tenant.settings.mode);
         let mut query = Query::new(&request.prompt, classification, request.needs, alpha, mode);
         query.max_cost_usd = options.max_cost_usd;
         query.max_latency_ms = options.max_latency_ms.or(tenant.settings.max_latency_ms);

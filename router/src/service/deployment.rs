@@ -11,7 +11,7 @@ use atlas_router_core::{FailureKind, Offer, Pair};
 use atlas_router_offline::ToolEmbedder;
 use atlas_router_policy::{Engine, Estimate};
 use atlas_router_pool::{Pool, PoolSpec, hub};
-use atlas_router_profiler::Profile;
+use atlas_router_profiler::{Profile, Recommended};
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 pub struct Deployment {
@@ -65,6 +65,10 @@ impl Deployment {
     pub fn engine(&self) -> Result<&Engine> {
         let missing = "there is no profile yet: `publish` one, name a model, or give the pool a `default_model`";
         self.engine.as_ref().ok_or_else(|| Cause::Unavailable.because(self.notice.as_deref().unwrap_or(missing)))
+    }
+
+    pub fn recommended(&self) -> Recommended {
+        self.engine.as_ref().and_then(|engine| engine.profile.recommended).unwrap_or_default()
     }
 
     pub fn has_published_profile(&self) -> bool {

@@ -17,7 +17,7 @@ impl Store {
     pub async fn tenants(&self) -> Result<BTreeMap<String, StoredSettings>> {
         let rows: Vec<(String, String)> = query_as("SELECT name, settings FROM tenants").fetch_all(&self.0).await?;
         let parse = |(name, text): (String, String)| {
-            let settings = serde_json::from_str(&text).map_err(sqlx::Error::decode)?;
+            let settings = TenantSettings::from_stored(&text).map_err(sqlx::Error::decode)?;
             Ok((name, StoredSettings { settings, text }))
         };
         rows.into_iter().map(parse).collect()

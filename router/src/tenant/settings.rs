@@ -4,6 +4,7 @@ use super::snapshot::DEFAULT;
 use crate::refusal::{Result, require};
 use atlas_router_core::{Alpha, Permission};
 use atlas_router_policy::Mode;
+use atlas_router_profiler::Recommended;
 use serde::{Deserialize, Serialize};
 
 /// Some hundred thousand short queries: more than `profile` samples.
@@ -15,9 +16,12 @@ pub(super) const MAX_NAME_BYTES: usize = 64;
 #[serde(default)]
 pub struct TenantSettings {
     pub alpha: f64,
+    /// An operator has set the alpha. Otherwise the profile's applies.
+    pub has_own_alpha: bool,
     pub min_alpha: f64,
     pub max_alpha: f64,
     pub mode: Mode,
+    pub has_own_mode: bool,
     #[serde(flatten)]
     pub may_use: Permission,
     pub rate_limit: Option<f64>,
@@ -39,9 +43,11 @@ impl Default for TenantSettings {
     fn default() -> Self {
         Self {
             alpha: Alpha::DEFAULT.get(),
+            has_own_alpha: false,
             min_alpha: 0.0,
             max_alpha: 1.0,
             mode: Mode::Auto,
+            has_own_mode: false,
             may_use: Permission::unlimited(),
             rate_limit: None,
             monthly_budget_usd: None,
@@ -60,6 +66,35 @@ impl TenantSettings {
     /// What a tenant starts with. The tenant `default` is the operator's own, and so has the private tools too.
     pub fn for_new(name: &str) -> Self {
         if name == DEFAULT { Self::default() } else { Self { may_use: Permission::public(), ..Self::default() } }
+    }
+
+    /// Earlier releases stored an alpha and a mode for every tenant. Only one that is not the default shows a choice.
+    pub fn from_stored(text: &str) -> serde_json::Result<Self> {
+        let mut settings: Self = serde_json::from_str(text)?;
+        settings.has_own_alpha |= settings.alpha != Self::default().alpha;
+        settings.has_own_mode |= settings.mode != Self::default().mode;
+        Ok(settings)
+    }
+
+    pub fn follow_profile(&mut self) {
+        let Self { alpha, mode, .. } = Self::default();
+        *self = Self { alpha, mode, has_own_alpha: false, has_own_mode: false, ..self.clone() };
+    }
+
+    pub fn own_alpha(&self) -> Option<Alpha> {
+        self.has_own_alpha.then(|| Alpha::nearest(self.alpha))
+    }
+
+    pub fn own_mode(&self) -> Option<Mode> {
+        self.has_own_mode.then_some(self.mode)
+    }
+
+    /// What applies to a request that gives neither, before any bounds and pacing.
+    pub fn over(&self, recommended: Recommended) -> Recommended {
+        Recommended {
+            alpha: self.own_alpha().unwrap_or(recommended.alpha),
+            mode: self.own_mode().unwrap_or(recommended.mode),
+        }
     }
 
     /// The budget, if requests are refused once it is spent.

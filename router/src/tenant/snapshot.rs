@@ -47,10 +47,10 @@ impl Tenant {
         Some(self.account.room(self.settings.hard_budget()?, 0.0).left_usd)
     }
 
-    /// The alpha to apply to a request that asks for `asked`.
-    pub fn alpha(&self, asked: Option<Alpha>) -> Alpha {
-        let TenantSettings { alpha, min_alpha, max_alpha, pacing, monthly_budget_usd, .. } = self.settings;
-        let mut alpha = asked.map_or(alpha, Alpha::get);
+    /// The alpha to apply in place of `wanted`, after pacing and within the tenant's bounds.
+    pub fn alpha(&self, wanted: Alpha) -> Alpha {
+        let TenantSettings { min_alpha, max_alpha, pacing, monthly_budget_usd, .. } = self.settings;
+        let mut alpha = wanted.get();
         if let Some(budget) = monthly_budget_usd.filter(|_| pacing) {
             let (month, elapsed) = Month::now();
             alpha = pacing::paced(alpha, budget, self.account.spend(month), elapsed);
