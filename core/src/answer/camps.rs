@@ -3,7 +3,7 @@
 use super::Answer;
 use crate::Checks;
 
-/// Puts the reply at `position` into the first camp whose first member agrees with it, or else into a new one. A reply
+/// Puts the reply at `position` into the first camp whose members all agree with it, or else into a new one. A reply
 /// that has no answer, or has failed a check, joins none. The order of the camps matters, since a bare "5" agrees with
 /// both "5 minutes" and "5 seconds".
 pub fn join_camp<'a>(
@@ -16,7 +16,7 @@ pub fn join_camp<'a>(
     if *answer == Answer::Missing || checks.any_failed() {
         return;
     }
-    match camps.iter_mut().find(|camp| answer_at(camp[0]).agrees_with(answer)) {
+    match camps.iter_mut().find(|camp| camp.iter().all(|member| answer_at(*member).agrees_with(answer))) {
         Some(camp) => camp.push(position),
         None => camps.push(vec![position]),
     }
@@ -45,5 +45,15 @@ mod tests {
             join_camp(&mut camps, position, *checks, |at| replies[at].0);
         }
         assert_eq!(camps, [vec![0], vec![1, 6], vec![4], vec![5]]);
+    }
+
+    #[test]
+    fn a_bare_number_does_not_join_two_answers_that_differ() {
+        let answers = ["5", "5 minutes", "5 seconds"].map(Answer::of);
+        let mut camps = Vec::new();
+        for position in 0..answers.len() {
+            join_camp(&mut camps, position, Checks::default(), |at| &answers[at]);
+        }
+        assert_eq!(camps, [vec![0, 1], vec![2]]);
     }
 }

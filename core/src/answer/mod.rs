@@ -4,7 +4,9 @@
 
 mod camps;
 mod collection;
+mod direction;
 mod expression;
+mod letter_case;
 mod markup;
 mod number;
 mod quantity;
@@ -78,8 +80,10 @@ impl Answer {
     /// `question` tells the answer from the words that restate it, and may be empty.
     pub fn in_text(reply: &str, question: &str) -> Self {
         let question = Question::new(question);
-        match Self::find(without_reasoning(reply), &question) {
+        let reply = without_reasoning(reply);
+        match Self::find(reply, &question) {
             Self::Value(value) if question.shows_code() => Self::Value(value.into_output()),
+            Self::Value(value) => Self::Value(value.as_told_in(tail(reply))),
             answer => answer,
         }
     }

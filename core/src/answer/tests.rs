@@ -4,6 +4,7 @@ use proptest::prelude::*;
 
 const CAPITAL: &str = "What is the capital of Australia?";
 const EGGS: &str = "Janet sells 9 eggs a day at $2 each. How much does she make every day at the market?";
+const CHANGE: &str = "The price went from $50 to $40. By what percent did the price increase or decrease?";
 const PRIME: &str = "Is 91 a prime number?";
 
 /// A question, which may be empty, and two replies.
@@ -22,6 +23,8 @@ const SAME: &[Case] = &[
     ("", "So \\boxed{x = \\frac{3}{4}}", "0.75"),
     ("", "Answer: 3/4 of the cake", "0.75"),
     ("", "\\boxed{5}. The answer is consistent with the bound.", "<answer>5</answer>"),
+    (CHANGE, "Answer: The price decreased by 20%", "So the price fell by \\boxed{20\\%}."),
+    ("", "PARIS", "Paris"),
     ("", "75%", "\\dfrac34"),
     ("", "0.30000000000000004", "30 percent"),
     ("", "2\\frac{1}{2}", "2 1/2"),
@@ -67,6 +70,15 @@ const DIFFERENT: &[Case] = &[
     (CAPITAL, "Sydney is not the capital of Australia.", "Sydney"),
     (CAPITAL, "The capital of Australia is Sydney. No, wait, it is Canberra.", "Sydney"),
     ("", "Answer: AA", "Answer: Aa"),
+    ("", "Answer: AaBb", "Answer: AABb"),
+    ("", "Answer: AABB", "Answer: aabb"),
+    ("", "Answer: AA and Aa", "Answer: Aa and aa"),
+    ("", "Answer: CoCl2", "Answer: COCl2"),
+    (CHANGE, "The price decreased by 20%.", "20% increase"),
+    (CHANGE, "Answer: The price decreased by 20%", "Answer: The price increased by 20%"),
+    (CHANGE, "Answer: a decrease of 20%", "Answer: an increase of 20%"),
+    (CHANGE, "So the price fell by \\boxed{20\\%}.", "So the price rose by \\boxed{20\\%}."),
+    ("How far is the town, and is it north or south?", "The town is 5 km north.", "Answer: 5 km south"),
     ("", "Answer: **CO**", "Answer: Co"),
     ("", "The Nile is the longest.", "The Amazon is the longest."),
     ("", "The cheetah is fastest.", "The falcon is fastest."),

@@ -1,7 +1,10 @@
 //! One answer's value, and when two are the same.
 
 use super::{
-    MAX_ANSWER_BYTES, collection, markup, pattern,
+    MAX_ANSWER_BYTES, collection,
+    direction::Direction,
+    letter_case::differ_in_case,
+    markup, pattern,
     quantity::{PERCENT, Quantity},
 };
 use regex::Regex;
@@ -25,6 +28,8 @@ pub struct Value {
     spelling: String,
     /// In quotes, every letter and space counts.
     is_quoted: bool,
+    /// Of a change, where the words around its number say so.
+    direction: Option<Direction>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,7 +57,7 @@ impl Value {
     }
 
     fn new(kind: Kind, key: String, qualifier: String) -> Self {
-        Self { kind, key, qualifier, spelling: String::new(), is_quoted: false }
+        Self { kind, key, qualifier, spelling: String::new(), is_quoted: false, direction: None }
     }
 
     fn spelled(self, text: &str, is_quoted: bool) -> Self {
@@ -124,14 +129,15 @@ impl Value {
         if self.is_quoted || other.is_quoted {
             return self.spelling == other.spelling;
         }
-        self.has_value_of(other) && self.symbol() == other.symbol()
+        let is_opposite = self.direction.zip(other.direction).is_some_and(|(own, other)| own != other);
+        let is_other_symbol = self.kind == Kind::Other && differ_in_case(&self.spelling, &other.spelling);
+        self.has_value_of(other) && !is_opposite && !is_other_symbol
     }
 
-    /// Two letters whose case is their meaning, as in the genotypes AA and Aa, or in CO and Co.
-    fn symbol(&self) -> Option<String> {
-        let letters = || self.spelling.chars().filter(char::is_ascii_alphabetic);
-        let is_symbol = self.kind == Kind::Other && self.key.len() == 2 && !["no", "ok"].contains(&&*self.key);
-        (is_symbol && letters().count() == 2).then(|| letters().collect())
+    /// Takes note of which way `text` says that this number goes.
+    pub(super) fn as_told_in(self, text: &str) -> Self {
+        let direction = self.is_number().then(|| Direction::of_number(&self.spelling, text)).flatten();
+        Self { direction, ..self }
     }
 
     /// A reference is known to be right, so more is forgiven: quotes that it lacks, and a percent sign that either lacks.
