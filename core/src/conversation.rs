@@ -259,7 +259,7 @@ impl Message {
         self.parts.iter().any(|part| matches!(part, Part::Image(_)))
     }
 
-    pub(crate) fn has_media(&self) -> bool {
+    pub fn has_media(&self) -> bool {
         self.has_image() || self.parts.iter().any(|part| matches!(part, Part::Unknown(part) if is_media(&part.json)))
     }
 

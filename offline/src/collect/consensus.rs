@@ -18,14 +18,16 @@ struct Ballot {
     text: String,
     answer: Answer,
     checks: Checks,
+    calls_tools: bool,
 }
 
 impl Ballots {
     pub fn of(outcomes: &[Outcome], prompt: &Prompt) -> Self {
         let read = |outcome: &Outcome| {
             let (answer, checks) = outcome.answer_and_checks(prompt);
+            let calls_tools = outcome.tool_calls.as_ref().is_some_and(|calls| !calls.is_empty());
             let text = outcome.kept_reply().as_ref().map(as_text).or_else(|| outcome.answer.clone().flatten());
-            Ballot { text: text.unwrap_or_default(), answer, checks }
+            Ballot { text: text.unwrap_or_default(), answer, checks, calls_tools }
         };
         Self::new(outcomes.iter().map(read).collect())
     }
@@ -67,6 +69,10 @@ impl Ballots {
         if self.camps.iter().all(|camp| first_of(camp).checks.passed_examples()) {
             return Some(self.spread(std::iter::repeat(1.0)));
         }
+        // Two calls may do the same in other words, and there are many good next steps.
+        if self.camps.len() > 1 && self.camps.iter().any(|camp| first_of(camp).calls_tools) {
+            return None;
+        }
         let (stating, open): (Vec<_>, Vec<_>) =
             self.camps.iter().partition(|camp| first_of(camp).answer != Answer::Open);
         let voters: usize = stating.iter().map(|camp| camp.len()).sum();
@@ -99,7 +105,7 @@ impl Ballot {
 }
 
 /// The price's rank, from 1 for the cheapest. A plain majority misses a strong model that is right against weaker ones.
-fn weight(price: f64, prices: &[f64]) -> usize {
+pub(crate) fn weight(price: f64, prices: &[f64]) -> usize {
     1 + prices.iter().filter(|other| **other < price).count()
 }
 
@@ -111,7 +117,7 @@ mod tests {
     const ESSAY: &str = "There is much to weigh here.\n\nSome would say 12, for good reasons.\n\nOthers are less sure.";
 
     fn ballot(text: &str) -> Ballot {
-        Ballot { text: text.into(), answer: Answer::in_text(text, ""), checks: Checks::default() }
+        Ballot { text: text.into(), answer: Answer::in_text(text, ""), checks: Checks::default(), calls_tools: false }
     }
 
     /// From the cheapest model's reply to that of the most expensive.
@@ -134,6 +140,13 @@ mod tests {
         ] {
             assert_eq!(vote(texts.iter().copied().map(ballot).collect()), expected, "{texts:?}");
         }
+    }
+
+    #[test]
+    fn tool_calls_that_differ_are_left_for_a_judge() {
+        let call = |arguments| Ballot { calls_tools: true, ..ballot(arguments) };
+        assert_eq!(vote(vec![call("['-la']"), call("['-al']"), call("['-al']")]), None);
+        assert_eq!(vote(vec![call("['-la']"), call("['-la']")]), Some(vec![1.0, 1.0]));
     }
 
     #[test]

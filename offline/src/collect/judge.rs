@@ -1,7 +1,7 @@
 //! Grading by a model. Whatever it is shown reaches it as values of one JSON object, never as part of its instructions.
 
 use super::{journal::Attempt, paid_calls::PaidCalls};
-use atlas_router_core::{Json, Message, Pair, Parameters, Prompt, Role};
+use atlas_router_core::{Json, Message, Pair, Parameters, Part, Prompt, Role};
 use atlas_router_dialect::chat;
 use atlas_router_profiler::{
     Result,
@@ -40,6 +40,8 @@ pub(super) struct Judge<'a> {
     pair: Pair,
     /// The conversation, as a log holds it.
     query: Json,
+    /// Its pictures and files, for which the conversation has only marks.
+    attachments: Vec<Part>,
 }
 
 /// An attempt as a judge reads it.
@@ -69,12 +71,23 @@ pub(super) fn asking<const N: usize>(instructions: &str, data: [(&str, Json); N]
 impl<'a> Judge<'a> {
     /// For attempts at `prompt`.
     pub fn new(calls: &'a PaidCalls<'a>, model: &str, prompt: &Prompt) -> Self {
-        let mut query = chat::canonical_messages(&chat::write_messages(&prompt.messages));
+        let mut messages = prompt.messages.clone();
+        let attachments = take_attachments(&mut messages);
+        let mut query = chat::canonical_messages(&chat::write_messages(&messages));
         let task = chat::TaskParameters::of(&prompt.parameters);
         if task != chat::TaskParameters::default() {
             query = Json::object([("messages", query), ("parameters", Json::of(&task))]);
         }
-        Self { calls, pair: Pair::new(model, None), query }
+        Self { calls, pair: Pair::new(model, None), query, attachments }
+    }
+
+    /// The attachments follow the data, so that the judge sees a picture as a picture.
+    async fn ask<T>(&self, prompt: &Prompt, read: impl Fn(&Attempt) -> Option<T>) -> Result<Option<T>> {
+        let mut prompt = prompt.clone();
+        if let Some(data) = prompt.messages.last_mut() {
+            data.edit().parts.extend(self.attachments.iter().cloned());
+        }
+        self.calls.call(&self.pair, &prompt, read).await
     }
 
     pub fn model(&self) -> &str {
@@ -95,7 +108,7 @@ impl<'a> Judge<'a> {
 
     pub async fn write_rubric(&self) -> Result<Option<Vec<Criterion>>> {
         let prompt = asking(WRITE_RUBRIC, [("query", self.query.clone())]);
-        self.calls.call(&self.pair, &prompt, read_rubric).await
+        self.ask(&prompt, read_rubric).await
     }
 
     /// The weighted mean of the attempt's scores on the checks.
@@ -136,8 +149,20 @@ impl<'a> Judge<'a> {
             let is_usable = scores.len() == count && scores.iter().all(is_valid);
             is_usable.then_some(scores)
         };
-        self.calls.call(&self.pair, prompt, read).await
+        self.ask(prompt, read).await
     }
+}
+
+/// Leaves a numbered mark in the place of each.
+fn take_attachments(messages: &mut [Message]) -> Vec<Part> {
+    let mut attachments = Vec::new();
+    for message in messages.iter_mut().filter(|message| message.has_media()) {
+        for part in message.edit().parts.iter_mut().filter(|part| !matches!(part, Part::Text(_))) {
+            let mark = Part::Text(format!("[attachment {}]", attachments.len() + 1).into());
+            attachments.push(std::mem::replace(part, mark));
+        }
+    }
+    attachments
 }
 
 fn read_rubric(attempt: &Attempt) -> Option<Vec<Criterion>> {

@@ -26,6 +26,7 @@ pub use run::{Summary, collect};
 pub use synthesize::synthesize;
 pub use task::{Task, TaskAttempt};
 
+pub(crate) use consensus::weight;
 pub(crate) use earlier::write_lines;
 pub(crate) use estimate::Work;
 pub(crate) use journal::Journal;

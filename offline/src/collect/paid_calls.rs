@@ -90,6 +90,13 @@ impl<'a> PaidCalls<'a> {
         if let Some(attempt) = self.journal.reuse(pair, prompt) {
             return Ok(read(&attempt));
         }
+        if prompt.has_image()
+            && pair.tool.is_none()
+            && self.pool.spec().models.get(&pair.model).is_some_and(|model| !model.abilities.vision)
+        {
+            self.report(pair, &FailureKind::Unfit.because("not called, since it is not marked `vision`"));
+            return Ok(None);
+        }
         let _slot = self.slots.acquire().await;
         let Some(attempt) = self.persist(pair, prompt).await else { return Ok(None) };
         let value = read(&attempt);

@@ -171,20 +171,20 @@ impl PendingQuery {
             outcome.attempt.get_or_insert_with(|| transcript(as_text(&reply), trace));
             outcome.set_grade(None, None);
         } else if self.grader != Grader::Consensus {
-            outcome.set_grade(Score::new(self.score(&reply, &answer, graders).await?), None);
+            outcome.set_grade(self.score(&reply, &answer, graders).await?.and_then(Score::new), None);
         }
         Ok(Outcome { checks: Some(checks), ..outcome }.with_answer(answer))
     }
 
-    /// By a grader that needs no judge.
-    async fn score(&self, reply: &Reply, answer: &Answer, graders: &Graders<'_>) -> Result<f64> {
+    /// By a grader that needs no judge. `None` if the tests cannot run.
+    async fn score(&self, reply: &Reply, answer: &Answer, graders: &Graders<'_>) -> Result<Option<f64>> {
         if let (Grader::Tests, Some(tests)) = (self.grader, &self.record.tests) {
             let question = self.prompt.last_user_text();
             let passed = graders.checker.passes_tests(&question, &reply.text, tests, &SoleCaller::default()).await;
-            return passed.map(f64::from).map_err(|failure| Error::Refused(failure.reason));
+            return passed.map(|passed| passed.map(f64::from)).map_err(|failure| Error::Refused(failure.reason));
         }
-        let Some(reference) = &self.record.reference else { return Ok(0.0) };
-        Ok(match self.grader {
+        let Some(reference) = &self.record.reference else { return Ok(Some(0.0)) };
+        Ok(Some(match self.grader {
             Grader::Json => json_score(&reply.text, reference),
             Grader::ToolCall => calls_are_right(&reply.tool_calls, reference).into(),
             grader if reply.tool_calls.is_empty() => accepts(grader, &reply.text, answer, reference.as_str()).into(),
@@ -192,7 +192,7 @@ impl PendingQuery {
                 let text = as_text(reply);
                 accepts(grader, &text, &Answer::in_text(&text, ""), reference.as_str()).into()
             }
-        })
+        }))
     }
 
     async fn ask_judge(&mut self, graders: &Graders<'_>, new: &mut [Outcome]) -> Result<()> {

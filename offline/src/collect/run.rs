@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{figures::dollars, progress_bar};
 use atlas_router_pool::Pool;
-use atlas_router_profiler::{Error, Result};
+use atlas_router_profiler::{Error, Result, log::Grader};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 use std::path::Path;
@@ -79,10 +79,12 @@ pub async fn collect(pool: &Pool, file: &Path, out: &Path, options: &CollectOpti
 pub(crate) fn why_missing(queries: &[PendingQuery], calls: &PaidCalls, options: &CollectOptions) -> &'static str {
     if calls.is_out_of_money() {
         "the next call might pass --max-cost"
-    } else if options.judge.is_none() && queries.iter().any(|query| query.ungraded() > 0) {
-        "open-ended replies have no answers to compare, and need a --judge"
+    } else if options.judge.is_none()
+        && queries.iter().any(|query| query.grader != Grader::Tests && query.ungraded() > 0)
+    {
+        "open-ended replies, and tool calls that differ, cannot be compared, and need a --judge"
     } else {
-        "calls or verdicts failed"
+        "calls, verdicts or tests failed"
     }
 }
 

@@ -9,6 +9,7 @@ use atlas_router_core::{
     Check, Checks, Failure, Json,
     python::{self, Example},
 };
+use serde::de::DeserializeOwned;
 use std::{sync::Arc, time::Duration};
 
 /// Examples are small, and the caller is waiting.
@@ -46,25 +47,32 @@ impl Checker {
         }
         let examples = python::examples(question);
         let program = program(question, reply, &examples, "");
-        let checks = self.run(&program, EXAMPLES_TIME_LIMIT, caller).await?;
+        let checks: Option<Checks> = self.run(&program, EXAMPLES_TIME_LIMIT, caller).await?;
         // It ran too long, or took too much memory.
         let stopped = Checks::default().with(Check::Examples, (!examples.is_empty()).then_some(false));
         Ok(checks.unwrap_or(stopped))
     }
 
+    /// `None` if the tests cannot run here, whatever the reply.
     pub async fn passes_tests(
         &self,
         question: &str,
         reply: &str,
         tests: &str,
         caller: &dyn Caller,
-    ) -> Result<bool, Failure> {
-        let checks = self.run(&program(question, reply, &[], tests), TIME_LIMIT, caller).await?;
-        Ok(checks.is_some_and(Checks::passed_examples))
+    ) -> Result<Option<bool>, Failure> {
+        let verdict: Option<Option<Checks>> =
+            self.run(&program(question, reply, &[], tests), TIME_LIMIT, caller).await?;
+        Ok(verdict.map_or(Some(false), |checks| checks.map(Checks::passed_examples)))
     }
 
     /// `None` if the program did not get as far as its verdict.
-    async fn run(&self, program: &str, limit: Duration, caller: &dyn Caller) -> Result<Option<Checks>, Failure> {
+    async fn run<T: DeserializeOwned>(
+        &self,
+        program: &str,
+        limit: Duration,
+        caller: &dyn Caller,
+    ) -> Result<Option<T>, Failure> {
         let printed = self.0.evaluate_within(limit, program, caller).await?;
         Ok(printed.ok().and_then(|printed| serde_json::from_str(&printed).ok()))
     }
@@ -117,6 +125,20 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn tests_that_no_reply_could_pass_give_no_verdict() {
+        let reply = fenced("def half(n): return n // 2");
+        for tests in [
+            "assert half(9) ==",
+            "import no_such_module\nassert half(9) == 4",
+            "from solution import half\nassert half(9) == 4",
+            "def test_odd(tmp_path):\n    assert half(9) == 4",
+        ] {
+            let passed = Checker::default().passes_tests(QUERY, &reply, tests, &SoleCaller::default()).await;
+            assert_eq!(passed.unwrap(), None, "{tests}");
+        }
+    }
+
+    #[tokio::test]
     async fn tests_must_run_to_their_end() {
         let checker = Checker::default();
         for tests in [
@@ -133,7 +155,7 @@ mod tests {
                 ("def half(n): exit(0)", false),
             ] {
                 let passed = checker.passes_tests(QUERY, &fenced(code), tests, &SoleCaller::default()).await;
-                assert_eq!(passed.unwrap(), expected, "{code}\n{tests}");
+                assert_eq!(passed.unwrap(), Some(expected), "{code}\n{tests}");
             }
         }
     }

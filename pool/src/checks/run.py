@@ -4,6 +4,7 @@ import __future__
 
 import ast
 import contextlib
+import importlib.util
 import io
 import json
 import math
@@ -93,7 +94,10 @@ def main(text: str) -> None:
     scope = vars(sys.modules.setdefault("reply", types.ModuleType("reply")))
     examples = [example for example in job["examples"] if not is_precondition(example["source"], job["query"])]
     tests = with_entry_point(job["tests"], functions(job["query"]) or functions(job["reply"]))
-    if examples or tests:
+    if tests and not can_run(tests, job["query"]):
+        print("null")
+        return
+    if (examples and has_modules(job["query"])) or tests:
         with contextlib.redirect_stdout(io.StringIO()):
             # The query may hold the imports and helpers that the reply builds on.
             load(job["query"], scope)
@@ -107,6 +111,25 @@ def main(text: str) -> None:
         if any(verdict is not None for verdict in verdicts):
             result["examples"] = tries_reply and False not in verdicts
     print(json.dumps(result))
+
+
+def has_modules(programs: List[str]) -> bool:
+    """Whether all that they import at their top level is installed here."""
+    names: List[str] = []
+    for statement in (statement for tree in filter(None, map(parse, programs)) for statement in tree.body):
+        if isinstance(statement, ast.Import):
+            names += [alias.name for alias in statement.names]
+        elif isinstance(statement, ast.ImportFrom):
+            names.append(statement.module or "")
+    roots = [name.partition(".")[0] for name in names]
+    return all(root in sys.modules or (root and importlib.util.find_spec(root)) for root in roots)
+
+
+def can_run(tests: str, query: List[str]) -> bool:
+    """No reply could pass tests that are not Python, that lack a module, or that need pytest's fixtures."""
+    own = [test.args for test in functions([tests]) if test.name.startswith("test_")]
+    needs_fixtures = any(len(arguments.args) > len(arguments.defaults) for arguments in own)
+    return parse(tests) is not None and has_modules([tests, *query]) and not needs_fixtures
 
 
 def with_entry_point(tests: str, candidates: List[ast.FunctionDef]) -> str:
@@ -123,7 +146,7 @@ def run_tests(tests: str, scope: Scope) -> None:
     vars(unittest)["main"] = lambda *_, **__: None
     before = dict(scope)
     scope["__name__"] = "__main__"
-    exec(compile(tests, "<tests>", "exec"), scope)
+    exec(compile(textwrap.dedent(tests), "<tests>", "exec"), scope)
     for name, test in list(scope.items()):
         if before.get(name) is test or not callable(test):
             continue
