@@ -92,7 +92,7 @@ pub async fn run() {
         let fault = ["flagged", "403", "404", "empty", "filtered"][count % 5];
         hostile_router().route(bearing(query(&format!("{}#{fault}", prompt(count))), hostile)).await.ok();
     });
-    let client = reqwest::Client::new();
+    let client = http();
     let uploads = keep_doing(started, UPLOADERS, PAUSE, async |_| {
         let request = client.post(format!("{}/v1/chat/completions", server.http)).bearer_auth(hostile);
         request.header("content-type", "application/json").body(huge.clone()).send().await.ok();

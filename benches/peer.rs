@@ -19,7 +19,7 @@ pub async fn compare(site: &Site, server: &Server, upstream: &Upstream, queries:
     let question = |query: &String| json!({"model": "auto", "messages": [{"role": "user", "content": query}]});
     let short: Vec<Value> = queries.iter().map(question).collect();
     let agents: Vec<Value> = (0..WIDTH).map(|first| agent_request(&queries[first..])).collect();
-    let client = reqwest::Client::new();
+    let client = http();
     for (name, requests, count) in [("a short question", short, 10_000), ("an agent's request", agents, 1500)] {
         let bodies: Vec<Bytes> = requests.iter().map(|request| request.to_string().into()).collect();
         let mut ticks = [0.0; 2];

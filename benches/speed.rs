@@ -48,8 +48,7 @@ pub async fn run() {
     report("Route over gRPC", 20_000, async |at| drop(server.route(request(at)).await.unwrap())).await;
 
     // LiteLLM needs a key.
-    let (client, key) =
-        (reqwest::Client::new(), format!("sk-{:032x}{:032x}", rand::random::<u128>(), rand::random::<u128>()));
+    let (client, key) = (http(), format!("sk-{:032x}{:032x}", rand::random::<u128>(), rand::random::<u128>()));
     let chat = async |base: &str, at: usize| {
         let body = json!({"model": "auto", "messages": [{"role": "user", "content": request(at).query}]});
         let response =

@@ -365,7 +365,7 @@ async fn every_front_end_takes_both_key_headers_and_refuses_in_its_own_shape() {
     for_each_case(&server, async |mut caller, _| {
         caller.say("Hi.").key = key.clone();
         for (name, value) in [("x-api-key", key.clone()), ("authorization", format!("Bearer {key}"))] {
-            let request = reqwest::Client::new().post(&caller.url).header(name, value).json(&caller.body);
+            let request = http().post(&caller.url).header(name, value).json(&caller.body);
             assert_has(&request.send().await.unwrap().text().await.unwrap(), "Hi.");
         }
         let changed = |fields| Caller { body: with(&caller.body, fields), ..caller.clone() };

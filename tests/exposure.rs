@@ -50,7 +50,7 @@ async fn metrics_need_the_admin_key_except_on_their_own_port() {
         site.serve_with("--profile main.profile --pool pool.toml --http 127.0.0.1:0 --metrics 127.0.0.1:0").await;
     server.route(query(CAPITAL)).await.unwrap();
     let key = site.json(&server.at("tenant key default")).await["key"].as_str().unwrap().to_owned();
-    let get = async |url: String, key: &str| reqwest::Client::new().get(url).bearer_auth(key).send().await.unwrap();
+    let get = async |url: String, key: &str| http().get(url).bearer_auth(key).send().await.unwrap();
     for (key, status) in [("", 401), (key.as_str(), 403), ("admin", 200)] {
         assert_eq!(get(format!("{}/metrics", server.http), key).await.status(), status);
     }
@@ -80,7 +80,7 @@ async fn a_web_page_cannot_call_a_server_that_needs_no_key() {
     }
     assert_eq!(upstream.requests().len(), 4);
 
-    let client = reqwest::Client::new();
+    let client = http();
     let rebound = client.get(format!("http://{}/metrics", server.announcement["metrics"].as_str().unwrap()));
     assert_eq!(rebound.header("host", "pages.example").send().await.unwrap().status(), 403);
     // A form may post any bytes as plain text, such as a gRPC message that names a new tenant.

@@ -3,7 +3,7 @@
 use crate::{harness::*, openai::post};
 
 async fn send(server: &Server, key: &str, body: Value) -> (u16, Value) {
-    let request = reqwest::Client::new().post(format!("{}/v1/feedback", server.http)).bearer_auth(key);
+    let request = http().post(format!("{}/v1/feedback", server.http)).bearer_auth(key);
     let response = request.json(&body).send().await.unwrap();
     (response.status().as_u16(), response.json().await.unwrap())
 }

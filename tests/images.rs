@@ -137,7 +137,7 @@ async fn look_reads_a_picture_through_a_real_vision_model() {
     let _llama = Process::spawn(llama.env("MTMD_BACKEND_DEVICE", "BLAS").stderr(std::process::Stdio::null()));
     let url = format!("http://127.0.0.1:{port}/v1");
     let is_up =
-        async || reqwest::get(format!("{url}/models")).await.is_ok_and(|response| response.status().is_success());
+        async || http().get(format!("{url}/models")).send().await.is_ok_and(|response| response.status().is_success());
     eventually("it has loaded", is_up).await;
 
     let site = Site::empty();

@@ -46,7 +46,7 @@ async fn next_status(socket: &mut TcpStream) -> String {
 
 /// The gRPC status of a Route with this body.
 async fn raw_route(server: &Server, key: &str, body: reqwest::Body) -> Code {
-    let client = reqwest::Client::builder().http2_prior_knowledge().build().unwrap();
+    let client = atlas_router_pool::http_client().http2_prior_knowledge().build().unwrap();
     let request = client.post(format!("http://{}/atlas.router.v1.Router/Route", server.address));
     let response = request.header("content-type", "application/grpc").bearer_auth(key).body(body).send().await.unwrap();
     response.headers().get("grpc-status").map_or(Code::Ok, |code| Code::from_bytes(code.as_bytes()))
@@ -283,7 +283,7 @@ async fn the_samples_of_a_vote_share_one_copy_of_a_prompt_that_is_translated() {
     let block = json!({"type": "text", "text": "x".repeat(SIZE / 1024)});
     let body = json!({"model": "auto", "max_tokens": 9, "system": vec![block; 1024],
         "messages": [{"role": "user", "content": "Query 1"}]});
-    let request = reqwest::Client::new().post(format!("{}/v1/messages", server.http)).header("x-atlas-alpha", "0");
+    let request = http().post(format!("{}/v1/messages", server.http)).header("x-atlas-alpha", "0");
     let vote = async { assert_eq!(request.json(&body).send().await.unwrap().status(), 200) };
     assert_takes_at_most(MOST, &server, "a vote", vote).await;
     assert_eq!(upstream.calls("small"), 16);

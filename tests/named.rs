@@ -7,7 +7,7 @@ fn naming(model: &str) -> v1::RouteRequest {
 }
 
 async fn listed(server: &Server, tenant: &str) -> Vec<Value> {
-    let request = reqwest::Client::new().get(format!("{}/v1/models", server.http)).header("x-atlas-tenant", tenant);
+    let request = http().get(format!("{}/v1/models", server.http)).header("x-atlas-tenant", tenant);
     let list: Value = request.send().await.unwrap().json().await.unwrap();
     list["data"].as_array().unwrap().iter().map(|model| model["id"].clone()).collect()
 }

@@ -6,7 +6,7 @@ use crate::harness::*;
 pub fn post(server: &Server, fields: Value) -> reqwest::RequestBuilder {
     let mut body = json!({"model": "auto", "messages": [{"role": "user", "content": CAPITAL}]});
     body.as_object_mut().unwrap().extend(fields.as_object().cloned().unwrap());
-    reqwest::Client::new().post(format!("{}/v1/chat/completions", server.http)).json(&body)
+    http().post(format!("{}/v1/chat/completions", server.http)).json(&body)
 }
 
 #[tokio::test]
@@ -73,7 +73,7 @@ async fn errors_have_the_shape_that_clients_expect() {
 #[tokio::test]
 async fn an_unsupported_route_lists_the_others_and_cors_is_for_named_origins_alone() {
     let (site, closed) = Server::start(&Upstream::start().await, "", "").await;
-    let response = reqwest::Client::new().post(format!("{}/v1/embeddings", closed.http)).send().await.unwrap();
+    let response = http().post(format!("{}/v1/embeddings", closed.http)).send().await.unwrap();
     assert_has(&response.text().await.unwrap(), "/v1/embeddings is not supported. The routes are POST /v1/chat");
 
     let open = site.serve_with("--pool pool.toml --http 127.0.0.1:0 --cors-origin https://App.example.com/").await;
@@ -82,8 +82,7 @@ async fn an_unsupported_route_lists_the_others_and_cors_is_for_named_origins_alo
         (&open, "https://app.example.com", true),
         (&open, "https://other.example.com", false),
     ] {
-        let preflight =
-            reqwest::Client::new().request(reqwest::Method::OPTIONS, format!("{}/v1/messages", server.http));
+        let preflight = http().request(reqwest::Method::OPTIONS, format!("{}/v1/messages", server.http));
         let response = preflight.header("origin", origin).header("access-control-request-method", "POST").send().await;
         assert_eq!(response.unwrap().headers().contains_key("access-control-allow-origin"), is_allowed, "{origin}");
     }

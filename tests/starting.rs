@@ -61,7 +61,7 @@ async fn a_server_is_not_healthy_while_its_default_model_has_no_key_or_every_mod
     };
     let keyless = serve("", "api_key_env = 'ATLAS_UNSET'").await;
     assert!(!keyless.is_serving().await);
-    assert_eq!(reqwest::get(format!("{}/healthz", keyless.http)).await.unwrap().status(), 503);
+    assert_eq!(http().get(format!("{}/healthz", keyless.http)).send().await.unwrap().status(), 503);
     keyless.route(v1::RouteRequest { model: "small".into(), ..query(CAPITAL) }).await.unwrap();
 
     let refused = serve("upstream_name = '401'", "upstream_name = '401'").await;

@@ -98,7 +98,7 @@ async fn add_http(surface: &mut Surface, site: &Site, server: &Server) {
     let tools = json!([{"type": "function", "function": {"name": "weather"}}]);
     let stream = json!({"stream": true, "stream_options": {"include_usage": true}, "tools": tools});
     let failing = json!({"messages": [{"role": "user", "content": "Fail."}]});
-    let client = reqwest::Client::new();
+    let client = http();
     for path in ["/healthz", "/v1/models", "/v1/models/auto"] {
         surface.add_response(path, client.get(format!("{}{path}", server.http))).await;
     }

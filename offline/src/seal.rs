@@ -1,8 +1,8 @@
 //! Encrypts what quotes a query under a key that is derived from that query, so that only who has it can read the rest.
 
 use atlas_router_profiler::{Error, Result};
-use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use base64::{Engine, engine::general_purpose::STANDARD};
+use ring::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use sha2::{Digest, Sha256};
 
 /// This keeps the key apart from the name, which is stored in the clear. Stored files depend on it.

@@ -100,7 +100,9 @@ async fn llama_server() {
     ]);
     let _server = command.stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true).spawn().unwrap();
     let health = format!("http://127.0.0.1:{port}/health");
-    eventually("it loads", async || reqwest::get(&health).await.is_ok_and(|response| response.status() == 200)).await;
+    let client = atlas_router_pool::http_client().build().unwrap();
+    eventually("it loads", async || client.get(&health).send().await.is_ok_and(|response| response.status() == 200))
+        .await;
     // Only a server whose output is free is hung up on. Another's abandoned call is read to its end, for its bill.
     suite(&format!("base_url = 'http://127.0.0.1:{port}/v1'\nnative_tools = false\noutput_price = 0")).await;
 }

@@ -44,7 +44,8 @@ async fn llama_server_gives_the_same_conversation_in_each_dialect() {
     let _llama = Process::spawn(command.stdout(Stdio::null()).stderr(Stdio::null()));
     let origin = format!("http://127.0.0.1:{port}");
     let health = format!("{origin}/health");
-    eventually("it loads", async || reqwest::get(&health).await.is_ok_and(|response| response.status() == 200)).await;
+    eventually("it loads", async || http().get(&health).send().await.is_ok_and(|response| response.status() == 200))
+        .await;
 
     let mut site = Site::empty();
     let server = serve_each_dialect(&mut site, &origin).await;

@@ -21,6 +21,10 @@ pub use server::Server;
 pub use site::{CAPITAL, PRODUCT, Site, lines, outcome, two_kinds};
 pub use tonic::{Code, Status};
 
+pub fn http() -> reqwest::Client {
+    atlas_router_pool::http_client().build().unwrap()
+}
+
 pub fn query(text: &str) -> v1::RouteRequest {
     v1::RouteRequest { query: text.into(), ..Default::default() }
 }

@@ -132,7 +132,7 @@ impl Server {
     }
 
     pub async fn metrics_with(&self, admin_key: &str) -> String {
-        let request = reqwest::Client::new().get(format!("{}/metrics", self.http)).bearer_auth(admin_key);
+        let request = crate::harness::http().get(format!("{}/metrics", self.http)).bearer_auth(admin_key);
         request.send().await.unwrap().error_for_status().unwrap().text().await.unwrap()
     }
 

@@ -60,7 +60,7 @@ pub async fn from_server(base_url: &str, key_variable: Option<&str>, prices: &Pr
 }
 
 async fn fetch(base_url: &str, key_variable: Option<&str>) -> anyhow::Result<Value> {
-    let mut request = reqwest::Client::builder().timeout(PATIENCE).build()?.get(format!("{base_url}/models"));
+    let mut request = atlas_router_pool::http_client().timeout(PATIENCE).build()?.get(format!("{base_url}/models"));
     if let Some(variable) = key_variable {
         let key = std::env::var(variable).ok().context("--api-key-env must name a variable that is set")?;
         request = request.bearer_auth(key.trim());

@@ -6,6 +6,7 @@ mod documents;
 mod look;
 mod ocr;
 mod python;
+mod upright;
 mod web_search;
 
 use crate::tool::Tool;

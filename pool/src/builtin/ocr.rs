@@ -1,28 +1,15 @@
 //! Tesseract as a tool: the text in a request's images, for a model that cannot see.
 
+use super::upright::upright;
 use crate::{
     limits::Turn,
     tool::{
         Context, Effort, Run, Tool, answer_from_readings, images_in, limited_command, read_settings, reading_images,
     },
 };
-use ::image::{
-    DynamicImage, ImageDecoder, ImageResult,
-    codecs::{
-        jpeg::JpegDecoder,
-        pnm::{PnmEncoder, PnmSubtype, SampleEncoding},
-    },
-    metadata::Orientation,
-};
 use atlas_router_core::{Abilities, Failure, FailureKind, Needs, Reply, image};
 use serde::Deserialize;
-use std::{
-    io::{self, Cursor},
-    path::Path,
-    process::Stdio,
-    sync::Arc,
-    time::Duration,
-};
+use std::{io, path::Path, process::Stdio, sync::Arc, time::Duration};
 use tokio::{io::AsyncWriteExt, sync::OnceCell};
 
 /// For one image. A page takes a few seconds.
@@ -77,23 +64,6 @@ async fn tesseract(arguments: &[&str], input: &[u8]) -> io::Result<Option<String
     Ok(output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned()))
 }
 
-/// A phone stores a photo as its sensor lay, with a note on which way is up. Tesseract does not read that note.
-fn upright(photo: &[u8]) -> ImageResult<Option<Vec<u8>>> {
-    let mut decoder = JpegDecoder::new(Cursor::new(photo))?;
-    let orientation = decoder.orientation()?;
-    // This decoder runs in the router's own process, so its reading of a damaged header is checked too.
-    let (width, height) = decoder.dimensions();
-    if orientation == Orientation::NoTransforms || u64::from(width) * u64::from(height) > image::MAX_PIXELS {
-        return Ok(None);
-    }
-    let mut grey = DynamicImage::from(DynamicImage::from_decoder(decoder)?.into_luma8());
-    grey.apply_orientation(orientation);
-    let mut turned = Vec::new();
-    let encoder = PnmEncoder::new(&mut turned).with_subtype(PnmSubtype::Graymap(SampleEncoding::Binary));
-    grey.write_with_encoder(encoder)?;
-    Ok(Some(turned))
-}
-
 impl Ocr {
     async fn check_installed(&self) -> Result<(), Failure> {
         let listed = tesseract(&["--list-langs"], &[]).await.ok().flatten();
@@ -110,7 +80,7 @@ impl Ocr {
         let image =
             image::from_url(url).map_err(|cause| FailureKind::Unfit.because(format!("not called, since {cause}")))?;
         // What is no JPEG goes to Tesseract as it is. The decoding goes on if the caller leaves, so it keeps the turn.
-        let turned = tokio::task::spawn_blocking(move || (upright(&image).ok().flatten().unwrap_or(image), turn)).await;
+        let turned = tokio::task::spawn_blocking(move || (upright(&image).unwrap_or(image), turn)).await;
         let (image, _turn) = turned.map_err(|error| FailureKind::ToolDown.because(error))?;
         match tesseract(&["stdin", "stdout", "-l", &self.languages, "--psm", PAGE_LAYOUT], &image).await {
             Ok(Some(text)) => Ok(text),

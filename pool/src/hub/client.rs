@@ -88,7 +88,10 @@ impl<'a> Client<'a> {
 
     /// An error leaves out the address, since that of a store is signed.
     fn send(&self, method: Method, url: &Url, redirects: Policy, timeout: Duration) -> Result<Response> {
-        let client = blocking::Client::builder().connect_timeout(CONNECT_TIMEOUT).timeout(timeout).redirect(redirects);
+        let client = blocking::ClientBuilder::from(crate::http_client())
+            .connect_timeout(CONNECT_TIMEOUT)
+            .timeout(timeout)
+            .redirect(redirects);
         let mut request = client.build()?.request(method, url.clone());
         if let Some(token) = &self.settings.token {
             request = request.bearer_auth(token);

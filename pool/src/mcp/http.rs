@@ -46,7 +46,7 @@ impl HttpClient {
             }
         });
         // A call on a kept connection that turns out to be closed could not be told from one that ran.
-        reqwest::Client::builder().pool_max_idle_per_host(0).redirect(redirects).build().map(Self)
+        crate::http_client().pool_max_idle_per_host(0).redirect(redirects).build().map(Self)
     }
 }
 

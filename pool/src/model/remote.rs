@@ -38,7 +38,7 @@ pub(super) struct RemoteModel {
 impl RemoteModel {
     pub fn new(remote: &Remote) -> Result<Self, Failure> {
         let credentials = Arc::new(Credentials::read(remote)?);
-        let client = reqwest::Client::builder()
+        let client = crate::http_client()
             .connect_timeout(remote.connect_timeout)
             .redirect(reqwest::redirect::Policy::none())
             .retry(reqwest::retry::never())

@@ -36,8 +36,9 @@ impl WebService {
 
     /// No redirect is followed, since that could take the key, or the router, anywhere.
     pub fn request(&self, method: Method, url: Url) -> Result<RequestBuilder, Failure> {
-        let build =
-            || Client::builder().timeout(TIMEOUT).redirect(Policy::none()).build().map_err(|error| with_causes(&error));
+        let build = || {
+            crate::http_client().timeout(TIMEOUT).redirect(Policy::none()).build().map_err(|error| with_causes(&error))
+        };
         let client = self.client.get_or_init(build).as_ref().map_err(|cause| FailureKind::NotReady.because(cause))?;
         Ok(client.request(method, url).header("accept", "application/json"))
     }

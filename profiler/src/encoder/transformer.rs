@@ -36,7 +36,8 @@ impl TransformerEncoder {
     pub fn load(name: &str, fetch: Fetch) -> Result<(Self, String), BackendError> {
         let model = read_model(name, fetch)?;
         let vocabulary = &model.tokenizer_files.tokenizer_file;
-        let mut tokenizer = Tokenizer::from_bytes(vocabulary)?;
+        // `from_bytes` is generic, and would have the whole parser compiled again for this crate.
+        let mut tokenizer: Tokenizer = str::from_utf8(vocabulary)?.parse()?;
         tokenizer.with_padding(None).with_truncation(None)?;
         let hash = Sha256::new_with_prefix(vocabulary).chain_update(&model.onnx_file);
         let fingerprint = hex::encode(hash.finalize());

@@ -60,7 +60,9 @@ fn optional_json(source: &str, file: &str) -> Result<Value> {
 
 fn read_tokenizer(source: &str) -> Result<Tokenizer> {
     let path = hub::fetch(source, "tokenizer.json")?;
-    let mut tokenizer = Tokenizer::from_file(path).map_err(|error| format!("tokenizer.json: {error}"))?;
+    // `from_file` is generic, and would have the whole parser compiled again for this crate.
+    let mut tokenizer =
+        std::fs::read_to_string(path)?.parse::<Tokenizer>().map_err(|error| format!("tokenizer.json: {error}"))?;
     // One that was saved during training still cuts or pads every text to the length of that run.
     tokenizer.with_padding(None).with_truncation(None)?;
     Ok(tokenizer)
