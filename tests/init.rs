@@ -172,3 +172,59 @@ async fn each_secret_gets_a_variable_that_nothing_else_has() {
     assert_has(&pool, r#"api_key_env = "A_1_API_KEY_3""#);
     assert_has(&pool, "${A_1_API_KEY_2}");
 }
+
+#[tokio::test]
+async fn a_list_in_anthropics_form_is_read_to_its_last_page() {
+    let list = async |headers: axum::http::HeaderMap, uri: axum::http::Uri| {
+        let id = if uri.query() == Some("after_id=first") { "second" } else { "first" };
+        let page = json!({"data": [{"type": "model", "id": id}], "has_more": id == "first", "last_id": id});
+        headers.contains_key("anthropic-version").then(|| axum::Json(page)).ok_or(axum::http::StatusCode::BAD_REQUEST)
+    };
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let init = format!("init --base-url http://{} --out pool.toml", listener.local_addr().unwrap());
+    tokio::spawn(
+        axum::serve(listener, axum::Router::new().route("/v1/models", axum::routing::get(list))).into_future(),
+    );
+    let site = Site::empty();
+    assert_eq!(site.json(&init).await["without_price"], json!(["first", "second"]));
+    assert_has(&site.read("pool.toml"), r#"dialect = "anthropic""#);
+}
+
+#[tokio::test]
+async fn each_provider_gets_the_name_the_address_and_the_settings_that_litellm_would_give_it() {
+    let mut site = Site::empty();
+    site.env.push(("MY_MODEL", "moonshot/kimi".into()));
+    let listed = |provider: &str, more: Value| {
+        let mut entry =
+            json!({"litellm_provider": provider, "input_cost_per_token": 1e-6, "output_cost_per_token": 1e-6});
+        entry.as_object_mut().unwrap().extend(more.as_object().cloned().unwrap());
+        entry
+    };
+    let reasoner = listed("openai", json!({"supports_reasoning": true, "supported_endpoints": ["/v1/responses"]}));
+    let strict = listed("anthropic", json!({"supports_sampling_params": false}));
+    site.write("prices.json", json!({"reasoner": reasoner, "strict": strict}).to_string());
+    for (at, (params, expected)) in [
+        ("model: openai/reasoner, reasoning_effort: low", r#"reasoning = { effort = "low" }"#),
+        ("model: anthropic/strict", r#"drop_params = ["temperature""#),
+        ("model: gemini/g", "skip_thought_signature_validator"),
+        ("model: mistral/m", "legacy_max_tokens = true"),
+        ("model: fireworks_ai/f", "accounts/fireworks/models/f"),
+        ("model: azure/o_series/d, api_base: 'https://example.com'", r#"upstream_name = "d""#),
+        ("model: azure/d, api_base: 'https://example.com/team/openai/deployments/d'", "example.com/team/openai/v1\""),
+        ("model: llamafile/l, api_base: 'https://example.com/v1'", r#"upstream_name = "l""#),
+        ("model: os.environ/MY_MODEL", "api.moonshot.ai"),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        let prices = "input_cost_per_token: 0.000001, output_cost_per_token: 0.000001";
+        site.write(
+            "config.yaml",
+            format!("model_list:\n  - {{model_name: m, litellm_params: {{{params}, {prices}}}}}\n"),
+        );
+        let out = format!("{at}.toml");
+        site.run(&format!("init --litellm config.yaml --prices prices.json --out {out}")).await;
+        assert_has(&site.read(&out), expected);
+        assert_eq!(PoolSpec::load(&site.path(&out)).unwrap().models.len(), 1);
+    }
+}

@@ -4,10 +4,11 @@ use super::{
     facts::{Facts, PriceMap, number},
     prices::is_price_key,
     provider::Provider,
+    quirks::settings_for,
     variables::{FROM_ENVIRONMENT, Variables},
 };
 use serde_json::Value;
-use toml::Table;
+use toml::{Table, toml};
 
 /// What people give as the key of a server that takes none.
 const NO_KEY: [&str; 7] = ["", "none", "empty", "dummy", "fake", "not-needed", "no-key"];
@@ -43,10 +44,16 @@ impl Deployment {
         prices: &PriceMap,
         variables: &mut Variables,
     ) -> Result<Self, String> {
+        let params = &filled_in(params, variables)?;
         let (provider, model) = provider_and_model(params, prices)?;
+        let provider = &provider;
+        let upstream_name = provider.upstream_name(model);
         let priced_as = info["base_model"].as_str().or(params["base_model"].as_str());
         let listed = priced_as.and_then(|name| prices.entry(provider.name, name).or(prices.named(name)));
-        let listed = listed.or(prices.entry(provider.name, model)).unwrap_or(&Value::Null);
+        let listed = listed
+            .or(prices.entry(provider.name, model))
+            .or(prices.entry(provider.name, &upstream_name))
+            .unwrap_or(&Value::Null);
         let mode = info["mode"].as_str().or(listed["mode"].as_str());
         let mode = mode.unwrap_or(if model.contains("embed") { "embedding" } else { "chat" });
         if mode != "chat" && mode != "responses" {
@@ -54,16 +61,17 @@ impl Deployment {
         }
 
         let facts = Facts::read(&[params, info, listed]);
-        let mut deployment = Self { endpoint: Table::new(), settings: Table::new(), facts, notes: Vec::new() };
+        let mut deployment =
+            Self { endpoint: Table::new(), settings: settings_for(Some(provider), listed), facts, notes: Vec::new() };
         let given = params["api_base"].as_str().or(params["base_url"].as_str());
         let base_url = deployment.base_url(given, provider, variables)?;
         // A provider's own key must not go to another address unless the config says so.
         let is_at_provider = given.is_none() || base_url == provider.base_url || provider.name == "azure";
         let usual_key = Some(provider.key_variable).filter(|variable| is_at_provider && !variable.is_empty());
         deployment.endpoint.insert("base_url".into(), base_url.into());
-        deployment.endpoint.insert("upstream_name".into(), model.trim_start_matches("responses/").into());
+        deployment.endpoint.insert("upstream_name".into(), upstream_name.into());
         deployment.add_credentials(params, provider, usual_key, variable_stem, variables);
-        deployment.add_settings(params, provider, mode == "responses" || model.starts_with("responses/"));
+        deployment.add_settings(params, mode == "responses" || model.starts_with("responses/"));
 
         let keys = params.as_object().into_iter().flatten().map(|(key, _)| key.as_str());
         let left: Vec<&str> = keys.filter(|key| !CARRIED.contains(key) && !is_price_key(key)).collect();
@@ -136,22 +144,17 @@ impl Deployment {
         variable
     }
 
-    fn add_settings(&mut self, params: &Value, provider: &Provider, speaks_responses: bool) {
-        let dialect =
-            if provider.name == "anthropic" { Some("anthropic") } else { speaks_responses.then_some("responses") };
-        if let Some(dialect) = dialect {
-            self.settings.insert("dialect".into(), dialect.into());
-        }
-        if provider.name == "ollama" {
-            self.settings.insert("legacy_max_tokens".into(), true.into());
+    fn add_settings(&mut self, params: &Value, speaks_responses: bool) {
+        if speaks_responses {
+            self.settings.entry("dialect").or_insert("responses".into());
         }
         if let Some(seconds) = number(&params["timeout"]).filter(|seconds| *seconds > 0.0) {
             self.settings.insert("timeout_seconds".into(), seconds.into());
         }
-        match params["reasoning_effort"].as_str() {
-            Some(effort) if dialect.is_none() => {
-                self.settings
-                    .insert("params".into(), Table::from_iter([("reasoning_effort".into(), effort.into())]).into());
+        match (params["reasoning_effort"].as_str(), self.settings.get("dialect").and_then(toml::Value::as_str)) {
+            (Some(effort), None) => self.settings.extend(toml! { params = { reasoning_effort = effort } }),
+            (Some(effort), Some("responses")) => {
+                self.settings.extend(toml! { params = { reasoning = { effort = effort } } })
             }
             _ if params["reasoning_effort"].is_null() => {}
             _ => self.notes.push("not carried over: reasoning_effort".into()),
@@ -159,8 +162,21 @@ impl Deployment {
     }
 }
 
+/// With the values of the variables that hold its model, its prices or its timeout. Those of secrets are never read.
+fn filled_in(params: &Value, variables: &Variables) -> Result<Value, String> {
+    let mut filled = params.clone();
+    let is_plain =
+        |key: &str| is_price_key(key) || ["model", "base_model", "custom_llm_provider", "timeout"].contains(&key);
+    for (key, value) in filled.as_object_mut().into_iter().flatten().filter(|(key, _)| is_plain(key)) {
+        if let Some(variable) = value.as_str().and_then(|text| text.strip_prefix(FROM_ENVIRONMENT)) {
+            *value = variables.value(variable).ok_or(format!("its {key} is in {variable}, which is not set"))?.into();
+        }
+    }
+    Ok(filled)
+}
+
 /// With the model's name at the provider.
-fn provider_and_model<'a>(params: &'a Value, prices: &PriceMap) -> Result<(&'static Provider, &'a str), String> {
+fn provider_and_model<'a>(params: &'a Value, prices: &PriceMap) -> Result<(Provider, &'a str), String> {
     let model = params["model"].as_str().ok_or("it has no litellm_params.model")?;
     if model.contains('*') {
         return Err("a wildcard stands for models that have no names or prices here".into());

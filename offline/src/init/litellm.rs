@@ -94,6 +94,9 @@ fn add_model(
         if number(&params["weight"]) == Some(0.0) {
             return Err("its weight is 0".into());
         }
+        if params["weight"].is_null() && all_params.iter().any(|other| weight_in(other, "weight").is_some()) {
+            return Err("it has no weight beside others that have, so LiteLLM sends it nothing".into());
+        }
         if let Some((params, key)) = params.as_object_mut().zip(weight_key) {
             params.remove(key);
         }

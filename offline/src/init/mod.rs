@@ -7,6 +7,7 @@ mod listing;
 mod litellm;
 mod prices;
 mod provider;
+mod quirks;
 mod variables;
 
 pub use draft::Draft;
