@@ -30,7 +30,7 @@ pub use caller::{Caller, Charge, Purpose, SoleCaller};
 pub use checks::Checker;
 pub use diagnosis::Finding;
 pub use endpoint::{Sink, StandIn};
-pub use http::http_client;
+pub use http::{crypto_provider, http_client};
 pub use meter::Meter;
 pub use model::{Backend, ModelSpec};
 pub use pool::Pool;

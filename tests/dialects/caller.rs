@@ -91,7 +91,7 @@ impl Caller {
 
     pub fn request(&self) -> reqwest::RequestBuilder {
         // A client takes long to make, and its connections belong to one test's runtime.
-        thread_local!(static CLIENT: reqwest::Client = http());
+        thread_local!(static CLIENT: reqwest::Client = crate::harness::http());
         let request = CLIENT.with(|client| client.post(&self.url)).json(&self.body);
         match self.dialect {
             Dialect::Anthropic => request.header("x-api-key", &self.key).header("anthropic-version", "2023-06-01"),

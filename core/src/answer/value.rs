@@ -135,7 +135,7 @@ impl Value {
     }
 
     /// Takes note of which way `text` says that this number goes.
-    pub(super) fn as_told_in(self, text: &str) -> Self {
+    pub(super) fn with_direction_in(self, text: &str) -> Self {
         let direction = self.is_number().then(|| Direction::of_number(&self.spelling, text)).flatten();
         Self { direction, ..self }
     }

@@ -28,7 +28,7 @@ pub struct Tls {
 impl Tls {
     pub fn acceptor(&self) -> anyhow::Result<Option<TlsAcceptor>> {
         let Some((chain, key)) = self.tls_cert.as_ref().zip(self.tls_key.as_ref()) else { return Ok(None) };
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let provider = Arc::new(atlas_router_pool::crypto_provider());
         let builder = ServerConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
         let builder = match &self.tls_client_ca {
             None => builder.with_no_client_auth(),
