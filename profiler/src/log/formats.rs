@@ -23,10 +23,12 @@ const SNIFF_BYTES: u64 = 4096;
 /// Records that are in memory are copied this many at a time.
 const BATCH_RECORDS: usize = 256;
 
-pub(super) fn read(source: &LogFile, pairs: &[Pair], visit: &mut dyn FnMut(Batch) -> Result<()>) -> Result<()> {
+/// Gives the faults of the logged requests that it has skipped.
+pub(super) fn read(source: &LogFile, pairs: &[Pair], visit: &mut dyn FnMut(Batch) -> Result<()>) -> Result<Vec<Error>> {
     if let Some(records) = &source.records {
         let mut batches = records.chunks(BATCH_RECORDS).zip((1..).step_by(BATCH_RECORDS));
-        return batches.try_for_each(|(batch, first_line)| visit((first_line..).zip(batch.iter().cloned()).collect()));
+        batches.try_for_each(|(batch, first_line)| visit((first_line..).zip(batch.iter().cloned()).collect()))?;
+        return Ok(Vec::new());
     }
     let unreadable = |error| Error::file(&source.path, error);
     let file = File::open(&source.path).map_err(unreadable)?;
@@ -38,13 +40,18 @@ pub(super) fn read(source: &LogFile, pairs: &[Pair], visit: &mut dyn FnMut(Batch
     match start.trim_ascii_start().first() {
         Some(b'[') => lines::read(source, ArrayItems::new(&source.path, whole), pairs, visit),
         Some(b'{') | None => lines::read(source, LineItems::new(&source.path, whole), pairs, visit),
-        Some(_) => sheet::read(&source.path, whole, pairs, visit),
+        Some(_) => sheet::read(source, whole, pairs, visit),
     }
 }
 
 /// Every record of a query file or a log, with its line number.
 pub fn records(path: &Path) -> Result<Vec<(u64, Record)>> {
     records_of(&LogFile::from(path))
+}
+
+/// As `records`, with the faults of the logged requests that cannot be replayed in the place of a warning.
+pub fn records_and_faults(path: &Path) -> Result<(Batch, Vec<Error>)> {
+    read_all(&LogFile::from(path))
 }
 
 /// As `records`, for a log that is to be copied with all its keys.
@@ -58,15 +65,26 @@ pub fn json_lines(path: &Path) -> Result<Vec<(u64, Json)>> {
     lines::objects(path, BufReader::with_capacity(READ_BUFFER_BYTES, text::decoded(file)))
 }
 
-fn records_of(source: &LogFile) -> Result<Vec<(u64, Record)>> {
+fn records_of(source: &LogFile) -> Result<Batch> {
+    let (records, faults) = read_all(source)?;
+    let count = faults.len();
+    match faults.into_iter().next() {
+        Some(fault) if records.is_empty() => return Err(fault),
+        Some(fault) => tracing::warn!("{count} requests are left out, since they cannot be replayed, as in {fault}"),
+        None => {}
+    }
+    Ok(records)
+}
+
+fn read_all(source: &LogFile) -> Result<(Batch, Vec<Error>)> {
     let path = &source.path;
     let mut records = Vec::new();
-    read(source, &[], &mut |batch| {
+    let faults = read(source, &[], &mut |batch| {
         for (line, mut record) in batch {
             image::attach(&mut record, path).map_err(|cause| Error::line(path, line, cause))?;
             records.push((line, record));
         }
         Ok(())
     })?;
-    Ok(records)
+    Ok((records, faults))
 }

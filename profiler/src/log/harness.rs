@@ -6,7 +6,8 @@ use super::{
     record::{Outcome, Record, Score},
     source::{Batch, LogFile},
 };
-use atlas_router_core::{Pair, Usage, answer::Answer, estimate_tokens};
+use atlas_router_core::{Json, Pair, Prompt, Usage, answer::Answer, estimate_tokens};
+use atlas_router_dialect::{Allowance, chat};
 use serde_json::Value;
 use std::{collections::BTreeMap, path::Path};
 
@@ -49,10 +50,10 @@ impl HarnessFile {
     pub fn add(&mut self, item: &Item) -> Result<(), String> {
         let sample: Value = json::parse(&item.text)?;
         let prompt = prompt(&sample).ok_or("the sample has no prompt in `arguments`")?;
-        let query = QUESTION_FIELDS.iter().find_map(|field| sample["doc"][field].as_str()).unwrap_or(prompt);
+        let query = QUESTION_FIELDS.iter().find_map(|field| sample["doc"][field].as_str()).unwrap_or(&prompt.question);
         let Score(score) = score(&sample).ok_or("the sample has no metric from 0 to 1")?;
         let usage = Usage {
-            input_tokens: estimate_tokens(prompt),
+            input_tokens: prompt.tokens,
             output_tokens: output_tokens(&sample),
             estimated: true,
             ..Usage::default()
@@ -109,10 +110,22 @@ fn find_pair<'a>(name: &str, pairs: &'a [Pair]) -> Option<&'a Pair> {
     pairs.iter().find(|pair| pair.is_called(model))
 }
 
-/// The arguments are either named or in a list.
-fn prompt(sample: &Value) -> Option<&str> {
+struct Asked {
+    question: String,
+    tokens: u64,
+}
+
+/// The arguments are either named or in a list. For a model behind a chat API, a list holds the conversation's JSON.
+fn prompt(sample: &Value) -> Option<Asked> {
     let arguments = &sample["arguments"];
-    arguments["gen_args_0"]["arg_0"].as_str().or(arguments[0][0].as_str())
+    let first = arguments["gen_args_0"].get("arg_0").unwrap_or(&arguments[0][0]);
+    if let Some(text) = first.as_str() {
+        return Some(Asked { question: text.into(), tokens: estimate_tokens(text) });
+    }
+    let turns = first[0].as_str().map_or_else(|| Some(Json::of(first)), |text| Json::parse(text.to_owned()).ok())?;
+    let prompt =
+        Prompt { messages: chat::read_messages(&turns, &mut Allowance::unlimited()).ok()?, ..Prompt::default() };
+    (!prompt.is_blank()).then(|| Asked { question: prompt.last_user_text().into(), tokens: prompt.estimated_tokens() })
 }
 
 fn score(sample: &Value) -> Option<Score> {
@@ -150,4 +163,18 @@ fn likeliest_choice(choices: &Value) -> Option<String> {
     }
     let best = (0..likelihoods.len()).max_by(|a, b| likelihoods[*a].total_cmp(&likelihoods[*b]))?;
     Some(format!("choice {best}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn the_prompt_of_a_chat_model_is_its_conversation() {
+        let turns = json!([{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Why?"}]);
+        for first in [json!("Why?"), json!([turns.to_string()]), turns] {
+            assert_eq!(prompt(&json!({"arguments": {"gen_args_0": {"arg_0": first}}})).unwrap().question, "Why?");
+        }
+    }
 }

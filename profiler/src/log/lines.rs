@@ -7,6 +7,7 @@ use super::{
     record::Record,
     request_log,
     source::{Batch, LogFile},
+    spans::spans_in,
 };
 use crate::{Error, Result};
 use atlas_router_core::{Json, Pair};
@@ -30,6 +31,8 @@ enum Parsed {
     Record(Box<Record>),
     /// A logged request that is no conversation.
     OtherCall,
+    /// A logged request that cannot be replayed, and why.
+    Unusable(String),
     Sealed,
 }
 
@@ -44,18 +47,20 @@ pub(super) trait Items {
     fn next_item(&mut self) -> Result<Option<Item>>;
 }
 
+/// Gives the faults of the logged requests that it has skipped.
 pub(super) fn read(
     source: &LogFile,
     mut items: impl Items,
     pairs: &[Pair],
     visit: &mut dyn FnMut(Batch) -> Result<()>,
-) -> Result<()> {
+) -> Result<Vec<Error>> {
     let path = &source.path;
     let mut unparsed = next_batch(&mut items)?;
-    let Some(first) = unparsed.first() else { return Ok(()) };
+    let Some(first) = unparsed.first() else { return Ok(Vec::new()) };
     let mut harness = HarnessFile::recognise(&first.text, source, pairs).map_err(|cause| Error::file(path, cause))?;
     let mut other_calls = 0;
     let mut sealed = 0;
+    let mut faults = Vec::new();
     while !unparsed.is_empty() {
         if let Some(harness) = &mut harness {
             for item in unparsed {
@@ -65,10 +70,13 @@ pub(super) fn read(
             let parsed: Vec<_> = unparsed.par_iter().map(|item| parse(&item.text, source.keeps_originals)).collect();
             let mut batch = Batch::with_capacity(unparsed.len());
             for (item, result) in unparsed.into_iter().zip(parsed) {
-                match result.map_err(|cause| Error::line(path, item.line, cause))? {
-                    Parsed::Record(record) => batch.push((item.line, *record)),
-                    Parsed::OtherCall => other_calls += 1,
-                    Parsed::Sealed => sealed += 1,
+                for parsed in result.map_err(|cause| Error::line(path, item.line, cause))? {
+                    match parsed {
+                        Parsed::Record(record) => batch.push((item.line, *record)),
+                        Parsed::OtherCall => other_calls += 1,
+                        Parsed::Unusable(cause) => faults.push(Error::line(path, item.line, cause)),
+                        Parsed::Sealed => sealed += 1,
+                    }
                 }
             }
             visit(batch)?;
@@ -84,7 +92,8 @@ pub(super) fn read(
             path.display()
         );
     }
-    harness.map_or(Ok(()), |harness| visit(harness.into_best_filter(path)))
+    harness.map_or(Ok(()), |harness| visit(harness.into_best_filter(path)))?;
+    Ok(faults)
 }
 
 /// It is an error unless each line that is not blank is one object.
@@ -120,23 +129,47 @@ fn next_batch(items: &mut impl Items) -> Result<Vec<Item>> {
     Ok(batch)
 }
 
-fn parse(text: &str, keeps_original: bool) -> Result<Parsed, String> {
+/// An export of spans, or a page of an API's list, holds many requests in one object.
+fn parse(text: &str, keeps_original: bool) -> Result<Vec<Parsed>, String> {
     if !text.trim_start().starts_with('{') {
         return Err("each line must be one JSON object".into());
     }
-    let mut record: Record = json::parse(text)?;
-    if keeps_original {
-        record = record.with_original(Json::parse(text.to_owned())?);
+    let mut own = json::parse::<Record>(text);
+    if keeps_original && let Ok(record) = own {
+        own = Ok(record.with_original(Json::parse(text.to_owned())?));
     }
-    let is_own = record.query.is_some() || record.whole_request.is_some() || !record.outcomes.is_empty();
-    if is_own {
-        return Ok(Parsed::Record(record.with_outline()?.into()));
+    let is_own =
+        |record: &Record| record.query.is_some() || record.whole_request.is_some() || !record.outcomes.is_empty();
+    let row = if own.as_ref().is_ok_and(is_own) { None } else { Json::parse(text.to_owned()).ok() };
+    let Some(row) = row else { return Ok(vec![Parsed::Record(own?.with_outline()?.into())]) };
+
+    if row.field(SEALED).is_some() {
+        return Ok(vec![Parsed::Sealed]);
     }
-    let line = Json::parse(text.to_owned())?;
-    if line.field(SEALED).is_some() {
-        return Ok(Parsed::Sealed);
+    if let Some(spans) = spans_in(&row) {
+        let read = |body: Json| request_log::complete(Record::default(), &body);
+        return Ok(spans.iter().map(|span| logged(span.body().and_then(|body| body.map_or(Ok(None), read)))).collect());
     }
-    Ok(request_log::complete(record, &line)?.map_or(Parsed::OtherCall, |record| Parsed::Record(record.into())))
+    if let Some(page) = row.field("data").filter(|page| page.items().any(|row| request_log::is_logged_call(&row))) {
+        return Ok(page.items().map(|row| logged(request_log::complete(Record::default(), &row))).collect());
+    }
+    // Another program may use one of our keys for something else.
+    let has_own_content = row
+        .pick(["query", "outcomes", "whole_request", "reference", "tests", "claims", "grader"])
+        .iter()
+        .any(Option::is_some);
+    if request_log::is_logged_call(&row) && (own.is_ok() || !has_own_content) {
+        return Ok(vec![logged(request_log::complete(own.unwrap_or_default(), &row))]);
+    }
+    Ok(vec![Parsed::Record(own?.into())])
+}
+
+fn logged(read: Result<Option<Record>, String>) -> Parsed {
+    match read {
+        Ok(Some(record)) => Parsed::Record(record.into()),
+        Ok(None) => Parsed::OtherCall,
+        Err(cause) => Parsed::Unusable(cause),
+    }
 }
 
 pub(super) struct LineItems<'a, R> {

@@ -19,9 +19,10 @@ mod row;
 mod sample;
 mod sheet;
 mod source;
+mod spans;
 mod stream;
 
-pub use formats::{json_lines, records, records_with_originals};
+pub use formats::{json_lines, records, records_and_faults, records_with_originals};
 pub use grading::{CONSENSUS, Criterion, EarlierGrade, Grader, Labeller, Reference, RubricGroup};
 pub use lines::SEALED;
 pub use original::union;

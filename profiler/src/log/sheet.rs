@@ -3,11 +3,14 @@
 use super::{
     columns::{Columns, is_query},
     count::Decimals,
+    lines::{self, Item, Items},
     record::Record,
-    source::Batch,
+    request_log::holds_requests,
+    source::{Batch, LogFile},
 };
 use crate::{Error, Result};
-use atlas_router_core::Pair;
+use atlas_router_core::{Json, Pair};
+use csv::StringRecord;
 use std::{
     io::{BufRead, Read},
     path::Path,
@@ -17,8 +20,8 @@ use std::{
 const HEAD_BYTES: u64 = 64 << 10;
 /// How many records are handed over at a time, so that memory does not grow with the file.
 const BATCH_ROWS: usize = 4096;
-/// Appended to the file. The parser lets an unclosed quote run to the end, and then this goes missing.
-const LAST_ROW: &str = "\u{4}";
+/// A row that is appended to the file. The parser lets an unclosed quote run to the end, and then this goes missing.
+const ENDING: &str = "\n\u{4}\n";
 /// A file of one column has no separator, so its commas are text.
 const NO_SEPARATOR: u8 = 0x1f;
 /// In order of preference, where several find the header in the same row.
@@ -30,75 +33,114 @@ struct Layout {
     separator: u8,
 }
 
+/// Gives the faults of the logged requests that it has skipped.
 pub(super) fn read(
-    path: &Path,
+    source: &LogFile,
     mut file: impl BufRead,
     pairs: &[Pair],
     visit: &mut dyn FnMut(Batch) -> Result<()>,
-) -> Result<()> {
+) -> Result<Vec<Error>> {
+    let path = &source.path;
     let mut head = Vec::new();
     file.by_ref().take(HEAD_BYTES).read_to_end(&mut head).map_err(|error| Error::file(path, error))?;
-    let layout = find_layout(&head).ok_or_else(|| {
+    let of_queries = find_layout(&head, is_query);
+    let has_queries = of_queries.is_some();
+    let layout = of_queries.or_else(|| find_layout(&head, holds_requests)).ok_or_else(|| {
         Error::file(path, "it is neither JSON Lines nor a table with a column named query, prompt or question")
     })?;
-    let ending = format!("\n{LAST_ROW}\n");
-    let text = head.as_slice().chain(file).chain(ending.as_bytes());
-    let mut reader = parser(layout.separator, text);
+    let text = head.as_slice().chain(file).chain(ENDING.as_bytes());
+    let mut records = parser(layout.separator, text).into_byte_records();
+    records.by_ref().take(layout.header_row).for_each(drop);
+    let mut rows = Rows { path, records, line: 0, has_ended: false };
+    let Some(header) = rows.next_row()? else { return Ok(Vec::new()) };
+    if !has_queries {
+        return lines::read(source, RowItems { header, rows }, pairs, visit);
+    }
 
-    let mut columns: Option<Columns> = None;
+    let columns = Columns::new(&header, pairs, Decimals::with_separator(layout.separator));
+    let columns = columns.map_err(|cause| Error::line(path, rows.line, cause))?;
     let mut batch = Batch::new();
-    let mut line = 0;
-    for row in reader.byte_records().skip(layout.header_row) {
-        let row = row.map_err(|error| Error::file(path, error))?;
-        line = row.position().map_or(line, csv::Position::line);
-        let fail = |cause: String| Error::line(path, line, cause);
-        let row = csv::StringRecord::from_byte_record(row)
-            .map_err(|_| fail("the text is not UTF-8: save it as CSV UTF-8".into()))?;
-        if row.get(0) == Some(LAST_ROW) {
-            return visit(batch);
-        }
-        let quote_ran_to_the_end = row.iter().any(|cell| cell.ends_with(&ending));
-        if quote_ran_to_the_end {
-            break;
-        }
-        if row.iter().all(|cell| cell.trim().is_empty()) {
-            continue;
-        }
-        let Some(columns) = &columns else {
-            columns = Some(Columns::new(&row, pairs, Decimals::with_separator(layout.separator)).map_err(fail)?);
-            continue;
-        };
+    while let Some(row) = rows.next_row()? {
         if columns.is_header(&row) {
             continue;
         }
-        let record = columns.record(&row).map_err(fail)?;
-        push(&mut batch, line, record);
+        let record = columns.record(&row).map_err(|cause| Error::line(path, rows.line, cause))?;
+        push(&mut batch, rows.line, record);
         // The newest record stays behind, since the next row may continue it.
         if batch.len() > BATCH_ROWS {
             visit(batch.drain(..BATCH_ROWS).collect())?;
         }
     }
-    Err(Error::line(path, line, "a quote opens here and never closes"))
+    visit(batch)?;
+    Ok(Vec::new())
+}
+
+struct Rows<'a, R> {
+    path: &'a Path,
+    records: csv::ByteRecordsIntoIter<R>,
+    /// Where the last row began.
+    line: u64,
+    has_ended: bool,
+}
+
+impl<R: Read> Rows<'_, R> {
+    /// The next that is not blank.
+    fn next_row(&mut self) -> Result<Option<StringRecord>> {
+        let unclosed = |line| Error::line(self.path, line, "a quote opens here and never closes");
+        while !self.has_ended {
+            let row = self.records.next().ok_or_else(|| unclosed(self.line))?;
+            let row = row.map_err(|error| Error::file(self.path, error))?;
+            self.line = row.position().map_or(self.line, csv::Position::line);
+            let row = StringRecord::from_byte_record(row)
+                .map_err(|_| Error::line(self.path, self.line, "the text is not UTF-8: save it as CSV UTF-8"))?;
+            if row.iter().any(|cell| cell.ends_with(ENDING)) {
+                return Err(unclosed(self.line));
+            }
+            self.has_ended = row.get(0) == Some(ENDING.trim_matches('\n'));
+            if !self.has_ended && row.iter().any(|cell| !cell.trim().is_empty()) {
+                return Ok(Some(row));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// The rows of another program's table of requests, each as an object of its cells that are not empty.
+struct RowItems<'a, R> {
+    header: StringRecord,
+    rows: Rows<'a, R>,
+}
+
+impl<R: Read> Items for RowItems<'_, R> {
+    fn next_item(&mut self) -> Result<Option<Item>> {
+        let Some(row) = self.rows.next_row()? else { return Ok(None) };
+        let cell = |name: &str, text: &str| {
+            let is_nested = text.starts_with(['[', '{']) && name != "input";
+            is_nested.then(|| Json::parse(text.to_owned()).ok()).flatten().unwrap_or_else(|| Json::of(text))
+        };
+        let cells =
+            self.header.iter().map(str::trim).zip(row.iter().map(str::trim)).filter(|(_, text)| !text.is_empty());
+        let object = Json::object(cells.map(|(name, text)| (name, cell(name, text))));
+        Ok(Some(Item { line: self.rows.line, text: object.to_string() }))
+    }
 }
 
 fn parser<R: Read>(separator: u8, text: R) -> csv::Reader<R> {
     csv::ReaderBuilder::new().delimiter(separator).has_headers(false).flexible(true).from_reader(text)
 }
 
-/// The first row that names a query column, and the separator under which it does.
-fn find_layout(head: &[u8]) -> Option<Layout> {
+/// The first row that names a wanted column, and the separator under which it does.
+fn find_layout(head: &[u8], is_wanted: fn(&str) -> bool) -> Option<Layout> {
     let mut layouts = Vec::new();
     for separator in SEPARATORS {
         let mut rows = parser(separator, head).into_byte_records().map_while(Result::ok);
-        if let Some(header_row) = rows.position(|row| names_a_query_column(&row)) {
+        if let Some(header_row) =
+            rows.position(|row| row.iter().any(|cell| is_wanted(String::from_utf8_lossy(cell).trim())))
+        {
             layouts.push(Layout { header_row, separator });
         }
     }
     layouts.into_iter().min_by_key(|layout| layout.header_row)
-}
-
-fn names_a_query_column(row: &csv::ByteRecord) -> bool {
-    row.iter().any(|cell| is_query(&String::from_utf8_lossy(cell)))
 }
 
 /// Joins a query's rows while they follow one another, so that it is embedded once.
