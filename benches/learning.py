@@ -1,24 +1,33 @@
 """Reproduces the figures on learning in docs/measurements.md: `python3 benches/learning.py DATA [STEP...]`.
 
+The step `recipe_on_training` scores on training queries that the traffic left out, and is for choosing settings.
 The step `real_judge` needs a model that llama-server serves at JUDGE_URL.
 """
 
 import json
 import os
 import random
+import socket
+import subprocess
 import sys
 import tempfile
-import threading
-import tomllib
+import time
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
 from pathlib import Path
 from statistics import fmean
 
-from quality import SEEDS, Json, Table, in_parallel, points_of, read, router, score
+from quality import BINARY, Json, Table, in_parallel, read, router
+from replay import Replay, name_of, replaying
 
+TRAFFIC_QUERIES = 600
+TRAFFIC_DRAWS = 5
+MAX_COST = 25
+# Choosing settings needs some training queries that are not traffic, and no more than this many.
+LEFT_OUT_SHARE = 0.3
+MOST_LEFT_OUT = 1000
 SMALL_LOG_QUERIES = 300
 DRAWS = 20
 JUDGE = "gpt-4o"
@@ -32,138 +41,101 @@ grammar = 'root ::= "{\\"scores\\": [" [01] ", " [01] "]}"'
 """
 
 
-def name_of(outcome: Json) -> str:
-    """A replay runs no tools, so each pair becomes a model."""
-    return str(outcome["model"]) + (f" with {outcome['tool']}" if outcome.get("tool") else "")
-
-
-def reply_of(outcome: Json) -> str:
-    stated = "I don't know." if outcome.get("answer") is None else json.dumps({"answer": outcome["answer"]})
-    return str(outcome.get("reply", stated))
-
-
-class Replay(ThreadingHTTPServer):
-    """Gives each model's logged reply, and counts its own bill. As a judge, it gives the logged grades."""
-
-    request_queue_size = 128
-
-    def __init__(self, table: Table) -> None:
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.rows = {row["query"]: row for row in read(table.train)}
-        models = tomllib.loads(table.pool.read_text())["models"]
-        self.prices = {name_of(at): models[at["model"]] for row in self.rows.values() for at in row["outcomes"]}
-        self.bills: list[float] = []
-
-    def pool(self) -> str:
-        url = f"http://127.0.0.1:{self.server_port}/v1"
-        prices = "input_price = {input_price}\noutput_price = {output_price}\n"
-        return "".join(
-            f'[models."{name}"]\nbase_url = "{url}"\n{prices.format(**of)}' for name, of in self.prices.items()
-        )
-
-    def cost(self, model: str, input_tokens: int, output_tokens: int) -> float:
-        return (
-            float(input_tokens * self.prices[model]["input_price"] + output_tokens * self.prices[model]["output_price"])
-            / 1e6
-        )
-
-    def cost_of_all(self) -> float:
-        outcomes = (at for row in self.rows.values() for at in row["outcomes"])
-        return sum(self.cost(name_of(at), at["input_tokens"], at["output_tokens"]) for at in outcomes)
-
-    def answer(self, request: Json) -> Json:
-        text = request["messages"][-1]["content"]
-        if text in self.rows:
-            outcome = next(at for at in self.rows[text]["outcomes"] if name_of(at) == request["model"])
-            reply, tokens = reply_of(outcome), (outcome["input_tokens"], outcome["output_tokens"])
-        else:
-            asked = json.loads(text)
-            grades = {reply_of(at).strip(): at["correct"] for at in self.rows[asked["query"][0]["content"]]["outcomes"]}
-            reply = json.dumps({"scores": [float(grades[attempt.strip()]) for attempt in asked["attempts"]]})
-            tokens = (len(json.dumps(request["messages"])) // 4, len(reply) // 4)
-        self.bills.append(self.cost(request["model"], *tokens))
-        usage = {"prompt_tokens": tokens[0], "completion_tokens": tokens[1]}
-        return {"choices": [{"message": {"content": reply}, "finish_reason": "stop"}], "usage": usage}
-
-
-class Handler(BaseHTTPRequestHandler):
-    server: Replay
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def do_POST(self) -> None:
-        body = json.dumps(self.server.answer(json.loads(self.rfile.read(int(self.headers["content-length"]))))).encode()
-        self.send_response(200)
-        self.send_header("content-type", "application/json")
-        self.send_header("content-length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *_: object) -> None:
-        pass
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
 
 
 @contextmanager
-def replaying(table: Table) -> Iterator[Replay]:
-    with Replay(table) as replay:
-        threading.Thread(target=replay.serve_forever, daemon=True).start()
-        table.file("replay.toml").write_text(replay.pool())
-        yield replay
-        replay.shutdown()
+def serving(pool: Path) -> Iterator[tuple[str, HTTPConnection]]:
+    """The gRPC address of a server with a new database, and a connection to its HTTP port."""
+    grpc, http = (f"127.0.0.1:{free_port()}" for _ in range(2))
+    flags = ["--pool", str(pool), "--state", f"sqlite://{pool.with_suffix('.db')}", "--listen", grpc, "--http", http]
+    with subprocess.Popen([BINARY, "serve", *flags], stderr=subprocess.DEVNULL) as server:
+        try:
+            while subprocess.run([BINARY, "tenant", "list", "--server", grpc], capture_output=True).returncode:
+                assert server.poll() is None, "the server did not start"
+                time.sleep(0.1)
+            with closing(HTTPConnection(http)) as connection:
+                yield grpc, connection
+        finally:
+            server.terminate()
 
 
-def as_models(table: Table, log: Path) -> Path:
-    def renamed(row: Json) -> Json:
-        return row | {"outcomes": [at | {"model": name_of(at), "tool": None} for at in row["outcomes"]]}
-
-    return table.subset(f"renamed-{log.name}", map(renamed, read(log)))
-
-
-def true_score(table: Table, profile: Path) -> float:
-    """Against all the table's pairs, whichever of them the profile has."""
-    if not table.pairs:
-        whole = table.fit("whole", table.train, 0, "--encoder", "static", "--clusters", 1)
-        table.pairs = points_of(table.evaluate(whole, "fast")["baselines"]["pairs"])
-    return score(points_of(table.evaluate(profile, "fast", as_models(table, table.test))["points"]), table.pairs)
+def ask(connection: HTTPConnection, query: str) -> str:
+    """The model that answered."""
+    connection.close()
+    body = json.dumps({"model": "auto", "messages": [{"role": "user", "content": query}]})
+    connection.request("POST", "/v1/chat/completions", body, {"content-type": "application/json"})
+    response = connection.getresponse()
+    assert response.status == 200, response.read()
+    return str(json.load(response)["model"])
 
 
-def learn(table: Table, name: str, *flags: object) -> Json:
-    queries = table.subset("queries.jsonl", ({"query": row["query"]} for row in read(table.train)))
-    files = ["--pool", table.file("replay.toml"), "--queries", queries, "--out", table.file(name)]
-    return router("learn", *files, "--max-queries", 10_000, "--encoder", "static", *flags)
+def most_accurate(rows: list[Json]) -> str:
+    right: Counter[str] = Counter()
+    for outcome in (outcome for row in rows for outcome in row["outcomes"]):
+        right[name_of(outcome)] += outcome["correct"]
+    return right.most_common(1)[0][0]
 
 
-def without_labels(table: Table) -> None:
-    with replaying(table) as replay:
-        scores, costs = [], []
-        for seed in SEEDS:
-            replay.bills.clear()
-            dropped = learn(table, f"voted-{seed}", "--max-cost", 1000, "--seed", seed)["dropped"]
-            scores.append(true_score(table, table.file(f"voted-{seed}")))
-            costs.append(sum(replay.bills) / replay.cost_of_all())
-            print(f"{table.name}, seed {seed}: {scores[-1]:.2f} at {costs[-1]:.3f}, without {len(dropped)} pairs")
+def follow_readme(table: Table, replay: Replay, name: str, traffic: list[Json], test: list[Json], *flags: str) -> Json:
+    """What `learn` said, and what then came of the test queries, by their true grades and the upstream's bill."""
+    default = most_accurate(read(table.train))
+    checks = "[checks]\nexamples = true\n" if table.name == "code" else ""
+    pool = table.file(f"{name}.toml")
+    pool.write_text(f'default_model = "{default}"\n{replay.pool()}{checks}')
+    with serving(pool) as (address, connection):
+        router("tenant", "set", "default", "--keep-queries", 7, "--server", address)
+        for row in traffic:
+            ask(connection, row["query"])
+        files = ["--pool", pool, "--out", table.file(f"{name}.profile")]
+        learned = router("learn", *files, "--server", address, "--max-cost", MAX_COST, "--publish", *flags)
+        replay.bills.clear()
+        served = [replay.outcome(row["query"], ask(connection, row["query"])) for row in test]
+    unrouted = [replay.outcome(row["query"], default) for row in test]
+    unrouted_usd = sum(replay.cost(default, at["input_tokens"], at["output_tokens"]) for at in unrouted)
+    change = fmean(at["correct"] for at in served) - fmean(at["correct"] for at in unrouted)
+    return learned | {"true": {"saving": 1 - sum(replay.bills) / unrouted_usd, "accuracy_change": change}}
 
-        voted = table.file("voted.jsonl")
-        grade = ["--grader", "consensus", "--pool", table.file("replay.toml")]
-        router("grade", "--outcomes", as_models(table, table.train), "--out", voted, *grade)
-        profiles = [
-            table.fit("all", voted, seed, "--encoder", "static", pool=table.file("replay.toml")) for seed in SEEDS
-        ]
-        whole = fmean(true_score(table, profile) for profile in profiles)
-    print(f"{table.name}, no labels: {fmean(scores):.2f} at {fmean(costs):.3f} of the cost; all pairs: {whole:.2f}")
+
+def draw_traffic(table: Table, draw: int, is_on_training: bool) -> tuple[list[Json], list[Json]]:
+    """The traffic, and the queries to score on. A table with too few gives all that it has, in another order."""
+    rows = read(table.train)
+    random.Random(draw).shuffle(rows)
+    if not is_on_training:
+        return rows[:TRAFFIC_QUERIES], read(table.test)
+    count = min(TRAFFIC_QUERIES, int((1 - LEFT_OUT_SHARE) * len(rows)))
+    return rows[:count], rows[count : count + MOST_LEFT_OUT]
 
 
-def with_judge(table: Table) -> None:
-    with replaying(table) as replay:
-        for budget in (2, 100):
-            replay.bills.clear()
-            learned = learn(table, f"judged-{budget}", "--max-cost", budget, "--judge", JUDGE)
-            labels = Counter(row["outcomes"][0].get("judge") for row in read(table.file(f"judged-{budget}.jsonl")))
-            print(
-                f"{table.name}, a judge and ${budget}: billed ${sum(replay.bills):.3f}, "
-                f"estimated ${learned['estimate_usd']:.3f}, "
-                f"score {true_score(table, table.file(f'judged-{budget}')):.2f}, labels {dict(labels)}"
-            )
+def recipe(table: Table, *flags: str, is_on_training: bool = False) -> None:
+    def run(draw: int) -> Json:
+        with replaying(table) as replay:
+            traffic, test = draw_traffic(table, draw, is_on_training)
+            return follow_readme(table, replay, f"{len(flags)}-{draw}", traffic, test, "--seed", str(draw), *flags)
+
+    runs = in_parallel(run, range(TRAFFIC_DRAWS))
+    held: Counter[str] = Counter()
+    for one in runs:
+        advice, figures = one["advice"], []
+        for name, true in one["true"].items():
+            said = advice[name]
+            held[name] += said["low"] <= true <= said["high"]
+            figures.append(f"{name} {true:+.3f}, said {said['mean']:+.3f} ({said['low']:+.3f} to {said['high']:+.3f})")
+        setting = f"{advice['mode']} at {advice['alpha']:.4f}, published {one['published']}"
+        print(f"  {one['queries']} queries for ${one['cost_usd']:.2f}, {setting}: {'; '.join(figures)}")
+    lost = -100 * fmean(one["true"]["accuracy_change"] for one in runs)
+    cost = 1 - fmean(one["true"]["saving"] for one in runs)
+    print(f"{table.name} {' '.join(flags)}: {lost:.2f} points lost at {cost:.3f} of the cost, held {dict(held)}")
+
+
+def recipe_with_judge(table: Table) -> None:
+    recipe(table, "--judge", JUDGE)
+
+
+def recipe_on_training(table: Table) -> None:
+    recipe(table, is_on_training=True)
 
 
 def real_judge(table: Table) -> None:
@@ -208,9 +180,10 @@ def small_logs(table: Table) -> None:
 
 
 def main() -> None:
-    steps = [
-        (without_labels, ["tools", "models"]),
-        (with_judge, ["replies"]),
+    steps: list[tuple[Callable[[Table], None], list[str]]] = [
+        (recipe, ["replies", "tools", "code"]),
+        (recipe_with_judge, ["replies"]),
+        (recipe_on_training, ["replies", "tools", "code"]),
         (real_judge, ["replies"]),
         (small_logs, ["tools", "models", "replies", "code", "chat"]),
     ]

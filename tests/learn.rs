@@ -1,7 +1,10 @@
 //! From no labels to a published profile.
 
 use crate::{harness::*, openai::post};
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::{
+    collections::BTreeSet,
+    sync::atomic::{AtomicUsize, Ordering::SeqCst},
+};
 
 const LEARN: &str = "learn --pool pool.toml --out my.profile --encoder static:encoder";
 /// With each one's dollars for a million tokens.
@@ -85,21 +88,40 @@ async fn init_serve_and_learn_go_from_no_labels_to_cheaper_answers() {
 
     let served = bill(&upstream);
     let learned = site.json(&learn).await;
-    assert_eq!(json!([learned["queries"], learned["version"], learned["has_policy"]]), json!([120, 1, false]));
+    assert_eq!(json!([learned["queries"], learned["version"], learned["has_policy"]]), json!([120, 1, true]));
     assert_near(number(&learned["cost_usd"]), bill(&upstream) - served);
     assert_eq!(upstream.requests().iter().filter(|request| last_text(request).contains("secret")).count(), 1);
-    assert_eq!(json!([learned["advice"]["against"]["name"], learned["advice"]["accuracy"]]), json!(["large", 1.0]));
-    for part in ["Use alpha", "a month at", "model-labelled, by consensus"] {
+    let advice = &learned["advice"];
+    assert_eq!(json!([advice["against"]["name"], learned["left_out"][0]["queries"]]), json!(["large", 1]));
+    for part in
+        ["Against the default model, large", "a month at", "model-labelled, by consensus", "1 query is left out"]
+    {
         assert_has(&site.read("savings.html"), part);
     }
-    for (n, cheapest_right) in [(1000, "medium"), (1001, "small")] {
-        let request = v1::RouteRequest { mode: v1::Mode::Fast.into(), ..query(&question(n)) };
-        assert_eq!(model(&server.route(request).await.unwrap().pair), cheapest_right);
+    // The bill falls as it was said to, with no setting and no header.
+    let before = bill(&upstream);
+    for n in 1000..1040 {
+        assert_eq!(number_in(&server.route(query(&question(n))).await.unwrap().answer), n);
+    }
+    let saving = 1.0 - (bill(&upstream) - before) / (40.0 * served / 131.0);
+    assert!(
+        saving > 0.5 && (number(&advice["saving"]["low"])..number(&advice["saving"]["high"])).contains(&saving),
+        "{saving}: {advice}"
+    );
+
+    for (change, alpha, is_own) in [
+        ("", &advice["alpha"], false),
+        ("--alpha 0.1", &json!(0.1), true),
+        ("--follow-profile", &advice["alpha"], false),
+    ] {
+        let tenant = site.json(&server.at(format!("tenant set private {change}").trim())).await;
+        assert_eq!(json!([tenant["alpha"], tenant["has_own_alpha"]]), json!([alpha, is_own]));
+        assert_eq!(json!(server.route(query_of("private", "The secret is 7")).await.unwrap().alpha), *alpha);
     }
 
     let again = site.json(&learn).await;
-    assert_eq!(json!([again["new_queries"], again["published"]]), json!([2, false]));
-    assert_near(number(&again["cost_usd"]), 2.0 * 24.0 * 110.0 / 1e6);
+    assert_eq!(json!([again["new_queries"], again["published"]]), json!([40, false]));
+    assert_near(number(&again["cost_usd"]), 40.0 * 24.0 * 110.0 / 1e6);
 }
 
 #[tokio::test]
@@ -119,10 +141,7 @@ async fn a_killed_run_and_its_resumption_share_one_budget_and_pay_for_nothing_tw
     assert!((0.19..=0.2).contains(&bill(&upstream)), "{}", bill(&upstream));
     assert!(bill(&upstream) - number(&learned["cost_usd"]) < 0.001, "only the call that was cut off is not counted");
     assert_eq!(upstream.requests().len() as u64, 4 * learned["queries"].as_u64().unwrap() + 1);
-    assert_has(
-        &site.fails("train --profile my.profile --outcomes my.profile.jsonl --out x.profile").await,
-        "consensus",
-    );
+    site.run("train --profile my.profile --outcomes my.profile.jsonl --out x.profile").await;
 }
 
 #[tokio::test]
@@ -170,4 +189,89 @@ async fn open_ended_replies_stop_it_early_and_are_not_paid_for_again_once_there_
     assert_eq!(upstream.calls("small"), 24);
     assert_has(&site.run(&format!("{learn} --judge large")).await, "model-labelled, by a judge");
     assert_eq!((upstream.calls("small"), upstream.calls("large")), (60, 120));
+}
+
+#[tokio::test]
+async fn a_kept_request_is_replayed_as_it_was_served() {
+    let upstream = Upstream::scripted(models).await;
+    let site = site(&upstream, 0).await;
+    let server = site.serve_with("--pool pool.toml --http 127.0.0.1:0").await;
+    site.run(&server.at("tenant set default --keep-queries 7")).await;
+    for n in 0..20 {
+        let asked = json!([{"role": "user", "content": question(n)}]);
+        let chat = json!({"messages": asked, "max_tokens": 200 + n, "temperature": 0.5, "seed": n});
+        let messages =
+            json!({"model": "auto", "system": "Be brief.", "messages": asked, "max_tokens": 300, "top_p": 0.5});
+        assert_eq!(post(&server, chat).send().await.unwrap().status(), 200);
+        assert_eq!(
+            http().post(format!("{}/v1/messages", server.http)).json(&messages).send().await.unwrap().status(),
+            200
+        );
+    }
+    let served = upstream.requests();
+    site.run(&server.at(&format!("{LEARN} --max-cost 20"))).await;
+    let replayed = upstream.requests().split_off(served.len());
+    for request in served {
+        assert!(replayed.contains(&request), "{request}");
+    }
+}
+
+#[tokio::test]
+async fn a_tenant_is_learned_from_on_its_own_models_and_keeps_the_one_that_it_needs() {
+    let upstream = Upstream::scripted(models).await;
+    let site = site(&upstream, 0).await;
+    let server = site.serve_with("--pool pool.toml").await;
+    site.run(&server.at("tenant set default --keep-queries 7")).await;
+    site.run(&server.at("tenant set few --keep-queries 7 --models small,large")).await;
+    site.run(&server.at("tenant set stuck --models poor")).await;
+    for n in 0..300 {
+        server.route(query_of(if n % 3 == 0 { "few" } else { "default" }, &question(n))).await.unwrap();
+    }
+    let learned = site.json(&server.at(&format!("{LEARN} --max-cost 20 --publish"))).await;
+    assert_eq!(json!([learned["queries"], learned["published"]]), json!([300, true]));
+    let of_few = upstream.requests().into_iter().filter(|request| number_in(last_text(request)).is_multiple_of(3));
+    let models_of_few: BTreeSet<String> = of_few.map(|request| request["model"].to_string()).collect();
+    assert_eq!(Vec::from_iter(models_of_few), [r#""large""#, r#""small""#]);
+    assert_eq!(model(&server.route(query_of("stuck", &question(1))).await.unwrap().pair), "poor");
+}
+
+#[tokio::test]
+async fn odd_rows_and_a_huge_query_are_skipped_and_counted() {
+    let upstream = Upstream::scripted(models).await;
+    let site = site(&upstream, 0).await;
+    let huge = format!("{} 7", "word ".repeat(100_000));
+    let texts = [huge, "redacted-by-litellm".into()].into_iter().chain((0..40).map(question));
+    let row = |text| {
+        format!(
+            "acompletion,\"{}\"\n",
+            json!({"messages": [{"role": "user", "content": text}]}).to_string().replace('"', "\"\"")
+        )
+    };
+    site.write(
+        "spend.csv",
+        format!("call_type,proxy_server_request\nacompletion,{{}}\n{}", String::from_iter(texts.map(row))),
+    );
+    let learn = format!("{LEARN} --queries spend.csv --max-cost 2");
+    let said = site.run(&learn).await;
+    for part in [
+        "added 40 queries",
+        "1 query is left out, since each would take",
+        "2 queries are left out, since they cannot be",
+    ] {
+        assert_has(&said, part);
+    }
+    assert_has(&site.run(&learn).await, "added nothing");
+}
+
+#[tokio::test]
+async fn a_judge_sees_a_picture_as_a_picture() {
+    let upstream = Upstream::scripted(|_: &Value| Act::say(json!({"scores": [1, 0]}).to_string())).await;
+    let site = Site::empty();
+    site.write_pool(&upstream, "vision = true", "vision = true");
+    let picture = json!({"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}});
+    let content = json!([{"type": "text", "text": "What is this?"}, picture]);
+    site.write("queries.jsonl", lines([json!({"messages": [{"role": "user", "content": content}]})]));
+    site.run("collect --pool pool.toml --queries queries.jsonl --out out.jsonl --grader relative --judge large").await;
+    let shown = &upstream.requests()[2]["messages"][1]["content"];
+    assert_eq!((&shown[1], shown[0].to_string().contains("base64")), (&picture, false));
 }

@@ -1,6 +1,7 @@
 //! Numbers as the terminal and the report show them.
 
-use crate::eval::{Advice, CurveSummary, Evaluation, ModeResult};
+use crate::eval::{Advice, Change, CurveSummary, Evaluation, ModeResult};
+use atlas_router_policy::Mode;
 
 /// With fewer, one answer moves accuracy by more than the point that the advice may give up.
 const FEWEST_QUERIES_TO_TRUST: usize = 100;
@@ -109,44 +110,67 @@ pub fn pair_rows(evaluation: &Evaluation) -> Vec<[String; 3]> {
     rows
 }
 
-/// The decision, and then the figures behind it.
+/// The saving and the change in accuracy, and then the figures behind them.
 pub fn advice_in_words(advice: &Advice) -> [String; 2] {
-    let Advice { alpha, point, against, .. } = advice;
-    let saved = advice.saved_usd_for_1000;
-    let effect = if saved > 0.0 {
-        let month = advice.monthly_requests.zip(advice.saved_usd_a_month);
-        let month = month.map(|(requests, usd)| format!(", and {} a month at {requests:.0} requests", dollars(usd)));
-        let share = 100.0 * saved / against.point.cost_of_1000();
-        format!(
-            "That is an estimated saving of {share:.0}%: {} for 1,000 queries{}",
-            dollars(saved),
-            month.unwrap_or_default()
-        )
+    let Advice { setting, against, .. } = advice;
+    let Change { saving, accuracy_change, .. } = setting.change;
+    let role = if against.is_default { "the default model" } else { "the best single pair" };
+    let effect = if saving.mean > 0.0 {
+        format!("an estimated saving of {}", with_interval(saving.mean, [saving.low, saving.high], whole_percent))
     } else {
-        "At this accuracy, routing saves nothing".into()
+        format!("no saving: it costs {} more", with_interval(-saving.mean, [-saving.high, -saving.low], whole_percent))
     };
-    let role = if against.is_default { "The default model" } else { "The best single pair" };
-    let mut figures = format!(
-        "There the router is right {} of the time, at {} for 1,000 queries. {role}, {}, is right {} of the time, at {}.",
-        percent(point.accuracy),
-        dollars_for_1000(point.cost),
+    let mut decision = format!(
+        "Against {role}, {}, routing gives {effect}, and a change in accuracy of {} points. Use alpha {} in the mode {}.",
         against.name,
-        percent(against.point.accuracy),
-        dollars_for_1000(against.point.cost),
+        with_interval(accuracy_change.mean, [accuracy_change.low, accuracy_change.high], points),
+        setting.alpha,
+        setting.mode.label(),
     );
-    if let Some(policy) = &advice.by_policy {
-        figures += &format!(
-            " With more latency, the mode policy at alpha {} is right {} of the time, at {}.",
-            policy.alpha,
-            percent(policy.point.accuracy),
-            dollars_for_1000(policy.point.cost),
-        );
-    }
-    let mut decision = format!("Use alpha {alpha}. {effect}.");
     if advice.queries < FEWEST_QUERIES_TO_TRUST {
         decision += &format!(" This is rough, since it rests on only {} queries.", advice.queries);
     }
-    [decision, figures]
+
+    let mut figures = vec![format!(
+        "In brackets are 95% intervals. The router is right {} of the time, at {} for 1,000 queries, and {} {} of the time, at {}.",
+        percent(setting.point.accuracy),
+        dollars_for_1000(setting.point.cost),
+        against.name,
+        percent(against.point.accuracy),
+        dollars_for_1000(against.point.cost),
+    )];
+    if let Some((requests, usd)) = advice.monthly_requests.zip(advice.saved_usd_a_month).filter(|_| saving.mean > 0.0) {
+        figures.push(format!("That saves {} a month at {requests:.0} requests.", dollars(usd)));
+    }
+    figures.extend(wait_in_words(advice));
+    if let Some(policy) = &advice.by_policy {
+        figures.push(format!(
+            "With more latency, the mode policy at alpha {} is right {} of the time, at {}.",
+            policy.alpha,
+            percent(policy.point.accuracy),
+            dollars_for_1000(policy.point.cost),
+        ));
+    }
+    [decision, figures.join(" ")]
+}
+
+fn whole_percent(share: f64) -> String {
+    format!("{:.0}%", 100.0 * share)
+}
+
+fn points(share: f64) -> String {
+    format!("{:+.1}", 100.0 * share)
+}
+
+fn wait_in_words(Advice { setting, against, .. }: &Advice) -> Option<String> {
+    let mut sentences = Vec::new();
+    if setting.mode == Mode::Policy {
+        sentences.push(format!("The policy makes a request wait for {:.1} calls in turn, on average.", setting.rounds));
+    }
+    if let Some((routed, unrouted)) = setting.latency_ms.zip(against.latency_ms) {
+        sentences.push(format!("The mean wait goes from {unrouted:.0} ms to {routed:.0} ms."));
+    }
+    (!sentences.is_empty()).then(|| sentences.join(" "))
 }
 
 /// What a reader must know about where the grades came from, and about outcomes that the log lacks.
@@ -154,9 +178,9 @@ pub fn caveats(evaluation: &Evaluation) -> Vec<String> {
     let mut caveats = Vec::new();
     if evaluation.by_consensus > 0.0 {
         caveats.push(format!(
-            "The grades of {} of the queries are model-labelled, by consensus. There, \"right\" means that an answer agrees \
-             with most of the pairs' answers, or passes its query's own checks. That overstates accuracy where models share \
-             a mistake, and understates a model that alone is right.",
+            "The grades of {} of the queries are model-labelled, by consensus. There, accuracy is estimated from how the \
+             models' answers agree, or pass their query's own checks. That cannot see a mistake that the models share, or a \
+             model that alone is right.",
             percent(evaluation.by_consensus)
         ));
     }
@@ -166,6 +190,11 @@ pub fn caveats(evaluation: &Evaluation) -> Vec<String> {
              and is only as good as the judge.",
             percent(evaluation.by_judge)
         ));
+    }
+    let given = 1.0 - evaluation.by_consensus - evaluation.by_judge;
+    if given > f64::EPSILON {
+        caveats
+            .push(format!("For {} of the queries, accuracy is by references, tests or given grades.", percent(given)));
     }
     if evaluation.baselines.pairs.is_empty() {
         caveats.push(NO_BASELINE.into());

@@ -3,6 +3,7 @@
 //! This crate is a part of the `atlas-router` binary, with no API of its own to depend on.
 #![doc(hidden)]
 
+pub mod chances;
 pub mod collect;
 mod embedder;
 pub mod eval;

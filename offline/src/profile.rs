@@ -1,6 +1,6 @@
 //! `profile` and `train`: from graded logs to a profile, and to a policy for it.
 
-use crate::{SandboxedExamples, Terminal, logs::rows};
+use crate::{SandboxedExamples, Terminal, chances::deflate, logs::rows};
 use atlas_router_core::Pair;
 use atlas_router_policy::{Engine, train};
 use atlas_router_pool::{PoolSpec, hub};
@@ -10,6 +10,7 @@ use atlas_router_profiler::{
     fit::{self, EncoderError, FitOptions},
     log::{LogFile, Row},
 };
+use std::collections::HashMap;
 
 /// A setting that is `None` is chosen by cross-validation.
 pub struct ProfileOptions {
@@ -71,7 +72,8 @@ pub struct Trained {
 
 /// Gives the profile a new policy. Without `updates`, the rounds of PPO follow from the size of the logs.
 pub fn train(profile: Profile, logs: &[LogFile], updates: Option<usize>, seed: u64) -> anyhow::Result<Trained> {
-    let rows = train::usable(rows(logs, &profile, train::MOST_QUERIES)?)?;
+    let mut rows = train::usable(rows(logs, &profile, train::MOST_QUERIES)?)?;
+    deflate(&mut rows, &profile.pairs, &HashMap::new());
     Ok(Trained { profile: with_policy(profile, &rows, updates, seed)?, queries: rows.len() })
 }
 

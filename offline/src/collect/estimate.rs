@@ -60,5 +60,5 @@ fn of_judging(pool: &Pool, judge: &str, query: &PendingQuery) -> f64 {
 }
 
 fn reply_tokens(prompt: &Prompt) -> f64 {
-    prompt.parameters.max_output_tokens.unwrap_or(ASSUMED_OUTPUT_TOKENS).into()
+    prompt.parameters.max_output_tokens.map_or(ASSUMED_OUTPUT_TOKENS, |most| most.min(ASSUMED_OUTPUT_TOKENS)).into()
 }

@@ -17,6 +17,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
+/// The name of an entry that holds only what a run has spent on calls which are now in its log.
+const SPENT: &str = "spent";
+
 /// A finished run of a pair.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Attempt {
@@ -119,37 +122,62 @@ impl Journal {
                 self.earlier.insert(seal.name, entry);
             }
         }
-        write_lines(
-            &self.path,
-            self.earlier.iter().filter(|(_, entry)| self.keeps_text || entry.is_sealed()).map(|line| Json::of(&line)),
-        )?;
-        self.file = Some(open_locked(&self.path).map_err(|error| Error::file(&self.path, error))?);
-        Ok(())
+        self.rewrite()
     }
 
     /// Once the log has these queries' rows, only the calls that it lacks are left in the journal.
     pub fn finish(self, queries: &[PendingQuery]) -> Result<()> {
+        self.finish_calls(queries, 0.0)?.close()
+    }
+
+    /// As `finish`, for a run that has more to do. If it is killed at that, the next one knows of its `spent_usd`.
+    pub fn finish_calls(mut self, queries: &[PendingQuery], spent_usd: f64) -> Result<OpenRun> {
         // A grading that was cut short has replies and verdicts that only the journal holds.
         if queries.iter().any(|query| query.superseded.is_some()) {
-            return Ok(());
+            return Ok(OpenRun(None));
         }
         let mut logged = self.used.take();
+        logged.insert(SPENT.into());
         for query in queries.iter().filter(|_| !self.earlier.is_empty()) {
             logged.extend(query.record.outcomes.iter().map(|outcome| seal_of(&outcome.pair(), &query.prompt).name));
         }
-        let mut left = Vec::new();
-        for (name, entry) in self.earlier.iter().filter(|(name, _)| !logged.contains(*name)) {
-            match entry {
-                // This run's budget has counted the cost, and the next one's must not.
-                Entry::Sealed(entry) => left.push(Json::of(&(name, SealedAttempt { cost_usd: 0.0, ..entry.clone() }))),
-                Entry::Plain(_) if self.keeps_text => left.push(Json::of(&(name, entry))),
-                Entry::Plain(_) => {}
+        self.earlier.retain(|name, entry| !logged.contains(name) && (self.keeps_text || entry.is_sealed()));
+        // This run's budget has counted their costs, and the next one's must not.
+        for entry in self.earlier.values_mut() {
+            if let Entry::Sealed(entry) = entry {
+                entry.cost_usd = 0.0;
             }
         }
-        if left.is_empty() {
-            return fs::remove_file(&self.path).map_err(|error| Error::file(&self.path, error));
+        self.earlier.insert(SPENT.into(), Entry::Sealed(SealedAttempt { sealed: String::new(), cost_usd: spent_usd }));
+        self.rewrite()?;
+        Ok(OpenRun(Some(self)))
+    }
+
+    fn rewrite(&mut self) -> Result<()> {
+        let kept = self.earlier.iter().filter(|(_, entry)| self.keeps_text || entry.is_sealed());
+        write_lines(&self.path, kept.map(|line| Json::of(&line)))?;
+        self.file = Some(open_locked(&self.path).map_err(|error| Error::file(&self.path, error))?);
+        Ok(())
+    }
+}
+
+/// A run whose calls are all in its log. It ends when this is dropped, and the next run then has a budget of its own.
+#[derive(Default)]
+pub struct OpenRun(Option<Journal>);
+
+impl OpenRun {
+    fn close(&mut self) -> Result<()> {
+        let Some(mut journal) = self.0.take() else { return Ok(()) };
+        journal.earlier.remove(SPENT);
+        journal.rewrite()
+    }
+}
+
+impl Drop for OpenRun {
+    fn drop(&mut self) {
+        if let Err(error) = self.close() {
+            tracing::warn!("the next run will count the cost of this one against its budget: {error}");
         }
-        write_lines(&self.path, left)
     }
 }
 
@@ -206,4 +234,20 @@ fn seal_of(pair: &Pair, prompt: &Prompt) -> Seal {
     let messages = chat::canonical_messages(&chat::write_messages(&prompt.messages));
     let call = Json::of(&(pair, messages, prompt.parameters.max_output_tokens));
     Seal::of(&format!("{call}{}", chat::TaskParameters::of(&prompt.parameters).identity()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_that_is_killed_after_its_calls_leaves_what_it_spent_and_one_that_ends_leaves_nothing() {
+        let folder = tempfile::tempdir().unwrap();
+        let [ended, killed] = ["ended", "killed"].map(|name| folder.path().join(name));
+        let run = Journal::open(&ended).unwrap().finish_calls(&[], 2.0).unwrap();
+        fs::copy(ended.with_extension("partial"), killed.with_extension("partial")).unwrap();
+        drop(run);
+        assert!(!ended.with_extension("partial").exists());
+        assert_eq!(Journal::open(&killed).unwrap().spent_usd(), 2.0);
+    }
 }

@@ -20,6 +20,7 @@ mod suspicion;
 mod synthesize;
 mod task;
 
+pub use journal::OpenRun;
 pub use options::CollectOptions;
 pub use regrade::{GradeOptions, Regraded, regrade};
 pub use run::{Summary, collect};

@@ -1,15 +1,24 @@
-//! The alpha to recommend, and what it saves.
+//! The alpha and the mode to recommend, and what they save.
 
 use super::{
+    change::Change,
     curve::{PARITY_MARGIN, Point},
-    evaluation::{AlphaPoint, Evaluation},
+    evaluation::Evaluation,
+    replay::Replay,
+    weighted::WeightedResults,
 };
-use atlas_router_core::Alpha;
+use anyhow::{Context, anyhow};
+use atlas_router_core::{Alpha, Pair};
 use atlas_router_policy::Mode;
 use serde::Serialize;
 
-/// The policy adds latency, so it is mentioned only where it costs less than this share of the advice.
-const POLICY_WORTH_MENTION: f64 = 0.9;
+/// The policy adds to the wait, so it is worth having only where it costs less than this share of another mode.
+const POLICY_WORTH_WAITING: f64 = 0.9;
+/// The policy is not for traffic of which it would make more than this share later than its tenants allow.
+const MOST_LATE: f64 = 0.05;
+/// Of many settings, the cheapest that seems good enough has had some luck. So a setting that will be used unseen must
+/// be good enough by this many standard errors, which did best on training logs.
+const CAUTION: f64 = 0.5;
 
 /// What would answer without routing.
 #[derive(Clone, Serialize)]
@@ -19,13 +28,13 @@ pub struct Incumbent {
     pub point: Point,
     /// It is the pool's default model, and not simply the most accurate pair.
     pub is_default: bool,
+    pub latency_ms: Option<f64>,
 }
 
 #[derive(Serialize)]
 pub struct Advice {
-    pub alpha: Alpha,
     #[serde(flatten)]
-    pub point: Point,
+    pub setting: Setting,
     pub against: Incumbent,
     /// Negative if routing costs more.
     pub saved_usd_for_1000: f64,
@@ -33,50 +42,181 @@ pub struct Advice {
     pub saved_usd_a_month: Option<f64>,
     /// How many it rests on.
     pub queries: usize,
-    /// What the mode `policy` would cost for as much accuracy, if that is clearly less.
+    /// What the mode `policy` would cost for as much accuracy, if that is clearly less and it was not chosen.
     pub by_policy: Option<Setting>,
 }
 
-#[derive(Serialize)]
+/// An alpha and a mode, and what comes of them.
+#[derive(Clone, Copy, Debug, Serialize)]
 pub struct Setting {
     pub alpha: Alpha,
+    pub mode: Mode,
     #[serde(flatten)]
     pub point: Point,
+    #[serde(flatten)]
+    pub change: Change,
+    /// The mean wait, if the log has latencies.
+    pub latency_ms: Option<f64>,
+    /// The mean wait if every call took a time of 1.
+    pub rounds: f64,
+    #[serde(skip)]
+    late_share: f64,
 }
 
-impl Evaluation {
-    /// The cheapest alpha that comes within a point of the incumbent's accuracy, or else the most accurate. Without a
-    /// `default_model` the incumbent is the best single pair, and without one of those there is no advice.
-    pub fn advise(&self, default_model: Option<Incumbent>, monthly_requests: Option<f64>) -> Option<Advice> {
-        let best_pair = self.baselines.best();
-        let best_pair =
-            best_pair.map(|pair| Incumbent { name: pair.name.clone(), point: pair.point, is_default: false });
-        let against = default_model.or(best_pair)?;
+/// One pair, answering every query of a replay.
+pub struct Unrouted {
+    incumbent: Incumbent,
+    pub(super) results: WeightedResults,
+}
 
-        let points = &self.headline.points;
-        let highest = points.iter().map(|at| at.point.accuracy).fold(0.0, f64::max);
-        let least = highest.min(against.point.accuracy - PARITY_MARGIN);
-        let Setting { alpha, point } = cheapest_reaching(points, least)?;
-        let policy = self.modes.iter().find(|result| result.mode == Mode::Policy);
-        let by_policy = policy.and_then(|result| cheapest_reaching(&result.points, least));
-        let saved_usd = against.point.cost - point.cost;
-        Some(Advice {
-            alpha,
-            point,
-            against,
-            saved_usd_for_1000: 1000.0 * saved_usd,
-            monthly_requests,
-            saved_usd_a_month: monthly_requests.map(|requests| requests * saved_usd),
-            queries: self.queries,
-            by_policy: by_policy.filter(|setting| setting.point.cost < POLICY_WORTH_MENTION * point.cost),
-        })
+impl Setting {
+    /// The change in accuracy, less what is in doubt and `caution` standard errors.
+    fn safe_change(&self, caution: f64) -> f64 {
+        self.change.accuracy_change.mean - self.change.doubt - caution * self.change.standard_error
+    }
+
+    /// Whether it clearly saves money, and loses no more than a point of accuracy.
+    pub fn is_bargain(&self) -> bool {
+        self.change.saving.low > 0.0 && self.safe_change(CAUTION) >= -PARITY_MARGIN
     }
 }
 
-fn cheapest_reaching(points: &[AlphaPoint], accuracy: f64) -> Option<Setting> {
-    let good_enough = points.iter().map(|at| at.point).filter(|point| point.accuracy >= accuracy);
-    let point = good_enough.min_by(|a, b| a.cost.total_cmp(&b.cost))?;
+impl Replay<'_> {
+    pub fn unrouted(&self, pair: &Pair, is_default: bool) -> anyhow::Result<Unrouted> {
+        let position = self.engine.profile.pairs.iter().position(|offer| offer.pair == *pair);
+        let position = position.with_context(|| format!("the log has no outcomes of {pair}"))?;
+        let results = self.rows.iter().map(|row| self.single(row.outcome(position))).collect();
+        let results = WeightedResults::new(results, &self.rows).map_err(|cause| anyhow!("for {pair}, {cause}"))?;
+        let incumbent =
+            Incumbent { name: pair.to_string(), point: results.point(), is_default, latency_ms: results.latency_ms() };
+        Ok(Unrouted { incumbent, results })
+    }
+
+    /// The most accurate single pair of the evaluation, if it has any.
+    pub fn best_single_pair(&self, evaluation: &Evaluation) -> Option<Unrouted> {
+        let best = evaluation.baselines.best()?;
+        let (_, offer) = self.offers().find(|(_, offer)| offer.pair.to_string() == best.name)?;
+        self.unrouted(&offer.pair, false).ok()
+    }
+
+    /// In the evaluation's first mode, the cheapest alpha that comes within a point of `unrouted`, or else the most
+    /// accurate. It is for a reader to weigh.
+    pub fn advise(
+        &self,
+        evaluation: &Evaluation,
+        unrouted: &Unrouted,
+        monthly_requests: Option<f64>,
+    ) -> Option<Advice> {
+        let settings = self.sweep_against(evaluation.headline.mode, unrouted);
+        let highest = settings.iter().map(|setting| setting.safe_change(0.0)).reduce(f64::max)?;
+        let is_enough = |setting: &Setting| setting.safe_change(0.0) >= highest.min(-PARITY_MARGIN);
+        let setting = cheapest(&settings, is_enough)?;
+        let has_policy = evaluation.modes.iter().any(|result| result.mode == Mode::Policy);
+        let by_policy = has_policy.then(|| cheapest(&self.sweep_against(Mode::Policy, unrouted), is_enough)).flatten();
+        let by_policy = by_policy.filter(|by_policy| is_worth_waiting(by_policy, &setting));
+        Some(Advice { by_policy, ..self.advice(setting, unrouted, monthly_requests) })
+    }
+
+    /// In any mode, the cheapest alpha that is safely within a point of `unrouted`, or else alpha 0. It is for tenants
+    /// to use unseen.
+    pub fn recommend(&self, unrouted: &Unrouted, monthly_requests: Option<f64>) -> Option<Advice> {
+        let mut quick = self.sweep_against(Mode::Auto, unrouted);
+        if quick.is_empty() {
+            // Served traffic cannot show what a policy would have done.
+            quick = self.sweep_against(Mode::Fast, unrouted);
+        }
+        let mut by_policy = self.sweep_against(Mode::Policy, unrouted);
+        by_policy.retain(|setting| setting.late_share <= MOST_LATE);
+        let setting = safest_bargain(&quick, &by_policy)?;
+        Some(self.advice(setting, unrouted, monthly_requests))
+    }
+
+    pub fn setting(&self, mode: Mode, alpha: Alpha, unrouted: &Unrouted) -> anyhow::Result<Setting> {
+        let results = self.weighted_results(mode, &[alpha])?.remove(0);
+        let setting = Setting {
+            alpha,
+            mode,
+            point: results.point(),
+            change: Change::between(&results, &unrouted.results, &self.rows),
+            latency_ms: results.latency_ms(),
+            rounds: results.mean(|result| Some(result.rounds.into())).unwrap_or_default(),
+            late_share: results.mean(|result| Some(result.is_late.into())).unwrap_or_default(),
+        };
+        tracing::debug!("{setting:?}");
+        Ok(setting)
+    }
+
+    /// At the alphas for which the log has the outcomes.
+    fn sweep_against(&self, mode: Mode, unrouted: &Unrouted) -> Vec<Setting> {
+        Alpha::sweep().into_iter().filter_map(|alpha| self.setting(mode, alpha, unrouted).ok()).collect()
+    }
+
+    fn advice(&self, setting: Setting, unrouted: &Unrouted, monthly_requests: Option<f64>) -> Advice {
+        let saved_usd = unrouted.incumbent.point.cost - setting.point.cost;
+        Advice {
+            setting,
+            against: unrouted.incumbent.clone(),
+            saved_usd_for_1000: 1000.0 * saved_usd,
+            monthly_requests,
+            saved_usd_a_month: monthly_requests.map(|requests| requests * saved_usd),
+            queries: self.rows.len(),
+            by_policy: None,
+        }
+    }
+}
+
+fn safest_bargain(quick: &[Setting], by_policy: &[Setting]) -> Option<Setting> {
+    let is_enough = |setting: &Setting| setting.safe_change(CAUTION) >= -PARITY_MARGIN;
+    match (cheapest(quick, is_enough), cheapest(by_policy, is_enough)) {
+        (Some(quick), Some(by_policy)) if is_worth_waiting(&by_policy, &quick) => Some(by_policy),
+        (quick_enough, by_policy) => quick_enough.or(by_policy).or(quick.first().copied()),
+    }
+}
+
+fn is_worth_waiting(by_policy: &Setting, other: &Setting) -> bool {
+    by_policy.point.cost < POLICY_WORTH_WAITING * other.point.cost
+}
+
+fn cheapest(settings: &[Setting], is_enough: impl Fn(&Setting) -> bool) -> Option<Setting> {
+    let best =
+        settings.iter().filter(|setting| is_enough(setting)).min_by(|a, b| a.point.cost.total_cmp(&b.point.cost))?;
     // Of alphas that do the same, the middle one is furthest from where the choices change.
-    let alike: Vec<&AlphaPoint> = points.iter().filter(|at| at.point == point).collect();
-    Some(Setting { alpha: alike[alike.len() / 2].alpha, point })
+    let alike: Vec<&Setting> = settings.iter().filter(|setting| setting.point == best.point).collect();
+    Some(*alike[alike.len() / 2])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::eval::Interval;
+
+    /// `points` is the change in accuracy, and `doubt` is in points too.
+    fn setting(mode: Mode, cost: f64, points: f64, doubt: f64) -> Setting {
+        let exactly = |mean| Interval { mean, low: mean, high: mean };
+        let change = Change {
+            saving: exactly(1.0 - cost),
+            accuracy_change: exactly(points / 100.0),
+            standard_error: 0.0,
+            doubt: doubt / 100.0,
+        };
+        let point = Point { cost, accuracy: 0.0 };
+        Setting { alpha: Alpha::BEST, mode, point, change, latency_ms: None, rounds: 1.0, late_share: 0.0 }
+    }
+
+    #[test]
+    fn the_policy_is_recommended_only_for_a_clear_saving_that_is_not_in_doubt() {
+        let quick = [setting(Mode::Auto, 1.0, 0.0, 0.0), setting(Mode::Auto, 0.8, -0.5, 0.0)];
+        for (cost, points, doubt, expected) in [
+            (0.4, -0.5, 0.4, Mode::Policy),
+            (0.4, -0.5, 0.6, Mode::Auto),
+            (0.4, -1.5, 0.0, Mode::Auto),
+            (0.75, 0.0, 0.0, Mode::Auto),
+        ] {
+            let chosen = safest_bargain(&quick, &[setting(Mode::Policy, cost, points, doubt)]).unwrap();
+            assert_eq!((chosen.mode, chosen.is_bargain()), (expected, true), "{cost}, {points}, {doubt}");
+        }
+        let too_lossy = [setting(Mode::Auto, 0.9, -3.0, 0.0), setting(Mode::Auto, 0.1, -2.0, 0.0)];
+        let chosen = safest_bargain(&too_lossy, &[]).unwrap();
+        assert_eq!((chosen.point.cost, chosen.is_bargain()), (0.9, false));
+    }
 }

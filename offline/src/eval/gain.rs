@@ -1,18 +1,15 @@
 //! Whether one way of routing does better than another on the same queries, beyond chance.
 
 use super::{
-    advice::Incumbent,
-    replay::{Constraints, QueryResult, Replay},
+    advice::Unrouted,
+    replay::{Constraints, Replay},
     weighted::WeightedResults,
 };
 use anyhow::Context;
-use atlas_router_core::{Alpha, Offer};
+use atlas_router_core::Alpha;
 use atlas_router_policy::{Engine, Mode};
 use atlas_router_pool::hub;
-use atlas_router_profiler::{
-    Profile,
-    log::{LogFile, Row},
-};
+use atlas_router_profiler::{Profile, Recommended, log::LogFile};
 use serde::Serialize;
 use std::collections::BTreeMap;
 
@@ -23,9 +20,9 @@ const LEAST_GAIN: f64 = 1e-6;
 /// Another seed changes the utility by about this much.
 const TOLERATED_LOSS: f64 = 0.002;
 
-/// The mean utility on a log, over some alphas.
+/// The mean utility on a log.
 #[derive(Default)]
-pub struct Utility {
+struct Utility {
     mean: f64,
     /// How far each query, by its hash, pulls the mean.
     pulls: BTreeMap<u64, f64>,
@@ -38,29 +35,8 @@ pub struct Gain {
 }
 
 impl Utility {
-    fn new<'a>(
-        rows: &[Row],
-        by_alpha: impl Iterator<Item = &'a WeightedResults>,
-        alphas: &[Alpha],
-        scale: f64,
-    ) -> Self {
-        let mut utility = Self::default();
-        let share = 1.0 / alphas.len() as f64;
-        for (results, alpha) in by_alpha.zip(alphas) {
-            let point = results.point();
-            let mean = alpha.utility(point.accuracy, point.cost / scale);
-            let total_weight: f64 = results.with_weights().map(|(_, weight)| weight).sum();
-            utility.mean += share * mean;
-            for (row, (result, weight)) in rows.iter().zip(results.with_weights()) {
-                let own = alpha.utility(result.correct.into(), result.cost / scale);
-                *utility.pulls.entry(row.hash).or_default() += share * weight / total_weight * (own - mean);
-            }
-        }
-        utility
-    }
-
     /// A query that is hard for both cancels out.
-    pub fn gain_over(mut self, other: &Self) -> Gain {
+    fn gain_over(mut self, other: &Self) -> Gain {
         for (hash, pull) in &other.pulls {
             *self.pulls.entry(*hash).or_default() -= pull;
         }
@@ -80,21 +56,58 @@ impl Gain {
 }
 
 impl Replay<'_> {
-    /// `scale` is the dollars that count as a cost of 1.
-    pub fn utility(&self, mode: Mode, alphas: &[Alpha], scale: f64) -> anyhow::Result<Utility> {
-        Ok(Utility::new(&self.rows, self.weighted_results(mode, alphas)?.iter(), alphas, scale))
+    /// The mean over `alphas`, each of which weighs its own results. `scale` is the dollars that count as a cost of 1.
+    fn utility<'r>(
+        &self,
+        by_alpha: impl IntoIterator<Item = &'r WeightedResults>,
+        alphas: &[Alpha],
+        scale: f64,
+    ) -> Utility {
+        let mut utility = Utility::default();
+        for (results, alpha) in by_alpha.into_iter().zip(alphas) {
+            let mut each = Vec::new();
+            for (row, (result, share)) in self.rows.iter().zip(results.with_shares()) {
+                let own =
+                    self.constraints_of(row).alpha_for(*alpha).utility(result.correct.into(), result.cost / scale);
+                each.push((row.hash, share, own));
+            }
+            let mean: f64 = each.iter().map(|(_, share, own)| share * own).sum();
+            utility.mean += mean / alphas.len() as f64;
+            for (hash, share, own) in each {
+                *utility.pulls.entry(hash).or_default() += share * (own - mean) / alphas.len() as f64;
+            }
+        }
+        utility
     }
 
-    /// What this profile gains over the `live` one, by the live cost scale. Both `learn` and `publish` go by this.
-    pub fn gain_over(&self, live: &Replay, alphas: &[Alpha]) -> anyhow::Result<Gain> {
+    /// Served traffic cannot show what a policy would have done, and then the fast path stands in.
+    fn served(&self, mode: Mode, alphas: &[Alpha]) -> anyhow::Result<Vec<WeightedResults>> {
+        self.weighted_results(mode, alphas).or_else(|_| self.weighted_results(Mode::Fast, alphas))
+    }
+
+    fn recommended(&self) -> Recommended {
+        self.engine.profile.recommended.unwrap_or_default()
+    }
+
+    /// What this profile gains over the `live` one, with each at the settings that it would be served at. Both are
+    /// weighed by this one's alpha and the live cost scale.
+    pub fn gain_over(&self, live: &Replay) -> anyhow::Result<Gain> {
+        self.gain_at(&[self.recommended().alpha], live, &[live.recommended().alpha])
+    }
+
+    fn gain_at(&self, alphas: &[Alpha], live: &Replay, live_alphas: &[Alpha]) -> anyhow::Result<Gain> {
         let scale = live.cost_scale();
-        let gain_in = |mode| {
-            let old = live.utility(mode, alphas, scale).context("the live one")?;
-            let new = self.utility(mode, alphas, scale).context("the new one")?;
-            anyhow::Ok(new.gain_over(&old))
-        };
-        // Served traffic cannot show what a policy would have done.
-        gain_in(Mode::Auto).or_else(|_| gain_in(Mode::Fast))
+        let old = live.served(live.recommended().mode, live_alphas).context("the live one")?;
+        let new = self.served(self.recommended().mode, alphas).context("the new one")?;
+        Ok(self.utility(&new, alphas, scale).gain_over(&live.utility(&old, alphas, scale)))
+    }
+
+    /// The same, where no profile is live.
+    pub fn gain_over_unrouted(&self, unrouted: &Unrouted) -> anyhow::Result<Gain> {
+        let Recommended { alpha, mode } = self.recommended();
+        let scale = self.cost_scale();
+        let new = self.utility(&self.served(mode, &[alpha])?, &[alpha], scale);
+        Ok(new.gain_over(&self.utility([&unrouted.results], &[alpha], scale)))
     }
 }
 
@@ -111,29 +124,6 @@ pub fn gain_from_publishing(mut new: Profile, live: Profile, logs: &[LogFile]) -
     let new_engine = Engine::load(new, Some(&live_engine), hub::fetch)?;
     let live = Replay::of_logs(&live_engine, logs, Constraints::default())?;
     let new = Replay::of_logs(&new_engine, logs, Constraints::default())?;
-    new.gain_over(&live, &Alpha::sweep())
+    new.gain_at(&Alpha::sweep(), &live, &Alpha::sweep())
         .context("the profiles cannot be compared on this log, so it would take --force to publish")
-}
-
-/// The default model, answering every query of a log.
-pub struct Unrouted<'a> {
-    name: String,
-    rows: &'a [Row],
-    results: WeightedResults,
-}
-
-impl<'a> Unrouted<'a> {
-    /// `pair` is its position in `offers`, against which the `rows` were read.
-    pub fn new(rows: &'a [Row], offers: &[Offer], pair: usize) -> Result<Self, String> {
-        let results = rows.iter().map(|row| QueryResult::of_single(row.outcome(pair), offers)).collect();
-        Ok(Self { name: offers[pair].pair.to_string(), rows, results: WeightedResults::new(results, rows)? })
-    }
-
-    pub fn incumbent(&self) -> Incumbent {
-        Incumbent { name: self.name.clone(), point: self.results.point(), is_default: true }
-    }
-
-    pub fn utility(&self, alphas: &[Alpha], scale: f64) -> Utility {
-        Utility::new(self.rows, std::iter::repeat(&self.results), alphas, scale)
-    }
 }

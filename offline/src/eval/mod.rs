@@ -3,6 +3,7 @@
 mod advice;
 mod beside;
 mod bootstrap;
+mod change;
 mod curve;
 mod evaluate;
 mod evaluation;
@@ -12,10 +13,11 @@ mod replay;
 mod tune;
 mod weighted;
 
-pub use advice::{Advice, Incumbent};
+pub use advice::{Advice, Incumbent, Setting, Unrouted};
 pub use beside::Rival;
+pub use change::{Change, Interval};
 pub use curve::{Anchors, Curve, Point};
 pub use evaluation::{AlphaPoint, Baselines, CurveSummary, Evaluation, ModeResult, PairPoint};
-pub use gain::{Gain, Unrouted, gain_from_publishing};
+pub use gain::{Gain, gain_from_publishing};
 pub use replay::{Constraints, MOST_QUERIES, Replay};
 pub use tune::{Goal, Tuned};

@@ -2,7 +2,7 @@
 
 use crate::logs::rows;
 use crate::{Terminal, progress_bar};
-use atlas_router_core::{Alpha, Offer, Prompt};
+use atlas_router_core::{Alpha, Offer, Permission, Prompt};
 use atlas_router_policy::{Engine, Error, LoggedCalls, Mode, Path, Query, Result};
 use atlas_router_profiler::{
     Classification,
@@ -10,6 +10,7 @@ use atlas_router_profiler::{
 };
 use futures::FutureExt;
 use rayon::prelude::*;
+use std::collections::BTreeMap;
 
 /// Enough for intervals of a tenth of a point.
 pub const MOST_QUERIES: usize = 100_000;
@@ -21,6 +22,8 @@ pub(super) struct QueryResult {
     pub path: Option<Path>,
     /// The log has every outcome that was asked for.
     pub known: bool,
+    /// The pair whose reply is the answer.
+    pub pair: Option<u16>,
     pub correct: f32,
     pub confidence: f32,
     pub cost: f64,
@@ -28,6 +31,8 @@ pub(super) struct QueryResult {
     pub rounds: u8,
     /// `None` unless the log has the latency of every call.
     pub latency_ms: Option<f32>,
+    /// It took longer than its limit on latency.
+    pub is_late: bool,
 }
 
 impl QueryResult {
@@ -36,35 +41,62 @@ impl QueryResult {
         Self {
             path: Some(Path::Fallback),
             known: outcome.is_some(),
+            pair: outcome.map(|outcome| outcome.pair as u16),
             correct: outcome.map_or(0.0, |outcome| outcome.correct as f32),
             confidence: 0.0,
             cost: outcome.map_or(0.0, |outcome| offers[outcome.pair].prices.cost(outcome.usage)),
             rounds: 1,
             latency_ms: outcome.and_then(|outcome| outcome.latency_ms).map(|latency| latency as f32),
+            is_late: false,
         }
     }
 }
 
 /// The part of a tenant's settings that routing depends on.
+#[derive(Clone)]
 pub struct Constraints {
-    pub mode: Mode,
+    /// Its own alpha and mode, which take the place of those that are tried.
+    pub alpha: Option<Alpha>,
+    pub mode: Option<Mode>,
     pub min_alpha: f64,
     pub max_alpha: f64,
     pub max_latency_ms: Option<f64>,
-    pub allows: Box<dyn Fn(&Offer) -> bool + Sync>,
+    pub may_use: Permission,
 }
 
 impl Default for Constraints {
     fn default() -> Self {
-        Self { mode: Mode::Auto, min_alpha: 0.0, max_alpha: 1.0, max_latency_ms: None, allows: Box::new(|_| true) }
+        Self {
+            alpha: None,
+            mode: None,
+            min_alpha: 0.0,
+            max_alpha: 1.0,
+            max_latency_ms: None,
+            may_use: Permission::unlimited(),
+        }
+    }
+}
+
+impl Constraints {
+    /// What holds for the tenant whatever its alpha and its mode.
+    pub fn limits_alone(&self) -> Self {
+        Self { max_latency_ms: self.max_latency_ms, may_use: self.may_use.clone(), ..Self::default() }
+    }
+
+    pub(super) fn alpha_for(&self, tried: Alpha) -> Alpha {
+        Alpha::nearest(self.alpha.unwrap_or(tried).get().max(self.min_alpha).min(self.max_alpha))
     }
 }
 
 pub struct Replay<'a> {
     pub engine: &'a Engine,
     pub(super) rows: Vec<Row>,
+    /// For each row, the engine that routes it, and what that makes of it.
+    engines: Vec<&'a Engine>,
     pub(super) classifications: Vec<Classification>,
-    pub(super) constraints: Constraints,
+    /// For a row whose tenant is not among `tenants`.
+    pub constraints: Constraints,
+    pub tenants: BTreeMap<String, Constraints>,
 }
 
 impl<'a> Replay<'a> {
@@ -73,7 +105,28 @@ impl<'a> Replay<'a> {
     }
 
     pub fn new(engine: &'a Engine, rows: Vec<Row>, constraints: Constraints) -> Result<Self> {
-        Ok(Self { engine, classifications: engine.classify_all(&rows, &Terminal)?, rows, constraints })
+        let mut replay = Self {
+            engine,
+            rows: Vec::new(),
+            engines: Vec::new(),
+            classifications: Vec::new(),
+            constraints,
+            tenants: BTreeMap::new(),
+        };
+        replay.add(engine, rows)?;
+        Ok(replay)
+    }
+
+    /// Adds rows for another engine to route, whose profile has the same pairs.
+    pub fn add(&mut self, engine: &'a Engine, rows: Vec<Row>) -> Result<()> {
+        self.classifications.extend(engine.classify_all(&rows, &Terminal)?);
+        self.rows.extend(rows);
+        self.engines.resize(self.rows.len(), engine);
+        Ok(())
+    }
+
+    pub(super) fn constraints_of(&self, row: &Row) -> &Constraints {
+        row.tenant.as_ref().and_then(|tenant| self.tenants.get(tenant)).unwrap_or(&self.constraints)
     }
 
     pub(super) fn replayable_modes(&self) -> impl Iterator<Item = Mode> {
@@ -91,35 +144,42 @@ impl<'a> Replay<'a> {
         let bar = progress_bar(mode.label(), alphas.len());
         let mut results = Vec::new();
         for alpha in alphas {
-            let each = self.rows.par_iter().zip(&self.classifications);
-            results.push(each.map(|(row, class)| self.trial(row, class, *alpha, mode)).collect::<Result<_>>()?);
+            results.push(
+                (0..self.rows.len()).into_par_iter().map(|at| self.trial(at, *alpha, mode)).collect::<Result<_>>()?,
+            );
             bar.inc(1);
         }
         Ok(results)
     }
 
-    fn trial(&self, row: &Row, classification: &Classification, alpha: Alpha, mode: Mode) -> Result<QueryResult> {
+    fn trial(&self, at: usize, alpha: Alpha, mode: Mode) -> Result<QueryResult> {
+        let (row, engine) = (&self.rows[at], self.engines[at]);
+        let constraints = self.constraints_of(row);
         let prompt = &Prompt::from_query(row.text.as_str());
-        let mut query = Query::new(prompt, classification, row.needs, alpha, mode);
-        query.max_latency_ms = self.constraints.max_latency_ms;
-        let decision = match self.engine.decide(&query, &self.constraints.allows) {
+        let (alpha, mode) = (constraints.alpha_for(alpha), constraints.mode.unwrap_or(mode));
+        let mut query = Query::new(prompt, &self.classifications[at], row.needs, alpha, mode);
+        query.max_latency_ms = constraints.max_latency_ms;
+        let decision = match engine.decide(&query, |offer| constraints.may_use.allows(offer) && row.allows(offer)) {
             Err(Error::Unfit(_)) => return Ok(QueryResult::default()),
+            Err(Error::NoPairAllowed) if row.tenant.is_some() => return Ok(QueryResult::default()),
             decision => decision?,
         };
-        let calls = LoggedCalls::new(row, &self.engine.profile.pairs);
-        let answered = self.engine.answer(&query, &decision, &calls).now_or_never();
+        let calls = LoggedCalls::new(row, &engine.profile.pairs);
+        let answered = engine.answer(&query, &decision, &calls).now_or_never();
         let (transcript, chosen) =
             answered.ok_or_else(|| Error::Refused("a logged episode waited for something".into()))??;
         let is_timed = transcript.exchanges.iter().all(|exchange| exchange.result.latency_ms.is_some());
+        let pair = chosen.map(|chosen| transcript.exchanges[chosen.exchange].pair());
         Ok(QueryResult {
             path: Some(decision.path),
             known: !calls.lacks_outcome(),
-            correct: chosen
-                .map_or(0.0, |chosen| calls.correctness(transcript.exchanges[chosen.exchange].pair()) as f32),
+            pair: pair.map(|pair| pair as u16),
+            correct: pair.map_or(0.0, |pair| calls.correctness(pair) as f32),
             confidence: chosen.map_or(0.0, |chosen| chosen.confidence as f32),
             cost: transcript.spent_usd(),
             rounds: transcript.rounds as u8,
             latency_ms: is_timed.then_some(transcript.waited_ms as f32),
+            is_late: query.max_latency_ms.is_some_and(|most| transcript.waited_ms > most),
         })
     }
 
@@ -137,6 +197,6 @@ impl<'a> Replay<'a> {
     /// The pairs in use, with their positions.
     pub(super) fn offers(&self) -> impl Iterator<Item = (usize, &Offer)> {
         let all = self.engine.profile.pairs.iter().enumerate();
-        all.filter(|(_, offer)| !offer.withdrawn && (self.constraints.allows)(offer))
+        all.filter(|(_, offer)| !offer.withdrawn && self.constraints.may_use.allows(offer))
     }
 }

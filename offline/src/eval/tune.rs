@@ -10,7 +10,7 @@ use serde::Serialize;
 const REACH: f64 = 1.645 * std::f64::consts::SQRT_2;
 /// A rare event that the log happens to lack, such as a call to an expensive pair, leaves no trace in its variance. The
 /// intervals allow for this many.
-const UNSEEN_EVENTS: f64 = 2.0;
+pub(super) const UNSEEN_EVENTS: f64 = 2.0;
 
 #[derive(Clone, Copy)]
 pub enum Goal {
@@ -66,9 +66,9 @@ impl Goal {
 
 impl Replay<'_> {
     /// The most accurate alpha within a budget, or the cheapest that reaches an accuracy, within the settings' bounds.
-    pub fn tune(&self, goal: Goal) -> anyhow::Result<Tuned> {
+    pub fn tune(&self, goal: Goal, mode: Mode) -> anyhow::Result<Tuned> {
         let alphas = self.alphas_to_try();
-        let by_alpha = self.weighted_results(self.constraints.mode, &alphas)?;
+        let by_alpha = self.weighted_results(mode, &alphas)?;
         let points: Vec<Point> = by_alpha.iter().map(|results| results.point()).collect();
         let Some(best) = goal.best_of(&points) else { return Err(self.out_of_reach(goal, &points)) };
 
@@ -77,14 +77,7 @@ impl Replay<'_> {
         let highest_cost = points.iter().map(|point| point.cost).fold(0.0, f64::max);
         let cost_interval = self.interval(point.cost, errors.cost, highest_cost);
         let accuracy_interval = self.interval(point.accuracy, errors.accuracy, 1.0).map(|bound| bound.min(1.0));
-        Ok(Tuned {
-            alpha: alphas[best],
-            mode: self.constraints.mode,
-            queries: self.rows.len(),
-            point,
-            cost_interval,
-            accuracy_interval,
-        })
+        Ok(Tuned { alpha: alphas[best], mode, queries: self.rows.len(), point, cost_interval, accuracy_interval })
     }
 
     /// Round numbers within the settings' bounds, closest together near 0, where alpha matters most.

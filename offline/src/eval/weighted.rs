@@ -115,6 +115,12 @@ impl WeightedResults {
         on_path as f64 / self.results.len() as f64
     }
 
+    /// The shares add up to 1.
+    pub fn with_shares(&self) -> impl Iterator<Item = (&QueryResult, f64)> {
+        let total: f64 = self.with_weights().map(|(_, weight)| weight).sum();
+        self.with_weights().map(move |(result, weight)| (result, weight / total))
+    }
+
     pub fn with_weights(&self) -> impl Iterator<Item = (&QueryResult, f64)> {
         self.results.iter().zip(self.weights.iter().copied().map(f64::from))
     }

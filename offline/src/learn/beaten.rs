@@ -38,8 +38,8 @@ impl Standings {
         }
     }
 
-    /// The most expensive go first, and at least `fewest_left` pairs stay.
-    pub fn add_beaten(&self, beaten: &mut Vec<usize>, fewest_left: usize) {
+    /// The most expensive go first, and at least `fewest_left` pairs stay. `may_go` is given a pair and those that would stay.
+    pub fn add_beaten(&self, beaten: &mut Vec<usize>, fewest_left: usize, may_go: impl Fn(usize, &[usize]) -> bool) {
         let mut most_expensive_first: Vec<usize> =
             (0..self.pairs).filter(|pair| self.count(*pair) >= FEWEST_OUTCOMES).collect();
         most_expensive_first.sort_by(|a, b| self.mean_cost(*b).total_cmp(&self.mean_cost(*a)));
@@ -55,6 +55,7 @@ impl Standings {
             let rivals: Vec<usize> = left.iter().copied().filter(|rival| *rival != pair).collect();
             let bar = if self.has_gaps(pair) { GAIN_TO_RETURN } else { NEGLIGIBLE_GAIN };
             if rivals.len() >= fewest_left
+                && may_go(pair, &rivals)
                 && exchange_rates.iter().all(|rate| self.hopeful_gain(pair, &rivals, *rate) < bar)
             {
                 beaten.push(pair);
@@ -128,7 +129,7 @@ mod tests {
             standings.add(cluster, pairs.iter().map(observed).collect());
         }
         let mut beaten = Vec::new();
-        standings.add_beaten(&mut beaten, fewest_left);
+        standings.add_beaten(&mut beaten, fewest_left, |_, _| true);
         beaten
     }
 

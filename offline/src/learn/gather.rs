@@ -3,15 +3,16 @@
 use super::{
     LearnOptions,
     log::Log,
-    permitted::keep_permitted,
+    outliers::skip_outliers,
     rounds::{Gathered, Rounds},
     sample::in_order,
 };
 use crate::{
     collect::{
-        Graders, Journal, PaidCalls, PendingQuery, QueryFile, calibrate_unanimous, operator, pending_query, prepare,
-        warn_if_nearly_all_wrong, why_missing,
+        Graders, Journal, OpenRun, PaidCalls, PendingQuery, QueryFile, calibrate_unanimous, operator, pending_query,
+        prepare, warn_if_nearly_all_wrong, why_missing,
     },
+    eval::Constraints,
     figures::dollars,
 };
 use anyhow::{bail, ensure};
@@ -41,7 +42,7 @@ pub(super) struct Requests<'a> {
 
 /// What a server says of a tenant today.
 pub struct TenantRules {
-    pub may_use: Permission,
+    pub constraints: Constraints,
     pub keep_queries_days: u32,
 }
 
@@ -62,23 +63,25 @@ pub(super) async fn gather(
     mut requests: Requests<'_>,
     live: Option<&Profile>,
     options: &LearnOptions,
-) -> anyhow::Result<(Gathered, LogFile)> {
+) -> anyhow::Result<(Gathered, LogFile, OpenRun)> {
+    let mut gathered = Gathered::default();
     let path = &options.log;
     let mut journal = Journal::open(path)?;
     let (mut log, mut earlier) = Log::open(path, |tenant| requests.is_removed(tenant))?;
-    let mut queries = distinct(&mut requests, &earlier, options)?;
+    let queries = distinct(&mut requests, &earlier, options, &mut gathered)?;
     journal.remove_text(&pool.spec().pairs(), &queries)?;
-    keep_permitted(&mut queries, pool.spec());
     if queries.len() < FEWEST_QUERIES {
         let count = queries.len();
         ensure!(requests.are_optional, "it takes {FEWEST_QUERIES} distinct queries to learn, and there are {count}");
-        return Ok((Gathered::default(), LogFile::in_memory(path, Vec::new())));
+        return Ok((gathered, LogFile::in_memory(path, Vec::new()), OpenRun::default()));
     }
     let logged: HashSet<String> = earlier.iter().map(Record::identity).collect();
     for query in queries.iter().filter(|query| !logged.contains(&query.record.identity())) {
         earlier.extend(log.take(&query.record)?);
     }
     let QueryFile { mut queries, other_records } = QueryFile::new(pool, queries, earlier, &options.collect);
+    let max_cost = options.collect.max_cost.unwrap_or(f64::INFINITY);
+    skip_outliers(pool, &mut queries, max_cost, &mut gathered);
     prepare(pool, &mut queries, &options.collect).await?;
     let begun = |query: &PendingQuery| {
         !query.record.outcomes.is_empty() || query.wanted.iter().any(|pair| journal.has(pair, &query.prompt))
@@ -87,14 +90,15 @@ pub(super) async fn gather(
     let (mut queries, places) = tokio::task::block_in_place(|| in_order(queries, begun, live, options))?;
 
     // A run that was killed and its resumption share one budget.
-    let budget = (options.collect.max_cost.unwrap_or(f64::INFINITY) - journal.spent_usd()).max(0.0);
+    let budget = (max_cost - journal.spent_usd()).max(0.0);
     let mut calls = PaidCalls::new(pool, journal, options.collect.concurrency, operator(Some(budget)));
     calls.hides_reasons = queries.iter().any(|query| query.record.is_kept_traffic());
     let judge = options.collect.judge.as_deref();
     let graders = Graders::new(Some(pool), judge.map(|model| (&calls, model)));
     graders.prepare(&queries).await?;
-    let rounds = Rounds { pool, calls: &calls, graders: &graders, places: &places, budget, options };
-    let mut gathered = rounds.run(&mut queries).await?;
+    let tenants = permissions(requests.tenants, &queries);
+    let rounds = Rounds { pool, calls: &calls, graders: &graders, places: &places, tenants: &tenants, budget, options };
+    let mut gathered = rounds.run(&mut queries, gathered).await?;
     pool.cancel_background_calls().await;
     if let Some(judge) = judge {
         calibrate_unanimous(&mut queries, judge);
@@ -105,7 +109,8 @@ pub(super) async fn gather(
     let days_kept =
         |row: &Record| requests.rules_for(row).map(|rules| rules.keep_queries_days).filter(|days| *days > 0);
     log.write(other_records.iter().chain(&rows), days_kept)?;
-    queries.retain(|query| !query.record.outcomes.is_empty());
+    let unreached = queries.extract_if(.., |query| query.record.outcomes.is_empty());
+    let unreached = unreached.filter(|query| !query.wanted.is_empty()).count();
     warn_if_nearly_all_wrong(&queries);
     gathered.queries = queries.iter().filter(|query| query.is_graded()).count();
     gathered.cost_usd = calls.journal.spent_usd() + calls.spent();
@@ -117,7 +122,7 @@ pub(super) async fn gather(
         why_missing(&queries, &calls, &options.collect)
     };
     let answered = calls.ensure_some_answer();
-    calls.journal.finish(&queries)?;
+    let run = calls.journal.finish_calls(&queries, gathered.cost_usd)?;
     answered?;
     ensure!(
         gathered.queries >= FEWEST_QUERIES || requests.are_optional,
@@ -125,17 +130,35 @@ pub(super) async fn gather(
         gathered.queries,
         dollars(gathered.cost_usd)
     );
-    if ungraded > 0 {
-        tracing::warn!("{ungraded} queries have no grades, since {cause}");
-    }
+    gathered.leave_out(ungraded, cause);
+    gathered.leave_out(
+        unreached,
+        "the run ended before their turn: the next goes on from here, as far as --max-cost and --max-queries allow",
+    );
     if requests.includes_log {
         rows.extend(other_records);
     }
-    Ok((gathered, LogFile::in_memory(path, rows)))
+    Ok((gathered, LogFile::in_memory(path, rows), run))
+}
+
+/// What the server's tenants may use, and the owners of queries that say so themselves.
+fn permissions(tenants: &BTreeMap<String, TenantRules>, queries: &[PendingQuery]) -> Vec<Permission> {
+    let mut all: Vec<Permission> = tenants.values().map(|rules| rules.constraints.may_use.clone()).collect();
+    for permission in queries.iter().filter_map(|query| query.record.may_use.as_ref()) {
+        if !all.contains(permission) {
+            all.push(permission.clone());
+        }
+    }
+    all
 }
 
 /// The requests and then the log's own queries, each once, and with the grader that suits what it brings.
-fn distinct(requests: &mut Requests, earlier: &[Record], options: &LearnOptions) -> anyhow::Result<Vec<PendingQuery>> {
+fn distinct(
+    requests: &mut Requests,
+    earlier: &[Record],
+    options: &LearnOptions,
+    gathered: &mut Gathered,
+) -> anyhow::Result<Vec<PendingQuery>> {
     let brings_grading = |record: &Record| {
         let has_reference = record.reference.as_ref().is_some_and(|reference| !reference.as_str().trim().is_empty());
         has_reference || record.tests.is_some() || record.claims.is_some() || record.grader.is_some()
@@ -145,9 +168,7 @@ fn distinct(requests: &mut Requests, earlier: &[Record], options: &LearnOptions)
         record.is_kept_traffic() && record.tenant.as_deref().is_some_and(|tenant| requests.is_removed(tenant))
     };
     let of_removed = records.extract_if(.., is_of_removed).count();
-    if of_removed > 0 {
-        tracing::warn!("{of_removed} exported queries are left out, since the server no longer has their tenants");
-    }
+    gathered.leave_out(of_removed, "the server no longer has their tenants");
     let mut logged: Vec<&Record> = earlier.iter().collect();
     if !requests.includes_log {
         let requested: HashSet<String> = records.iter().map(Record::identity).collect();
@@ -167,7 +188,7 @@ fn distinct(requests: &mut Requests, earlier: &[Record], options: &LearnOptions)
             record.grader = Some(Grader::Consensus);
         }
         if let Some(rules) = requests.rules_for(&record) {
-            record.may_use = Some(rules.may_use.clone());
+            record.may_use = Some(rules.constraints.may_use.clone());
         }
         let text = record.query.as_deref().or(record.messages.as_ref().map(|messages| messages.as_str()));
         // The cause may quote the query too, so neither is shown of one that a server kept.
@@ -178,8 +199,6 @@ fn distinct(requests: &mut Requests, earlier: &[Record], options: &LearnOptions)
             (Err(_), None) => unreadable += 1,
         }
     }
-    if unreadable > 0 {
-        tracing::warn!("{unreadable} kept queries are left out, since they cannot be sent or graded as they are");
-    }
+    gathered.leave_out(unreadable, "they cannot be sent or graded as they were kept");
     Ok(queries)
 }

@@ -1,91 +1,83 @@
-//! Fits a profile on most of the graded queries, and judges it on the rest.
+//! From graded logs, which are read once, to a profile with its policy.
 
-use super::{Gathered, LearnOptions, Live};
+use super::LearnOptions;
 use crate::{
-    eval::{Advice, Constraints, Evaluation, Gain, MOST_QUERIES, Replay, Unrouted},
+    chances::{CallersGrade, Inflation, deflate},
     logs::{rows, rows_of_pairs},
     profile::{profile, with_policy},
 };
-use anyhow::{Context, anyhow};
-use atlas_router_core::{Alpha, Pair};
-use atlas_router_policy::{Engine, train};
-use atlas_router_pool::{PoolSpec, hub};
+use atlas_router_core::Pair;
+use atlas_router_policy::train;
+use atlas_router_pool::PoolSpec;
 use atlas_router_profiler::{
     Profile,
-    log::{LogFile, Split},
+    log::{LogFile, Row, Split},
 };
+use serde::Serialize;
+use std::collections::HashMap;
 
 /// They are held in memory, at a few kilobytes each. More would change no choice of a pair.
-const MOST_LEARNED_QUERIES: usize = 200_000;
+const MOST_QUERIES: usize = 200_000;
 
-pub struct Learned {
-    pub gathered: Gathered,
-    pub profile: Profile,
-    /// On the held-out queries.
-    pub evaluation: Evaluation,
-    pub advice: Option<Advice>,
-    /// Over the live profile, or else the default model. `None` if there is neither.
-    pub gain: Option<anyhow::Result<Gain>>,
+#[derive(Serialize)]
+#[serde(tag = "source", rename_all = "lowercase")]
+pub enum PolicySource {
+    Trained,
+    /// None could be trained, so the profile has that of the live one.
+    Kept {
+        cause: String,
+    },
+    None {
+        cause: String,
+    },
 }
 
-impl Learned {
-    pub fn is_worth_publishing(&self) -> bool {
-        self.gain.as_ref().is_none_or(|gain| gain.as_ref().is_ok_and(|gain| gain.is_clear()))
+pub(super) struct Maker<'a> {
+    pub pool: &'a PoolSpec,
+    /// Against the pool's pairs, with chances in the place of grades by consensus.
+    rows: Vec<Row>,
+    pub inflation: Inflation,
+    /// With outcomes on so few queries, these would look good where the others find it hard.
+    dropped: &'a [Pair],
+    options: &'a LearnOptions,
+}
+
+impl<'a> Maker<'a> {
+    pub fn read(
+        pool: &'a PoolSpec,
+        logs: &[LogFile],
+        callers: &HashMap<u64, CallersGrade>,
+        dropped: &'a [Pair],
+        options: &'a LearnOptions,
+    ) -> anyhow::Result<Self> {
+        let mut rows = rows_of_pairs(logs, &pool.pairs(), pool.checks.examples, MOST_QUERIES)?;
+        let inflation = deflate(&mut rows, &pool.offers(), callers);
+        Ok(Self { pool, rows, inflation, dropped, options })
     }
-}
 
-pub(super) fn make(
-    pool: &PoolSpec,
-    logs: &[LogFile],
-    gathered: Gathered,
-    live: &Live,
-    monthly_requests: Option<f64>,
-    options: &LearnOptions,
-) -> anyhow::Result<Learned> {
-    let rows_of_pool = rows_of_pairs(logs, &pool.pairs(), pool.checks.examples, MOST_LEARNED_QUERIES)?;
-    let log = LogFile::of_rows(&options.log, pool.pairs(), rows_of_pool);
-    let [fitted, held_out] = [Split::Fitted, Split::HeldOut].map(|split| [log.only(split)]);
-    // With outcomes on so few queries, the dropped pairs would look good where the others find it hard.
-    let profile = profile(pool, &fitted, live.profile.clone(), &options.for_profile(&gathered.dropped))?.profile;
-    let profile = match train::usable(rows(&fitted, &profile, train::MOST_QUERIES)?) {
-        Ok(rows) => with_policy(profile, &rows, None, options.seed)?,
-        Err(_) => profile,
-    };
-
-    let engine = Engine::load(profile, None, hub::fetch)?;
-    let replay = Replay::of_logs(&engine, &held_out, Constraints::default()).context("the held-out queries")?;
-    let evaluation = replay.evaluate(None).context("the held-out queries")?;
-
-    let offers = pool.offers();
-    let all_rows = rows_of_pairs(&held_out, &pool.pairs(), false, MOST_QUERIES)?;
-    let default_pair = pool.default_model.as_ref().map(|model| Pair::new(model, None));
-    let default_pair = offers.iter().position(|offer| Some(&offer.pair) == default_pair.as_ref());
-    let unrouted = default_pair.map(|pair| Unrouted::new(&all_rows, &offers, pair));
-    let incumbent = unrouted.iter().flatten().next().map(Unrouted::incumbent);
-    let advice = evaluation.advise(incumbent, monthly_requests);
-
-    let scale = replay.cost_scale();
-    let gain = match (live.profile.clone(), unrouted) {
-        (Some(profile), _) => Some(gain_over_profile(&replay, profile, pool, &held_out, &live.alphas)),
-        (None, Some(Ok(unrouted))) => {
-            let new = replay.utility(evaluation.headline.mode, &live.alphas, scale);
-            Some(new.map(|new| new.gain_over(&unrouted.utility(&live.alphas, scale))))
+    /// Of the queries that are not held out.
+    pub fn profile(&self, live: Option<Profile>) -> anyhow::Result<(Profile, PolicySource)> {
+        let is_fitted = |row: &Row| Split::of(row.hash) == Split::Fitted;
+        let profile = self.fit(is_fitted, live)?;
+        match train::usable(self.rows_for(&profile, is_fitted)?) {
+            Ok(rows) => Ok((with_policy(profile, &rows, None, self.options.seed)?, PolicySource::Trained)),
+            Err(cause) if profile.policy.is_some() => Ok((profile, PolicySource::Kept { cause: cause.to_string() })),
+            Err(cause) => Ok((profile, PolicySource::None { cause: cause.to_string() })),
         }
-        (None, Some(Err(cause))) => Some(Err(anyhow!("for the default model, {cause}"))),
-        (None, None) => None,
-    };
-    drop(replay);
-    Ok(Learned { gathered, profile: engine.profile, evaluation, advice, gain })
-}
+    }
 
-fn gain_over_profile(
-    new: &Replay,
-    mut live: Profile,
-    pool: &PoolSpec,
-    logs: &[LogFile],
-    alphas: &[Alpha],
-) -> anyhow::Result<Gain> {
-    live.reprice(&pool.offers())?;
-    let engine = Engine::load(live, Some(new.engine), hub::fetch)?;
-    new.gain_over(&Replay::of_logs(&engine, logs, Constraints::default())?, alphas)
+    /// A profile of the rows that `is_fitted` holds for. `old` lends its encoder, its cost scale and its policy.
+    pub fn fit(&self, is_fitted: impl Fn(&Row) -> bool, old: Option<Profile>) -> anyhow::Result<Profile> {
+        Ok(profile(self.pool, &[self.log(is_fitted)], old, &self.options.for_profile(self.dropped))?.profile)
+    }
+
+    /// The rows that `is_wanted` holds for, against the pairs of a profile.
+    pub fn rows_for(&self, profile: &Profile, is_wanted: impl Fn(&Row) -> bool) -> anyhow::Result<Vec<Row>> {
+        rows(&[self.log(is_wanted)], profile, MOST_QUERIES)
+    }
+
+    fn log(&self, is_wanted: impl Fn(&Row) -> bool) -> LogFile {
+        let rows = self.rows.iter().filter(|row| is_wanted(row)).cloned().collect();
+        LogFile::of_rows(&self.options.log, self.pool.pairs(), rows)
+    }
 }

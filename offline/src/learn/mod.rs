@@ -1,21 +1,30 @@
 //! From queries without labels to a profile, and whether that is better than what is live.
 
+mod assess;
 mod beaten;
 mod gather;
 mod log;
 mod make;
-mod permitted;
+mod needed;
+mod notes;
+mod outliers;
 mod rounds;
 mod sample;
 mod traffic;
 
+pub use assess::{Assessment, Verdict};
 pub use gather::TenantRules;
-pub use make::Learned;
-pub use rounds::Gathered;
+pub use make::PolicySource;
+pub use rounds::{Gathered, LeftOut};
 pub use traffic::Traffic;
 
-use crate::{collect::CollectOptions, profile::ProfileOptions};
-use atlas_router_core::{Alpha, Pair};
+use crate::{
+    chances::Inflation,
+    collect::{CollectOptions, OpenRun},
+    eval::Constraints,
+    profile::ProfileOptions,
+};
+use atlas_router_core::Pair;
 use atlas_router_pool::Pool;
 use atlas_router_profiler::{Profile, encoder::EncoderName, fit, log::LogFile};
 use gather::{Requests, gather};
@@ -38,30 +47,38 @@ pub struct LearnOptions {
     pub seed: u64,
 }
 
-/// How things stand at the server before learning.
+/// How things stand at the server before learning. Without a server, it is the default.
+#[derive(Default)]
 pub struct Live {
     pub profile: Option<Profile>,
-    /// Those that tenants use, and so those at which a new profile must be better.
-    pub alphas: Vec<Alpha>,
     /// By name.
     pub tenants: BTreeMap<String, TenantRules>,
+    /// For queries that name no tenant.
+    pub default_tenant: Constraints,
 }
 
-impl Live {
-    pub fn without_server() -> Self {
-        Self { profile: None, alphas: vec![Alpha::DEFAULT], tenants: BTreeMap::new() }
-    }
+pub struct Learned {
+    pub gathered: Gathered,
+    pub profile: Profile,
+    pub policy: PolicySource,
+    pub inflation: Inflation,
+    pub assessment: Assessment,
+    /// A run that is killed before this is dropped shares its budget with the next.
+    _run: OpenRun,
 }
 
 /// Pays for the outcomes that the log lacks, makes a profile of them, and judges it against what is live.
 pub async fn learn(pool: &Pool, traffic: Traffic, live: &Live, options: &LearnOptions) -> anyhow::Result<Learned> {
+    let callers = traffic.callers_grades();
     let mut logs = options.outcomes.clone();
-    if !traffic.graded.is_empty() {
-        logs.push(LogFile::in_memory(Path::new("the callers' grades"), traffic.graded));
+    let explored = traffic.explored();
+    if !explored.is_empty() {
+        logs.push(LogFile::in_memory(Path::new("the callers' grades"), explored));
     }
     let has_nothing_to_collect = options.collect.max_cost == Some(0.0) || traffic.requests.is_empty();
     let has_only_given_grades = !logs.is_empty() && has_nothing_to_collect;
     let mut gathered = Gathered::default();
+    let mut run = OpenRun::default();
     if !has_only_given_grades || options.log.exists() {
         let requests = Requests {
             records: traffic.requests,
@@ -70,10 +87,18 @@ pub async fn learn(pool: &Pool, traffic: Traffic, live: &Live, options: &LearnOp
             tenants: &live.tenants,
         };
         let rows;
-        (gathered, rows) = gather(pool, requests, live.profile.as_ref(), options).await?;
+        (gathered, rows, run) = gather(pool, requests, live.profile.as_ref(), options).await?;
         logs.push(rows);
     }
-    tokio::task::block_in_place(|| make::make(pool.spec(), &logs, gathered, live, traffic.monthly_requests, options))
+    gathered.left_out.extend(traffic.left_out);
+    tokio::task::block_in_place(|| {
+        let maker = make::Maker::read(pool.spec(), &logs, &callers, &gathered.dropped, options)?;
+        let (profile, policy) = maker.profile(live.profile.clone())?;
+        let (profile, assessment) = assess::assess(&maker, profile, live, traffic.monthly_requests)?;
+        let inflation = maker.inflation;
+        drop(maker);
+        Ok(Learned { gathered, profile, policy, inflation, assessment, _run: run })
+    })
 }
 
 impl LearnOptions {

@@ -3,13 +3,14 @@
 use super::{
     LearnOptions,
     beaten::{Observed, Standings},
+    needed::is_replaceable,
     sample::Place,
 };
 use crate::{
     collect::{Graders, PaidCalls, PendingQuery, Work, complete_all},
     figures::dollars,
 };
-use atlas_router_core::{Offer, Pair};
+use atlas_router_core::{Offer, Pair, Permission};
 use atlas_router_pool::Pool;
 use atlas_router_profiler::{
     Result,
@@ -41,6 +42,23 @@ pub struct Gathered {
     pub estimate_usd: f64,
     /// Pairs that were so clearly beaten that they were not run on every query.
     pub dropped: Vec<Pair>,
+    pub left_out: Vec<LeftOut>,
+}
+
+/// Queries that were not learned from.
+#[derive(Serialize)]
+pub struct LeftOut {
+    pub queries: usize,
+    /// With the cure, if there is one. It follows the word "since".
+    pub cause: String,
+}
+
+impl Gathered {
+    pub(super) fn leave_out(&mut self, queries: usize, cause: &str) {
+        if queries > 0 {
+            self.left_out.push(LeftOut { queries, cause: cause.into() });
+        }
+    }
 }
 
 pub(super) struct Rounds<'a> {
@@ -49,6 +67,8 @@ pub(super) struct Rounds<'a> {
     pub graders: &'a Graders<'a>,
     /// In the order of the queries.
     pub places: &'a [Place],
+    /// What each tenant may use.
+    pub tenants: &'a [Permission],
     /// Dollars.
     pub budget: f64,
     pub options: &'a LearnOptions,
@@ -65,7 +85,7 @@ struct Plan {
 }
 
 impl Rounds<'_> {
-    pub async fn run(&self, queries: &mut [PendingQuery]) -> Result<Gathered> {
+    pub async fn run(&self, queries: &mut [PendingQuery], gathered: Gathered) -> Result<Gathered> {
         let mut done = Plan::default();
         let mut new_queries = 0;
         let mut estimate_usd = None;
@@ -95,7 +115,7 @@ impl Rounds<'_> {
         let standings = self.standings(queries, &offers);
         let with_gaps = beaten.into_iter().filter(|pair| standings.has_gaps(*pair));
         let dropped = with_gaps.map(|pair| offers[pair].pair.clone()).collect();
-        Ok(Gathered { new_queries, estimate_usd, dropped, ..Gathered::default() })
+        Ok(Gathered { new_queries, estimate_usd, dropped, ..gathered })
     }
 
     /// Says how many queries gained replies, and how many of those have grades.
@@ -152,7 +172,15 @@ impl Rounds<'_> {
         let offers = self.pool.spec().offers();
         let has_votes = queries.iter().any(|query| query.grader == Grader::Consensus);
         let fewest_left = if has_votes && self.graders.judge.is_none() { FEWEST_VOTERS } else { FEWEST_PAIRS };
-        self.standings(queries, &offers).add_beaten(beaten, fewest_left);
+        let spec = self.pool.spec();
+        // Savings are measured against the default model, so it runs on every query.
+        let default_pair = spec.default_model.as_ref().map(|model| Pair::new(model, None));
+        let may_go = |pair: usize, rivals: &[usize]| {
+            let rivals: Vec<&Offer> = rivals.iter().map(|rival| &offers[*rival]).collect();
+            Some(&offers[pair].pair) != default_pair.as_ref()
+                && is_replaceable(&offers[pair], &rivals, spec, self.tenants)
+        };
+        self.standings(queries, &offers).add_beaten(beaten, fewest_left, may_go);
         for (query, _) in queries.iter_mut().zip(self.places).filter(|(_, place)| place.split == Split::Fitted) {
             query.wanted.retain(|wanted| beaten.iter().all(|pair| offers[*pair].pair != *wanted));
         }

@@ -1,12 +1,18 @@
 //! The requests in logs, and how many of them a month brings.
 
+use super::LeftOut;
+use crate::chances::CallersGrade;
+use atlas_router_core::answer::Answer;
 use atlas_router_profiler::{
     Error, Result,
-    log::{self, Record},
+    log::{self, Outcome, Record, conversation_hash},
 };
 use jiff::{Timestamp, civil::DateTime, tz::Offset};
 use serde_json::Value;
-use std::path::{Path, PathBuf};
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+};
 
 const DAYS_A_MONTH: f64 = 30.0;
 const SECONDS_A_DAY: f64 = 86_400.0;
@@ -20,37 +26,59 @@ pub struct Traffic {
     /// The requests that their callers graded through `Feedback`.
     pub graded: Vec<Record>,
     pub monthly_requests: Option<f64>,
+    pub left_out: Vec<LeftOut>,
 }
 
 impl Traffic {
     /// The requests in request logs or query files.
     pub fn in_files(files: &[PathBuf]) -> Result<Self> {
-        let mut requests = Vec::new();
+        let mut traffic = Self::default();
         for file in files {
-            requests.extend(requests_in(file)?);
+            traffic.add_file(file)?;
         }
-        Ok(Self { monthly_requests: monthly_requests(&requests), requests, graded: Vec::new() })
+        Ok(Self { monthly_requests: monthly_requests(&traffic.requests), ..traffic })
     }
-}
 
-/// A log of real traffic has some requests that failed for being malformed, so those are skipped, with a warning.
-fn requests_in(file: &Path) -> Result<Vec<Record>> {
-    let mut requests = Vec::new();
-    let mut faults = Vec::new();
-    for (line, record) in log::records(file)? {
-        match record.prompt() {
-            Ok(_) => requests.push(record),
-            Err(cause) => faults.push(Error::line(file, line, cause)),
+    /// A log of real traffic has some requests that failed for being malformed, so those are skipped and counted.
+    fn add_file(&mut self, file: &Path) -> Result<()> {
+        let (records, mut faults) = log::records_and_faults(file)?;
+        let mut requests = Vec::new();
+        for (line, record) in records {
+            match record.prompt() {
+                Ok(_) => requests.push(record),
+                Err(cause) => faults.push(Error::line(file, line, cause)),
+            }
         }
+        let queries = faults.len();
+        match faults.into_iter().next() {
+            Some(fault) if requests.is_empty() => return Err(fault),
+            Some(fault) => {
+                let cause = format!("they cannot be replayed, as in {fault}");
+                tracing::warn!("{queries} requests are left out, since {cause}");
+                self.left_out.push(LeftOut { queries, cause });
+            }
+            None if requests.is_empty() => return Err(Error::file(file, "it has no queries")),
+            None => {}
+        }
+        self.requests.extend(requests);
+        Ok(())
     }
-    let count = faults.len();
-    match faults.into_iter().next() {
-        Some(fault) if count >= requests.len() => return Err(fault),
-        Some(fault) => tracing::warn!("{count} requests are left out, such as {fault}"),
-        None if requests.is_empty() => return Err(Error::file(file, "it has no queries")),
-        None => {}
+
+    /// The rest of served traffic shows each pair only where it already wins.
+    pub(super) fn explored(&self) -> Vec<Record> {
+        let is_explored = |outcome: &Outcome| outcome.probability.is_some_and(|chance| chance < 1.0);
+        self.graded.iter().filter(|record| record.outcomes.iter().any(is_explored)).cloned().collect()
     }
-    Ok(requests)
+
+    /// By the hashes of their queries.
+    pub(super) fn callers_grades(&self) -> HashMap<u64, CallersGrade> {
+        let grade = |record: &Record| {
+            let outcome = record.outcomes.first()?;
+            let answer = Answer::of(outcome.answer.as_ref()?.as_ref()?);
+            Some((conversation_hash(&record.prompt().ok()?), CallersGrade { answer, score: outcome.correct?.get() }))
+        };
+        self.graded.iter().filter_map(grade).collect()
+    }
 }
 
 /// `None` unless every request says when it came. Less than a day's traffic counts as a whole day's.

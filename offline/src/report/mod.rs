@@ -9,15 +9,20 @@ use crate::{
     figures::{self, percent},
     overview::{ClusterOverview, Overview},
 };
-use anyhow::Context;
 use atlas_router_profiler::Profile;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use plotters::style::RGBColor;
 
-pub fn page(profile: &Profile, evaluation: &Evaluation, advice: Option<&Advice>) -> anyhow::Result<String> {
+/// `notes` say what the run that made the profile left out or could not do.
+pub fn page(
+    profile: &Profile,
+    evaluation: &Evaluation,
+    advice: Option<&Advice>,
+    notes: &[String],
+) -> anyhow::Result<String> {
     let overview = Overview::of(profile);
-    let (anchors, advice) = Anchors::of(&evaluation.baselines.points()).zip(advice).context(figures::NO_BASELINE)?;
-    let [decision, reasons] = figures::advice_in_words(advice);
+    let anchors = Anchors::of(&evaluation.baselines.points());
+    let lead = advice.map(figures::advice_in_words);
     // It takes two points to draw a line.
     let training = profile.policy.as_ref().map(|policy| &policy.training).filter(|training| training.len() > 1);
     let page = html! {
@@ -31,14 +36,18 @@ pub fn page(profile: &Profile, evaluation: &Evaluation, advice: Option<&Advice>)
             }
             body {
                 h1 { "What routing saves" }
-                p.lead { (decision) }
-                p { (reasons) }
-                figure { (PreEscaped(plots::cost_and_accuracy(evaluation, anchors, advice)?)) }
-                p.note {
-                    "The figures are from " (evaluation.queries) " queries. The alpha was chosen on the same ones, as the \
-                     cheapest that comes within one point of " (advice.against.name) ", so expect a little less accuracy on others."
+                @if let Some([decision, reasons]) = lead {
+                    p.lead { (decision) }
+                    p { (reasons) }
                 }
-                @for caveat in figures::caveats(evaluation) { p { (caveat) } }
+                @for note in figures::caveats(evaluation).iter().chain(notes) { p { (note) } }
+                @if let Some((anchors, advice)) = anchors.zip(advice) {
+                    figure { (PreEscaped(plots::cost_and_accuracy(evaluation, anchors, advice)?)) }
+                    p.note {
+                        "The figures are from " (evaluation.queries) " queries. The alpha was chosen on the same ones, to come \
+                         within one point of " (advice.against.name) ", so expect a little less accuracy on others."
+                    }
+                }
                 (table(figures::ROUTER_COLUMNS, figures::router_rows(evaluation)))
                 p.note {
                     "The score is the mean accuracy over budgets from the cheapest pair's cost to the best pair's. Cost at \

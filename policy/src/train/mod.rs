@@ -16,11 +16,7 @@ use crate::{
     small::{Policy, network::Network, unfamiliar::Unfamiliar},
 };
 use atlas_router_core::progress::Progress;
-use atlas_router_profiler::{
-    Placement, Profile, StoredPolicy,
-    log::{Labeller, Row},
-    vector::dot,
-};
+use atlas_router_profiler::{Placement, Profile, StoredPolicy, log::Row, vector::dot};
 use rand::SeedableRng;
 use sampler::{EpisodeSampler, ProfileExcerpt, Random};
 
@@ -45,15 +41,6 @@ pub struct TrainOptions<'a> {
 /// The rows that training can use. They come in order of hash, so the first are a random sample.
 pub fn usable(mut rows: Vec<Row>) -> Result<Vec<Row>> {
     rows.retain(|row| row.outcomes.len() > 1 && !row.is_served());
-    let compared = rows.len();
-    rows.retain(|row| row.labeller != Labeller::Consensus);
-    if rows.len() < FEWEST_QUERIES && compared >= FEWEST_QUERIES {
-        return Err(Error::Refused(
-            "these grades are by consensus alone, which would teach a policy that answers which agree are always \
-             right: it needs references, or a --judge"
-                .into(),
-        ));
-    }
     rows.truncate(MOST_QUERIES);
     if rows.len() < FEWEST_QUERIES {
         return Err(Error::Refused(format!(

@@ -290,6 +290,8 @@ mod tests {
                 hash,
                 needs: Default::default(),
                 task: None,
+                tenant: None,
+                may_use: None,
                 labeller: Default::default(),
                 outcomes,
             });

@@ -2,7 +2,7 @@
 
 use super::{ExampleRunner, Labeller, Outcome, Record, Score};
 use crate::view;
-use atlas_router_core::{Checks, Needs, Pair, Prompt, Usage, answer::Answer, estimate_tokens};
+use atlas_router_core::{Checks, Needs, Offer, Pair, Permission, Prompt, Usage, answer::Answer, estimate_tokens};
 use atlas_router_dialect::chat::TaskParameters;
 use foldhash::HashMap;
 use sha2::{Digest, Sha256};
@@ -14,7 +14,7 @@ const LEAST_PROBABILITY: f64 = 1e-9;
 /// How many rows of a query a new one may join. Looking further back would take quadratic time on endless repeats.
 const JOINABLE_REPEATS: usize = 64;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Row {
     /// The text by which it is routed.
     pub text: String,
@@ -23,6 +23,8 @@ pub struct Row {
     pub needs: Needs,
     /// For reports alone.
     pub task: Option<String>,
+    pub tenant: Option<String>,
+    pub may_use: Option<Permission>,
     pub labeller: Labeller,
     /// In order of pair.
     pub outcomes: Vec<Graded>,
@@ -95,12 +97,28 @@ impl Row {
 
         let text = view(&prompt.messages).into_owned();
         let hash = conversation_hash(&prompt);
-        Ok((Self { text, hash, needs, task: record.task, labeller, outcomes }, remarks))
+        Ok((
+            Self {
+                text,
+                hash,
+                needs,
+                task: record.task,
+                tenant: record.tenant,
+                may_use: record.may_use,
+                labeller,
+                outcomes,
+            },
+            remarks,
+        ))
     }
 
     pub fn outcome(&self, pair: usize) -> Option<&Graded> {
         let at = self.outcomes.binary_search_by_key(&pair, |outcome| outcome.pair).ok()?;
         Some(&self.outcomes[at])
+    }
+
+    pub fn allows(&self, offer: &Offer) -> bool {
+        self.may_use.as_ref().is_none_or(|permission| permission.allows(offer))
     }
 
     /// Whether it comes from served traffic, where the router chose which pair ran.

@@ -19,8 +19,6 @@ pub(super) type Batch = Vec<(u64, Record)>;
 pub struct LogFile {
     pub path: PathBuf,
     pub(super) model: Option<String>,
-    /// Only these of its queries are read.
-    pub(super) split: Option<Split>,
     /// Each record keeps the line that it was read from.
     pub(super) keeps_originals: bool,
     /// If it has these, no file is read, and `path` only names them in messages.
@@ -60,10 +58,6 @@ impl LogFile {
     pub fn of_rows(name: &Path, pairs: Vec<Pair>, rows: Vec<Row>) -> Self {
         Self { rows: Some(Arc::new(ReadRows { pairs, rows })), ..Self::from(name) }
     }
-
-    pub fn only(&self, split: Split) -> Self {
-        Self { split: Some(split), ..self.clone() }
-    }
 }
 
 impl FromStr for LogFile {
@@ -82,6 +76,6 @@ impl FromStr for LogFile {
 
 impl From<&Path> for LogFile {
     fn from(path: &Path) -> Self {
-        Self { path: path.into(), model: None, split: None, keeps_originals: false, records: None, rows: None }
+        Self { path: path.into(), model: None, keeps_originals: false, records: None, rows: None }
     }
 }

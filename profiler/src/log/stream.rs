@@ -3,7 +3,7 @@
 use super::{
     ExampleRunner, formats,
     row::{ASSUMED_OUTPUT_TOKENS, Positions, Remarks, Row},
-    source::{Batch, LogFile, ReadRows, Split},
+    source::{Batch, LogFile, ReadRows},
 };
 use crate::{Error, Result};
 use atlas_router_core::Pair;
@@ -31,16 +31,18 @@ impl Log<'_> {
         let mut warnings = Warnings::default();
         let mut rows_found = 0;
         for source in self.sources {
-            let mut take = |mut rows: Vec<Row>| {
-                rows.retain(|row| source.split.is_none_or(|split| Split::of(row.hash) == split));
+            let mut take = |rows: Vec<Row>| {
                 rows_found += rows.len();
                 visit(rows)
             };
             match &source.rows {
                 Some(read) => take(self.renumbered(read))?,
-                None => formats::read(source, self.pairs, &mut |batch| {
-                    take(self.convert(batch, &source.path, &positions, &mut warnings)?)
-                })?,
+                None => {
+                    // The requests that it skips have no outcomes.
+                    formats::read(source, self.pairs, &mut |batch| {
+                        take(self.convert(batch, &source.path, &positions, &mut warnings)?)
+                    })?;
+                }
             }
         }
         warnings.emit();

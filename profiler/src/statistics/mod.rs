@@ -67,6 +67,8 @@ mod tests {
                 hash: 0,
                 needs: Default::default(),
                 task: None,
+                tenant: None,
+                may_use: None,
                 labeller: Default::default(),
                 outcomes,
             });

@@ -61,9 +61,11 @@ impl Eval {
         let engine = Engine::load(self.profile.load()?, None, hub::fetch)?;
         let replay = Replay::of_logs(&engine, &self.logs.outcomes, Constraints::default())?;
         let evaluation = replay.evaluate(self.mode)?;
-        let advice = evaluation.advise(None, self.monthly_requests);
+        let best_pair = replay.best_single_pair(&evaluation);
+        let advice = best_pair.and_then(|best_pair| replay.advise(&evaluation, &best_pair, self.monthly_requests));
         if let Some(file) = &self.report {
-            let page = report::page(&engine.profile, &evaluation, advice.as_ref())?;
+            anyhow::ensure!(advice.is_some(), figures::NO_BASELINE);
+            let page = report::page(&engine.profile, &evaluation, advice.as_ref(), &[])?;
             write_atomically(file, |file| file.write_all(page.as_bytes()))?;
         }
         let mut result = json!(evaluation);
@@ -119,7 +121,7 @@ pub struct Tune {
     /// Find the cheapest alpha that reaches this accuracy, from 0 to 1
     #[arg(long, value_name = "SHARE", value_parser = share, group = "target")]
     accuracy: Option<f64>,
-    /// The mode to tune for [default: auto]
+    /// The mode to tune for [default: the one that the profile recommends, or auto]
     #[arg(long, conflicts_with = "tenant", value_parser = mode())]
     mode: Option<Mode>,
     /// Use this tenant's mode, pairs and bounds
@@ -134,11 +136,12 @@ pub struct Tune {
 
 impl Tune {
     pub async fn run(self, out: Output) -> anyhow::Result<()> {
-        let constraints = constraints_of(self.settings().await?);
+        let settings = self.settings().await?;
+        let constraints = Constraints { alpha: None, mode: None, ..settings.constraints() };
         let tuned = tokio::task::block_in_place(|| {
             let engine = Engine::load(self.profile.load()?, None, hub::fetch)?;
             let replay = Replay::of_logs(&engine, &self.logs.outcomes, constraints)?;
-            replay.tune(self.goal())
+            replay.tune(self.goal(), settings.over(engine.profile.recommended.unwrap_or_default()).mode)
         })?;
         let mut text = tuned_in_words(&tuned);
         if self.apply
@@ -155,7 +158,11 @@ impl Tune {
     /// The tenant's, or else the defaults with the mode that was asked for.
     async fn settings(&self) -> anyhow::Result<TenantSettings> {
         let Some(name) = self.tenant.clone() else {
-            return Ok(TenantSettings { mode: self.mode.unwrap_or_default(), ..TenantSettings::default() });
+            return Ok(TenantSettings {
+                mode: self.mode.unwrap_or_default(),
+                has_own_mode: self.mode.is_some(),
+                ..TenantSettings::default()
+            });
         };
         let tenant = self.server.admin().await?.get_tenant(v1::GetTenantRequest { name }).await?;
         Ok(settings_from_wire(tenant.get_ref())?)
@@ -167,16 +174,6 @@ impl Tune {
             Some(budget) => Goal::Budget(budget),
             None => Goal::Accuracy(self.accuracy.unwrap_or_default()),
         }
-    }
-}
-
-fn constraints_of(settings: TenantSettings) -> Constraints {
-    Constraints {
-        mode: settings.mode,
-        min_alpha: settings.min_alpha,
-        max_alpha: settings.max_alpha,
-        max_latency_ms: settings.max_latency_ms,
-        allows: Box::new(move |offer| settings.may_use.allows(offer)),
     }
 }
 

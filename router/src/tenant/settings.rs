@@ -3,6 +3,7 @@
 use super::snapshot::DEFAULT;
 use crate::refusal::{Result, require};
 use atlas_router_core::{Alpha, Permission};
+use atlas_router_offline::eval::Constraints;
 use atlas_router_policy::Mode;
 use atlas_router_profiler::Recommended;
 use serde::{Deserialize, Serialize};
@@ -97,6 +98,18 @@ impl TenantSettings {
         }
     }
 
+    /// For replaying a log as this tenant would be served.
+    pub fn constraints(&self) -> Constraints {
+        Constraints {
+            alpha: self.own_alpha(),
+            mode: self.own_mode(),
+            min_alpha: self.min_alpha,
+            max_alpha: self.max_alpha,
+            max_latency_ms: self.max_latency_ms,
+            may_use: self.may_use.clone(),
+        }
+    }
+
     /// The budget, if requests are refused once it is spent.
     pub fn hard_budget(&self) -> Option<f64> {
         self.monthly_budget_usd.filter(|_| !self.pacing)
@@ -130,4 +143,23 @@ pub fn check_name(name: &str) -> Result<()> {
         legal && (1..=MAX_NAME_BYTES).contains(&name.len()),
         "a tenant's `name` is 1 to 64 letters, digits, `-`, `_` and `.`",
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tenant_of_an_earlier_release_follows_the_profile_unless_it_had_made_a_choice() {
+        let recommended = Recommended { alpha: Alpha::nearest(0.02), mode: Mode::Policy };
+        for (stored, alpha, mode) in [
+            (r#"{"alpha": 0.1, "mode": "auto"}"#, 0.02, Mode::Policy),
+            (r#"{"alpha": 0.3, "mode": "auto"}"#, 0.3, Mode::Policy),
+            (r#"{"alpha": 0.1, "mode": "fast"}"#, 0.02, Mode::Fast),
+            (r#"{"alpha": 0.1, "has_own_alpha": true, "mode": "auto", "has_own_mode": true}"#, 0.1, Mode::Auto),
+        ] {
+            let applied = TenantSettings::from_stored(stored).unwrap().over(recommended);
+            assert_eq!((applied.alpha.get(), applied.mode), (alpha, mode), "{stored}");
+        }
+    }
 }

@@ -77,10 +77,10 @@ pub fn cost_and_accuracy(evaluation: &Evaluation, anchors: Anchors, advice: &Adv
 
         let place = |point: &Point| chart.backend_coord(&position(point, &costs));
         let mut labels = Labels::with_room(0);
-        let ring = place(&advice.point);
+        let ring = place(&advice.setting.point);
         canvas.draw(&Circle::new(ring, RING_RADIUS, BLACK.stroke_width(LINE_WIDTH)))?;
         labels.avoid(ring, RING_RADIUS);
-        let mut named = vec![(ring, format!("alpha {}", advice.alpha))];
+        let mut named = vec![(ring, format!("alpha {}", advice.setting.alpha))];
         for pair in &evaluation.baselines.pairs {
             let dot = place(&pair.point);
             canvas.draw(&Circle::new(dot, DOT_RADIUS, GREY.filled()))?;

@@ -84,7 +84,7 @@ impl Learn {
         let pool = open_pool(&self.pool)?;
         let options = self.options();
         let mut source = None;
-        let mut live = Live::without_server();
+        let mut live = Live::default();
         if self.queries.is_empty() || self.publish || self.server.address.is_some() {
             let source = source.insert(Source::new(self.server.admin().await?, self.tenant.as_deref()).await?);
             live = source.live().await?;
@@ -93,13 +93,19 @@ impl Learn {
         traffic.monthly_requests = self.monthly_requests.or(traffic.monthly_requests);
 
         let learned = learn(&pool, traffic, &live, &options).await?;
+        let assessment = &learned.assessment;
         learned.profile.save(&self.out)?;
         if let Some(file) = &self.report {
-            let page = report::page(&learned.profile, &learned.evaluation, learned.advice.as_ref())?;
+            let page = report::page(
+                &learned.profile,
+                &assessment.evaluation,
+                assessment.advice.as_ref().ok(),
+                &learned.notes(),
+            )?;
             write_atomically(file, |file| file.write_all(page.as_bytes()))?;
         }
         let mut published_version = None;
-        if let Some(source) = source.as_mut().filter(|_| self.publish && learned.is_worth_publishing()) {
+        if let Some(source) = source.as_mut().filter(|_| self.publish && assessment.verdict.is_worth_publishing()) {
             let request = v1::PublishProfileRequest { profile: learned.profile.to_bytes()?, force: false };
             published_version = Some(source.admin.publish_profile(request).await?.into_inner().version);
         }
@@ -107,7 +113,7 @@ impl Learn {
             learned: &learned,
             profile: &self.out,
             log: &options.log,
-            alphas: &live.alphas,
+            live: &live,
             was_to_publish: self.publish,
             published_version,
         };

@@ -6,7 +6,6 @@ use crate::{
     tenant::{DEFAULT, TenantSettings},
 };
 use anyhow::anyhow;
-use atlas_router_core::Alpha;
 use atlas_router_offline::learn::{Live, TenantRules, Traffic};
 use atlas_router_profiler::{Profile, log::Record};
 use atlas_router_proto::v1::{self, admin_client::AdminClient};
@@ -34,23 +33,15 @@ impl Source {
     pub async fn live(&mut self) -> anyhow::Result<Live> {
         let file = published_profile(&mut self.admin).await?;
         let profile = file.as_deref().map(Profile::from_bytes).transpose()?;
-        Ok(Live { profile, alphas: self.alphas(), tenants: self.tenant_rules() })
-    }
-
-    /// A profile serves every tenant, whichever it was learned from.
-    fn alphas(&self) -> Vec<Alpha> {
-        let applied =
-            |settings: &TenantSettings| Alpha::nearest(settings.alpha.max(settings.min_alpha).min(settings.max_alpha));
-        self.tenants.values().map(applied).collect()
-    }
-
-    /// For each tenant, what it may use, and for how long its queries are kept.
-    fn tenant_rules(&self) -> BTreeMap<String, TenantRules> {
         let rules = |settings: &TenantSettings| TenantRules {
-            may_use: settings.may_use.clone(),
+            constraints: settings.constraints(),
             keep_queries_days: settings.keep_queries_days,
         };
-        self.tenants.iter().map(|(name, settings)| (name.clone(), rules(settings))).collect()
+        Ok(Live {
+            profile,
+            tenants: self.tenants.iter().map(|(name, settings)| (name.clone(), rules(settings))).collect(),
+            default_tenant: self.tenants.get(DEFAULT).map(TenantSettings::constraints).unwrap_or_default(),
+        })
     }
 
     /// Why there may be no traffic, and what to do about it.
@@ -73,16 +64,13 @@ impl Source {
     pub async fn traffic(&mut self, since: Option<Timestamp>) -> anyhow::Result<Traffic> {
         let requests = self.export(since, true).await?;
         let graded = self.graded_traffic(since, &requests).await?;
-        Ok(Traffic { requests, graded, monthly_requests: self.monthly_requests().await? })
+        Ok(Traffic { requests, graded, monthly_requests: self.monthly_requests().await?, left_out: Vec::new() })
     }
 
-    /// Only that served with exploration, since the rest shows each pair only where it already wins. A profile serves
-    /// every tenant, so there is none if one tenant's callers could steer another's traffic without the operator's word.
+    /// A profile serves every tenant, so there is none if one tenant's callers could steer another's traffic without the
+    /// operator's word.
     async fn graded_traffic(&mut self, since: Option<Timestamp>, kept: &[Record]) -> anyhow::Result<Vec<Record>> {
         let mut graded = self.export(since, false).await?;
-        graded.retain(|record| {
-            record.outcomes.iter().any(|outcome| outcome.probability.is_some_and(|chance| chance < 1.0))
-        });
         if graded.is_empty() || !self.only_tenant.is_empty() {
             return Ok(graded);
         }

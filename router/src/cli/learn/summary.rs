@@ -1,9 +1,10 @@
 //! What came of `learn`, for people and as JSON.
 
-use atlas_router_core::{Alpha, Pair};
+use atlas_router_core::Pair;
 use atlas_router_offline::{
+    eval::Gain,
     figures::{self, dollars},
-    learn::{Gathered, Learned},
+    learn::{Assessment, Gathered, Learned, Live, TenantRules, Verdict},
 };
 use serde_json::{Value, json};
 use std::path::Path;
@@ -12,88 +13,80 @@ pub(super) struct Summary<'a> {
     pub learned: &'a Learned,
     pub profile: &'a Path,
     pub log: &'a Path,
-    /// Those of the tenants.
-    pub alphas: &'a [Alpha],
+    pub live: &'a Live,
     pub was_to_publish: bool,
     pub published_version: Option<u64>,
 }
 
 impl Summary<'_> {
     pub fn as_json(&self) -> Value {
-        let Learned { gathered, profile, evaluation, advice, gain } = self.learned;
+        let Learned { gathered, profile, policy, inflation, assessment, .. } = self.learned;
         let mut json = json!(gathered);
         json["has_policy"] = profile.policy.is_some().into();
-        json["advice"] = json!(advice);
-        json["gain"] = json!(gain.iter().flatten().next());
+        json["policy"] = json!(policy);
+        json["inflation"] = json!(inflation);
+        json["advice"] = json!(assessment.advice.as_ref().ok());
+        json["gain"] = json!(assessment.verdict.gain());
+        json["verdict"] = self.verdict().into();
         json["published"] = self.published_version.is_some().into();
         json["version"] = json!(self.published_version);
-        json["evaluation"] = json!(evaluation);
+        json["evaluation"] = json!(assessment.evaluation);
         json
     }
 
     pub fn in_words(&self) -> String {
-        let Learned { profile, evaluation, advice, .. } = self.learned;
+        let Assessment { evaluation, advice, .. } = &self.learned.assessment;
         let mut paragraphs = Vec::new();
-        paragraphs.extend(advice.as_ref().map(|advice| figures::advice_in_words(advice).join("\n")));
+        paragraphs.extend(advice.iter().map(|advice| figures::advice_in_words(advice).join("\n")));
         paragraphs.extend(figures::caveats(evaluation));
         let mut lines = vec![self.collection()];
-        let policy = if profile.policy.is_some() {
-            ""
-        } else {
-            " It has no policy, since too few grades are by a reference or a --judge."
-        };
-        lines.push(format!(
-            "Wrote {}, and tried it on {} held-out queries.{policy}",
-            self.profile.display(),
-            evaluation.queries
-        ));
+        lines.extend(self.learned.notes());
+        lines.push(format!("Wrote {}. It was tried on {} queries.", self.profile.display(), evaluation.queries));
         lines.push(self.verdict());
-        lines.extend(self.next_step());
+        lines.extend(self.tenants_with_own_settings());
         paragraphs.push(lines.join("\n"));
         paragraphs.join("\n\n")
     }
 
-    fn next_step(&self) -> Option<String> {
-        let advice = self.learned.advice.as_ref()?;
-        let command = format!("atlas-router tenant set default --alpha {}", advice.alpha);
-        if self.published_version.is_some() {
-            return Some(format!("Tenants keep their alphas. To take the advice: {command}"));
-        }
-        let may_gain_there = advice.saved_usd_for_1000 > 0.0 && self.alphas.iter().any(|alpha| *alpha != advice.alpha);
-        (self.was_to_publish && may_gain_there).then(|| {
-            format!("To have it judged at the alpha above, run `{command}`, and then this again. It pays only for what is new.")
-        })
+    fn tenants_with_own_settings(&self) -> Option<String> {
+        let has_own = |rules: &TenantRules| rules.constraints.alpha.is_some() || rules.constraints.mode.is_some();
+        let names: Vec<&str> =
+            self.live.tenants.iter().filter(|(_, rules)| has_own(rules)).map(|(name, _)| &**name).collect();
+        Some(format!(
+            "These tenants keep an alpha or a mode of their own: {}. To give one the profile's: \
+             atlas-router tenant set {} --follow-profile",
+            names.join(", "),
+            names.first()?,
+        ))
     }
 
     fn collection(&self) -> String {
-        let Gathered { queries, new_queries, cost_usd, dropped, .. } = &self.learned.gathered;
-        if *queries == 0 {
-            return "Nothing was collected.".into();
+        let Gathered { queries, new_queries, cost_usd, .. } = &self.learned.gathered;
+        let (log, paid) = (self.log.display(), dollars(*cost_usd));
+        match (queries, new_queries) {
+            (0, _) => "Nothing was collected.".into(),
+            (_, 0) => format!(
+                "This run paid {paid}, and added nothing to the {queries} queries of {log}. It takes new traffic, and a \
+                 --max-cost that pays for it, to learn more."
+            ),
+            _ => format!("This run paid {paid}, and added {new_queries} queries. {log} now has {queries}."),
         }
-        let log = self.log.display();
-        let mut text =
-            format!("This run paid {}, and added {new_queries} queries. {log} now has {queries}.", dollars(*cost_usd));
-        if !dropped.is_empty() {
-            let names: Vec<String> = dropped.iter().map(Pair::to_string).collect();
-            text += &format!("\nClearly beaten at every alpha, and left out of the profile: {}.", names.join(", "));
-        }
-        text
     }
 
     fn verdict(&self) -> String {
-        let mut alphas: Vec<String> = self.alphas.iter().map(Alpha::to_string).collect();
-        alphas.sort();
-        alphas.dedup();
-        let finding = match &self.learned.gain {
-            None => "Nothing is live to compare it with.".into(),
-            Some(Err(error)) => format!("It cannot be compared with what is live: {error:#}."),
-            Some(Ok(gain)) => format!(
-                "At alpha {}, it shows {} gain over what is live: {:+.4} of utility, give or take {:.4}.",
-                alphas.join(", "),
-                if gain.is_clear() { "a" } else { "no clear" },
-                gain.utility,
-                gain.standard_error,
+        let verdict = &self.learned.assessment.verdict;
+        let finding = match verdict {
+            Verdict::NothingLive => "Nothing is live to compare it with.".into(),
+            Verdict::Lacks(pairs) => format!(
+                "It has no outcomes of {}, which some requests or tenants cannot do without: learn from queries that \
+                 those can take.",
+                Vec::from_iter(pairs.iter().map(Pair::to_string)).join(", ")
             ),
+            Verdict::Incomparable(error) => format!("It cannot be compared with what is live: {error:#}."),
+            Verdict::OverDefaultModel(_, applied) if applied.is_bargain() => {
+                "At the settings that will apply, it costs less than what is live, for about the same accuracy.".into()
+            }
+            Verdict::OverProfile(gain) | Verdict::OverDefaultModel(gain, _) => gain_in_words(*gain),
         };
         match self.published_version {
             Some(version) => format!("{finding} Published version {version}."),
@@ -101,4 +94,13 @@ impl Summary<'_> {
             None => finding,
         }
     }
+}
+
+fn gain_in_words(gain: Gain) -> String {
+    format!(
+        "At the settings that will apply, it shows {} gain over what is live: {:+.4} of utility, give or take {:.4}.",
+        if gain.is_clear() { "a" } else { "no clear" },
+        gain.utility,
+        gain.standard_error,
+    )
 }
