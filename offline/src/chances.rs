@@ -6,15 +6,18 @@
 
 use crate::collect::weight;
 use atlas_router_core::{
-    Offer,
+    Offer, Pair,
     answer::{Answer, join_camp},
 };
 use atlas_router_profiler::log::{Graded, Labeller, Row};
 use serde::Serialize;
 use std::collections::HashMap;
 
-/// An answer's chance goes by its share of the votes to this power. Wrong answers scatter, so agreement counts twice.
-const SHARE_POWER: i32 = 2;
+/// An answer's chance goes by its share of the votes to this power. Wrong answers scatter, so agreement counts for more.
+const SHARE_POWER: f64 = 1.5;
+/// The default model gets this much more of the votes. Its owner has reason to trust it, and where it loses a vote it is
+/// right more often than its price would say.
+const DEFAULT_MODELS_SHARE: f64 = 0.1;
 /// Stands beside those powers for an answer that no model gave. It is divided by the number of voters.
 const NONE_RIGHT: f64 = 0.1;
 /// The share of wrong programs that pass their query's examples.
@@ -51,8 +54,13 @@ impl Inflation {
 }
 
 /// Replaces each grade by consensus with a chance. `callers` are by the hashes of their queries.
-pub fn deflate(rows: &mut [Row], offers: &[Offer], callers: &HashMap<u64, CallersGrade>) -> Inflation {
-    let votes: Vec<Option<Vote>> = rows.iter().map(|row| Vote::of(row, offers)).collect();
+pub fn deflate(
+    rows: &mut [Row],
+    offers: &[Offer],
+    default_model: Option<&str>,
+    callers: &HashMap<u64, CallersGrade>,
+) -> Inflation {
+    let votes: Vec<Option<Vote>> = rows.iter().map(|row| Vote::of(row, offers, default_model)).collect();
     let mut inflation = Inflation::default();
     for (row, vote) in rows.iter().zip(&votes) {
         let Some(vote) = vote.as_ref().filter(|vote| vote.camps.len() > 1) else { continue };
@@ -94,7 +102,7 @@ struct Vote {
 
 impl Vote {
     /// `None` unless the replies state answers to compare.
-    fn of(row: &Row, offers: &[Offer]) -> Option<Self> {
+    fn of(row: &Row, offers: &[Offer], default_model: Option<&str>) -> Option<Self> {
         let outcomes = &row.outcomes;
         let mut camps = Vec::new();
         for (position, outcome) in outcomes.iter().enumerate().filter(|(_, outcome)| outcome.answer != Answer::Open) {
@@ -104,12 +112,10 @@ impl Vote {
             return None;
         }
 
-        let prices: Vec<f64> =
-            outcomes.iter().map(|outcome| offers[outcome.pair].prices.cost_of(1.0, 0.0, 1.0)).collect();
-        let weights: Vec<f64> = prices.iter().map(|price| weight(*price, &prices) as f64).collect();
+        let weights = weights(outcomes, offers, default_model);
         let all_weight: f64 = weights.iter().sum();
         let share = |camp: &Vec<usize>| camp.iter().map(|member| weights[*member]).sum::<f64>() / all_weight;
-        let powers: Vec<f64> = camps.iter().map(|camp| share(camp).powi(SHARE_POWER)).collect();
+        let powers: Vec<f64> = camps.iter().map(|camp| share(camp).powf(SHARE_POWER)).collect();
         let none_right = NONE_RIGHT / outcomes.len() as f64;
         let total = powers.iter().sum::<f64>() + none_right;
         let chances = powers.iter().map(|power| power / total).collect();
@@ -147,6 +153,16 @@ impl Vote {
             }
         }
     }
+}
+
+fn weights(outcomes: &[Graded], offers: &[Offer], default_model: Option<&str>) -> Vec<f64> {
+    let prices: Vec<f64> = outcomes.iter().map(|outcome| offers[outcome.pair].prices.cost_of(1.0, 0.0, 1.0)).collect();
+    let mut weights: Vec<f64> = prices.iter().map(|price| weight(*price, &prices) as f64).collect();
+    let is_default = |pair: &Pair| pair.tool.is_none() && Some(pair.model.as_str()) == default_model;
+    if let Some(at) = outcomes.iter().position(|outcome| is_default(&offers[outcome.pair].pair)) {
+        weights[at] += DEFAULT_MODELS_SHARE * weights.iter().sum::<f64>();
+    }
+    weights
 }
 
 /// For each pair, the chance that a program of its is right, given that it passes its examples. By Bayes' rule, that is
@@ -200,7 +216,7 @@ pub(crate) mod tests {
     fn a_close_vote_gives_a_low_chance_and_no_vote_gives_certainty() {
         let answers = [["1", "1", "1", "1"], ["1", "1", "1", "2"], ["1", "1", "2", "3"], ["1", "1", "", ""]];
         let mut rows = answers.map(|answers| row(Labeller::Consensus, &answers));
-        deflate(&mut rows, &offers(), &HashMap::new());
+        deflate(&mut rows, &offers(), None, &HashMap::new());
         assert_eq!(
             rows.each_ref().map(percents),
             [[98, 98, 98, 98], [87, 87, 87, 10], [63, 63, 16, 16], [91, 91, 0, 0]]
@@ -211,7 +227,7 @@ pub(crate) mod tests {
     fn true_grades_stand_and_correct_the_chances_of_the_rest() {
         let mut rows = vec![row(Labeller::Given, &["2", "2", "2", "1"]); 30];
         rows.push(row(Labeller::Consensus, &["1", "1", "1", "2"]));
-        let inflation = deflate(&mut rows, &offers(), &HashMap::new());
+        let inflation = deflate(&mut rows, &offers(), None, &HashMap::new());
         assert_eq!((inflation.answers, inflation.right), (30, 0.0));
         assert_eq!([&rows[0], &rows[30]].map(percents), [[0, 0, 0, 100], [24, 24, 24, 54]]);
     }
@@ -220,7 +236,12 @@ pub(crate) mod tests {
     fn a_callers_grade_settles_its_query() {
         for (answer, score, expected) in [("2", 1.0, [0, 0, 0, 100]), ("1", 0.0, [0, 0, 0, 71])] {
             let mut rows = [row(Labeller::Consensus, &["1", "1", "1", "2"])];
-            deflate(&mut rows, &offers(), &HashMap::from([(0, CallersGrade { answer: Answer::of(answer), score })]));
+            deflate(
+                &mut rows,
+                &offers(),
+                None,
+                &HashMap::from([(0, CallersGrade { answer: Answer::of(answer), score })]),
+            );
             assert_eq!(percents(&rows[0]), expected);
         }
     }
@@ -236,7 +257,7 @@ pub(crate) mod tests {
             row
         };
         let mut rows: Vec<Row> = (0..18).map(program).collect();
-        deflate(&mut rows, &offers(), &HashMap::new());
+        deflate(&mut rows, &offers(), None, &HashMap::new());
         assert_eq!([&rows[0], &rows[1]].map(percents), [[99, 82], [99, 0]]);
     }
 }

@@ -73,7 +73,7 @@ pub struct Trained {
 /// Gives the profile a new policy. Without `updates`, the rounds of PPO follow from the size of the logs.
 pub fn train(profile: Profile, logs: &[LogFile], updates: Option<usize>, seed: u64) -> anyhow::Result<Trained> {
     let mut rows = train::usable(rows(logs, &profile, train::MOST_QUERIES)?)?;
-    deflate(&mut rows, &profile.pairs, &HashMap::new());
+    deflate(&mut rows, &profile.pairs, None, &HashMap::new());
     Ok(Trained { profile: with_policy(profile, &rows, updates, seed)?, queries: rows.len() })
 }
 

@@ -133,7 +133,7 @@ impl Replay<'_> {
 
     pub fn setting(&self, mode: Mode, alpha: Alpha, unrouted: &Unrouted) -> anyhow::Result<Setting> {
         let results = self.weighted_results(mode, &[alpha])?.remove(0);
-        let setting = Setting {
+        Ok(Setting {
             alpha,
             mode,
             point: results.point(),
@@ -141,9 +141,7 @@ impl Replay<'_> {
             latency_ms: results.latency_ms(),
             rounds: results.mean(|result| Some(result.rounds.into())).unwrap_or_default(),
             late_share: results.mean(|result| Some(result.is_late.into())).unwrap_or_default(),
-        };
-        tracing::debug!("{setting:?}");
-        Ok(setting)
+        })
     }
 
     /// At the alphas for which the log has the outcomes.

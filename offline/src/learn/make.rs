@@ -51,7 +51,7 @@ impl<'a> Maker<'a> {
         options: &'a LearnOptions,
     ) -> anyhow::Result<Self> {
         let mut rows = rows_of_pairs(logs, &pool.pairs(), pool.checks.examples, MOST_QUERIES)?;
-        let inflation = deflate(&mut rows, &pool.offers(), callers);
+        let inflation = deflate(&mut rows, &pool.offers(), pool.default_model.as_deref(), callers);
         Ok(Self { pool, rows, inflation, dropped, options })
     }
 
