@@ -1,7 +1,6 @@
 //! MCP servers that misbehave, and models that misuse them.
 
 use crate::harness::*;
-use std::time::{Duration, Instant};
 
 fn stdio(name: &str) -> Value {
     json!({"command": "python3", "args": [repository("tests/mcp_server.py"), name]})
@@ -133,11 +132,10 @@ async fn a_server_that_dies_on_the_probe_is_probed_only_once() {
 #[tokio::test]
 async fn a_mute_server_holds_up_neither_the_start_nor_its_group_and_a_slow_one_joins_later() {
     let (site, upstream) = (site(), Upstream::scripted(puppet).await);
-    let started = Instant::now();
     let servers = json!({"mute": stdio("mute"), "quick": stdio("quick"), "slow": stdio("slow")});
     let server = site.serve_kit(&upstream, servers, "").await;
     assert_eq!(server.results(json!([["quick__search", {}]])).await, ["quick ran search"]);
-    assert!(started.elapsed() < Duration::from_secs(30), "the mute server's 60 s were waited for");
+    assert!(!server.log().contains("is down"), "the mute server was waited for until it was given up");
     let works = async || server.results(json!([["slow__search", {}]])).await == ["slow ran search"];
     eventually("the slow one joins", works).await;
 }
