@@ -13,7 +13,7 @@ const INSTRUCTION_TOKENS: f64 = 200.0;
 const VERDICT_TOKENS: f64 = 100.0;
 
 /// Dollars for one run of a pair.
-fn of_run(pool: &Pool, pair: &Pair, prompt: &Prompt) -> f64 {
+pub(crate) fn of_run(pool: &Pool, pair: &Pair, prompt: &Prompt) -> f64 {
     pool.spec().estimate(pair, &prompt.needs(), reply_tokens(prompt))
 }
 

@@ -2,7 +2,7 @@
 
 mod consensus;
 mod earlier;
-mod estimate;
+pub(crate) mod estimate;
 mod grade;
 mod journal;
 mod judge;

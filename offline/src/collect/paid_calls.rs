@@ -1,6 +1,7 @@
 //! Paid calls: a few at a time, within a budget, patient with limits, and journalled.
 
 use super::{
+    estimate,
     journal::{Attempt, Journal},
     spending::Spending,
 };
@@ -111,7 +112,7 @@ impl<'a> PaidCalls<'a> {
     async fn persist(&self, pair: &Pair, prompt: &Prompt) -> Option<Attempt> {
         let caller: Arc<dyn Caller> = self.spending.clone();
         let mut has_broken = false;
-        while !self.is_out_of_money() {
+        while self.can_afford(pair, prompt) {
             let mut meter = Meter::default();
             let started = Instant::now();
             let result = self.pool.run(pair, prompt, &caller, &mut meter, None).await;
@@ -137,6 +138,15 @@ impl<'a> PaidCalls<'a> {
             sleep(self.wait_after(&pair.model, failure.kind)?).await;
         }
         None
+    }
+
+    /// The pool holds each call within the budget, and a run of several calls could still end halfway.
+    fn can_afford(&self, pair: &Pair, prompt: &Prompt) -> bool {
+        let estimate = estimate::of_run(self.pool, pair, prompt);
+        if self.spending.budgets().iter().any(|budget| budget.room(0.0).left_usd.max(0.0) < estimate) {
+            self.is_out_of_money.set(true);
+        }
+        !self.is_out_of_money()
     }
 
     /// How long to wait before trying again, if that is worth it.

@@ -84,7 +84,7 @@ pub(crate) fn why_missing(queries: &[PendingQuery], calls: &PaidCalls, options: 
     {
         "open-ended replies, and tool calls that differ, cannot be compared, and need a --judge"
     } else {
-        "calls, verdicts or tests failed"
+        "calls or verdicts failed, or tests cannot run"
     }
 }
 

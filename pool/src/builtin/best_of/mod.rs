@@ -82,6 +82,9 @@ impl BestOf {
             // A model that is failing is not pressed for more, and what was paid for is still of use.
             match failure.filter(|failure| failure.kind != FailureKind::NoAnswer || drawn == self.samples) {
                 Some(failure) if vote.is_empty() => return Err(failure),
+                Some(failure) if failure.kind == FailureKind::OverBudget && !run.context.caller.takes_cut_replies() => {
+                    return Err(failure);
+                }
                 Some(_) => return Ok(vote),
                 None => {}
             }
