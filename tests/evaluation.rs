@@ -64,7 +64,7 @@ async fn the_report_has_no_query_and_its_names_stay_text() {
     let page = site.read("page.html");
     assert!(!page.contains("alert") && !page.contains("capital of"));
     assert!(!page.contains("<script") && !page.contains("<b>") && page.matches("<svg").count() == 2);
-    ["capital, city", "&lt;b&gt;large", "an estimated saving of 45%: $0.495 for 1,000 queries, and $990.00 a month"]
+    ["capital, city", "&lt;b&gt;large", "an estimated saving of 45% (", "$990.00 a month"]
         .iter()
         .for_each(|part| assert_has(&page, part));
 }

@@ -100,7 +100,7 @@ async fn init_serve_and_learn_go_from_no_labels_to_cheaper_answers() {
     }
     // The bill falls as it was said to, with no setting and no header.
     let before = bill(&upstream);
-    for n in 1000..1040 {
+    for n in 120..160 {
         assert_eq!(number_in(&server.route(query(&question(n))).await.unwrap().answer), n);
     }
     let saving = 1.0 - (bill(&upstream) - before) / (40.0 * served / 131.0);

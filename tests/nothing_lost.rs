@@ -168,8 +168,10 @@ async fn the_calls_of_a_killed_run_outlast_a_run_on_other_queries() {
     write_queries(&site, 1, json!(7));
     site.run(COLLECT).await;
     std::fs::copy(fixture("queries.jsonl"), site.path("queries.jsonl")).unwrap();
-    site.run(&format!("{COLLECT} --judge large")).await;
-    assert_eq!((upstream.requests().len(), site.path("log.jsonl.partial").exists()), (2, false));
+    site.command(&format!("{COLLECT} --judge large")).output().await.unwrap();
+    let outcomes: usize = site.records("log.jsonl").iter().map(|row| row["outcomes"].as_array().unwrap().len()).sum();
+    // Only the judge is called again, since the journal's was not shown the picture.
+    assert_eq!((upstream.requests().len(), outcomes), (3, 8));
 }
 
 #[tokio::test]

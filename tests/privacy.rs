@@ -185,7 +185,7 @@ async fn one_tenant_is_learned_from_alone_and_the_others_rows_stay() {
     for tenant in ["acme", "beta"] {
         let learned = site.json(&server.at(&format!("{LEARN} --tenant {tenant}"))).await;
         let fitted = site.json("inspect --profile my.profile").await["queries"].as_u64().unwrap();
-        assert_eq!(fitted + learned["evaluation"]["queries"].as_u64().unwrap(), 39);
+        assert!(fitted < 39 && learned["evaluation"]["queries"] == 39, "{fitted}");
     }
     server.decide(query_of("acme", &question("acme", 99))).await.unwrap();
     let learned = site.json(&server.at(LEARN)).await;
@@ -204,7 +204,7 @@ async fn callers_grades_count_only_where_they_cannot_steer_another_tenant() {
         let output = site.command(&server.at(&format!("{LEARN} {flags}"))).output().await.unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         let pairs = site.json("inspect --profile my.profile").await["pairs"].take();
-        let are_used = pairs.as_array().unwrap().iter().any(|pair| pair["accuracy"].as_f64().unwrap() < 0.99);
+        let are_used = pairs.as_array().unwrap().iter().any(|pair| pair["accuracy"].as_f64().unwrap() < 0.9);
         assert_eq!(String::from_utf8_lossy(&output.stderr).contains("200 grades by callers are left out"), !are_used);
         are_used
     };

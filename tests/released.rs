@@ -5,7 +5,7 @@ use crate::harness::*;
 /// Its queries have fields in an odd order, spaces and escapes, none of which may change a call's key.
 #[tokio::test]
 async fn a_released_journal_and_log_spare_their_calls() {
-    let upstream = Upstream::start().await;
+    let upstream = Upstream::scripted(|_| Act::say(r#"{"scores": [1, 0]}"#)).await;
     let site = Site::empty();
     site.write_pool(&upstream, "vision = true", "vision = true");
     let copy =
@@ -16,7 +16,8 @@ async fn a_released_journal_and_log_spare_their_calls() {
     {
         copy(fixture, name);
         let summary = site.json("collect --pool pool.toml --queries queries.jsonl --out out.jsonl --judge large").await;
-        assert_eq!((&summary["outcomes"], upstream.requests().len()), (&json!(6), 0), "{fixture}");
+        // The journal's one verdict is from a judge that was not shown the picture, and so is asked for again.
+        assert_eq!((&summary["outcomes"], upstream.requests().len()), (&json!(6), 1), "{fixture}");
     }
 }
 

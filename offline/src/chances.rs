@@ -6,12 +6,12 @@
 
 use crate::collect::weight;
 use atlas_router_core::{
-    Offer, Pair,
+    Check, Offer, Pair,
     answer::{Answer, join_camp},
 };
 use atlas_router_profiler::log::{Graded, Labeller, Row};
 use serde::Serialize;
-use std::collections::HashMap;
+use std::{collections::HashMap, ops::Range};
 
 /// An answer's chance goes by its share of the votes to this power. Wrong answers scatter, so agreement counts for more.
 const SHARE_POWER: f64 = 1.5;
@@ -20,8 +20,13 @@ const SHARE_POWER: f64 = 1.5;
 const DEFAULT_MODELS_SHARE: f64 = 0.1;
 /// Stands beside those powers for an answer that no model gave. It is divided by the number of voters.
 const NONE_RIGHT: f64 = 0.1;
-/// The share of wrong programs that pass their query's examples.
-const WRONG_YET_PASSING: f64 = 0.15;
+/// The chance that a program is right if it passes its query's examples. It rises over this range with the share of the
+/// votes whose programs pass too, since a hard query has more ways to be wrong.
+const IF_PASSING: Range<f64> = 0.55..0.95;
+/// A program of another model than the default one is right this much less often, for the same passes.
+const OTHER_MODELS_HANDICAP: f64 = 0.03;
+/// Examples may be wrong themselves, and the default model's program that fails them is right this often.
+const IF_DEFAULT_FAILS: f64 = 0.12;
 /// Until true grades say otherwise, the chances count as confirmed by this many right answers.
 const PRIOR_RIGHT_ANSWERS: f64 = 10.0;
 
@@ -72,12 +77,9 @@ pub fn deflate(
         }
     }
 
-    let precisions = precisions_of_examples(rows, offers.len());
     for (row, vote) in rows.iter_mut().zip(votes).filter(|(row, _)| row.labeller == Labeller::Consensus) {
         let Some(mut vote) = vote else {
-            for outcome in row.outcomes.iter_mut().filter(|outcome| outcome.checks.passed_examples()) {
-                outcome.correct = precisions[outcome.pair];
-            }
+            deflate_programs(&mut row.outcomes, offers, default_model);
             continue;
         };
         if let Some((camp, score)) = vote.graded_by_caller(row, callers) {
@@ -158,34 +160,41 @@ impl Vote {
 fn weights(outcomes: &[Graded], offers: &[Offer], default_model: Option<&str>) -> Vec<f64> {
     let prices: Vec<f64> = outcomes.iter().map(|outcome| offers[outcome.pair].prices.cost_of(1.0, 0.0, 1.0)).collect();
     let mut weights: Vec<f64> = prices.iter().map(|price| weight(*price, &prices) as f64).collect();
-    let is_default = |pair: &Pair| pair.tool.is_none() && Some(pair.model.as_str()) == default_model;
-    if let Some(at) = outcomes.iter().position(|outcome| is_default(&offers[outcome.pair].pair)) {
+    if let Some(at) = default_position(outcomes, offers, default_model) {
         weights[at] += DEFAULT_MODELS_SHARE * weights.iter().sum::<f64>();
     }
     weights
 }
 
-/// For each pair, the chance that a program of its is right, given that it passes its examples. By Bayes' rule, that is
-/// lower for a pair that passes less often, since more of its passes are luck.
-fn precisions_of_examples(rows: &[Row], pairs: usize) -> Vec<f64> {
-    // One pass and one failure each keep a short log from the extremes.
-    let mut passed = vec![1.0; pairs];
-    let mut tried = vec![2.0; pairs];
-    for outcome in rows.iter().filter(|row| row.needs.has_examples).flat_map(|row| &row.outcomes) {
-        passed[outcome.pair] += f64::from(outcome.checks.passed_examples());
-        tried[outcome.pair] += 1.0;
+fn default_position(outcomes: &[Graded], offers: &[Offer], default_model: Option<&str>) -> Option<usize> {
+    let default_pair = Pair::new(default_model?, None);
+    outcomes.iter().position(|outcome| offers[outcome.pair].pair == default_pair)
+}
+
+/// Programs never agree, and are graded by their query's examples.
+fn deflate_programs(outcomes: &mut [Graded], offers: &[Offer], default_model: Option<&str>) {
+    if outcomes.iter().all(|outcome| outcome.checks.result(Check::Examples).is_none()) {
+        return;
     }
-    let precision = |pass_rate: f64| {
-        let accuracy = (pass_rate - WRONG_YET_PASSING) / (1.0 - WRONG_YET_PASSING);
-        (accuracy / pass_rate).max(pass_rate)
-    };
-    passed.iter().zip(tried).map(|(passed, tried)| precision(passed / tried)).collect()
+    let weights = weights(outcomes, offers, default_model);
+    let passing = weights.iter().zip(&*outcomes).filter(|(_, outcome)| outcome.checks.passed_examples());
+    let share = passing.map(|(weight, _)| weight).sum::<f64>() / weights.iter().sum::<f64>();
+    let if_passing = IF_PASSING.start + share * (IF_PASSING.end - IF_PASSING.start);
+    let default_position = default_position(outcomes, offers, default_model);
+    for (position, outcome) in outcomes.iter_mut().enumerate() {
+        outcome.correct = match (outcome.checks.passed_examples(), Some(position) == default_position) {
+            (true, true) => if_passing,
+            (true, false) => if_passing - OTHER_MODELS_HANDICAP,
+            (false, true) => IF_DEFAULT_FAILS,
+            (false, false) => 0.0,
+        };
+    }
 }
 
 #[cfg(test)]
 pub(crate) mod tests {
     use super::*;
-    use atlas_router_core::{Check, Checks, Usage};
+    use atlas_router_core::{Checks, Usage};
     use atlas_router_pool::PoolSpec;
 
     /// Of one price, so that their votes weigh the same.
@@ -219,7 +228,7 @@ pub(crate) mod tests {
         deflate(&mut rows, &offers(), None, &HashMap::new());
         assert_eq!(
             rows.each_ref().map(percents),
-            [[98, 98, 98, 98], [87, 87, 87, 10], [63, 63, 16, 16], [91, 91, 0, 0]]
+            [[98, 98, 98, 98], [81, 81, 81, 16], [56, 56, 20, 20], [93, 93, 0, 0]]
         );
     }
 
@@ -229,12 +238,12 @@ pub(crate) mod tests {
         rows.push(row(Labeller::Consensus, &["1", "1", "1", "2"]));
         let inflation = deflate(&mut rows, &offers(), None, &HashMap::new());
         assert_eq!((inflation.answers, inflation.right), (30, 0.0));
-        assert_eq!([&rows[0], &rows[30]].map(percents), [[0, 0, 0, 100], [24, 24, 24, 54]]);
+        assert_eq!([&rows[0], &rows[30]].map(percents), [[0, 0, 0, 100], [24, 24, 24, 64]]);
     }
 
     #[test]
     fn a_callers_grade_settles_its_query() {
-        for (answer, score, expected) in [("2", 1.0, [0, 0, 0, 100]), ("1", 0.0, [0, 0, 0, 71])] {
+        for (answer, score, expected) in [("2", 1.0, [0, 0, 0, 100]), ("1", 0.0, [0, 0, 0, 83])] {
             let mut rows = [row(Labeller::Consensus, &["1", "1", "1", "2"])];
             deflate(
                 &mut rows,
@@ -247,17 +256,22 @@ pub(crate) mod tests {
     }
 
     #[test]
-    fn a_pass_counts_for_less_from_a_model_that_seldom_passes() {
-        let program = |n: usize| {
-            let mut row = row(Labeller::Consensus, &["1", if n.is_multiple_of(2) { "1" } else { "" }]);
-            row.needs.has_examples = true;
-            for outcome in &mut row.outcomes {
-                outcome.checks = Checks::default().with(Check::Examples, Some(outcome.correct > 0.0));
+    fn the_default_model_has_the_better_chance_in_a_tie() {
+        let mut rows = [row(Labeller::Consensus, &["1", "2"])];
+        deflate(&mut rows, &offers(), Some("b"), &HashMap::new());
+        assert_eq!(percents(&rows[0]), [40, 53]);
+    }
+
+    #[test]
+    fn a_pass_counts_for_less_where_other_programs_fail() {
+        for (passes, expected) in [([true, true], [92, 95]), ([true, false], [70, 12]), ([false, true], [0, 77])] {
+            let mut rows = [row(Labeller::Consensus, &["1", "1"])];
+            for (outcome, passes) in rows[0].outcomes.iter_mut().zip(passes) {
+                outcome.answer = Answer::Open;
+                outcome.checks = Checks::default().with(Check::Examples, Some(passes));
             }
-            row
-        };
-        let mut rows: Vec<Row> = (0..18).map(program).collect();
-        deflate(&mut rows, &offers(), None, &HashMap::new());
-        assert_eq!([&rows[0], &rows[1]].map(percents), [[99, 82], [99, 0]]);
+            deflate(&mut rows, &offers(), Some("b"), &HashMap::new());
+            assert_eq!(percents(&rows[0]), expected);
+        }
     }
 }

@@ -23,7 +23,7 @@ const SAME: &[Case] = &[
     ("", "So \\boxed{x = \\frac{3}{4}}", "0.75"),
     ("", "Answer: 3/4 of the cake", "0.75"),
     ("", "\\boxed{5}. The answer is consistent with the bound.", "<answer>5</answer>"),
-    (CHANGE, "Answer: The price decreased by 20%", "So the price fell by \\boxed{20\\%}."),
+    (CHANGE, "It is a decrease of \\boxed{20\\%}.", "So the price fell by \\boxed{20\\%}."),
     ("", "PARIS", "Paris"),
     ("", "75%", "\\dfrac34"),
     ("", "0.30000000000000004", "30 percent"),

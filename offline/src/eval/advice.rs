@@ -16,9 +16,8 @@ use serde::Serialize;
 const POLICY_WORTH_WAITING: f64 = 0.9;
 /// The policy is not for traffic of which it would make more than this share later than its tenants allow.
 const MOST_LATE: f64 = 0.05;
-/// Of many settings, the cheapest that seems good enough has had some luck. So a setting that will be used unseen must
-/// be good enough by this many standard errors, which did best on training logs.
-const CAUTION: f64 = 0.5;
+/// A setting that will be used unseen may lose this much accuracy, on a view that allows for luck and doubt.
+const MOST_LOSS: f64 = 0.015;
 
 /// What would answer without routing.
 #[derive(Clone, Serialize)]
@@ -70,14 +69,18 @@ pub struct Unrouted {
 }
 
 impl Setting {
-    /// The change in accuracy, less what is in doubt and `caution` standard errors.
-    fn safe_change(&self, caution: f64) -> f64 {
-        self.change.accuracy_change.mean - self.change.doubt - caution * self.change.standard_error
+    /// The change in accuracy, less what is in doubt.
+    fn sure_change(&self) -> f64 {
+        self.change.accuracy_change.mean - self.change.doubt
     }
 
-    /// Whether it clearly saves money, and loses no more than a point of accuracy.
+    fn is_safe(&self) -> bool {
+        self.sure_change() - self.change.luck >= -MOST_LOSS
+    }
+
+    /// Whether it clearly saves money, for about the same accuracy.
     pub fn is_bargain(&self) -> bool {
-        self.change.saving.low > 0.0 && self.safe_change(CAUTION) >= -PARITY_MARGIN
+        self.change.saving.low > 0.0 && self.is_safe()
     }
 }
 
@@ -108,8 +111,8 @@ impl Replay<'_> {
         monthly_requests: Option<f64>,
     ) -> Option<Advice> {
         let settings = self.sweep_against(evaluation.headline.mode, unrouted);
-        let highest = settings.iter().map(|setting| setting.safe_change(0.0)).reduce(f64::max)?;
-        let is_enough = |setting: &Setting| setting.safe_change(0.0) >= highest.min(-PARITY_MARGIN);
+        let highest = settings.iter().map(|setting| setting.sure_change()).reduce(f64::max)?;
+        let is_enough = |setting: &Setting| setting.sure_change() >= highest.min(-PARITY_MARGIN);
         let setting = cheapest(&settings, is_enough)?;
         let has_policy = evaluation.modes.iter().any(|result| result.mode == Mode::Policy);
         let by_policy = has_policy.then(|| cheapest(&self.sweep_against(Mode::Policy, unrouted), is_enough)).flatten();
@@ -117,7 +120,7 @@ impl Replay<'_> {
         Some(Advice { by_policy, ..self.advice(setting, unrouted, monthly_requests) })
     }
 
-    /// In any mode, the cheapest alpha that is safely within a point of `unrouted`, or else alpha 0. It is for tenants
+    /// In any mode, the cheapest alpha that is safely about as accurate as `unrouted`, or else alpha 0. It is for tenants
     /// to use unseen.
     pub fn recommend(&self, unrouted: &Unrouted, monthly_requests: Option<f64>) -> Option<Advice> {
         let mut quick = self.sweep_against(Mode::Auto, unrouted);
@@ -164,8 +167,7 @@ impl Replay<'_> {
 }
 
 fn safest_bargain(quick: &[Setting], by_policy: &[Setting]) -> Option<Setting> {
-    let is_enough = |setting: &Setting| setting.safe_change(CAUTION) >= -PARITY_MARGIN;
-    match (cheapest(quick, is_enough), cheapest(by_policy, is_enough)) {
+    match (cheapest(quick, Setting::is_safe), cheapest(by_policy, Setting::is_safe)) {
         (Some(quick), Some(by_policy)) if is_worth_waiting(&by_policy, &quick) => Some(by_policy),
         (quick_enough, by_policy) => quick_enough.or(by_policy).or(quick.first().copied()),
     }
@@ -194,7 +196,7 @@ mod tests {
         let change = Change {
             saving: exactly(1.0 - cost),
             accuracy_change: exactly(points / 100.0),
-            standard_error: 0.0,
+            luck: 0.0,
             doubt: doubt / 100.0,
         };
         let point = Point { cost, accuracy: 0.0 };
@@ -205,9 +207,9 @@ mod tests {
     fn the_policy_is_recommended_only_for_a_clear_saving_that_is_not_in_doubt() {
         let quick = [setting(Mode::Auto, 1.0, 0.0, 0.0), setting(Mode::Auto, 0.8, -0.5, 0.0)];
         for (cost, points, doubt, expected) in [
-            (0.4, -0.5, 0.4, Mode::Policy),
-            (0.4, -0.5, 0.6, Mode::Auto),
-            (0.4, -1.5, 0.0, Mode::Auto),
+            (0.4, -1.0, 0.4, Mode::Policy),
+            (0.4, -1.0, 0.6, Mode::Auto),
+            (0.4, -2.0, 0.0, Mode::Auto),
             (0.75, 0.0, 0.0, Mode::Auto),
         ] {
             let chosen = safest_bargain(&quick, &[setting(Mode::Policy, cost, points, doubt)]).unwrap();

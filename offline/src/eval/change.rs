@@ -10,6 +10,10 @@ const REACH: f64 = 1.96;
 /// Models share mistakes, so a vote may err the same way on many queries, and more queries do not average that out. On
 /// training logs, the error in a difference of accuracy was about this many times the variance of its grades.
 const SHARED_ERROR: f64 = 0.25;
+/// Of many settings, the cheapest that seems good enough has had some luck, of about this many standard errors.
+const LUCK: f64 = 1.28;
+/// Chances from a vote move little from one setting to the next, and so leave less to luck.
+const LUCK_BY_CONSENSUS: f64 = 0.3;
 
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Interval {
@@ -24,9 +28,9 @@ pub struct Change {
     pub saving: Interval,
     /// The router's accuracy less the pair's.
     pub accuracy_change: Interval,
-    /// Of that change, from the draw of the queries.
+    /// How much of that change may be luck, if this setting is chosen for it.
     #[serde(skip)]
-    pub standard_error: f64,
+    pub luck: f64,
     /// How far it may be off because its grades are by consensus.
     #[serde(skip)]
     pub doubt: f64,
@@ -57,13 +61,15 @@ impl Change {
 
         let queries = rows.len() as f64;
         let unseen_variance = UNSEEN_EVENTS / queries.powi(2);
+        let by_consensus = rows.iter().filter(|row| row.labeller == Labeller::Consensus).count() as f64 / queries;
+        let luck = by_consensus * LUCK_BY_CONSENSUS + (1.0 - by_consensus) * LUCK;
         let doubt = SHARED_ERROR * grade_variance;
         let whole_variance = accuracy_variance + unseen_variance + grade_variance / queries + doubt.powi(2);
         let saving = Interval::around(1.0 - cost_ratio, SQRT_2 * (ratio_variance + unseen_variance).sqrt());
         Self {
             saving: Interval { high: saving.high.min(1.0), ..saving },
             accuracy_change: Interval::around(new.accuracy - old.accuracy, whole_variance.sqrt()),
-            standard_error: accuracy_variance.sqrt(),
+            luck: luck * accuracy_variance.sqrt(),
             doubt,
         }
     }

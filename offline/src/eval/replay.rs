@@ -91,12 +91,20 @@ impl Constraints {
 pub struct Replay<'a> {
     pub engine: &'a Engine,
     pub(super) rows: Vec<Row>,
-    /// For each row, the engine that routes it, and what that makes of it.
-    engines: Vec<&'a Engine>,
+    /// By an engine that was not fitted on the row.
     pub(super) classifications: Vec<Classification>,
+    /// For each row that `engine` was fitted on.
+    unfitted: Vec<Option<Unfitted<'a>>>,
     /// For a row whose tenant is not among `tenants`.
     pub constraints: Constraints,
     pub tenants: BTreeMap<String, Constraints>,
+}
+
+/// An engine that was not fitted on a row, and so does not flatter it.
+struct Unfitted<'a> {
+    engine: &'a Engine,
+    /// What the replay's own engine makes of the row.
+    own_classification: Classification,
 }
 
 impl<'a> Replay<'a> {
@@ -105,23 +113,19 @@ impl<'a> Replay<'a> {
     }
 
     pub fn new(engine: &'a Engine, rows: Vec<Row>, constraints: Constraints) -> Result<Self> {
-        let mut replay = Self {
-            engine,
-            rows: Vec::new(),
-            engines: Vec::new(),
-            classifications: Vec::new(),
-            constraints,
-            tenants: BTreeMap::new(),
-        };
-        replay.add(engine, rows)?;
-        Ok(replay)
+        let classifications = engine.classify_all(&rows, &Terminal)?;
+        let unfitted = rows.iter().map(|_| None).collect();
+        Ok(Self { engine, rows, classifications, unfitted, constraints, tenants: BTreeMap::new() })
     }
 
-    /// Adds rows for another engine to route, whose profile has the same pairs.
-    pub fn add(&mut self, engine: &'a Engine, rows: Vec<Row>) -> Result<()> {
-        self.classifications.extend(engine.classify_all(&rows, &Terminal)?);
+    /// Adds rows that the engine was fitted on. Their accuracy is that of `unfitted`, which has the same pairs and was
+    /// not. Their cost is still the engine's own, since no grade goes into that.
+    pub fn add_fitted(&mut self, rows: Vec<Row>, unfitted: &'a Engine) -> Result<()> {
+        self.classifications.extend(unfitted.classify_all(&rows, &Terminal)?);
+        for own_classification in self.engine.classify_all(&rows, &Terminal)? {
+            self.unfitted.push(Some(Unfitted { engine: unfitted, own_classification }));
+        }
         self.rows.extend(rows);
-        self.engines.resize(self.rows.len(), engine);
         Ok(())
     }
 
@@ -153,11 +157,28 @@ impl<'a> Replay<'a> {
     }
 
     fn trial(&self, at: usize, alpha: Alpha, mode: Mode) -> Result<QueryResult> {
-        let (row, engine) = (&self.rows[at], self.engines[at]);
+        let (row, classification) = (&self.rows[at], &self.classifications[at]);
+        let Some(unfitted) = &self.unfitted[at] else {
+            return self.route(self.engine, row, classification, alpha, mode);
+        };
+        let own = self.route(self.engine, row, &unfitted.own_classification, alpha, mode)?;
+        let QueryResult { known, pair, correct, confidence, .. } =
+            self.route(unfitted.engine, row, classification, alpha, mode)?;
+        Ok(QueryResult { known: known && own.known, pair, correct, confidence, ..own })
+    }
+
+    fn route(
+        &self,
+        engine: &Engine,
+        row: &Row,
+        classification: &Classification,
+        alpha: Alpha,
+        mode: Mode,
+    ) -> Result<QueryResult> {
         let constraints = self.constraints_of(row);
         let prompt = &Prompt::from_query(row.text.as_str());
         let (alpha, mode) = (constraints.alpha_for(alpha), constraints.mode.unwrap_or(mode));
-        let mut query = Query::new(prompt, &self.classifications[at], row.needs, alpha, mode);
+        let mut query = Query::new(prompt, classification, row.needs, alpha, mode);
         query.max_latency_ms = constraints.max_latency_ms;
         let decision = match engine.decide(&query, |offer| constraints.may_use.allows(offer) && row.allows(offer)) {
             Err(Error::Unfit(_)) => return Ok(QueryResult::default()),

@@ -147,7 +147,7 @@ fn cross_validated<'a>(
     let mut replay = Replay::new(engine, held_out, Constraints::default())?;
     for (fold, engine) in folds.iter().enumerate() {
         let Some(engine) = engine else { continue };
-        replay.add(engine, rows.extract_if(.., |row| fold_of(row) == Some(fold)).collect())?;
+        replay.add_fitted(rows.extract_if(.., |row| fold_of(row) == Some(fold)).collect(), engine)?;
     }
     Ok(replay)
 }

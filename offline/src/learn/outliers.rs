@@ -1,8 +1,9 @@
 //! Queries that are not worth paying for: those with no choice to learn, and those that would take the others' money.
 
 use super::rounds::Gathered;
-use crate::collect::{Journal, PendingQuery, Work};
+use crate::collect::{PendingQuery, estimate};
 use atlas_router_pool::Pool;
+use atlas_router_profiler::log::Outcome;
 
 /// A query is too expensive if it would take this share of the budget,
 const MOST_OF_BUDGET: f64 = 0.05;
@@ -19,15 +20,21 @@ pub(super) fn skip_outliers(pool: &Pool, queries: &mut [PendingQuery], budget: f
     gathered
         .leave_out(without_choice, "no two pairs can take them: see their tenants' models, and the models' windows");
 
-    let costs: Vec<f64> = queries.iter().map(|query| Work::of(pool, query, &Journal::none(), None).usd()).collect();
+    let costs: Vec<f64> = queries.iter().map(|query| whole_cost(pool, query)).collect();
     let mut sorted: Vec<f64> = costs.iter().copied().filter(|usd| *usd > 0.0).collect();
     sorted.sort_by(f64::total_cmp);
     let Some(median) = sorted.get(sorted.len() / 2) else { return };
     let most_usd = (MOST_OF_BUDGET * budget).max(MOST_OF_MEDIAN * median);
     let mut too_expensive = 0;
-    for (query, _) in queries.iter_mut().zip(costs).filter(|(_, usd)| *usd > most_usd) {
+    for (query, _) in queries.iter_mut().zip(costs).filter(|(query, usd)| *usd > most_usd && !query.wanted.is_empty()) {
         query.wanted.clear();
         too_expensive += 1;
     }
     gathered.leave_out(too_expensive, "each would take over a twentieth of the budget: raise --max-cost to have them");
+}
+
+/// With what earlier runs have paid for, so that a query is as much of an outlier on every run.
+fn whole_cost(pool: &Pool, query: &PendingQuery) -> f64 {
+    let pairs = query.wanted.iter().cloned().chain(query.record.outcomes.iter().map(Outcome::pair));
+    pairs.map(|pair| estimate::of_run(pool, &pair, &query.prompt)).sum()
 }

@@ -158,7 +158,8 @@ mod tests {
             (r#"{"alpha": 0.1, "mode": "fast"}"#, 0.02, Mode::Fast),
             (r#"{"alpha": 0.1, "has_own_alpha": true, "mode": "auto", "has_own_mode": true}"#, 0.1, Mode::Auto),
         ] {
-            let applied = TenantSettings::from_stored(stored).unwrap().over(recommended);
+            let stored = stored.replace('}', r#", "models": ["*"], "tools": ["*"]}"#);
+            let applied = TenantSettings::from_stored(&stored).unwrap().over(recommended);
             assert_eq!((applied.alpha.get(), applied.mode), (alpha, mode), "{stored}");
         }
     }
