@@ -42,7 +42,16 @@ pub enum ToolDefinition {
     Hosted { kind: Text, definition: Raw },
 }
 
+/// The provider's tools whose kinds start with these change nothing outside the call.
+const HARMLESS_HOSTED_TOOLS: [&str; 8] =
+    ["web_search", "web_fetch", "file_search", "tool_search", "code_", "image_generation", "google", "urlContext"];
+
 impl ToolDefinition {
+    /// Whether the provider runs it, and it may act on the world, as the tools of an MCP server may.
+    pub fn may_write(&self) -> bool {
+        matches!(self, Self::Hosted { kind, .. } if !HARMLESS_HOSTED_TOOLS.iter().any(|start| kind.to_str().starts_with(start)))
+    }
+
     pub fn json(&self) -> Json {
         match self {
             Self::Function(function) => Json::of(function),
@@ -78,6 +87,8 @@ pub struct Needs {
     pub images: u32,
     /// The caller runs tools of its own, or is reporting their results.
     pub own_tools: bool,
+    /// Some of those are run by the provider.
+    pub hosted_tools: bool,
     pub own_format: bool,
     /// The question shows examples that a reply's Python will be run on. Only whoever runs them can say.
     pub has_examples: bool,
@@ -121,6 +132,7 @@ impl Prompt {
             tokens: self.schema_tokens(),
             max_output_tokens: self.parameters.max_output_tokens,
             own_tools: !self.parameters.tools.is_empty(),
+            hosted_tools: self.parameters.tools.iter().any(|tool| matches!(tool, ToolDefinition::Hosted { .. })),
             own_format: self.parameters.response_format.is_some(),
             ..Needs::default()
         };

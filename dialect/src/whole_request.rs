@@ -6,11 +6,11 @@ use serde::{Deserialize, Serialize};
 
 /// A request needs a model's name, which replaying ignores.
 const ANY_MODEL: &str = "auto";
-/// A caller may send these for a gateway. They may hold its keys, which are never kept.
+/// A caller may send these for a gateway, or for a provider's tool. They may hold its keys, which are never kept.
 #[rustfmt::skip]
-const CREDENTIALS: [&str; 9] = [
-    "api_key", "azure_ad_token", "vertex_credentials", "aws_secret_access_key", "extra_headers", "headers",
-    "user_config", "litellm_params", "mcp_servers",
+const CREDENTIALS: [&str; 13] = [
+    "api_key", "authorization", "aws_secret_access_key", "aws_session_token", "azure_ad_token", "client_secret",
+    "extra_body", "extra_headers", "headers", "litellm_params", "mcp_servers", "user_config", "vertex_credentials",
 ];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,7 +24,7 @@ pub struct WholeRequest {
 
 impl WholeRequest {
     pub fn of_served(dialect: Dialect, body: &Json, betas: Option<String>) -> Self {
-        Self { dialect, body: keeping(body, |name, _| find_alike(&CREDENTIALS, name).is_none()), betas }
+        Self { dialect, body: without_credentials(body), betas }
     }
 
     /// For a prompt that came in no dialect, as those of gRPC do. Chat Completions can say all that they hold.
@@ -42,7 +42,7 @@ impl WholeRequest {
             is_own || translator.read_setting(name, value).is_some()
         };
         let body = patched(&keeping(body, bears_on_answer), &[("model", Some(Json::of(ANY_MODEL)))]);
-        Self { dialect, body, betas: None }
+        Self::of_served(dialect, &body, None)
     }
 
     pub fn prompt(&self) -> Result<Prompt, String> {
@@ -50,6 +50,14 @@ impl WholeRequest {
         prompt.parameters.betas = self.betas.clone();
         Ok(prompt)
     }
+}
+
+fn without_credentials(body: &Json) -> Json {
+    let strip = |object: &Json| keeping(object, |name, _| find_alike(&CREDENTIALS, name).is_none());
+    let body = strip(body);
+    let Some(tools) = body.field("tools").filter(Json::is_list) else { return body };
+    let tools = Json::list(tools.items().map(|tool| if tool.is_object() { strip(&tool) } else { tool }));
+    patched(&body, &[("tools", Some(tools))])
 }
 
 /// The fields of `body` that `keeps` holds for, on one line.
@@ -81,8 +89,12 @@ mod tests {
 
     #[test]
     fn a_served_body_loses_only_its_credentials() {
-        let body = Json::of(&json!({"seed": 1, "API_KEY": "secret", "extra_headers": {}}));
-        assert_eq!(WholeRequest::of_served(Dialect::Chat, &body, None).body.as_str(), r#"{"seed":1}"#);
+        let body =
+            Json::of(&json!({"seed": 1, "API_KEY": "secret", "tools": [{"type": "mcp", "authorization": "secret"}]}));
+        assert_eq!(
+            WholeRequest::of_served(Dialect::Chat, &body, None).body.as_str(),
+            r#"{"seed":1,"tools":[{"type":"mcp"}]}"#
+        );
     }
 
     #[test]

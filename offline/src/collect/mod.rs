@@ -35,7 +35,7 @@ pub(crate) use options::operator;
 pub(crate) use paid_calls::PaidCalls;
 pub(crate) use preflight::prepare;
 pub(crate) use query::{Graders, PendingQuery};
-pub(crate) use query_file::{QueryFile, pending_query};
+pub(crate) use query_file::{ACTS_AGAIN, QueryFile, pending_query};
 pub(crate) use run::{complete_all, why_missing};
 pub(crate) use settle::calibrate_unanimous;
 pub(crate) use suspicion::warn_if_nearly_all_wrong;

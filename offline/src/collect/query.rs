@@ -106,6 +106,11 @@ impl PendingQuery {
         Ok(())
     }
 
+    /// Whether it is a request that was once served, and has a tool with which its provider may act on the world.
+    pub fn would_act_again(&self) -> bool {
+        self.record.whole_request.is_some() && self.prompt.parameters.tools.iter().any(ToolDefinition::may_write)
+    }
+
     pub fn is_graded(&self) -> bool {
         self.record.outcomes.iter().any(|outcome| outcome.correct.is_some())
     }

@@ -9,6 +9,9 @@ use atlas_router_profiler::{
 };
 use std::{collections::HashMap, path::Path};
 
+pub(crate) const ACTS_AGAIN: &str =
+    "their provider's tools may write, once for each model: --allow-writes accepts that";
+
 pub(crate) struct QueryFile {
     /// The distinct queries, each with its earlier outcomes.
     pub queries: Vec<PendingQuery>,
@@ -64,11 +67,17 @@ impl QueryFile {
         for query in &mut queries {
             let old = earlier.take(&query.record);
             query.record.may_use = query.record.may_use.take().or_else(|| old.as_ref()?.may_use.clone());
-            query.wanted = runnable_pairs(&offers, query, judge);
+            if options.allow_writes || !query.would_act_again() {
+                query.wanted = runnable_pairs(&offers, query, judge);
+            }
             if let Some(old) = old {
                 query.resume(old);
             }
             query.wanted.retain(|pair| query.record.outcomes.iter().all(|outcome| outcome.pair() != *pair));
+        }
+        let acting = queries.iter().filter(|query| query.would_act_again()).count();
+        if acting > 0 && !options.allow_writes {
+            tracing::warn!("{acting} requests are not run, since {ACTS_AGAIN}");
         }
         let changed = queries.iter().filter(|query| query.superseded.is_some()).count();
         if changed > 0 {

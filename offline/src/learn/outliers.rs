@@ -1,7 +1,7 @@
 //! Queries that are not worth paying for: those with no choice to learn, and those that would take the others' money.
 
 use super::rounds::Gathered;
-use crate::collect::{PendingQuery, estimate};
+use crate::collect::{ACTS_AGAIN, PendingQuery, estimate};
 use atlas_router_pool::Pool;
 use atlas_router_profiler::log::Outcome;
 

@@ -155,8 +155,9 @@ fn is_possible(usage: Usage, window: u64) -> bool {
 
 /// Earlier releases stored the outline of a request, and this one stores the whole. An export has both.
 fn read_record(text: String) -> Result<Record> {
-    // The cause may quote the query.
-    parse::<Record>(text)?.with_outline().map_err(|_| Cause::Internal.because("a stored request cannot be read"))
+    let record: Record = parse(text)?;
+    // One that can no longer be read must not stop an export. Its reader skips it.
+    Ok(record.clone().with_outline().unwrap_or(record))
 }
 
 /// Takes the text, so that a large one is freed as soon as it has been read.
