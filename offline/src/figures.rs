@@ -118,7 +118,8 @@ pub fn advice_in_words(advice: &Advice) -> [String; 2] {
     let effect = if saving.mean > 0.0 {
         format!("an estimated saving of {}", with_interval(saving.mean, [saving.low, saving.high], whole_percent))
     } else {
-        format!("no saving: it costs {} more", with_interval(-saving.mean, [-saving.high, -saving.low], whole_percent))
+        let share = with_interval(1.0 - saving.mean, [1.0 - saving.high, 1.0 - saving.low], whole_percent);
+        format!("no saving, at {share} of its cost")
     };
     let mut decision = format!(
         "Against {role}, {}, routing gives {effect}, and a change in accuracy of {} points. Use alpha {} in the mode {}.",

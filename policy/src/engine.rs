@@ -10,7 +10,7 @@ use crate::{
     small::{Policy, Prior, State, cascade::best_cascade, unfamiliar::Unfamiliar},
     terms::{Estimate, Terms},
 };
-use atlas_router_core::{Mode, Offer, ToolDefinition, progress::Progress};
+use atlas_router_core::{Mode, Needs, Offer, Prompt, progress::Progress};
 use atlas_router_profiler::{
     AlphaBand, Classification, Profile,
     encoder::{Encoder, Fetch},
@@ -66,7 +66,7 @@ impl Engine {
         }
         let is_for_gate = matches!(query.mode, Mode::Auto | Mode::Planner);
         let wants_policy = query.mode == Mode::Policy || (is_for_gate && is_novel);
-        if wants_policy && query.will_run && self.policy.is_some() && can_vote(query) {
+        if wants_policy && query.will_run && self.policy.is_some() && can_vote(query.prompt, &query.needs) {
             return Path::Policy;
         }
         if is_for_gate && is_novel {
@@ -146,9 +146,7 @@ impl Engine {
 }
 
 /// A tool loop keeps its model, and a tool that a provider runs may act on the world each time that it is asked.
-fn can_vote(query: &Query) -> bool {
-    let is_in_loop =
-        query.needs.own_tools && (query.needs.later_tokens > 0 || !query.prompt.open_tool_calls().is_empty());
-    let is_hosted = |tool: &ToolDefinition| matches!(tool, ToolDefinition::Hosted { .. });
-    !is_in_loop && !query.prompt.parameters.tools.iter().any(is_hosted)
+pub fn can_vote(prompt: &Prompt, needs: &Needs) -> bool {
+    let is_in_loop = needs.own_tools && (needs.later_tokens > 0 || !prompt.open_tool_calls().is_empty());
+    !is_in_loop && !needs.hosted_tools
 }

@@ -18,7 +18,7 @@ pub mod train;
 
 pub use atlas_router_core::Mode;
 pub use decision::{Decision, Path, Query, Seen};
-pub use engine::Engine;
+pub use engine::{Engine, can_vote};
 pub use logged::LoggedCalls;
 pub use reported::ReportedCalls;
 pub use terms::{Estimate, Terms};

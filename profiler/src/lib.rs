@@ -12,6 +12,7 @@ mod follow_up;
 mod gate;
 pub mod log;
 mod profile;
+mod recommended;
 mod scale;
 pub mod statistics;
 pub mod vector;
@@ -22,8 +23,8 @@ pub use error::{Error, Result};
 pub use file::{OWNER_ONLY, make_private, write_atomically, write_privately};
 pub use gate::Novelty;
 pub use profile::{
-    AlphaBand, Classification, FeatureSet, Profile, Recommended, StoredCascade, StoredPolicy, StoredUnfamiliar,
-    TrainingPoint,
+    AlphaBand, Classification, FeatureSet, Profile, StoredCascade, StoredPolicy, StoredUnfamiliar, TrainingPoint,
 };
+pub use recommended::{Recommended, Wishes};
 pub use scale::CostScale;
 pub use view::view;

@@ -4,13 +4,13 @@
 //! with named fields. Every type below `Profile` is part of that format.
 
 use crate::{
-    Clusters, CostScale, Error, Novelty, Placement, Result,
+    Clusters, CostScale, Error, Novelty, Placement, Recommended, Result,
     encoder::{Embedding, Identity},
     gate::Gate,
     statistics::{GroupStats, Statistics},
     write_atomically,
 };
-use atlas_router_core::{Alpha, Mode, Offer, Pair, is_default, text::shorten};
+use atlas_router_core::{Offer, Pair, is_default, text::shorten};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use std::{fs::File, io::Read, path::Path};
@@ -50,20 +50,6 @@ pub struct Profile {
     /// What `learn` found best. Other commands keep that of the profile that they start from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub recommended: Option<Recommended>,
-}
-
-/// The settings of each tenant that has none of its own.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Recommended {
-    pub alpha: Alpha,
-    pub mode: Mode,
-}
-
-/// For a profile that recommends nothing.
-impl Default for Recommended {
-    fn default() -> Self {
-        Self { alpha: Alpha::DEFAULT, mode: Mode::Auto }
-    }
 }
 
 /// The weights of a policy, which the policy crate gives a meaning.

@@ -4,18 +4,17 @@ use super::{
     change::Change,
     curve::{PARITY_MARGIN, Point},
     evaluation::Evaluation,
-    replay::Replay,
+    replay::{Replay, Tried},
     weighted::WeightedResults,
 };
 use anyhow::{Context, anyhow};
 use atlas_router_core::{Alpha, Pair};
 use atlas_router_policy::Mode;
+use atlas_router_profiler::Recommended;
 use serde::Serialize;
 
 /// The policy adds to the wait, so it is worth having only where it costs less than this share of another mode.
 const POLICY_WORTH_WAITING: f64 = 0.9;
-/// The policy is not for traffic of which it would make more than this share later than its tenants allow.
-const MOST_LATE: f64 = 0.05;
 /// A setting that will be used unseen may lose this much accuracy, on a view that allows for luck and doubt.
 const MOST_LOSS: f64 = 0.015;
 
@@ -59,7 +58,7 @@ pub struct Setting {
     /// The mean wait if every call took a time of 1.
     pub rounds: f64,
     #[serde(skip)]
-    late_share: f64,
+    longest_usual_wait_ms: Option<f64>,
 }
 
 /// One pair, answering every query of a replay.
@@ -122,34 +121,50 @@ impl Replay<'_> {
 
     /// In any mode, the cheapest alpha that is safely about as accurate as `unrouted`, or else alpha 0. It is for tenants
     /// to use unseen.
-    pub fn recommend(&self, unrouted: &Unrouted, monthly_requests: Option<f64>) -> Option<Advice> {
+    pub fn recommend(
+        &self,
+        unrouted: &Unrouted,
+        monthly_requests: Option<f64>,
+    ) -> anyhow::Result<(Recommended, Advice)> {
         let mut quick = self.sweep_against(Mode::Auto, unrouted);
         if quick.is_empty() {
             // Served traffic cannot show what a policy would have done.
             quick = self.sweep_against(Mode::Fast, unrouted);
         }
-        let mut by_policy = self.sweep_against(Mode::Policy, unrouted);
-        by_policy.retain(|setting| setting.late_share <= MOST_LATE);
-        let setting = safest_bargain(&quick, &by_policy)?;
-        Some(self.advice(setting, unrouted, monthly_requests))
+        let lacking = "the log lacks the outcomes of the pairs that would be chosen";
+        let best = safest_bargain(&quick, &self.sweep_against(Mode::Policy, unrouted)).context(lacking)?;
+        let recommended = Recommended {
+            alpha: best.alpha,
+            mode: best.mode,
+            quick_alpha: safest_bargain(&quick, &[]).map_or(Alpha::BEST, |quick| quick.alpha),
+            policy_wait_ms: best.longest_usual_wait_ms.filter(|_| best.mode == Mode::Policy),
+        };
+        let served = self.as_served(recommended, unrouted)?;
+        Ok((recommended, self.advice(served, unrouted, monthly_requests)))
     }
 
-    pub fn setting(&self, mode: Mode, alpha: Alpha, unrouted: &Unrouted) -> anyhow::Result<Setting> {
-        let results = self.weighted_results(mode, &[alpha])?.remove(0);
-        Ok(Setting {
+    pub fn as_served(&self, recommended: Recommended, unrouted: &Unrouted) -> anyhow::Result<Setting> {
+        let results = self.served(Tried::Recommended(recommended))?;
+        Ok(self.setting(recommended.mode, recommended.alpha, &results, unrouted))
+    }
+
+    fn setting(&self, mode: Mode, alpha: Alpha, results: &WeightedResults, unrouted: &Unrouted) -> Setting {
+        Setting {
             alpha,
             mode,
             point: results.point(),
-            change: Change::between(&results, &unrouted.results, &self.rows),
+            change: Change::between(results, &unrouted.results, &self.rows),
             latency_ms: results.latency_ms(),
             rounds: results.mean(|result| Some(result.rounds.into())).unwrap_or_default(),
-            late_share: results.mean(|result| Some(result.is_late.into())).unwrap_or_default(),
-        })
+            longest_usual_wait_ms: results.longest_usual_wait_ms(),
+        }
     }
 
     /// At the alphas for which the log has the outcomes.
     fn sweep_against(&self, mode: Mode, unrouted: &Unrouted) -> Vec<Setting> {
-        Alpha::sweep().into_iter().filter_map(|alpha| self.setting(mode, alpha, unrouted).ok()).collect()
+        let at =
+            |alpha| Some(self.setting(mode, alpha, self.weighted_results(mode, &[alpha]).ok()?.first()?, unrouted));
+        Alpha::sweep().into_iter().filter_map(at).collect()
     }
 
     fn advice(&self, setting: Setting, unrouted: &Unrouted, monthly_requests: Option<f64>) -> Advice {
@@ -200,7 +215,7 @@ mod tests {
             doubt: doubt / 100.0,
         };
         let point = Point { cost, accuracy: 0.0 };
-        Setting { alpha: Alpha::BEST, mode, point, change, latency_ms: None, rounds: 1.0, late_share: 0.0 }
+        Setting { alpha: Alpha::BEST, mode, point, change, latency_ms: None, rounds: 1.0, longest_usual_wait_ms: None }
     }
 
     #[test]

@@ -2,7 +2,8 @@
 
 use super::{
     advice::Unrouted,
-    replay::{Constraints, Replay},
+    curve::Point,
+    replay::{Constraints, Replay, Tried},
     weighted::WeightedResults,
 };
 use anyhow::Context;
@@ -56,33 +57,27 @@ impl Gain {
 }
 
 impl Replay<'_> {
-    /// The mean over `alphas`, each of which weighs its own results. `scale` is the dollars that count as a cost of 1.
-    fn utility<'r>(
-        &self,
-        by_alpha: impl IntoIterator<Item = &'r WeightedResults>,
-        alphas: &[Alpha],
-        scale: f64,
-    ) -> Utility {
-        let mut utility = Utility::default();
-        for (results, alpha) in by_alpha.into_iter().zip(alphas) {
-            let mut each = Vec::new();
-            for (row, (result, share)) in self.rows.iter().zip(results.with_shares()) {
-                let own =
-                    self.constraints_of(row).alpha_for(*alpha).utility(result.correct.into(), result.cost / scale);
-                each.push((row.hash, share, own));
-            }
-            let mean: f64 = each.iter().map(|(_, share, own)| share * own).sum();
-            utility.mean += mean / alphas.len() as f64;
-            for (hash, share, own) in each {
-                *utility.pulls.entry(hash).or_default() += share * (own - mean) / alphas.len() as f64;
-            }
+    /// Each query's result is weighed by the alpha that `tried` gives it. `scale` is the dollars that count as a cost of 1.
+    fn add_utility(&self, utility: &mut Utility, results: &WeightedResults, tried: Tried, scale: f64) {
+        let mut each = Vec::new();
+        for (row, (result, share)) in self.rows.iter().zip(results.with_shares()) {
+            let (alpha, _) = self.applied(tried, row);
+            each.push((row.hash, share, alpha.utility(result.correct.into(), result.cost / scale)));
         }
-        utility
+        let mean: f64 = each.iter().map(|(_, share, own)| share * own).sum();
+        utility.mean += mean;
+        for (hash, share, own) in each {
+            *utility.pulls.entry(hash).or_default() += share * (own - mean);
+        }
     }
 
     /// Served traffic cannot show what a policy would have done, and then the fast path stands in.
-    fn served(&self, mode: Mode, alphas: &[Alpha]) -> anyhow::Result<Vec<WeightedResults>> {
-        self.weighted_results(mode, alphas).or_else(|_| self.weighted_results(Mode::Fast, alphas))
+    pub(super) fn served(&self, tried: Tried) -> anyhow::Result<WeightedResults> {
+        let weighted = |tried| WeightedResults::new(self.try_all(tried)?, &self.rows).map_err(anyhow::Error::msg);
+        let (Tried::Fixed(alpha, _) | Tried::Recommended(Recommended { quick_alpha: alpha, .. })) = tried;
+        weighted(tried)
+            .or_else(|_| weighted(Tried::Fixed(alpha, Mode::Fast)))
+            .with_context(|| format!("at alpha {alpha}"))
     }
 
     fn recommended(&self) -> Recommended {
@@ -90,24 +85,39 @@ impl Replay<'_> {
     }
 
     /// What this profile gains over the `live` one, with each at the settings that it would be served at. Both are
-    /// weighed by this one's alpha and the live cost scale.
-    pub fn gain_over(&self, live: &Replay) -> anyhow::Result<Gain> {
-        self.gain_at(&[self.recommended().alpha], live, &[live.recommended().alpha])
-    }
-
-    fn gain_at(&self, alphas: &[Alpha], live: &Replay, live_alphas: &[Alpha]) -> anyhow::Result<Gain> {
-        let scale = live.cost_scale();
-        let old = live.served(live.recommended().mode, live_alphas).context("the live one")?;
-        let new = self.served(self.recommended().mode, alphas).context("the new one")?;
-        Ok(self.utility(&new, alphas, scale).gain_over(&live.utility(&old, alphas, scale)))
+    /// weighed by this one's alphas and the live cost scale. Also gives what each comes to, the live one first.
+    pub fn gain_over(&self, live: &Replay) -> anyhow::Result<(Gain, [Point; 2])> {
+        let tried = Tried::Recommended(self.recommended());
+        let old = live.served(Tried::Recommended(live.recommended())).context("the live one")?;
+        let new = self.served(tried).context("the new one")?;
+        let [mut of_new, mut of_old] = [Utility::default(), Utility::default()];
+        self.add_utility(&mut of_new, &new, tried, live.cost_scale());
+        live.add_utility(&mut of_old, &old, tried, live.cost_scale());
+        Ok((of_new.gain_over(&of_old), [old.point(), new.point()]))
     }
 
     /// The same, where no profile is live.
     pub fn gain_over_unrouted(&self, unrouted: &Unrouted) -> anyhow::Result<Gain> {
-        let Recommended { alpha, mode } = self.recommended();
-        let scale = self.cost_scale();
-        let new = self.utility(&self.served(mode, &[alpha])?, &[alpha], scale);
-        Ok(new.gain_over(&self.utility([&unrouted.results], &[alpha], scale)))
+        let tried = Tried::Recommended(self.recommended());
+        let mut new = Utility::default();
+        let mut old = Utility::default();
+        self.add_utility(&mut new, &self.served(tried)?, tried, self.cost_scale());
+        self.add_utility(&mut old, &unrouted.results, tried, self.cost_scale());
+        Ok(new.gain_over(&old))
+    }
+
+    /// The mean over all alphas, in the mode that the profile recommends.
+    fn utility_over_alphas(&self, scale: f64) -> anyhow::Result<Utility> {
+        let mut utility = Utility::default();
+        let alphas = Alpha::sweep();
+        for alpha in &alphas {
+            let tried = Tried::Fixed(*alpha, self.recommended().mode);
+            self.add_utility(&mut utility, &self.served(tried)?, tried, scale);
+        }
+        for sum in utility.pulls.values_mut().chain([&mut utility.mean]) {
+            *sum /= alphas.len() as f64;
+        }
+        Ok(utility)
     }
 }
 
@@ -124,6 +134,10 @@ pub fn gain_from_publishing(mut new: Profile, live: Profile, logs: &[LogFile]) -
     let new_engine = Engine::load(new, Some(&live_engine), hub::fetch)?;
     let live = Replay::of_logs(&live_engine, logs, Constraints::default())?;
     let new = Replay::of_logs(&new_engine, logs, Constraints::default())?;
-    new.gain_at(&Alpha::sweep(), &live, &Alpha::sweep())
-        .context("the profiles cannot be compared on this log, so it would take --force to publish")
+    let scale = live.cost_scale();
+    let compare = || {
+        let old = live.utility_over_alphas(scale).context("the live one")?;
+        anyhow::Ok(new.utility_over_alphas(scale).context("the new one")?.gain_over(&old))
+    };
+    compare().context("the profiles cannot be compared on this log, so it would take --force to publish")
 }

@@ -3,9 +3,9 @@
 use crate::logs::rows;
 use crate::{Terminal, progress_bar};
 use atlas_router_core::{Alpha, Offer, Permission, Prompt};
-use atlas_router_policy::{Engine, Error, LoggedCalls, Mode, Path, Query, Result};
+use atlas_router_policy::{Engine, Error, LoggedCalls, Mode, Path, Query, Result, can_vote};
 use atlas_router_profiler::{
-    Classification,
+    Classification, Recommended, Wishes,
     log::{Graded, LogFile, Row},
 };
 use futures::FutureExt;
@@ -31,8 +31,6 @@ pub(super) struct QueryResult {
     pub rounds: u8,
     /// `None` unless the log has the latency of every call.
     pub latency_ms: Option<f32>,
-    /// It took longer than its limit on latency.
-    pub is_late: bool,
 }
 
 impl QueryResult {
@@ -47,7 +45,6 @@ impl QueryResult {
             cost: outcome.map_or(0.0, |outcome| offers[outcome.pair].prices.cost(outcome.usage)),
             rounds: 1,
             latency_ms: outcome.and_then(|outcome| outcome.latency_ms).map(|latency| latency as f32),
-            is_late: false,
         }
     }
 }
@@ -83,9 +80,17 @@ impl Constraints {
         Self { max_latency_ms: self.max_latency_ms, may_use: self.may_use.clone(), ..Self::default() }
     }
 
-    pub(super) fn alpha_for(&self, tried: Alpha) -> Alpha {
-        Alpha::nearest(self.alpha.unwrap_or(tried).get().max(self.min_alpha).min(self.max_alpha))
+    fn bounded(&self, alpha: Alpha) -> Alpha {
+        Alpha::nearest(alpha.get().max(self.min_alpha).min(self.max_alpha))
     }
+}
+
+/// What a replay tries, for each query whose tenant has not said otherwise.
+#[derive(Clone, Copy)]
+pub(super) enum Tried {
+    Fixed(Alpha, Mode),
+    /// As serving would apply it.
+    Recommended(Recommended),
 }
 
 pub struct Replay<'a> {
@@ -129,7 +134,20 @@ impl<'a> Replay<'a> {
         Ok(())
     }
 
-    pub(super) fn constraints_of(&self, row: &Row) -> &Constraints {
+    pub(super) fn applied(&self, tried: Tried, row: &Row) -> (Alpha, Mode) {
+        let constraints = self.constraints_of(row);
+        let Constraints { alpha, mode, max_latency_ms, .. } = *constraints;
+        let (alpha, mode) = match tried {
+            Tried::Fixed(fixed_alpha, fixed_mode) => (alpha.unwrap_or(fixed_alpha), mode.unwrap_or(fixed_mode)),
+            Tried::Recommended(recommended) => {
+                let needs_one_call = !can_vote(&Prompt::default(), &row.needs);
+                recommended.apply(Wishes { alpha, mode, max_latency_ms, needs_one_call })
+            }
+        };
+        (constraints.bounded(alpha), mode)
+    }
+
+    fn constraints_of(&self, row: &Row) -> &Constraints {
         row.tenant.as_ref().and_then(|tenant| self.tenants.get(tenant)).unwrap_or(&self.constraints)
     }
 
@@ -148,16 +166,19 @@ impl<'a> Replay<'a> {
         let bar = progress_bar(mode.label(), alphas.len());
         let mut results = Vec::new();
         for alpha in alphas {
-            results.push(
-                (0..self.rows.len()).into_par_iter().map(|at| self.trial(at, *alpha, mode)).collect::<Result<_>>()?,
-            );
+            results.push(self.try_all(Tried::Fixed(*alpha, mode))?);
             bar.inc(1);
         }
         Ok(results)
     }
 
-    fn trial(&self, at: usize, alpha: Alpha, mode: Mode) -> Result<QueryResult> {
+    pub(super) fn try_all(&self, tried: Tried) -> Result<Vec<QueryResult>> {
+        (0..self.rows.len()).into_par_iter().map(|at| self.trial(at, tried)).collect()
+    }
+
+    fn trial(&self, at: usize, tried: Tried) -> Result<QueryResult> {
         let (row, classification) = (&self.rows[at], &self.classifications[at]);
+        let (alpha, mode) = self.applied(tried, row);
         let Some(unfitted) = &self.unfitted[at] else {
             return self.route(self.engine, row, classification, alpha, mode);
         };
@@ -177,7 +198,6 @@ impl<'a> Replay<'a> {
     ) -> Result<QueryResult> {
         let constraints = self.constraints_of(row);
         let prompt = &Prompt::from_query(row.text.as_str());
-        let (alpha, mode) = (constraints.alpha_for(alpha), constraints.mode.unwrap_or(mode));
         let mut query = Query::new(prompt, classification, row.needs, alpha, mode);
         query.max_latency_ms = constraints.max_latency_ms;
         let decision = match engine.decide(&query, |offer| constraints.may_use.allows(offer) && row.allows(offer)) {
@@ -200,7 +220,6 @@ impl<'a> Replay<'a> {
             cost: transcript.spent_usd(),
             rounds: transcript.rounds as u8,
             latency_ms: is_timed.then_some(transcript.waited_ms as f32),
-            is_late: query.max_latency_ms.is_some_and(|most| transcript.waited_ms > most),
         })
     }
 

@@ -110,6 +110,13 @@ impl WeightedResults {
         self.mean(|result| result.latency_ms.map(f64::from))
     }
 
+    /// The wait that all but one query in a hundred stay within.
+    pub fn longest_usual_wait_ms(&self) -> Option<f64> {
+        let mut waits: Vec<f32> = self.results.iter().filter_map(|result| result.latency_ms).collect();
+        waits.sort_by(f32::total_cmp);
+        waits.get(waits.len() * 99 / 100).copied().map(f64::from)
+    }
+
     pub fn share_on(&self, path: Path) -> f64 {
         let on_path = self.results.iter().filter(|result| result.path == Some(path)).count();
         on_path as f64 / self.results.len() as f64

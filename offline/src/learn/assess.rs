@@ -1,13 +1,13 @@
 //! Tries a new profile on queries that it was not fitted on: which settings to recommend, and whether to publish it.
 
 use super::{Live, gather::FEWEST_QUERIES, make::Maker, needed::is_replaceable};
-use crate::eval::{Advice, Constraints, Evaluation, Gain, Replay, Setting, Unrouted};
-use anyhow::Context;
+use crate::eval::{Advice, Constraints, Evaluation, Gain, Point, Replay, Setting, Unrouted};
+use anyhow::{Context, anyhow};
 use atlas_router_core::{Offer, Pair, Permission};
 use atlas_router_policy::Engine;
 use atlas_router_pool::{PoolSpec, hub};
 use atlas_router_profiler::{
-    Profile, Recommended,
+    Profile,
     log::{Row, Split},
 };
 use std::collections::HashSet;
@@ -31,7 +31,8 @@ pub enum Verdict {
     /// Requests or tenants that are served now would have no pair without these.
     Lacks(Vec<Pair>),
     Incomparable(anyhow::Error),
-    OverProfile(Gain),
+    /// With what the live one comes to, and then the new one.
+    OverProfile(Gain, [Point; 2]),
     OverDefaultModel(Gain, Box<Setting>),
 }
 
@@ -40,14 +41,14 @@ impl Verdict {
         match self {
             Self::NothingLive => true,
             Self::Lacks(_) | Self::Incomparable(_) => false,
-            Self::OverProfile(gain) => gain.is_clear(),
+            Self::OverProfile(gain, _) => gain.is_clear(),
             Self::OverDefaultModel(gain, applied) => gain.is_clear() || applied.is_bargain(),
         }
     }
 
     pub fn gain(&self) -> Option<Gain> {
         match self {
-            Self::OverProfile(gain) | Self::OverDefaultModel(gain, _) => Some(*gain),
+            Self::OverProfile(gain, _) | Self::OverDefaultModel(gain, _) => Some(*gain),
             _ => None,
         }
     }
@@ -74,11 +75,15 @@ pub(super) fn assess(
         Some(pair) => replay.unrouted(pair, true),
         None => replay.best_single_pair(&evaluation).context("no pair has outcomes for nearly every query"),
     };
-    let advice = recommend(&replay, &unrouted, monthly_requests);
+    let recommendation = match &unrouted {
+        Ok(unrouted) => replay.recommend(unrouted, monthly_requests),
+        Err(cause) => Err(anyhow!("{cause:#}")),
+    };
     drop(replay);
-    if let Ok(Advice { setting, .. }) = &advice {
-        engine.profile.recommended = Some(Recommended { alpha: setting.alpha, mode: setting.mode });
-    }
+    let advice = recommendation.map(|(recommended, advice)| {
+        engine.profile.recommended = Some(recommended);
+        advice
+    });
 
     let lacking = lacking_pairs(&engine.profile, live, maker.pool, default_pair.as_ref());
     let verdict = match (&live.profile, unrouted) {
@@ -90,15 +95,6 @@ pub(super) fn assess(
         }
     };
     Ok((engine.profile, Assessment { evaluation, advice, verdict: verdict.unwrap_or_else(Verdict::Incomparable) }))
-}
-
-fn recommend(
-    replay: &Replay,
-    unrouted: &anyhow::Result<Unrouted>,
-    monthly_requests: Option<f64>,
-) -> anyhow::Result<Advice> {
-    let unrouted = unrouted.as_ref().map_err(|cause| anyhow::anyhow!("{cause:#}"))?;
-    replay.recommend(unrouted, monthly_requests).context("the log lacks the outcomes of the pairs that would be chosen")
 }
 
 /// The rows on which every choice can be compared, with the default pair too, unless those are too few.
@@ -163,8 +159,7 @@ fn lacking_pairs(profile: &Profile, live: &Live, pool: &PoolSpec, default_pair: 
 
 fn over_default_model(mut replay: Replay, unrouted: &Unrouted, live: &Live) -> anyhow::Result<Verdict> {
     live.constrain(&mut replay, Constraints::clone);
-    let Recommended { alpha, mode } = replay.engine.profile.recommended.unwrap_or_default();
-    let applied = replay.setting(mode, alpha, unrouted)?;
+    let applied = replay.as_served(replay.engine.profile.recommended.unwrap_or_default(), unrouted)?;
     Ok(Verdict::OverDefaultModel(replay.gain_over_unrouted(unrouted)?, applied.into()))
 }
 
@@ -179,7 +174,8 @@ fn over_profile(maker: &Maker, engine: &Engine, mut profile: Profile, live: &Liv
     let mut old = Replay::new(&live_engine, of_live, Constraints::default())?;
     live.constrain(&mut new, Constraints::clone);
     live.constrain(&mut old, Constraints::clone);
-    Ok(Verdict::OverProfile(new.gain_over(&old)?))
+    let (gain, points) = new.gain_over(&old)?;
+    Ok(Verdict::OverProfile(gain, points))
 }
 
 impl Live {

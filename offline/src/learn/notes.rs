@@ -2,13 +2,22 @@
 
 use super::{Learned, LeftOut, PolicySource};
 use crate::figures::percent;
-use atlas_router_core::Pair;
+use atlas_router_core::{Mode, Pair};
 
 impl Learned {
     pub fn notes(&self) -> Vec<String> {
         let mut notes = Vec::new();
         if let Err(cause) = &self.assessment.advice {
-            notes.push(format!("No saving can be stated, and no alpha recommended: {cause:#}."));
+            notes.push(format!(
+                "No saving can be stated, and tenants keep the alpha and the mode that they have: {cause:#}."
+            ));
+        }
+        if let Some(recommended) = self.profile.recommended.filter(|recommended| recommended.mode == Mode::Policy) {
+            let wait = recommended.policy_wait_ms.map_or(String::new(), |wait| format!(" under {wait:.0} ms"));
+            notes.push(format!(
+                "Steps of tool loops, calls of Decide and requests with a limit on latency{wait} get the mode auto at alpha {}.",
+                recommended.quick_alpha
+            ));
         }
         if self.inflation.answers > 0 && self.assessment.evaluation.by_consensus > 0.0 {
             let answers = self.inflation.answers;

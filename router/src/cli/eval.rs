@@ -141,7 +141,8 @@ impl Tune {
         let tuned = tokio::task::block_in_place(|| {
             let engine = Engine::load(self.profile.load()?, None, hub::fetch)?;
             let replay = Replay::of_logs(&engine, &self.logs.outcomes, constraints)?;
-            replay.tune(self.goal(), settings.over(engine.profile.recommended.unwrap_or_default()).mode)
+            let (_, mode) = engine.profile.recommended.unwrap_or_default().apply(settings.wishes());
+            replay.tune(self.goal(), mode)
         })?;
         let mut text = tuned_in_words(&tuned);
         if self.apply

@@ -97,16 +97,17 @@ impl AdminService {
     fn tenant(&self, tenants: &Tenants, name: &str) -> Refusable<v1::Tenant> {
         let tenant = tenants.get(name)?;
         let own = tenant.settings.clone();
-        let usual = own.over(self.0.service.current().map(|deployment| deployment.recommended()).unwrap_or_default());
+        let recommended = self.0.service.current().map(|deployment| deployment.recommended()).unwrap_or_default();
+        let (alpha, mode) = recommended.apply(own.wishes());
         let spend = tenant.account.spend(Month::now().0);
         let keys = tenants.keys.values().filter(|key| *key.tenant == *name && !key.revoked);
         let mut key_ids: Vec<_> = keys.map(|key| key.id.clone()).collect();
         key_ids.sort();
         let settings = v1::TenantSettings {
-            alpha: Some(usual.alpha.get()),
+            alpha: Some(alpha.get()),
             min_alpha: Some(own.min_alpha),
             max_alpha: Some(own.max_alpha),
-            mode: mode_to_wire(Some(usual.mode)),
+            mode: mode_to_wire(Some(mode)),
             models: Some(v1::Names { names: own.may_use.models }),
             tools: Some(v1::Names { names: own.may_use.tools }),
             rate_limit: own.rate_limit,

@@ -14,12 +14,12 @@ use crate::{
 };
 use atlas_router_core::Alpha;
 use atlas_router_policy::{
-    Decision, Estimate, Mode, Path, Query,
+    Decision, Estimate, Mode, Path, Query, can_vote,
     episode::{Chosen, Environment, Transcript},
     named,
 };
 use atlas_router_pool::Checker;
-use atlas_router_profiler::{Classification, statistics::PairStats};
+use atlas_router_profiler::{Classification, Wishes, statistics::PairStats};
 use rand::Rng;
 use std::{sync::Arc, time::Instant};
 use tokio::time::timeout_at;
@@ -123,20 +123,33 @@ impl Service {
 impl Prepared<'_> {
     pub fn choose(&self) -> Result<Choice<'_>> {
         let Self { tenant, request, deployment, .. } = self;
-        let usual = tenant.settings.over(deployment.recommended());
-        let alpha = tenant.alpha(request.options.alpha.map_or(usual.alpha, Alpha::nearest));
-        let mode = request.options.mode.unwrap_or(usual.mode);
+        let wishes = self.wishes();
+        let (alpha, mode) = deployment.recommended().apply(wishes);
+        let alpha = tenant.alpha(alpha);
         let planner = planner::for_request(deployment, tenant, request, self.intent)?;
         let classification = self.classification.as_ref();
         let (basis, decision, draw) = match classification.filter(|_| self.is_routed()) {
             Some(classification) => {
-                let query = Query { planner, ..self.query(classification, alpha, mode) };
+                let query =
+                    Query { planner, max_latency_ms: wishes.max_latency_ms, ..self.query(classification, alpha, mode) };
                 let (decision, draw) = self.rank(&query)?;
                 (Basis::Ranked(query), decision, draw)
             }
             None => (Basis::Fixed, self.fixed_decision()?, Draw::Forced),
         };
         Ok(Choice { request, deployment, classification, alpha, basis, decision, draw })
+    }
+
+    /// The request's own come before its tenant's.
+    fn wishes(&self) -> Wishes {
+        let Request { options, prompt, needs, .. } = self.request;
+        let usual = self.tenant.settings.wishes();
+        Wishes {
+            alpha: options.alpha.map(Alpha::nearest).or(usual.alpha),
+            mode: if self.intent == Intent::Think { Some(Mode::Policy) } else { options.mode.or(usual.mode) },
+            max_latency_ms: options.max_latency_ms.or(usual.max_latency_ms),
+            needs_one_call: self.intent == Intent::Decide || !can_vote(prompt, needs),
+        }
     }
 
     /// The model that answers with no routing, if there is one.
@@ -167,7 +180,6 @@ impl Prepared<'_> {
         let options = &request.options;
         let mut query = Query::new(&request.prompt, classification, request.needs, alpha, mode);
         query.max_cost_usd = options.max_cost_usd;
-        query.max_latency_ms = options.max_latency_ms.or(tenant.settings.max_latency_ms);
         query.plans_novel = tenant.settings.plan_novel;
         query.may_write = !options.bars_writes;
         query.accustomed_models = [Some(&options.model), deployment.pool.spec().default_model.as_deref()];
@@ -181,13 +193,12 @@ impl Prepared<'_> {
                     query.mode = Mode::Auto;
                 }
             }
-            Intent::Think => query.mode = Mode::Policy,
             Intent::Route { is_streamed } => {
                 query.is_streamed = is_streamed;
                 query.needs.has_examples = deployment.pool.example_checker().is_some()
                     && Checker::has_examples(&request.prompt.last_user_text());
             }
-            Intent::Train(_) => {}
+            Intent::Think | Intent::Train(_) => {}
         }
         query
     }

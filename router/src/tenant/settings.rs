@@ -5,7 +5,7 @@ use crate::refusal::{Result, require};
 use atlas_router_core::{Alpha, Permission};
 use atlas_router_offline::eval::Constraints;
 use atlas_router_policy::Mode;
-use atlas_router_profiler::Recommended;
+use atlas_router_profiler::Wishes;
 use serde::{Deserialize, Serialize};
 
 /// Some hundred thousand short queries: more than `profile` samples.
@@ -82,19 +82,21 @@ impl TenantSettings {
         *self = Self { alpha, mode, has_own_alpha: false, has_own_mode: false, ..self.clone() };
     }
 
-    pub fn own_alpha(&self) -> Option<Alpha> {
+    fn own_alpha(&self) -> Option<Alpha> {
         self.has_own_alpha.then(|| Alpha::nearest(self.alpha))
     }
 
-    pub fn own_mode(&self) -> Option<Mode> {
+    fn own_mode(&self) -> Option<Mode> {
         self.has_own_mode.then_some(self.mode)
     }
 
-    /// What applies to a request that gives neither, before any bounds and pacing.
-    pub fn over(&self, recommended: Recommended) -> Recommended {
-        Recommended {
-            alpha: self.own_alpha().unwrap_or(recommended.alpha),
-            mode: self.own_mode().unwrap_or(recommended.mode),
+    /// For a request that says nothing itself.
+    pub fn wishes(&self) -> Wishes {
+        Wishes {
+            alpha: self.own_alpha(),
+            mode: self.own_mode(),
+            max_latency_ms: self.max_latency_ms,
+            needs_one_call: false,
         }
     }
 
@@ -151,16 +153,19 @@ mod tests {
 
     #[test]
     fn a_tenant_of_an_earlier_release_follows_the_profile_unless_it_had_made_a_choice() {
-        let recommended = Recommended { alpha: Alpha::nearest(0.02), mode: Mode::Policy };
         for (stored, alpha, mode) in [
-            (r#"{"alpha": 0.1, "mode": "auto"}"#, 0.02, Mode::Policy),
-            (r#"{"alpha": 0.3, "mode": "auto"}"#, 0.3, Mode::Policy),
-            (r#"{"alpha": 0.1, "mode": "fast"}"#, 0.02, Mode::Fast),
-            (r#"{"alpha": 0.1, "has_own_alpha": true, "mode": "auto", "has_own_mode": true}"#, 0.1, Mode::Auto),
+            (r#""alpha": 0.1, "mode": "auto""#, None, None),
+            (r#""alpha": 0.3, "mode": "auto""#, Some(0.3), None),
+            (r#""alpha": 0.1, "mode": "fast""#, None, Some(Mode::Fast)),
+            (
+                r#""alpha": 0.1, "has_own_alpha": true, "mode": "auto", "has_own_mode": true"#,
+                Some(0.1),
+                Some(Mode::Auto),
+            ),
         ] {
-            let stored = stored.replace('}', r#", "models": ["*"], "tools": ["*"]}"#);
-            let applied = TenantSettings::from_stored(&stored).unwrap().over(recommended);
-            assert_eq!((applied.alpha.get(), applied.mode), (alpha, mode), "{stored}");
+            let stored = format!(r#"{{{stored}, "models": ["*"], "tools": ["*"]}}"#);
+            let wishes = TenantSettings::from_stored(&stored).unwrap().wishes();
+            assert_eq!((wishes.alpha.map(Alpha::get), wishes.mode), (alpha, mode), "{stored}");
         }
     }
 }

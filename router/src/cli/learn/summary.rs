@@ -3,7 +3,7 @@
 use atlas_router_core::Pair;
 use atlas_router_offline::{
     eval::Gain,
-    figures::{self, dollars},
+    figures::{self, dollars, dollars_for_1000, percent},
     learn::{Assessment, Gathered, Learned, Live, TenantRules, Verdict},
 };
 use serde_json::{Value, json};
@@ -69,7 +69,7 @@ impl Summary<'_> {
                 "This run paid {paid}, and added nothing to the {queries} queries of {log}. It takes new traffic, and a \
                  --max-cost that pays for it, to learn more."
             ),
-            _ => format!("This run paid {paid}, and added {new_queries} queries. {log} now has {queries}."),
+            _ => format!("This run paid {paid}, and added {new_queries} queries. {log} now has {queries} with grades."),
         }
     }
 
@@ -86,10 +86,18 @@ impl Summary<'_> {
             Verdict::OverDefaultModel(_, applied) if applied.is_bargain() => {
                 "At the settings that will apply, it costs less than what is live, for about the same accuracy.".into()
             }
-            Verdict::OverProfile(gain) | Verdict::OverDefaultModel(gain, _) => gain_in_words(*gain),
+            Verdict::OverDefaultModel(gain, _) => gain_in_words(*gain),
+            Verdict::OverProfile(gain, [live, new]) => format!(
+                "On the held-out queries, accuracy goes from the live profile's {} to {}, and the cost of 1,000 from {} to {}. {}",
+                percent(live.accuracy),
+                percent(new.accuracy),
+                dollars_for_1000(live.cost),
+                dollars_for_1000(new.cost),
+                gain_in_words(*gain),
+            ),
         };
         match self.published_version {
-            Some(version) => format!("{finding} Published version {version}."),
+            Some(version) => format!("{finding} Published version {version}, for every tenant."),
             None if self.was_to_publish => format!("{finding} So it was not published."),
             None => finding,
         }
