@@ -28,8 +28,8 @@ impl WholeRequest {
     }
 
     /// For a prompt that came in no dialect, as those of gRPC do. Chat Completions can say all that they hold.
-    pub fn of_prompt(prompt: &Prompt) -> Option<Self> {
-        let written = Target { model: ANY_MODEL, rules: &Rules::default() }.write_request(prompt, false).ok()?;
+    pub fn of_prompt(prompt: &Prompt, model: &str) -> Option<Self> {
+        let written = Target { model, rules: &Rules::default() }.write_request(prompt, false).ok()?;
         Some(Self { dialect: Dialect::Chat, body: Json::parse(written.concat()).ok()?, betas: None })
     }
 
@@ -103,6 +103,6 @@ mod tests {
         prompt.parameters.max_output_tokens = Some(5);
         prompt.parameters.temperature = Some(0.5);
         prompt.parameters.stop = vec!["END".into()];
-        assert_eq!(WholeRequest::of_prompt(&prompt).unwrap().prompt().unwrap().parameters, prompt.parameters);
+        assert_eq!(WholeRequest::of_prompt(&prompt, "m").unwrap().prompt().unwrap().parameters, prompt.parameters);
     }
 }

@@ -69,7 +69,7 @@ pub fn deflate(
     let mut inflation = Inflation::default();
     for (row, vote) in rows.iter().zip(&votes) {
         let Some(vote) = vote.as_ref().filter(|vote| vote.camps.len() > 1) else { continue };
-        if row.labeller != Labeller::Consensus {
+        if row.labeller < Labeller::Consensus {
             let winner = vote.winner();
             inflation.add(vote.chances[winner], row.outcomes[vote.camps[winner][0]].correct);
         } else if let Some((camp, score)) = vote.graded_by_caller(row, callers) {
@@ -128,10 +128,12 @@ impl Vote {
         (0..self.camps.len()).max_by(|a, b| self.chances[*a].total_cmp(&self.chances[*b])).unwrap_or_default()
     }
 
-    /// The camp that gives the answer which a caller has graded, and that grade.
+    /// The one camp that gives the answer which a caller has graded, and that grade.
     fn graded_by_caller(&self, row: &Row, callers: &HashMap<u64, CallersGrade>) -> Option<(usize, f64)> {
         let grade = callers.get(&row.hash)?;
-        let camp = self.camps.iter().position(|camp| row.outcomes[camp[0]].answer.agrees_with(&grade.answer))?;
+        let mut agreeing =
+            (0..self.camps.len()).filter(|camp| row.outcomes[self.camps[*camp][0]].answer.agrees_with(&grade.answer));
+        let (Some(camp), None) = (agreeing.next(), agreeing.next()) else { return None };
         Some((camp, grade.score))
     }
 

@@ -5,6 +5,8 @@ use atlas_router_policy::Mode;
 
 /// With fewer, one answer moves accuracy by more than the point that the advice may give up.
 const FEWEST_QUERIES_TO_TRUST: usize = 100;
+/// Shares that add up to 1 may miss it by this much.
+const ROUNDING: f64 = 1e-9;
 /// Cents are always shown.
 const FEWEST_DECIMALS: usize = 2;
 /// Keeps an amount that is next to nothing from widening its column.
@@ -192,8 +194,14 @@ pub fn caveats(evaluation: &Evaluation) -> Vec<String> {
             percent(evaluation.by_judge)
         ));
     }
-    let given = 1.0 - evaluation.by_consensus - evaluation.by_judge;
-    if given > f64::EPSILON {
+    if evaluation.assumed > 0.0 {
+        caveats.push(format!(
+            "{} of the queries have no grades. There the default model counts as right, and any other reply as wrong.",
+            percent(evaluation.assumed)
+        ));
+    }
+    let given = 1.0 - evaluation.by_consensus - evaluation.by_judge - evaluation.assumed;
+    if given > ROUNDING {
         caveats
             .push(format!("For {} of the queries, accuracy is by references, tests or given grades.", percent(given)));
     }

@@ -61,7 +61,7 @@ impl Change {
 
         let queries = rows.len() as f64;
         let unseen_variance = UNSEEN_EVENTS / queries.powi(2);
-        let by_consensus = rows.iter().filter(|row| row.labeller == Labeller::Consensus).count() as f64 / queries;
+        let by_consensus = rows.iter().filter(|row| row.labeller >= Labeller::Consensus).count() as f64 / queries;
         let luck = by_consensus * LUCK_BY_CONSENSUS + (1.0 - by_consensus) * LUCK;
         let doubt = SHARED_ERROR * grade_variance;
         let whole_variance = accuracy_variance + unseen_variance + grade_variance / queries + doubt.powi(2);

@@ -74,6 +74,7 @@ impl Replay<'_> {
             baselines,
             by_judge: self.share_labelled_by(Labeller::Judge),
             by_consensus: self.share_labelled_by(Labeller::Consensus),
+            assumed: self.share_labelled_by(Labeller::Assumed),
             novel: self.novel_share(),
             novel_by_task: self.novel_share_by_task(),
         })

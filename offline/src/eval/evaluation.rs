@@ -17,6 +17,8 @@ pub struct Evaluation {
     /// The shares of queries that are model-labelled, in either way.
     pub by_judge: f64,
     pub by_consensus: f64,
+    /// The share of queries with no grades, on which `learn` takes the default model to be right.
+    pub assumed: f64,
     /// The share of queries that the gate calls novel.
     pub novel: f64,
     pub novel_by_task: BTreeMap<String, f64>,

@@ -16,11 +16,11 @@ use crate::{
     figures::dollars,
 };
 use anyhow::{bail, ensure};
-use atlas_router_core::{Permission, text::shorten};
+use atlas_router_core::{Pair, Permission, text::shorten};
 use atlas_router_pool::Pool;
 use atlas_router_profiler::{
     Profile,
-    log::{Grader, LogFile, Record},
+    log::{ASSUMED, Grader, LogFile, Record, Score},
 };
 use std::collections::{BTreeMap, HashSet};
 
@@ -130,7 +130,6 @@ pub(super) async fn gather(
         gathered.queries,
         dollars(gathered.cost_usd)
     );
-    gathered.leave_out(ungraded, cause);
     gathered.leave_out(
         unreached,
         "the run ended before their turn: the next goes on from here, as far as --max-cost and --max-queries allow",
@@ -138,7 +137,25 @@ pub(super) async fn gather(
     if requests.includes_log {
         rows.extend(other_records);
     }
+    let default_model = pool.spec().default_model.as_deref();
+    let assumed = default_model.map_or(0, |model| rows.iter_mut().filter_map(|row| assume_right(row, model)).count());
+    let consequence = if assumed > 0 { ". Queries like them stay with the default model" } else { "" };
+    gathered.leave_out(ungraded, &format!("{cause}{consequence}"));
     Ok((gathered, LogFile::in_memory(path, rows), run))
+}
+
+/// Where nothing could be graded, nothing speaks for another model than the default one. Left out, such queries would
+/// be routed as the others are, and the saving would not cover them. `None` for any other row.
+fn assume_right(row: &mut Record, default_model: &str) -> Option<()> {
+    let default_pair = Pair::new(default_model, None);
+    let is_ungraded = row.outcomes.iter().all(|outcome| outcome.correct.is_none());
+    let default = row.outcomes.iter().find(|outcome| is_ungraded && outcome.pair() == default_pair)?;
+    let default_answer = default.answer.clone().flatten();
+    for outcome in &mut row.outcomes {
+        let is_same = default_answer.is_some() && outcome.answer.clone().flatten() == default_answer;
+        outcome.set_grade(Score::new(f64::from(is_same || outcome.pair() == default_pair)), Some(ASSUMED));
+    }
+    Some(())
 }
 
 /// What the server's tenants may use, and the owners of queries that say so themselves.

@@ -62,6 +62,8 @@ pub struct Learned {
     pub profile: Profile,
     pub policy: PolicySource,
     pub inflation: Inflation,
+    /// As in `Traffic`.
+    pub named: usize,
     pub assessment: Assessment,
     /// A run that is killed before this is dropped shares its budget with the next.
     _run: OpenRun,
@@ -97,7 +99,7 @@ pub async fn learn(pool: &Pool, traffic: Traffic, live: &Live, options: &LearnOp
         let (profile, assessment) = assess::assess(&maker, profile, live, traffic.monthly_requests)?;
         let inflation = maker.inflation;
         drop(maker);
-        Ok(Learned { gathered, profile, policy, inflation, assessment, _run: run })
+        Ok(Learned { gathered, profile, policy, inflation, named: traffic.named, assessment, _run: run })
     })
 }
 

@@ -28,6 +28,12 @@ impl Learned {
                  By agreement {expected} of them are right, and by those grades {right}. The rest are corrected by that."
             ));
         }
+        if self.named > 0 {
+            notes.push(format!(
+                "{} of the requests name a model, and save nothing until they ask for `auto`, or their tenant has --route-named.",
+                self.named
+            ));
+        }
         match &self.policy {
             PolicySource::Trained => {}
             PolicySource::Kept { cause } => notes.push(format!("The live profile's policy was kept, since {cause}.")),

@@ -25,7 +25,10 @@ pub struct Traffic {
     pub requests: Vec<Record>,
     /// The requests that their callers graded through `Feedback`.
     pub graded: Vec<Record>,
+    /// Those that would be routed.
     pub monthly_requests: Option<f64>,
+    /// How many of the requests name a model, and so are not routed.
+    pub named: usize,
     pub left_out: Vec<LeftOut>,
 }
 

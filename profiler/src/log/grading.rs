@@ -62,6 +62,8 @@ impl Grader {
 
 /// In place of a judge's name, for a grade that rests on the replies' own agreement and checks alone.
 pub const CONSENSUS: &str = "consensus";
+/// The same, for a query that nothing could grade, whose default model is taken to be right. No file has it.
+pub const ASSUMED: &str = "assumed";
 
 /// Who gave a query's grades. Later ones are further from the truth.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -72,6 +74,7 @@ pub enum Labeller {
     Judge,
     /// Agreement is then right by construction, so the grades cannot show what agreement is worth.
     Consensus,
+    Assumed,
 }
 
 impl Labeller {
@@ -79,6 +82,7 @@ impl Labeller {
         match outcome.judge.as_deref() {
             None => Self::Given,
             Some(CONSENSUS) => Self::Consensus,
+            Some(ASSUMED) => Self::Assumed,
             Some(_) => Self::Judge,
         }
     }

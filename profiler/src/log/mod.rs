@@ -23,7 +23,7 @@ mod spans;
 mod stream;
 
 pub use formats::{json_lines, records, records_and_faults, records_with_originals};
-pub use grading::{CONSENSUS, Criterion, EarlierGrade, Grader, Labeller, Reference, RubricGroup};
+pub use grading::{ASSUMED, CONSENSUS, Criterion, EarlierGrade, Grader, Labeller, Reference, RubricGroup};
 pub use lines::SEALED;
 pub use original::union;
 pub use record::{Outcome, Record, Score};

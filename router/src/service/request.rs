@@ -73,7 +73,9 @@ impl Request {
 
     /// As it is kept.
     pub(super) fn whole(&self) -> Option<WholeRequest> {
-        let Some((dialect, body)) = &self.body else { return WholeRequest::of_prompt(&self.prompt) };
+        let Some((dialect, body)) = &self.body else {
+            return WholeRequest::of_prompt(&self.prompt, self.named_model().unwrap_or(AUTO));
+        };
         Some(WholeRequest::of_served(*dialect, &Json::parse(body.clone()).ok()?, self.prompt.parameters.betas.clone()))
     }
 
