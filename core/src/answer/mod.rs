@@ -83,7 +83,7 @@ impl Answer {
         let reply = without_reasoning(reply);
         match Self::find(reply, &question) {
             Self::Value(value) if question.shows_code() => Self::Value(value.into_output()),
-            Self::Value(value) => Self::Value(value.with_direction_in(tail(reply))),
+            Self::Value(value) => Self::Value(value.in_context(tail(reply))),
             answer => answer,
         }
     }

@@ -139,7 +139,7 @@ fn known_unit(word: &str) -> Option<&'static str> {
     UNITS.split(", ").find(|names| names.split(' ').any(|name| name == word))?.split(' ').next()
 }
 
-fn is_known_unit(word: &str) -> bool {
+pub(super) fn is_known_unit(word: &str) -> bool {
     known_unit(&unit_word(&word.to_lowercase())).is_some()
 }
 

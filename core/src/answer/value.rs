@@ -5,7 +5,7 @@ use super::{
     direction::Direction,
     letter_case::differ_in_case,
     markup, pattern,
-    quantity::{PERCENT, Quantity},
+    quantity::{PERCENT, Quantity, is_known_unit},
 };
 use regex::Regex;
 use std::{fmt, sync::LazyLock};
@@ -134,10 +134,19 @@ impl Value {
         self.has_value_of(other) && !is_opposite && !is_other_symbol
     }
 
-    /// Takes note of which way `text` says that this number goes.
-    pub(super) fn with_direction_in(self, text: &str) -> Self {
-        let direction = self.is_number().then(|| Direction::of_number(&self.spelling, text)).flatten();
-        Self { direction, ..self }
+    /// Takes note of what `text` says around this number: which way it goes, and a unit that follows its box.
+    pub(super) fn in_context(self, text: &str) -> Self {
+        static AFTER_BOX: LazyLock<Regex> =
+            LazyLock::new(|| pattern(r"\\boxed\{[^{}]*\}(?:\$|\\\)|\*\*| )*(([A-Za-z]+)(?: per [a-z]+)?)"));
+        if !self.is_number() {
+            return self;
+        }
+        let last_box = text.rfind("\\boxed").filter(|_| self.qualifier.is_empty());
+        let words = last_box.and_then(|at| AFTER_BOX.captures(&text[at..])).filter(|words| is_known_unit(&words[2]));
+        let with_unit = words.map(|words| Self::of(&format!("{} {}", self.spelling, &words[1])));
+        let qualifier = with_unit.filter(|value| value.key == self.key).map(|value| value.qualifier);
+        let direction = Direction::of_number(&self.spelling, text);
+        Self { direction, qualifier: qualifier.unwrap_or(self.qualifier), ..self }
     }
 
     /// A reference is known to be right, so more is forgiven: quotes that it lacks, and a percent sign that either lacks.
