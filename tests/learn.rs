@@ -275,3 +275,37 @@ async fn a_judge_sees_a_picture_as_a_picture() {
     let shown = &upstream.requests()[2]["messages"][1]["content"];
     assert_eq!((&shown[1], shown[0].to_string().contains("base64")), (&picture, false));
 }
+
+#[tokio::test]
+async fn queries_that_cannot_be_graded_stay_with_the_default_model_and_count_in_the_saving() {
+    let poem = |n: usize| format!("Write a poem about the sea and its waves, number {n}.");
+    let script = |request: &Value| match last_text(request) {
+        text if text.starts_with("Write") => {
+            Act::say("The sea is wide.\n\nThe waves come in, and go.\n\nAll night long.")
+        }
+        _ => models(request),
+    };
+    let upstream = Upstream::scripted(script).await;
+    let site = site(&upstream, 0).await;
+    site.write(
+        "requests.jsonl",
+        lines((0..120).map(|n| json!({"query": if n % 3 == 0 { poem(n) } else { question(n) }}))),
+    );
+    let learned = site.json(&format!("{LEARN} --queries requests.jsonl --max-cost 20")).await;
+    assert_eq!(learned["left_out"][0]["queries"], 40);
+    assert!((0.4..0.5).contains(&number(&learned["advice"]["saving"]["mean"])), "{}", learned["advice"]);
+    let server = site.serve_with("--pool pool.toml --profile my.profile").await;
+    assert_eq!(model(&server.route(query(&poem(121))).await.unwrap().pair), "large");
+}
+
+#[tokio::test]
+async fn a_logged_request_whose_provider_may_act_is_not_sent_again() {
+    let upstream = Upstream::scripted(models).await;
+    let site = site(&upstream, 0).await;
+    let refund =
+        json!({"model": "m", "messages": [{"role": "user", "content": "Refund 7"}], "tools": [{"type": "mcp"}]});
+    site.write("requests.jsonl", lines((0..40).map(|n| json!({"query": question(n)})).chain([refund])));
+    let said = site.run(&format!("{LEARN} --queries requests.jsonl --max-cost 20")).await;
+    assert_has(&said, "1 query is left out, since their provider's tools may write");
+    assert_eq!(upstream.requests().len(), 4 * 40);
+}

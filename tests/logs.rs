@@ -142,3 +142,17 @@ async fn requests_are_read_from_batch_files_and_other_programs_logs() {
     );
     assert_eq!((&sent[2]["messages"][0]["content"], &sent[3]["tools"]), (&json!("Be brief."), &tools));
 }
+
+#[tokio::test]
+async fn an_export_gives_its_conversations_however_it_was_saved() {
+    let upstream = Upstream::start().await;
+    let site = Site::new(&upstream, "", "").await;
+    let row = json!({"traceId": "t", "type": "GENERATION", "input": [{"role": "user", "content": "Hi"}]});
+    let table = "traceId,type,name,input\nt,SPAN,query,\nt,GENERATION,g,\"[{\"\"role\"\":\"\"user\"\",\"\"content\"\":\"\"Hi\"\"}]\"\n";
+    let forms = [format!("{row}\n{{\"traceId\": \"cut\n"), format!("{:#}", json!({"data": [row]})), table.into()];
+    for (at, form) in forms.iter().enumerate() {
+        site.write("export", form);
+        site.run(&format!("collect --pool pool.toml --queries export --out {at}.jsonl --grader consensus")).await;
+    }
+    assert_eq!(Vec::from_iter(upstream.requests().iter().map(last_text)), ["Hi"; 6]);
+}

@@ -8,7 +8,7 @@ use super::{
     paid_calls::PaidCalls,
     structured::{calls_are_right, json_score},
 };
-use atlas_router_core::{Pair, Prompt, Reply, answer::Answer};
+use atlas_router_core::{Pair, Prompt, Reply, ToolDefinition, answer::Answer};
 use atlas_router_pool::{Checker, Pool, SoleCaller};
 use atlas_router_profiler::{
     Error, Result,

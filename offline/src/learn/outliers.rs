@@ -12,11 +12,17 @@ const MOST_OF_MEDIAN: f64 = 10.0;
 
 /// Such a query keeps the outcomes that it has, and gets no more.
 pub(super) fn skip_outliers(pool: &Pool, queries: &mut [PendingQuery], budget: f64, gathered: &mut Gathered) {
+    let mut acting = 0;
     let mut without_choice = 0;
     for query in queries.iter_mut().filter(|query| query.record.outcomes.is_empty() && query.wanted.len() < 2) {
+        if query.wanted.is_empty() && query.would_act_again() {
+            acting += 1;
+        } else {
+            without_choice += 1;
+        }
         query.wanted.clear();
-        without_choice += 1;
     }
+    gathered.leave_out(acting, ACTS_AGAIN);
     gathered
         .leave_out(without_choice, "no two pairs can take them: see their tenants' models, and the models' windows");
 

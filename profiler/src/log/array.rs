@@ -1,4 +1,4 @@
-//! Cuts a JSON array of objects into its items, without holding the whole of it or parsing any.
+//! Cuts a JSON array of objects, or objects that span lines, into items, without holding the whole of it or parsing any.
 
 use super::lines::{Item, Items, MAX_ITEM_BYTES, TOO_LARGE};
 use crate::{Error, Result};
@@ -61,7 +61,7 @@ impl<R: BufRead> Items for ArrayItems<'_, R> {
             match (byte, self.is_in_array) {
                 (b'[', false) => self.is_in_array = true,
                 (b']', true) => self.is_in_array = false,
-                (b'{', true) => return self.rest_of_object().map(Some),
+                (b'{', _) => return self.rest_of_object().map(Some),
                 (b',', true) => {}
                 _ if byte.is_ascii_whitespace() => {}
                 _ => {

@@ -37,8 +37,12 @@ pub(super) fn read(source: &LogFile, pairs: &[Pair], visit: &mut dyn FnMut(Batch
     file.by_ref().take(SNIFF_BYTES).read_to_end(&mut start).map_err(unreadable)?;
     // The file may be a pipe, which cannot be rewound.
     let whole = start.as_slice().chain(file);
+    let spans_lines =
+        start.trim_ascii_start().split(|byte| *byte == b'\n').next().is_some_and(|line| line.trim_ascii() == b"{");
     match start.trim_ascii_start().first() {
-        Some(b'[') => lines::read(source, ArrayItems::new(&source.path, whole), pairs, visit),
+        Some(first) if *first == b'[' || spans_lines => {
+            lines::read(source, ArrayItems::new(&source.path, whole), pairs, visit)
+        }
         Some(b'{') | None => lines::read(source, LineItems::new(&source.path, whole), pairs, visit),
         Some(_) => sheet::read(source, whole, pairs, visit),
     }

@@ -23,12 +23,17 @@ pub(super) const TOO_LARGE: &str = "it is over the limit of 64 MiB";
 /// How much text is read before it is parsed in parallel and handed over.
 const BATCH_BYTES: usize = 2 << 20;
 
+/// No other program's log of requests has these.
+const OWN_KEYS: [&str; 7] = ["query", "outcomes", "whole_request", "reference", "tests", "claims", "grader"];
+
 /// The key under which `learn` stores a row that only its query can open.
 pub const SEALED: &str = "sealed_row";
 
 /// What one object turns out to be.
 enum Parsed {
-    Record(Box<Record>),
+    Own(Box<Record>),
+    /// A request that another program logged.
+    Logged(Box<Record>),
     /// A logged request that is no conversation.
     OtherCall,
     /// A logged request that cannot be replayed, and why.
@@ -61,6 +66,7 @@ pub(super) fn read(
     let mut other_calls = 0;
     let mut sealed = 0;
     let mut faults = Vec::new();
+    let mut is_request_log = false;
     while !unparsed.is_empty() {
         if let Some(harness) = &mut harness {
             for item in unparsed {
@@ -68,11 +74,15 @@ pub(super) fn read(
             }
         } else {
             let parsed: Vec<_> = unparsed.par_iter().map(|item| parse(&item.text, source.keeps_originals)).collect();
+            is_request_log |= parsed.iter().flatten().flatten().any(|parsed| matches!(parsed, Parsed::Logged(_)));
             let mut batch = Batch::with_capacity(unparsed.len());
             for (item, result) in unparsed.into_iter().zip(parsed) {
+                // A program that is stopped leaves half a line in its log.
+                let result =
+                    result.or_else(|cause| if is_request_log { Ok(vec![Parsed::Unusable(cause)]) } else { Err(cause) });
                 for parsed in result.map_err(|cause| Error::line(path, item.line, cause))? {
                     match parsed {
-                        Parsed::Record(record) => batch.push((item.line, *record)),
+                        Parsed::Own(record) | Parsed::Logged(record) => batch.push((item.line, *record)),
                         Parsed::OtherCall => other_calls += 1,
                         Parsed::Unusable(cause) => faults.push(Error::line(path, item.line, cause)),
                         Parsed::Sealed => sealed += 1,
@@ -138,35 +148,40 @@ fn parse(text: &str, keeps_original: bool) -> Result<Vec<Parsed>, String> {
     if keeps_original && let Ok(record) = own {
         own = Ok(record.with_original(Json::parse(text.to_owned())?));
     }
-    let is_own =
-        |record: &Record| record.query.is_some() || record.whole_request.is_some() || !record.outcomes.is_empty();
-    let row = if own.as_ref().is_ok_and(is_own) { None } else { Json::parse(text.to_owned()).ok() };
-    let Some(row) = row else { return Ok(vec![Parsed::Record(own?.with_outline()?.into())]) };
-
-    if row.field(SEALED).is_some() {
-        return Ok(vec![Parsed::Sealed]);
+    if let Ok(record) = &own
+        && (record.query.is_some() || record.whole_request.is_some() || !record.outcomes.is_empty())
+    {
+        return Ok(vec![Parsed::Own(own?.with_outline()?.into())]);
     }
-    if let Some(spans) = spans_in(&row) {
+    match Json::parse(text.to_owned()).ok().and_then(|row| of_other_program(&row, own.as_ref().ok())) {
+        Some(parsed) => Ok(parsed),
+        None => Ok(vec![Parsed::Own(own?.into())]),
+    }
+}
+
+/// `own` is the row as one of ours, if it can be read so. It may have a reference or an id to keep.
+fn of_other_program(row: &Json, own: Option<&Record>) -> Option<Vec<Parsed>> {
+    if row.field(SEALED).is_some() {
+        return Some(vec![Parsed::Sealed]);
+    }
+    if let Some(spans) = spans_in(row) {
         let read = |body: Json| request_log::complete(Record::default(), &body);
-        return Ok(spans.iter().map(|span| logged(span.body().and_then(|body| body.map_or(Ok(None), read)))).collect());
+        return Some(
+            spans.iter().map(|span| logged(span.body().and_then(|body| body.map_or(Ok(None), read)))).collect(),
+        );
     }
     if let Some(page) = row.field("data").filter(|page| page.items().any(|row| request_log::is_logged_call(&row))) {
-        return Ok(page.items().map(|row| logged(request_log::complete(Record::default(), &row))).collect());
+        return Some(page.items().map(|row| logged(request_log::complete(Record::default(), &row))).collect());
     }
-    // Another program may use one of our keys for something else.
-    let has_own_content = row
-        .pick(["query", "outcomes", "whole_request", "reference", "tests", "claims", "grader"])
-        .iter()
-        .any(Option::is_some);
-    if request_log::is_logged_call(&row) && (own.is_ok() || !has_own_content) {
-        return Ok(vec![logged(request_log::complete(own.unwrap_or_default(), &row))]);
-    }
-    Ok(vec![Parsed::Record(own?.into())])
+    // A mistake in one of these is the user's, and must not be passed by.
+    let is_mistaken = own.is_none() && row.pick(OWN_KEYS).iter().any(Option::is_some);
+    let is_logged = request_log::is_logged_call(row) && !is_mistaken;
+    is_logged.then(|| vec![logged(request_log::complete(own.cloned().unwrap_or_default(), row))])
 }
 
 fn logged(read: Result<Option<Record>, String>) -> Parsed {
     match read {
-        Ok(Some(record)) => Parsed::Record(record.into()),
+        Ok(Some(record)) => Parsed::Logged(record.into()),
         Ok(None) => Parsed::OtherCall,
         Err(cause) => Parsed::Unusable(cause),
     }

@@ -18,8 +18,13 @@ const TIME_FIELDS: [&str; 6] = ["startTime", "start_time", "timestamp", "request
 const LANGFUSE_FIELDS: [&str; 5] = ["traceId", "trace_id", "observations", "projectId", "output"];
 /// Where a row may have the parameters of a conversation that stands apart from them.
 const PARAMETER_FIELDS: [&str; 2] = ["model_parameters", "modelParameters"];
+/// With those of reasoning, which LiteLLM passes on.
+const CHAT_PARTS: [&str; 8] =
+    ["text", "image_url", "input_audio", "video_url", "file", "refusal", "thinking", "redacted_thinking"];
 /// What programs put in the place of text that they did not store, and what to do about it.
-const MARKS: [(&str, &str); 4] = [
+const MARKS: [(&str, &str); 6] = [
+    ("base64_data truncated", "LiteLLM has cut its picture or file"),
+    ("@@@langfuseMedia:", "Langfuse keeps its picture or file elsewhere"),
     ("litellm_truncated", "LiteLLM has cut its prompt: raise MAX_STRING_LENGTH_PROMPT_IN_DB"),
     ("redacted-by-litellm", "LiteLLM has redacted its prompt"),
     ("<truncated due to size exceeding limit>", "Langfuse has cut its prompt"),
@@ -41,7 +46,7 @@ pub(super) fn is_logged_call(row: &Json) -> bool {
 /// Adds to `record`, which was read from `row`, the request that the row holds. `None` if that is no conversation.
 pub(super) fn complete(mut record: Record, row: &Json) -> Result<Option<Record>, String> {
     let route = text_in(row, ROUTE_FIELDS);
-    if OTHER_ROUTES.iter().any(|word| route.contains(word)) {
+    if is_other_route(&route) {
         return Ok(None);
     }
     let body = match nested_body(row, MOST_NESTING) {
@@ -58,6 +63,13 @@ pub(super) fn complete(mut record: Record, row: &Json) -> Result<Option<Record>,
     read_body(&mut record, &body, &route)?;
     check_whole(&record)?;
     Ok(Some(record))
+}
+
+/// By the end of the path, since a host or a deployment may have any name.
+fn is_other_route(route: &str) -> bool {
+    let path = route.split('?').next().unwrap_or_default();
+    let is_conversation = ["completions", "responses", "messages"].iter().any(|end| path.ends_with(end));
+    !is_conversation && path.rsplit('/').take(2).any(|segment| OTHER_ROUTES.iter().any(|word| segment.contains(word)))
 }
 
 fn first_of<const N: usize>(object: &Json, names: [&str; N]) -> Option<Json> {
@@ -134,7 +146,17 @@ fn with_parameters(conversation: Json, row: &Json) -> Json {
         let name = name.to_string();
         // Langfuse writes a limit that was not set as "inf".
         if value.as_str() != r#""inf""# && fields.iter().all(|(known, _)| *known != name) {
-            let value = if ["messages", "tools"].contains(&&*name) { unquoted(value) } else { value };
+            let number = value
+                .text()
+                .and_then(|text| Json::parse(text.to_string()).ok())
+                .filter(|it| it.scalar::<f64>().is_some());
+            let value = match name.as_str() {
+                "messages" | "tools" | "response_format" => unquoted(value),
+                "max_tokens" | "max_completion_tokens" | "max_output_tokens" | "temperature" | "top_p" => {
+                    number.unwrap_or(value)
+                }
+                _ => value,
+            };
             fields.push((name, value));
         }
     }
@@ -144,6 +166,7 @@ fn with_parameters(conversation: Json, row: &Json) -> Json {
 fn read_body(record: &mut Record, body: &Json, route: &str) -> Result<(), String> {
     let dialect = dialect_of(body, route);
     if dialect == Dialect::Chat {
+        check_chat(body)?;
         record.messages = body.field("messages").map(|messages| messages.compact());
         record.set_task(task_in(body));
     } else {
@@ -153,6 +176,22 @@ fn read_body(record: &mut Record, body: &Json, route: &str) -> Result<(), String
     }
     // A log may hold more than a request may, and its outline is then all that can be replayed.
     record.whole_request = Some(WholeRequest::of_logged(dialect, body)).filter(|whole| whole.prompt().is_ok());
+    Ok(())
+}
+
+/// Other programs have turns that look like those of Chat Completions, and that no provider of it would take.
+fn check_chat(body: &Json) -> Result<(), String> {
+    if first_of(body, ["functions"]).is_some() {
+        return Err("it has the old `functions` in place of `tools`, which are not read".into());
+    }
+    let is_foreign_part = |part: Json| !CHAT_PARTS.contains(&&*text_in(&part, ["type"]));
+    let is_foreign = |turn: Json| {
+        turn.field("parts").is_some()
+            || turn.field("content").is_some_and(|content| content.items().any(is_foreign_part))
+    };
+    if body.field("messages").is_some_and(|turns| turns.items().any(is_foreign)) {
+        return Err("its turns have parts of another API, such as Gemini's or Vercel's, which are not read".into());
+    }
     Ok(())
 }
 
@@ -247,6 +286,8 @@ mod tests {
             (langfuse("GENERATION", json!("Hi")), "Hi"),
             (langfuse("GENERATION", json!("[{\"role\": \"us")), "not a conversation"),
             (langfuse("GENERATION", json!([{"role": "human", "content": "Hi"}])), "LangChain"),
+            (langfuse("GENERATION", json!([{"role": "user", "content": [{"type": "tool-result"}]}])), "Vercel"),
+            (json!({"url": "https://imagery.example/mcp/chat/completions?v=1", "body": asking("Hi")}), "Hi"),
             (langfuse("SPAN", turns.clone()), "no conversation"),
             (json!({"observations": [], "input": {"args": ["Hi"]}}), "not its traces"),
         ] {
@@ -257,7 +298,7 @@ mod tests {
 
     #[test]
     fn parameters_that_stand_apart_from_the_conversation_are_kept() {
-        let limits = json!({"max_tokens": 7, "max_completion_tokens": "inf"});
+        let limits = json!({"max_tokens": "7", "max_completion_tokens": "inf"});
         let row = json!({"traceId": "t", "input": [{"role": "user", "content": "Hi"}], "modelParameters": limits});
         let record = complete(Record::default(), &Json::of(&row)).unwrap().unwrap();
         assert_eq!(record.prompt().unwrap().parameters.max_output_tokens, Some(7));

@@ -44,8 +44,11 @@ pub(super) fn read(
     let mut head = Vec::new();
     file.by_ref().take(HEAD_BYTES).read_to_end(&mut head).map_err(|error| Error::file(path, error))?;
     let of_queries = find_layout(&head, is_query);
-    let has_queries = of_queries.is_some();
-    let layout = of_queries.or_else(|| find_layout(&head, holds_requests)).ok_or_else(|| {
+    // A cell of a later row may happen to hold the name of a column.
+    let is_first = |layout: &Layout| of_queries.as_ref().is_none_or(|other| layout.header_row < other.header_row);
+    let of_requests = find_layout(&head, holds_requests).filter(is_first);
+    let has_queries = of_requests.is_none();
+    let layout = of_requests.or(of_queries).ok_or_else(|| {
         Error::file(path, "it is neither JSON Lines nor a table with a column named query, prompt or question")
     })?;
     let text = head.as_slice().chain(file).chain(ENDING.as_bytes());
@@ -118,8 +121,9 @@ impl<R: Read> Items for RowItems<'_, R> {
             let is_nested = text.starts_with(['[', '{']) && name != "input";
             is_nested.then(|| Json::parse(text.to_owned()).ok()).flatten().unwrap_or_else(|| Json::of(text))
         };
-        let cells =
-            self.header.iter().map(str::trim).zip(row.iter().map(str::trim)).filter(|(_, text)| !text.is_empty());
+        // A span of Langfuse's has no input, and is known by having the column.
+        let is_kept = |(name, text): &(&str, &str)| !text.is_empty() || *name == "input";
+        let cells = self.header.iter().map(str::trim).zip(row.iter().map(str::trim)).filter(is_kept);
         let object = Json::object(cells.map(|(name, text)| (name, cell(name, text))));
         Ok(Some(Item { line: self.rows.line, text: object.to_string() }))
     }

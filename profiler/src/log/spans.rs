@@ -8,6 +8,8 @@ use serde_json::{Map, Value, json};
 /// The attributes of one span, by their dotted names.
 pub(super) struct Span(Map<String, Value>);
 
+/// How the attributes of a conversation start, in each convention.
+const PROMPTS: [&str; 3] = ["gen_ai.input.messages", "llm.input_messages", "gen_ai.prompt"];
 const UNKNOWN_PART: &str = "its span has a part of a turn that is not read, such as a file";
 
 /// The spans of one export in OTLP's JSON, or a span that stands alone with its attributes in an object.
@@ -90,7 +92,11 @@ impl Span {
     pub fn body(&self) -> Result<Option<Json>, String> {
         let kinds = ["openinference.span.kind", "gen_ai.operation.name", "llm.request.type"];
         let kind = kinds.into_iter().find_map(|name| self.get(name).as_str());
-        if !kind.is_some_and(|kind| ["LLM", "chat", "generate_content"].contains(&kind)) {
+        if self.0.contains_key("ai.prompt.messages") {
+            return Err("it is a span of Vercel's AI SDK, which is not read".into());
+        }
+        let has_prompt = self.0.keys().any(|name| PROMPTS.iter().any(|start| name.starts_with(start)));
+        if !kind.map_or(has_prompt, |kind| ["LLM", "chat", "generate_content"].contains(&kind)) {
             return Ok(None);
         }
         let sent = parsed(self.get("input.value"));
@@ -99,6 +105,8 @@ impl Span {
         }
 
         let mut body = parsed(self.get("llm.invocation_parameters")).as_object().cloned().unwrap_or_default();
+        // The turns have the instructions too.
+        body.retain(|name, _| name != "system" && name != "instructions");
         for name in ["max_tokens", "temperature", "top_p"] {
             body.extend(self.0.get(&format!("gen_ai.request.{name}")).map(|value| (name.into(), value.clone())));
         }
@@ -174,7 +182,8 @@ impl Span {
         let call = |call: &Self| tool_call(call.get("id"), call.get("name"), call.get("arguments"));
         let read = |message: &Self| {
             // Content that has parts is stored as their JSON.
-            let parts = Some(parsed(message.get("content"))).filter(|parts| parts[0]["type"].is_string());
+            let parts = Some(parsed(message.get("content")))
+                .filter(|parts| parts[0]["type"] == "text" || parts[0]["type"] == "image_url");
             let content = parts.unwrap_or_else(|| message.get("content").clone());
             turn(
                 message.get("role"),
