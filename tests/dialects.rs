@@ -1,5 +1,6 @@
 //! Every dialect as a front end, against every dialect as an upstream, whole and streamed.
 
+mod agents;
 mod caller;
 mod real;
 mod streams;
@@ -352,8 +353,16 @@ async fn a_stream_that_breaks_ends_in_the_front_ends_own_error() {
 async fn an_upstreams_reason_comes_in_the_front_ends_own_error() {
     let (provider, mut site) = (Provider::start().await, Site::empty());
     let server = serve_each_dialect(&mut site, &provider.origin).await;
-    for_each_case(&server, async |mut caller, _| assert_has(&caller.say("Too long.").refused(400).await, "too long"))
-        .await;
+    for_each_case(&server, async |mut caller, _| {
+        caller.say("Too long.");
+        let is_told_in_stream = caller.dialect == Dialect::Responses && caller.body["stream"] == true;
+        let reason = match is_told_in_stream {
+            true => caller.request().send().await.unwrap().text().await.unwrap(),
+            false => caller.refused(400).await,
+        };
+        assert_has(&reason, "too long for the maximum context length");
+    })
+    .await;
 }
 
 #[tokio::test]

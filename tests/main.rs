@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod access;
+mod agents;
 mod best_of;
 mod billing;
 mod budgets;

@@ -10,6 +10,9 @@ pub(crate) const ATTACHMENT_TOKENS: u64 = 800;
 const FRAME_BYTES: usize = 96;
 /// About half of a reasoning block is its signature, which no model reads.
 const REASONING_BYTES_PER_READ_BYTE: usize = 2;
+/// Begins the block by which Claude Code names itself. It is meant for no model, and Anthropic discards any block that
+/// begins so.
+const ATTRIBUTION: &str = "x-anthropic-billing-header:";
 const MEDIA: [&str; 5] = ["image", "audio", "video", "file", "document"];
 
 /// A way of writing conversations on the wire.
@@ -94,6 +97,13 @@ pub enum Part {
     Image(Text),
     /// Such as a file or a recording.
     Unknown(Raw),
+}
+
+impl Part {
+    pub fn is_attribution(&self) -> bool {
+        let Self::Text(text) = self else { return false };
+        text.as_written().trim_start_matches('"').starts_with(ATTRIBUTION) && !text.to_str().trim_end().contains('\n')
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -190,6 +200,31 @@ impl Message {
         Content { tool_call_id: Some(call_id), ..Content::new(Role::Tool, vec![Part::Text(result.into())]) }.into()
     }
 
+    /// Several turns of instructions as one system turn.
+    pub fn joined_instructions(turns: impl IntoIterator<Item = Self>) -> Self {
+        let mut system = Content::new(Role::System, Vec::new());
+        for turn in turns {
+            let markers = &turn.cache_markers;
+            for (at, part) in turn.parts.iter().enumerate().filter(|(_, part)| !part.is_attribution()) {
+                let marker_at = |at| markers.binary_search_by_key(&at, |(marked, _)| *marked).ok();
+                let is_last = at + 1 == turn.parts.len();
+                let found = marker_at(at).or(marker_at(at + 1).filter(|_| is_last));
+                system.cache_markers.extend(found.map(|found| (system.parts.len(), markers[found].1.clone())));
+                system.parts.push(part.clone());
+            }
+        }
+        // Parts are kept apart only where they must be, since some servers take nothing but a string here.
+        let texts =
+            system.parts.iter().map(|part| if let Part::Text(text) = part { Some(text.to_str()) } else { None });
+        if system.cache_markers.is_empty()
+            && system.parts.len() > 1
+            && let Some(texts) = texts.collect::<Option<Vec<_>>>()
+        {
+            system.parts = vec![Part::Text(texts.join("\n\n").into())];
+        }
+        system.into()
+    }
+
     /// A turn whose `content` was read from `original`.
     pub fn as_written(content: Content, original: Vec<Raw>) -> Self {
         Self { content, original }
@@ -216,6 +251,32 @@ impl Message {
         self.content.tool_calls.extend(next.content.tool_calls);
         self.content.reasoning.extend(next.content.reasoning);
         self.original.extend(next.original);
+    }
+
+    /// The ids of its calls, or that of the call which it answers.
+    pub fn call_ids(&self) -> impl Iterator<Item = &Text> {
+        self.tool_calls.iter().map(|call| &call.id).chain(&self.tool_call_id)
+    }
+
+    /// Takes a new id for each of `call_ids`. All else stays as it was written.
+    pub fn replace_call_ids(&mut self, new_ids: Vec<String>) {
+        let Content { tool_calls, tool_call_id, .. } = &mut self.content;
+        let ids = tool_calls.iter_mut().map(|call| &mut call.id).chain(tool_call_id);
+        let mut changes = Vec::new();
+        for (id, new_id) in ids.zip(new_ids) {
+            let new_json = Json::of(&new_id);
+            match std::mem::replace(id, new_id.into()) {
+                Text::Quoted(old_json) => changes.push((old_json, new_json)),
+                // An id that was left out has no place to be written in.
+                Text::Plain(_) => self.original.clear(),
+            }
+        }
+        // Ids are in the order of the pieces that hold them.
+        let mut changes = changes.into_iter().peekable();
+        for Raw { json: piece, .. } in &mut self.original {
+            let within = std::iter::from_fn(|| changes.next_if(|(old, _)| piece.range_of(old).is_some()));
+            *piece = piece.with_parts_replaced(within.collect());
+        }
     }
 
     /// The model that wrote it, which only the ids of tool calls can tell.

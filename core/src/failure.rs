@@ -51,8 +51,11 @@ pub enum FailureKind {
 }
 
 impl Failure {
-    /// Agents look for Anthropic's words or OpenAI's code, and then shorten their conversation.
-    pub const TOO_LONG: &'static str = "prompt is too long (context_length_exceeded)";
+    /// Agents look for Anthropic's words, LiteLLM's or OpenAI's code, and then shorten their conversation.
+    pub const TOO_LONG: &'static str =
+        "prompt is too long (context_length_exceeded) for the model's maximum context limit";
+    /// The `parameter` of a refusal of instructions that are not in one first turn.
+    pub const LATER_INSTRUCTIONS: &'static str = "system";
     /// The `parameter` of a refusal to take back reasoning, which only the account that wrote it can verify.
     pub const EARLIER_REASONING: &'static str = "earlier_reasoning";
     /// The `parameter` of a reply that reached its limit on output before it had any text.

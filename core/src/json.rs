@@ -82,6 +82,24 @@ impl Json {
         (end <= self.0.len()).then_some(start..end)
     }
 
+    /// Each change is a value that was taken from this one, and what takes its place. None lies within another.
+    pub(crate) fn with_parts_replaced(&self, changes: Vec<(Self, Self)>) -> Self {
+        if changes.is_empty() {
+            return self.clone();
+        }
+        let mut changes =
+            Vec::from_iter(changes.into_iter().filter_map(|(old, new)| Some((self.range_of(&old)?, new))));
+        changes.sort_by_key(|(range, _)| range.start);
+        let mut text = String::new();
+        let mut start = 0;
+        for (range, new) in changes {
+            text += &self.0[start..range.start];
+            text += new.as_str();
+            start = range.end;
+        }
+        Self((text + &self.0[start..]).into())
+    }
+
     pub fn is_null(&self) -> bool {
         self.as_str() == "null"
     }

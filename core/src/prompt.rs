@@ -1,6 +1,6 @@
 //! What a model is asked: a conversation, and how to answer it.
 
-use crate::{Json, Message, Part, Raw, Role, Text, ToolCall, conversation::estimate_list_tokens};
+use crate::{Dialect, Json, Message, Part, Raw, Role, Text, ToolCall, conversation::estimate_list_tokens};
 use serde::Serialize;
 use std::{borrow::Cow, cmp::Ordering, fmt};
 
@@ -12,6 +12,8 @@ pub struct Prompt {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Parameters {
+    /// The caller's. A prompt that came in none counts as one of Chat Completions.
+    pub dialect: Dialect,
     pub max_output_tokens: Option<u32>,
     /// The router has lowered that limit, to fit a window or a budget.
     pub is_limit_lowered: bool,
@@ -29,6 +31,10 @@ pub struct Parameters {
     pub session: Option<String>,
     /// The caller has chosen the model, so even an empty reply is its answer.
     pub is_model_named: bool,
+    /// The caller asks for a summary of the conversation to go on from, in place of an answer.
+    pub wants_compaction: bool,
+    /// The model has refused instructions anywhere but in one first turn.
+    pub needs_one_system_turn: bool,
 }
 
 /// Something that a model may call.
@@ -38,6 +44,8 @@ pub enum ToolDefinition {
     Function(Function),
     /// One that the caller runs.
     Callers(Raw),
+    /// One that the caller runs, and has defined in a turn of the conversation.
+    InTurn(Raw),
     /// One that the provider runs, at a price of its own, such as its web search.
     Hosted { kind: Text, definition: Raw },
 }
@@ -55,7 +63,9 @@ impl ToolDefinition {
     pub fn json(&self) -> Json {
         match self {
             Self::Function(function) => Json::of(function),
-            Self::Callers(definition) | Self::Hosted { definition, .. } => definition.json.clone(),
+            Self::Callers(definition) | Self::InTurn(definition) | Self::Hosted { definition, .. } => {
+                definition.json.clone()
+            }
         }
     }
 }
@@ -116,6 +126,16 @@ impl Prompt {
 
     fn schema_tokens(&self) -> u64 {
         estimate_list_tokens(self.parameters.tools.iter().map(ToolDefinition::json))
+    }
+
+    /// The turns of instructions that it starts with.
+    pub fn instructions(&self) -> &[Message] {
+        &self.messages[..self.messages.iter().take_while(|message| message.is_instruction()).count()]
+    }
+
+    /// Of those and the tools, which providers put first.
+    pub fn instruction_tokens(&self) -> u64 {
+        self.instructions().iter().map(Message::estimated_tokens).sum::<u64>() + self.schema_tokens()
     }
 
     pub fn is_blank(&self) -> bool {

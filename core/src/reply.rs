@@ -1,6 +1,6 @@
 //! What a model says, whole and in pieces.
 
-use crate::{Content, Dialect, Failure, Json, Message, Part, Raw, Role, ToolCall};
+use crate::{Content, Dialect, Failure, Json, Message, Part, Raw, Role, ToolCall, Usage};
 use std::ops::Range;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -10,6 +10,8 @@ pub struct Reply {
     pub asides: Vec<(usize, Delta)>,
     pub tool_calls: Vec<ToolCall>,
     pub finish_reason: FinishReason,
+    /// Of the one call that wrote it, if one did.
+    pub usage: Option<Usage>,
 }
 
 /// The next thing that a model has written.
@@ -114,6 +116,11 @@ impl Reply {
         self.asides.iter().filter_map(|(_, aside)| if let Delta::Reasoned(raw) = aside { Some(raw) } else { None })
     }
 
+    /// Whether it has a summary of the conversation, for the caller to go on from.
+    pub fn has_compaction(&self) -> bool {
+        self.reasoned().any(|raw| raw.json.field("type").is_some_and(|kind| kind.as_str() == r#""compaction""#))
+    }
+
     pub fn citations(&self) -> impl Iterator<Item = &Citation> {
         self.asides
             .iter()
@@ -144,14 +151,34 @@ pub enum FinishReason {
     Length,
     ToolCalls,
     ContentFilter,
-    /// A word of the upstream's own.
+    /// A word of the upstream's own. Such a reply may not be finished.
     Other(String),
 }
 
+/// How servers say that they gave up on a reply.
+#[rustfmt::skip]
+const INTERRUPTIONS: [&str; 10] = [
+    "error", "network_error", "abort", "aborted", "cancelled", "canceled", "interrupted", "timeout", "overloaded",
+    "insufficient_system_resource",
+];
+
 impl FinishReason {
+    /// From the word of any server of Chat Completions.
     pub fn named(name: &str) -> Self {
-        let known = [Self::Stop, Self::Length, Self::ToolCalls, Self::ContentFilter];
-        known.into_iter().find(|reason| reason.label() == name).unwrap_or_else(|| Self::Other(name.into()))
+        match name.to_lowercase().as_str() {
+            "stop" | "eos" | "eos_token" | "end" | "end_turn" | "stop_sequence" | "complete" | "completed" => {
+                Self::Stop
+            }
+            "length" | "max_tokens" | "model_length" | "model_context_window_exceeded" => Self::Length,
+            "tool_calls" | "tool_call" | "tool_use" | "function_call" => Self::ToolCalls,
+            "content_filter" | "safety" | "sensitive" | "recitation" => Self::ContentFilter,
+            _ => Self::Other(name.into()),
+        }
+    }
+
+    /// The word for it, if the server has given up on the reply.
+    pub fn interruption(&self) -> Option<&'static str> {
+        INTERRUPTIONS.into_iter().find(|word| word.eq_ignore_ascii_case(self.label()))
     }
 
     pub fn label(&self) -> &str {
@@ -182,6 +209,8 @@ pub struct Chunk {
     pub finish_reason: Option<FinishReason>,
     /// Nothing follows, even if the server keeps the connection open.
     pub is_last: bool,
+    /// Bytes have come that are no event, such as a comment. They show only that the stream is alive.
+    pub is_heartbeat: bool,
 }
 
 impl Chunk {

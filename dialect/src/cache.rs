@@ -8,19 +8,20 @@ const MAX_NAME_BYTES: usize = 64;
 const MAX_DEPTH: usize = 3;
 
 /// Whether the request has a cache marker anywhere. Anthropic caches nothing without one.
-pub fn has_cache_marker(prompt: &Prompt) -> bool {
+pub(crate) fn has_cache_marker(prompt: &Prompt) -> bool {
     prompt.messages.iter().any(|message| !message.cache_markers.is_empty())
         || prompt.parameters.unknown.iter().any(|(name, _)| name == "cache_control")
-        || mentions(prompt, r#""cache_control":{"#)
+        || mentions(prompt, "cache_control", "{")
 }
 
 /// Whether any of its markers asks for the cache that lasts an hour, which costs more to write to.
 pub fn asks_for_hour_cache(prompt: &Prompt) -> bool {
-    mentions(prompt, r#""ttl":"1h""#)
+    mentions(prompt, "ttl", r#""1h""#)
 }
 
 /// A marker may be at any depth of a turn, a tool or a parameter. Inside a string its quotes would be escaped.
-fn mentions(prompt: &Prompt, compact_json: &str) -> bool {
+fn mentions(prompt: &Prompt, name: &str, start_of_value: &str) -> bool {
+    let field = format!(r#""{name}":{start_of_value}"#);
     let turns = prompt.messages.iter().flat_map(|message| {
         let markers = message.cache_markers.iter().map(|(_, marker)| marker);
         message.original().iter().chain(markers)
@@ -28,7 +29,9 @@ fn mentions(prompt: &Prompt, compact_json: &str) -> bool {
     let parameters = prompt.parameters.unknown.iter().map(|(_, value)| value);
     let tools = prompt.parameters.tools.iter().map(|tool| tool.json());
     let mut pieces = turns.chain(parameters).map(|piece| piece.json.clone()).chain(tools);
-    pieces.any(|piece| piece.compact().as_str().contains(compact_json))
+    // To make a piece compact is to copy it, which most can be spared.
+    let may_have_name = |piece: &Json| piece.as_str().contains(name) || piece.as_str().contains("\\u00");
+    pieces.any(|piece| may_have_name(&piece) && piece.compact().as_str().contains(&field))
 }
 
 /// Tokens of a prompt that were read from the cache or written to it.

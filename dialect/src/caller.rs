@@ -1,12 +1,15 @@
 //! What the requests of all dialects have in common, as they are read from a caller.
 
-use crate::{Allowance, MAX_STOPS};
+use crate::{Allowance, MAX_STOPS, fields::items};
 use atlas_router_core::{Dialect, Json, Raw, Text, ToolDefinition};
 use bytes::Bytes;
 use serde::Deserialize;
 
 /// A tool is held again in another dialect, where it may be much longer.
 const PIECES_PER_TOOL: usize = 4;
+/// The rest of each type is a date.
+const ANTHROPIC_CLIENT_TOOLS: [&str; 7] =
+    ["bash_2", "text_editor_2", "computer_2", "memory_2", "wait_2", "computer_toolset_2", "browser_toolset_2"];
 
 /// A request, taken apart at its top level.
 pub(crate) struct Body<const N: usize> {
@@ -89,7 +92,9 @@ pub(crate) fn read_tools(
     }
     let mut tools = Vec::new();
     for json in list.items() {
-        for _ in 0..PIECES_PER_TOOL {
+        // Each tool of a namespace becomes one of its own in another dialect.
+        let inner_tools = if dialect == Dialect::Responses { items(json.field("tools")).count() } else { 0 };
+        for _ in 0..PIECES_PER_TOOL * (1 + inner_tools) {
             allowance.take_piece()?;
         }
         tools.push(match hosted_kind(&json, dialect) {
@@ -100,24 +105,34 @@ pub(crate) fn read_tools(
     Ok(tools)
 }
 
+/// The tools that a turn defines, which join those of the request.
+pub(crate) fn read_tools_in_turn(
+    list: Json,
+    dialect: Dialect,
+    allowance: &mut Allowance,
+) -> Result<Vec<ToolDefinition>, String> {
+    let in_turn = |tool| match tool {
+        ToolDefinition::Callers(definition) => Ok(ToolDefinition::InTurn(definition)),
+        _ => Err("a tool that the provider runs must be in `tools`, and not in the conversation".to_owned()),
+    };
+    read_tools(Some(list), dialect, allowance)?.into_iter().map(in_turn).collect()
+}
+
 /// The provider runs any other kind of tool.
-fn is_run_by_caller(kind: &str, dialect: Dialect) -> bool {
-    match dialect {
-        Dialect::Chat => matches!(kind, "function" | "custom"),
-        Dialect::Responses => matches!(
-            kind,
-            "function" | "custom" | "namespace" | "local_shell" | "apply_patch" | "computer" | "computer_use_preview"
-        ),
-        // The rest of such a name is a date.
-        Dialect::Anthropic => {
-            kind == "custom"
-                || ["bash_2", "text_editor_2", "computer_2", "memory_2"].iter().any(|own| kind.starts_with(own))
-        }
+fn is_run_by_caller(kind: &str, tool: &Json, dialect: Dialect) -> bool {
+    let is = |value: Option<Json>, word: &str| value == Some(Json::of(word));
+    match (dialect, kind) {
+        (_, "custom") | (Dialect::Chat | Dialect::Responses, "function") => true,
+        (Dialect::Responses, "namespace" | "local_shell" | "apply_patch" | "computer" | "computer_use_preview") => true,
+        (Dialect::Responses, "tool_search") => is(tool.field("execution"), "client"),
+        (Dialect::Responses, "shell") => is(tool.field("environment").and_then(|place| place.field("type")), "local"),
+        (Dialect::Anthropic, _) => ANTHROPIC_CLIENT_TOOLS.iter().any(|start| kind.starts_with(start)),
+        _ => false,
     }
 }
 
 fn hosted_kind(tool: &Json, dialect: Dialect) -> Option<Text> {
-    let is_hosted = |kind: &Text| !is_run_by_caller(&kind.to_str(), dialect);
+    let is_hosted = |kind: &Text| !is_run_by_caller(&kind.to_str(), tool, dialect);
     let mut has_kind = false;
     let mut other_field = None;
     for (name, value) in tool.fields() {

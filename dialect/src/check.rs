@@ -1,7 +1,13 @@
 //! The checks that need only a reply and its request, in whichever dialect that came.
 
-use crate::{chat::TaskParameters, fields::type_of, upstream::write_tool};
-use atlas_router_core::{Check, Checks, Dialect, FinishReason, Json, Parameters, Reply, ToolCall, answer, schema};
+use crate::{
+    chat::TaskParameters,
+    fields::type_of,
+    fit::{Callable, Input},
+};
+use atlas_router_core::{
+    Check, Checks, FinishReason, Json, Parameters, Reply, ToolCall, ToolDefinition, answer, schema,
+};
 
 /// Bounds the work on one reply. Models make a few calls at once.
 const CALLS_CHECKED: usize = 16;
@@ -42,18 +48,26 @@ fn calls_fit(calls: &[ToolCall], parameters: &Parameters) -> Option<bool> {
 }
 
 fn call_fits(call: &ToolCall, parameters: &Parameters) -> bool {
-    let called = call.name.to_str();
+    let fits = |schema: Option<&Json>| {
+        let arguments = call.parsed_arguments().filter(Json::is_object);
+        arguments.is_some_and(|arguments| schema.is_none_or(|schema| schema::fits(&arguments, schema)))
+    };
     let mut may_be_another_kind = false;
     for tool in &parameters.tools {
-        let Some(function) = write_tool(tool, Dialect::Chat).and_then(|tool| tool.field("function")) else {
-            // Such as a provider's own shell, whose name and arguments the request does not give.
-            may_be_another_kind = true;
-            continue;
+        let callables = match tool {
+            ToolDefinition::Function(function) if function.name == call.name.to_str() => {
+                return fits(Some(&function.parameters));
+            }
+            ToolDefinition::Function(_) => continue,
+            ToolDefinition::Callers(raw) | ToolDefinition::InTurn(raw) => Callable::all_in(raw),
+            ToolDefinition::Hosted { .. } => None,
         };
-        let [name, schema] = function.pick(["name", "parameters"]);
-        if name.and_then(|name| name.text()).is_some_and(|name| name.to_str() == called) {
-            let Some(arguments) = call.parsed_arguments().filter(Json::is_object) else { return false };
-            return schema.is_none_or(|schema| schema::fits(&arguments, &schema));
+        // Such as a provider's own shell, whose name and arguments the request does not give.
+        may_be_another_kind |= callables.is_none();
+        match callables.into_iter().flatten().find(|callable| callable.is_called_by(call)) {
+            Some(Callable { input: Input::FreeText, .. }) => return type_of(&call.json()).starts_with("custom"),
+            Some(callable) => return fits(callable.function.parameters.as_ref()),
+            None => {}
         }
     }
     may_be_another_kind

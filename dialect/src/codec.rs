@@ -4,6 +4,9 @@ use crate::setting::{Fields, FunctionTool, Setting};
 use atlas_router_core::{Chunk, Delta, Failure, Json, JsonWriter, Message, Prompt, Reply, Usage};
 use bytes::Bytes;
 
+/// A server-sent event that every client ignores.
+pub const COMMENT: &[u8] = b": keep-alive\n\n";
+
 pub trait Codec: Sync {
     /// Follows the base URL.
     fn path(&self) -> &'static str;
@@ -65,12 +68,15 @@ pub trait ReplyReader: Send {
 }
 
 /// What a response begins with.
+#[derive(Default)]
 pub struct Envelope {
     pub id: String,
     pub model: String,
     /// Seconds since 1970.
     pub created: i64,
     pub include_usage: bool,
+    /// What is known or guessed of the input, for a stream that tells it at its start.
+    pub usage: Usage,
 }
 
 /// What a response ends with.
@@ -96,6 +102,11 @@ pub trait ResponseWriter: Send {
     fn opening(&mut self) -> Vec<u8>;
 
     fn delta(&mut self, delta: Delta) -> Vec<u8>;
+
+    /// Shows a reader that the stream is alive. Some clients count only events, and no comments.
+    fn keep_alive(&mut self) -> Vec<u8> {
+        COMMENT.into()
+    }
 
     /// What follows the deltas: the tool calls, and the end.
     fn closing(&mut self, ending: &Ending) -> Vec<u8>;

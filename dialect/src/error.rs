@@ -57,8 +57,16 @@ const OTHER_CODES: [&str; 14] = [
     "overloaded_error", "service_unavailable", "timeout_error",
 ];
 /// Servers agree on no code for a prompt that is too long.
-const WINDOW_PHRASES: [&str; 5] =
-    ["context_length", "context length", "context size", "context window", "prompt is too long"];
+#[rustfmt::skip]
+const WINDOW_PHRASES: [&str; 20] = [
+    "context_length", "context length", "context size", "context window", "context limit", "prompt is too long",
+    "prompt too long", "prompt_too_long", "input is too long", "input too long", "maximum prompt length",
+    "input token count", "maximum allowed input length", "range of input length", "model token limit",
+    "reduce the length of the messages", "maximum model length", "max_model_len", "exceed the configured limit",
+    "prompt exceeds max length",
+];
+/// How servers and chat templates refuse a turn of instructions that is not the first.
+const INSTRUCTION_PHRASES: [&str; 3] = ["system", "developer", "roles must alternate"];
 /// OpenAI's 429 for one request that is larger than a whole minute's limit, and OpenRouter's 402 for one that the
 /// remaining credit cannot cover.
 const OVERSIZE_PHRASES: [&str; 2] = ["request too large", "fewer max_tokens"];
@@ -133,7 +141,13 @@ impl Error {
         let is_between_words = |c: char| !c.is_ascii_alphanumeric() && c != '_';
         let words = self.param.split(is_between_words).chain(self.message.split(is_between_words));
         let mut named = words.filter_map(|word| PARAMETERS.into_iter().find(|parameter| *parameter == word));
-        let first = named.next()?;
+        let Some(first) = named.next() else {
+            let message = self.message.to_lowercase();
+            return INSTRUCTION_PHRASES
+                .iter()
+                .any(|phrase| message.contains(phrase))
+                .then_some(Failure::LATER_INSTRUCTIONS);
+        };
         // A model that takes no tools while it reasons names both, and it is the reasoning that can be changed.
         Some(named.find(|other| first == "tools" && other.starts_with("reasoning")).unwrap_or(first))
     }
@@ -154,7 +168,7 @@ impl Error {
             _ if mentions(&CREDIT_PHRASES) => FailureKind::Unpaid,
             (429, wait) => FailureKind::RateLimited(wait.unwrap_or(DEFAULT_WAIT)),
             (503, Some(wait)) => FailureKind::RateLimited(wait),
-            (400 | 422, _) if mentions(&WINDOW_PHRASES) => FailureKind::TooLong,
+            (400 | 422 | 500, _) if mentions(&WINDOW_PHRASES) => FailureKind::TooLong,
             (413, _) => FailureKind::TooLong,
             (400 | 403, _) if mentions(&ACCESS_PHRASES) => FailureKind::Denied,
             _ if mentions(&MODERATION_PHRASES) && (status < 500 || !code.is_empty()) => FailureKind::Rejected,
@@ -193,6 +207,11 @@ mod tests {
             (400, "model_decommissioned", "", Denied),
             (403, "", "This account has been flagged", Denied),
             (401, "", "", BadKey),
+            (400, "", "The input token count (9100) exceeds the maximum number of tokens allowed (8000).", TooLong),
+            (400, "", "This model's maximum prompt length is 8000 but the request contains 9100 tokens.", TooLong),
+            (400, "", "Input length 9100 exceeds the maximum allowed input length of 8000 tokens.", TooLong),
+            (400, "", "Input is too long for requested model.", TooLong),
+            (500, "", "the request exceeds the available context size", TooLong),
             (500, "", "The moderation service is down", Broken),
         ] {
             let body = json!({"error": {"code": code, "message": message}}).to_string();

@@ -1,7 +1,10 @@
 //! Small steps in reading and writing the fields of JSON objects.
 
-use atlas_router_core::{Failure, FailureKind, Json, JsonWriter, Text};
+use atlas_router_core::{Failure, FailureKind, FinishReason, Json, JsonWriter, Text, text::shorten};
 use bytes::Bytes;
+
+/// A finish reason is one word.
+const MAX_FINISH_REASON_BYTES: usize = 64;
 
 /// An object of these names and values, each a `Json`.
 macro_rules! object {
@@ -70,6 +73,10 @@ pub(crate) fn reply_object(body: impl Into<Bytes>, expected: &str) -> Result<Jso
     let wrong = |cause: &str| FailureKind::Broken.because(format!("the reply is not {expected}: {cause}"));
     let object = Json::parse(body).map_err(|cause| wrong(&cause))?;
     if object.is_object() { Ok(object) } else { Err(wrong("it is not an object")) }
+}
+
+pub(crate) fn read_finish_reason(word: &str) -> FinishReason {
+    FinishReason::named(&shorten(word, MAX_FINISH_REASON_BYTES))
 }
 
 /// A server-sent event that has the name of its data's type.

@@ -20,11 +20,9 @@ pub(crate) fn unseal(sealed: Option<&Json>) -> Option<Raw> {
     Some(Raw { dialect, json: Json::parse(json.to_owned()).ok()? })
 }
 
-/// The id that a caller gets for a call of `model`, which is at `index` among the reply's calls.
-pub(crate) fn marked_id(model: &str, index: usize, call: &ToolCall) -> Json {
-    // Without an id the call could carry no mark, and could not be answered.
-    let id = if call.id.is_empty() { format!("call_{index}") } else { call.id.to_string() };
-    Json::of(&ModelMark::of(model).added_to(&id))
+/// The id that a caller gets for a call of `model`.
+pub(crate) fn marked_id(model: &str, call: &ToolCall) -> Json {
+    Json::of(&ModelMark::of(model).added_to(&call.id.to_str()))
 }
 
 pub(crate) fn unmarked_id(id: &Text) -> String {
@@ -49,7 +47,7 @@ pub(crate) fn is_written_in(message: &Message, dialect: Dialect) -> bool {
 
 /// Writes each piece of the turn as an item, without the router's marks.
 pub(crate) fn write_original(writer: &mut JsonWriter, message: &Message) {
-    let mut ids = message.tool_calls.iter().map(|call| &call.id).chain(&message.tool_call_id).peekable();
+    let mut ids = message.call_ids().peekable();
     for Raw { json: piece, .. } in message.original() {
         let mut marks = Vec::new();
         // Ids are in the order of the pieces that hold them.

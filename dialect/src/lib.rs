@@ -13,6 +13,9 @@ mod check;
 mod codec;
 mod error;
 mod fields;
+mod fit;
+#[cfg(test)]
+mod golden;
 mod history;
 mod pricing;
 mod responses;
@@ -26,10 +29,11 @@ mod usage;
 mod whole_request;
 
 pub use allowance::{Allowance, MAX_MESSAGES, MAX_STOPS};
-pub use cache::{asks_for_hour_cache, has_cache_marker};
+pub use cache::asks_for_hour_cache;
 pub use check::check_reply;
-pub use codec::{CallerError, CallerRequest, Codec, Ending, Envelope, ReplyReader, ResponseWriter};
+pub use codec::{COMMENT, CallerError, CallerRequest, Codec, Ending, Envelope, ReplyReader, ResponseWriter};
 pub use error::read_error;
+pub use fit::CachedPart;
 pub use upstream::{Rules, Target};
 pub use whole_request::WholeRequest;
 

@@ -33,11 +33,11 @@ const PRICED_PARAMETERS: &[&str] = &[
 
 /// Anthropic's betas that change no price and reach nothing that an account has stored. A date follows each.
 #[rustfmt::skip]
-const FREE_BETAS: [&str; 18] = [
+const FREE_BETAS: [&str; 21] = [
     "claude-code", "interleaved-thinking", "thinking", "redact-thinking", "effort", "task-budgets", "structured-outputs",
     "fine-grained-tool-streaming", "token-efficient-tools", "advanced-tool-use", "computer-use", "context-management",
     "prompt-caching", "extended-cache-ttl", "cache-diagnosis", "model-context-window-exceeded",
-    "mid-conversation-system", "mid-conversation-output-config",
+    "mid-conversation", "per-turn-control", "inline-tools", "tool-search", "compact",
 ];
 
 pub(crate) fn is_free_beta(beta: &str) -> bool {

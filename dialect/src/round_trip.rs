@@ -98,7 +98,7 @@ fn reasoning(dialect: Dialect, thought: &str) -> Raw {
 
 /// What a caller of `dialect` is sent, as one body or as the data of each event.
 fn respond(reply: &Reply, usage: Usage, dialect: Dialect, stream: bool) -> Vec<String> {
-    let envelope = Envelope { id: "id".into(), model: "m".into(), created: 0, include_usage: true };
+    let envelope = Envelope { id: "id".into(), model: "m".into(), created: 0, include_usage: true, usage };
     let mut writer = codec(dialect).response_writer(envelope);
     let ending = Ending { reply, usage, cost_usd: 0.0 };
     if !stream {

@@ -26,6 +26,8 @@ pub(crate) enum Setting {
     /// Any JSON object.
     JsonReply,
     Schema(Schema),
+    /// The name of one that no other dialect has, and that does not say what the answer should be.
+    Hint(&'static str),
 }
 
 pub(crate) enum ToolChoice {
@@ -56,6 +58,8 @@ pub(crate) struct Fields<'a> {
     pub values: Vec<(Cow<'a, str>, Json)>,
     /// What the caller asked for, and the model is not told. The names are the router's or the operator's.
     pub withheld: Vec<Cow<'a, str>>,
+    /// The most output that the model allows, if the pool says.
+    pub most_output_tokens: Option<u32>,
 }
 
 impl Setting {
@@ -66,10 +70,11 @@ impl Setting {
 
     /// The `reasoning` of Responses and OpenRouter. What it says of summaries and of earlier turns is the router's to settle.
     pub fn read_reasoning(reasoning: &Json) -> Option<Vec<Self>> {
-        let is_understood =
-            reasoning.is_object() && !has_more_than(reasoning, &["effort", "summary", "generate_summary", "context"]);
-        let effort = reasoning.field("effort").map(|effort| Self::Effort(string(Some(effort))));
-        is_understood.then(|| effort.into_iter().collect())
+        let is_understood = reasoning.is_object()
+            && !has_more_than(reasoning, &["effort", "mode", "summary", "generate_summary", "context"]);
+        let [effort, mode] = reasoning.pick(["effort", "mode"]);
+        let effort = effort.map(|effort| Self::Effort(string(Some(effort))));
+        is_understood.then(|| effort.into_iter().chain(mode.map(|_| Self::Hint("reasoning.mode"))).collect())
     }
 }
 
@@ -173,6 +178,21 @@ impl<'a> Fields<'a> {
         if !self.withheld.iter().any(|known| known == name) {
             self.withheld.push(name.into());
         }
+    }
+
+    /// Takes it out, and names it if it was there.
+    pub fn leave_out(&mut self, name: &'a str) {
+        if self.get(name).is_some() {
+            self.remove(name);
+            self.withhold(name);
+        }
+    }
+
+    /// Whether the model is told to think, in any dialect's words.
+    pub fn asks_for_thought(&self) -> bool {
+        let effort = self.get("reasoning_effort").cloned().or_else(|| self.get("reasoning")?.field("effort"));
+        let is_thinking = self.get("thinking").is_some_and(|thinking| type_of(thinking) != "disabled");
+        is_thinking || effort.is_some_and(|effort| string(Some(effort)) != "none")
     }
 
     pub fn remove(&mut self, name: &str) {

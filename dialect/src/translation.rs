@@ -52,9 +52,9 @@ fn a_turn_without_its_reasoning_keeps_its_other_items_and_loses_their_ids() {
 
 #[test]
 fn a_tool_turn_gets_the_default_reasoning_unless_it_has_its_own() {
-    let calls = json!([{"id": "c", "type": "function", "function": {"name": "f", "arguments": "{}"}}]);
-    let bare = json!({"role": "assistant", "tool_calls": calls});
-    let own = json!({"role": "assistant", "tool_calls": calls, "reasoning_content": "Hm."});
+    let calls = |id| json!([{"id": id, "type": "function", "function": {"name": "f", "arguments": "{}"}}]);
+    let bare = json!({"role": "assistant", "tool_calls": calls("a")});
+    let own = json!({"role": "assistant", "tool_calls": calls("b"), "reasoning_content": "Hm."});
     let default = json!({"reasoning_content": "", "tool_calls": [{"extra_content": "skip"}]});
     let rules = Rules { default_reasoning: Some(Json::of(&default)), ..rules(Chat) };
     let turns = sent(&read(Chat, json!({"messages": [bare, own]})).unwrap(), &rules)["messages"].take();

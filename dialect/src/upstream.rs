@@ -3,24 +3,31 @@
 //! What the caller asked for is carried over, or named as withheld, or else rules the model out.
 
 use crate::{
-    fields::type_of,
+    fields::string,
+    fit::{self, Accepts},
     history::reasoning_in,
     pricing::{find_alike, is_allowed, is_free_beta, is_withheld_tool, withheld_as},
     setting::{Fields, Setting, ToolChoice},
     translator,
 };
-use atlas_router_core::{Dialect, Failure, FailureKind, Json, JsonWriter, Message, Part, Prompt, Raw, ToolDefinition};
+use atlas_router_core::{Dialect, Failure, FailureKind, Json, JsonWriter, Message, ModelMark, Prompt, Raw, Role};
 use bytes::Bytes;
 use std::borrow::Cow;
 
 /// These say nothing of what the answer should be, so another dialect does without them.
 #[rustfmt::skip]
-const HINTS: [&str; 14] = [
+const HINTS: [&str; 18] = [
     "user", "safety_identifier", "metadata", "client_metadata", "store", "include", "prediction",
     "prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "cache_control", "diagnostics",
+    "usage", "reasoning_summary", "text_verbosity", "max_tool_calls",
     // The router cuts no prompt, and refuses one that is too long.
     "truncation", "context_management",
 ];
+/// Its verdicts come in a field of the reply that is not passed on. Without it, Claude Code judges its tool calls itself.
+const SAFEGUARDS: &str = "safeguards";
+/// With `HINTS`, the parameters of Anthropic's that are known to need no beta, or one that is always passed on.
+const WITHOUT_BETA: [&str; 6] = ["top_p", "top_k", "thinking", "tool_choice", "output_config", "output_format"];
+const SAMPLING: [&str; 3] = ["temperature", "top_p", "top_k"];
 /// Servers refuse these in a request that has no tools.
 const TOOL_PARAMETERS: [&str; 2] = ["tool_choice", "parallel_tool_calls"];
 const OUTPUT_LIMITS: [&str; 3] = ["max_tokens", "max_completion_tokens", "max_output_tokens"];
@@ -33,6 +40,10 @@ const BETAS: &str = "anthropic-beta";
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Rules {
     pub dialect: Dialect,
+    /// The one on the ids of this model's own calls.
+    pub mark: ModelMark,
+    /// A higher limit on output is lowered to this.
+    pub max_output_tokens: Option<u32>,
     /// The server knows `max_tokens`, and not `max_completion_tokens`.
     pub legacy_max_tokens: bool,
     /// What the caller may send although it changes the model or the price.
@@ -76,6 +87,19 @@ impl Rules {
         self.output_limit(&prompt).is_some()
     }
 
+    pub fn asks_for_thought(&self, prompt: &Prompt) -> bool {
+        self.fields(prompt, false).is_ok_and(|fields| fields.asks_for_thought())
+    }
+
+    /// Whether the model would be sent instructions in any turn but one first system turn.
+    pub fn sends_later_instructions(&self, prompt: &Prompt) -> bool {
+        let is_later =
+            |(at, turn): (usize, &Message)| turn.role == Role::Developer || (turn.role == Role::System && at > 0);
+        let accepts = Accepts::of_dialect(self.dialect);
+        let may_be_moved = self.dialect != Dialect::Responses && accepts.instructions_in_place(&prompt.parameters);
+        may_be_moved && prompt.messages.iter().enumerate().any(is_later)
+    }
+
     /// What the model may have of the caller's `anthropic-beta` header.
     pub fn betas(&self, prompt: &Prompt) -> Option<String> {
         let sent: Vec<_> = betas_in(prompt).filter(|beta| self.takes_beta(beta)).collect();
@@ -88,14 +112,32 @@ impl Rules {
         self.dialect == Dialect::Anthropic && is_let_through
     }
 
+    fn withholds_beta(&self, prompt: &Prompt) -> bool {
+        betas_in(prompt).any(|beta| !self.takes_beta(beta))
+    }
+
+    /// A field is refused without its beta. Which belongs to which is not known for betas that are new.
+    fn may_need_withheld_beta(&self, name: &str, prompt: &Prompt) -> bool {
+        let is_known = WITHOUT_BETA.contains(&name) || HINTS.contains(&name) || is_allowed(name, &self.allow_params);
+        prompt.parameters.dialect == Dialect::Anthropic && !is_known && self.withholds_beta(prompt)
+    }
+
+    /// Whether the operator sets the parameter, or drops it.
+    pub(crate) fn settles(&self, name: &str) -> bool {
+        self.dropped_as(name).is_some() || self.params.iter().any(|(set, _)| set == name)
+    }
+
     /// What of the prompt the model is not sent. The names are never the caller's text.
     pub fn withheld(&self, prompt: &Prompt) -> Vec<String> {
         let mut names = self.fields(prompt, false).map(|fields| fields.withheld).unwrap_or_default();
         if prompt.parameters.tools.iter().any(|tool| is_withheld_tool(tool, &self.allow_params)) {
             names.push("tools".into());
         }
-        if betas_in(prompt).any(|beta| !self.takes_beta(beta)) {
+        if self.withholds_beta(prompt) {
             names.push(BETAS.into());
+        }
+        if fit::loses_strictness(&prompt.parameters, Accepts::of_dialect(self.dialect)) {
+            names.push("strict".into());
         }
         for message in &prompt.messages {
             for foreign in message.original().iter().filter(|piece| piece.dialect != self.dialect) {
@@ -118,9 +160,20 @@ impl Rules {
 
     /// The error is the name of a parameter that cannot be carried over.
     fn fields<'a>(&'a self, prompt: &'a Prompt, stream: bool) -> Result<Fields<'a>, &'a str> {
-        let mut fields = Fields::default();
+        let accepts = Accepts::of_dialect(self.dialect);
+        let mut fields = Fields { most_output_tokens: self.max_output_tokens, ..Fields::default() };
         let mut settings = self.typed_settings(prompt);
         self.add_raw(prompt, &mut fields, &mut settings)?;
+        let is_foreign = prompt.parameters.dialect != self.dialect;
+        if is_foreign && let Some(effort) = fit::effort_in_turns(&prompt.messages) {
+            let name = if prompt.parameters.dialect == Dialect::Anthropic { "output_config" } else { "reasoning" };
+            settings.push((name, Setting::Effort(effort)));
+        }
+        for (_, setting) in &mut settings {
+            if let Setting::ToolChoice(ToolChoice::Named(name)) = setting {
+                *name = Json::of(&fit::upstream_name("", &string(Some(name.clone())), accepts));
+            }
+        }
         let forbids_tools =
             settings.iter().any(|(_, setting)| matches!(setting, Setting::ToolChoice(ToolChoice::None)));
         settings.retain(|(_, setting)| !(forbids_tools && matches!(setting, Setting::ParallelToolCalls(_))));
@@ -131,6 +184,13 @@ impl Rules {
         self.add_params(&mut fields);
         translator(self.dialect).complete(prompt, stream, &mut fields);
         fields.values.retain(|(name, _)| self.dropped_as(name).is_none());
+        // A caller of the model's own dialect knows what its server takes, unless it is the operator who asks for thought.
+        let is_routers_mix = is_foreign || !self.params.is_empty();
+        if is_routers_mix && !accepts.samples_while_thinking && fields.asks_for_thought() {
+            for name in SAMPLING.into_iter().filter(|name| !self.settles(name)) {
+                fields.leave_out(name);
+            }
+        }
         Ok(fields)
     }
 
@@ -139,6 +199,7 @@ impl Rules {
         let parameters = &prompt.parameters;
         let limits = self.params.iter().filter(|(name, _)| is_output_limit(name));
         let limit = limits.filter_map(|(_, value)| value.scalar()).chain(parameters.max_output_tokens).min();
+        let limit = limit.map(|limit| limit.min(self.max_output_tokens.unwrap_or(limit)));
         let mut settings = Vec::new();
         settings.extend(limit.map(|limit| ("max_tokens", Setting::MaxOutputTokens(limit))));
         settings.extend(parameters.temperature.map(|temperature| ("temperature", Setting::Temperature(temperature))));
@@ -165,6 +226,8 @@ impl Rules {
             let is_as_given = parameters.tools.is_empty() && value.dialect == self.dialect;
             match withheld_as(name, translator(self.dialect).own_parameters(), &self.allow_params) {
                 Some(usual_name) => fields.withhold(usual_name),
+                None if name == SAFEGUARDS => fields.withhold(SAFEGUARDS),
+                None if self.may_need_withheld_beta(name, prompt) => fields.withhold(BETAS),
                 None if TOOL_PARAMETERS.contains(&name.as_str()) && !has_tools && !is_as_given => {}
                 None => raw.push((name.as_str(), value)),
             }
@@ -172,11 +235,11 @@ impl Rules {
         for (name, Raw { dialect, json }) in raw {
             if let Some(dropped) = self.dropped_as(name) {
                 fields.withhold(dropped);
-            } else if *dialect == self.dialect {
+            } else if *dialect == self.dialect && !self.names_refused_tool(name, json) {
                 fields.values.push((name.into(), json.clone()));
             } else if matches!(json.as_str(), "null" | "[]" | "{}") {
                 continue;
-            } else if let Some(hint) = HINTS.iter().find(|hint| **hint == name) {
+            } else if let Some(hint) = find_alike(&HINTS, name) {
                 fields.withhold(hint);
             } else {
                 // Of a parameter that is given twice, servers read the last.
@@ -188,6 +251,16 @@ impl Rules {
         Ok(())
     }
 
+    fn names_refused_tool(&self, name: &str, value: &Json) -> bool {
+        let is_refused = |setting: &Setting| match setting {
+            Setting::ToolChoice(ToolChoice::Named(tool)) => {
+                !Accepts::of_dialect(self.dialect).name(&string(Some(tool.clone())))
+            }
+            _ => false,
+        };
+        name == "tool_choice" && translator(self.dialect).read_setting(name, value).iter().flatten().any(is_refused)
+    }
+
     fn add_setting<'a>(&'a self, name: &'a str, setting: &Setting, fields: &mut Fields<'a>) -> Result<(), &'a str> {
         // A limit goes by three names, and dropping one of them must not lose the others.
         if let Some(dropped) = self.dropped_as(name).filter(|_| !is_output_limit(name)) {
@@ -195,10 +268,11 @@ impl Rules {
             return Ok(());
         }
         let translated = translator(self.dialect).write_setting(setting);
-        // These two are only hints, which clients send unasked.
+        // These are only hints, which clients send unasked.
         let hint = match setting {
             Setting::Verbosity(_) => Some("verbosity"),
             Setting::Thinking(_) => Some("thinking"),
+            Setting::Hint(name) => Some(*name),
             _ => None,
         };
         let Some(translated) = translated else {
@@ -239,12 +313,6 @@ impl Rules {
         }
         turns
     }
-
-    /// The error is the type of a tool that cannot be carried over.
-    fn tools(&self, prompt: &Prompt) -> Result<Vec<Json>, String> {
-        let sent = prompt.parameters.tools.iter().filter(|tool| !is_withheld_tool(tool, &self.allow_params));
-        sent.map(|tool| write_tool(tool, self.dialect).ok_or_else(|| type_of(&tool.json()))).collect()
-    }
 }
 
 fn betas_in(prompt: &Prompt) -> impl Iterator<Item = &str> {
@@ -265,18 +333,6 @@ fn overrides(operators: &Json, callers: &Json, is_whole: bool) -> bool {
         .any(|(name, value)| callers.field(&name.to_str()).is_some_and(|own| overrides(&value, &own, true)))
 }
 
-/// `None` if `dialect` has no such tool.
-pub(crate) fn write_tool(tool: &ToolDefinition, dialect: Dialect) -> Option<Json> {
-    let function = match tool {
-        ToolDefinition::Function(function) => function.into(),
-        ToolDefinition::Callers(raw) if raw.dialect != dialect => translator(raw.dialect).read_function(&raw.json)?,
-        ToolDefinition::Callers(raw) | ToolDefinition::Hosted { definition: raw, .. } => {
-            return raw.of(dialect).cloned();
-        }
-    };
-    Some(translator(dialect).write_function(function))
-}
-
 /// One model at one server.
 pub struct Target<'a> {
     /// Its name there.
@@ -292,19 +348,15 @@ impl Target<'_> {
             FailureKind::Unfit
                 .because(format!("not called, since its dialect, {}, cannot carry {what}", dialect.label()))
         };
-        for part in prompt.messages.iter().flat_map(|message| &message.parts) {
-            if let Part::Unknown(unknown) = part
-                && unknown.dialect != dialect
-            {
-                return Err(unfit(format!("content of the type `{:.64}`", type_of(&unknown.json))));
-            }
-        }
-        let tools = self.rules.tools(prompt).map_err(|kind| unfit(format!("a tool of the type `{kind:.64}`")))?;
+        let accepts = Accepts::of_model(dialect, self.model);
+        let turns = fit::turns(self.rules.turns(prompt), prompt, self.rules, accepts);
+        let turns = turns.map_err(|kind| unfit(format!("content of the type `{kind:.64}`")))?;
+        let tools = fit::write_tools(&prompt.parameters, &self.rules.allow_params, accepts).map_err(unfit)?;
         let fields = self.rules.fields(prompt, stream).map_err(|name| unfit(format!("this `{name:.64}`")))?;
         let mut writer = JsonWriter::default();
         writer.object(|writer| {
             writer.field("model").value(self.model);
-            translator(dialect).write_conversation(writer, &self.rules.turns(prompt));
+            translator(dialect).write_conversation(writer, &turns);
             if !tools.is_empty() {
                 writer.field("tools").list(&tools, JsonWriter::json);
             }

@@ -29,8 +29,9 @@ impl WholeRequest {
 
     /// For a prompt that came in no dialect, as those of gRPC do. Chat Completions can say all that they hold.
     pub fn of_prompt(prompt: &Prompt, model: &str) -> Option<Self> {
-        let written = Target { model, rules: &Rules::default() }.write_request(prompt, false).ok()?;
-        Some(Self { dialect: Dialect::Chat, body: Json::parse(written.concat()).ok()?, betas: None })
+        let written = Target { model: ANY_MODEL, rules: &Rules::default() }.write_request(prompt, false).ok()?;
+        let body = patched(&Json::parse(written.concat()).ok()?, &[("model", Some(Json::of(model)))]);
+        Some(Self { dialect: Dialect::Chat, body, betas: None })
     }
 
     /// For a body that another program logged. Gateways add fields of their own, keys among them, so only those are

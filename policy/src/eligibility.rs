@@ -62,7 +62,7 @@ fn with_room(profile: &Profile, query: &Query, mut pairs: Vec<usize>) -> Result<
     }
     if pairs.is_empty() {
         let tokens = size.tokens_for(largest).max(query.needs.tokens);
-        return Err(Error::Unfit(format!(
+        return Err(Error::TooLong(format!(
             "the {}: the request needs about {tokens} tokens and room for a reply, \
              and the largest context window that it may use holds {largest}",
             Failure::TOO_LONG

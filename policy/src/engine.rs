@@ -145,8 +145,9 @@ impl Engine {
     }
 }
 
-/// A tool loop keeps its model, and a tool that a provider runs may act on the world each time that it is asked.
+/// A tool loop keeps its model, and a tool that a provider runs may act on the world each time that it is asked. No two
+/// summaries of a conversation agree.
 pub fn can_vote(prompt: &Prompt, needs: &Needs) -> bool {
     let is_in_loop = needs.own_tools && (needs.later_tokens > 0 || !prompt.open_tool_calls().is_empty());
-    !is_in_loop && !needs.hosted_tools
+    !is_in_loop && !needs.hosted_tools && !prompt.parameters.wants_compaction
 }

@@ -32,6 +32,9 @@ pub enum Error {
     /// No pair can take the request.
     #[error("{0}")]
     Unfit(String),
+    /// No pair's window can hold it.
+    #[error("{0}")]
+    TooLong(String),
     #[error(transparent)]
     Profile(#[from] atlas_router_profiler::Error),
     #[error("the policy's network failed: {0}")]

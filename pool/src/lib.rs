@@ -29,13 +29,13 @@ pub use budget::{Budget, Reservations, Room, SpendLimit};
 pub use caller::{Caller, Charge, Purpose, SoleCaller};
 pub use checks::Checker;
 pub use diagnosis::Finding;
-pub use endpoint::{Sink, StandIn};
+pub use endpoint::{LONGEST_STREAM, Sink, StandIn};
 pub use http::{crypto_provider, http_client};
 pub use meter::Meter;
 pub use model::{Backend, ModelSpec};
 pub use pool::Pool;
 pub use resources::Embedder;
-pub use spec::{PoolSpec, SpecError, ToolSpec};
+pub use spec::{AUTO, PoolSpec, SpecError, ToolSpec};
 
 /// A user's file as text.
 pub fn read_text(path: &std::path::Path) -> std::io::Result<String> {

@@ -17,6 +17,8 @@ pub struct Meter {
     pub usage: Usage,
     /// Dollars for `usage`. Each call has its own price, since that may depend on its size.
     pub tokens_usd: f64,
+    /// The part of `usage` that is the latest call's.
+    pub(crate) last_call: Option<Usage>,
     pub tool_calls: u32,
     /// Those that reached the tool, and so have its price.
     pub tool_uses: u32,

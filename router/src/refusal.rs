@@ -18,6 +18,8 @@ pub struct Refusal {
 pub enum Cause {
     Invalid,
     TooLarge,
+    /// For the models' context windows.
+    TooLong,
     /// For the request's `max_cost_usd`.
     TooExpensive,
     NotFound,
@@ -44,6 +46,8 @@ impl Cause {
     pub fn label(self) -> &'static str {
         match self {
             Self::Invalid | Self::TooLarge | Self::TooExpensive => "invalid_argument",
+            // Agents know it by OpenAI's code.
+            Self::TooLong => "context_length_exceeded",
             Self::NotFound => "not_found",
             Self::Unauthenticated => "unauthenticated",
             Self::Forbidden => "permission_denied",
@@ -70,6 +74,7 @@ impl From<atlas_router_policy::Error> for Refusal {
         use atlas_router_policy::Error;
         let cause = match error {
             Error::Unfit(_) => Cause::Invalid,
+            Error::TooLong(_) => Cause::TooLong,
             Error::NoPairAllowed | Error::Refused(_) => Cause::NotReady,
             Error::Profile(_) | Error::Network(_) => Cause::Internal,
         };

@@ -8,23 +8,27 @@ use crate::{
 use atlas_router_core::{Dialect, Json, JsonWriter, Message, Part, Raw, Role, Text, ToolCall};
 
 pub(super) fn write(writer: &mut JsonWriter, messages: &[Message]) {
-    let leading = messages.iter().take_while(|message| message.is_instruction()).count();
-    let mut system = Vec::new();
-    let mut turns = Vec::new();
-    for (at, message) in messages.iter().enumerate().filter(|(_, message)| has_blocks(message)) {
-        // Only some models take instructions among the turns, which is for a caller of this dialect to know.
-        let is_system = message.is_instruction() && (at < leading || !is_written_in(message, Dialect::Anthropic));
-        if is_system { system.push(message) } else { turns.push(message) }
-    }
+    let leading =
+        messages.iter().take_while(|message| message.is_instruction() && whole_turn(message).is_none()).count();
+    let (system, turns) = messages.split_at(leading);
+    let [system, turns] = [system, turns].map(|turns| Vec::from_iter(turns.iter().filter(|turn| has_blocks(turn))));
     if !system.is_empty() {
         write_blocks(writer.field("system"), &system);
     }
-    writer.field("messages").list(turns.chunk_by(|a, b| role(a) == role(b)), |writer, run| {
-        writer.object(|writer| {
+    let is_one_turn = |a: &&Message, b: &&Message| role(a) == role(b) && !a.is_instruction();
+    writer.field("messages").list(turns.chunk_by(is_one_turn), |writer, run| match whole_turn(run[0]) {
+        Some(turn) => writer.json(turn),
+        None => writer.object(|writer| {
             writer.field("role").value(role(run[0]));
             write_blocks(writer.field("content"), run);
-        });
+        }),
     });
+}
+
+/// A system turn among the others is kept whole, since it may have settings beside its blocks.
+fn whole_turn(message: &Message) -> Option<&Json> {
+    let original = message.original().first().filter(|_| message.is_instruction())?.of(Dialect::Anthropic);
+    original.filter(|original| original.field("role").is_some())
 }
 
 fn role(message: &Message) -> &'static str {
@@ -51,8 +55,7 @@ fn is_blank(part: &Part) -> bool {
 fn write_blocks(writer: &mut JsonWriter, messages: &[&Message]) {
     writer.items(|writer| {
         for message in messages {
-            let mut ids = message.tool_calls.iter().map(|call| &call.id).chain(&message.tool_call_id);
-            if is_written_in(message, Dialect::Anthropic) && ids.all(|id| id.to_str().chars().all(is_allowed_in_id)) {
+            if is_written_in(message, Dialect::Anthropic) {
                 write_original(writer, message);
             } else if let Some(id) = &message.tool_call_id {
                 writer.item().object(|writer| write_result(writer, id, message));
@@ -70,7 +73,7 @@ fn write_turn(writer: &mut JsonWriter, message: &Message) {
     let turn_marker = marker_at(message, message.parts.len());
     write_parts(writer, message, turn_marker.filter(|_| message.tool_calls.is_empty()));
     for (at, call) in message.tool_calls.iter().enumerate() {
-        let mut block = write_tool_use(call, upstream_id(&call.id));
+        let mut block = write_tool_use(call, Json::of(&unmarked_id(&call.id)));
         if let Some(marker) = turn_marker.filter(|_| at + 1 == message.tool_calls.len()) {
             block = patched(&block, &[("cache_control", Some(marker.json.clone()))]);
         }
@@ -80,7 +83,7 @@ fn write_turn(writer: &mut JsonWriter, message: &Message) {
 
 fn write_result(writer: &mut JsonWriter, id: &Text, message: &Message) {
     writer.field("type").value("tool_result");
-    writer.field("tool_use_id").json(&upstream_id(id));
+    writer.field("tool_use_id").value(&unmarked_id(id));
     if !message.parts.iter().all(is_blank) {
         writer.field("content").items(|writer| write_parts(writer, message, None));
     }
@@ -88,8 +91,9 @@ fn write_result(writer: &mut JsonWriter, id: &Text, message: &Message) {
 }
 
 fn write_parts(writer: &mut JsonWriter, message: &Message, last_marker: Option<&Raw>) {
+    let last = message.parts.iter().rposition(|part| !is_blank(part));
     for (at, part) in message.parts.iter().enumerate().filter(|(_, part)| !is_blank(part)) {
-        let marker = marker_at(message, at).or(last_marker.filter(|_| at + 1 == message.parts.len()));
+        let marker = marker_at(message, at).or(last_marker.filter(|_| Some(at) == last));
         match part {
             Part::Text(text) => writer.item().object(|writer| {
                 writer.field("type").value("text");
@@ -142,12 +146,4 @@ pub(super) fn input_of(call: &ToolCall) -> Json {
     }
     let object = Json::parse(arguments).ok().filter(Json::is_object);
     object.unwrap_or_else(|| object! {"arguments": call.arguments.to_json()})
-}
-
-fn is_allowed_in_id(character: char) -> bool {
-    character.is_ascii_alphanumeric() || matches!(character, '_' | '-')
-}
-
-fn upstream_id(id: &Text) -> Json {
-    Json::of(&unmarked_id(id).replace(|character| !is_allowed_in_id(character), "_"))
 }

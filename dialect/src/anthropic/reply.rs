@@ -5,7 +5,7 @@ use crate::{
     ReplyReader,
     allowance::ReplyPieces,
     error::read_error_in_reply,
-    fields::{items, object, patched, reply_object, string, type_of},
+    fields::{items, object, patched, read_finish_reason, reply_object, string, type_of},
     usage::read_anthropic_usage,
 };
 use atlas_router_core::{Chunk, Citation, Delta, Failure, FailureKind, FinishReason, Json, ToolCall};
@@ -210,11 +210,11 @@ fn read_stop(holder: &Json, chunk: &mut Chunk) {
         "stop_sequence" => FinishReason::StopSequence(string(sequence)),
         "max_tokens" | "model_context_window_exceeded" => FinishReason::Length,
         "tool_use" => FinishReason::ToolCalls,
-        "pause_turn" => FinishReason::Other("pause_turn".into()),
         "refusal" => {
             chunk.write(Delta::Refusal, string(details.and_then(|details| details.field("explanation"))));
             FinishReason::ContentFilter
         }
-        _ => FinishReason::Stop,
+        "" => FinishReason::Stop,
+        other => read_finish_reason(other),
     });
 }

@@ -3,12 +3,14 @@
 use super::raw;
 use crate::{
     Allowance, CallerRequest,
-    caller::{Body, find, read_model, read_stop, read_stream, read_tools, scalar},
-    fields::{items, patched, string, text, type_of},
+    caller::{Body, find, read_model, read_stop, read_stream, read_tools, read_tools_in_turn, scalar},
+    fields::{has_more_than, items, patched, string, text, type_of},
     history::unseal,
     setting::is_true,
 };
-use atlas_router_core::{Content, Dialect, Json, Message, Parameters, Part, Prompt, Role, Text, ToolCall};
+use atlas_router_core::{
+    Content, Dialect, Json, Message, Parameters, Part, Prompt, Role, Text, ToolCall, ToolDefinition,
+};
 use bytes::Bytes;
 
 /// The router reads these, and writes its own.
@@ -16,13 +18,15 @@ pub(super) const OWN_PARAMETERS: [&str; 8] =
     ["model", "messages", "system", "max_tokens", "temperature", "stop_sequences", "stream", "tools"];
 /// The other dialects have no flag for a tool that has failed.
 const ERROR_PREFIX: &str = "Error:";
+const NOT_CONTENT: &str = "`system` and `content` must be a string or a list of blocks";
 
 pub(super) fn read(body: Bytes) -> Result<CallerRequest, String> {
     let Body { known, unknown, mut allowance } = Body::read(body, Dialect::Anthropic, OWN_PARAMETERS, &[])?;
     let [model, turns, system, max_tokens, temperature, stop, stream, tools] = known;
     let format = find(&unknown, "output_config").and_then(|config| config.field("format"));
     let format = format.or_else(|| find(&unknown, "output_format").filter(|format| !format.is_null()).cloned());
-    let parameters = Parameters {
+    let mut parameters = Parameters {
+        dialect: Dialect::Anthropic,
         max_output_tokens: scalar(max_tokens, "max_tokens", "a whole number")?,
         temperature: scalar(temperature, "temperature", "a number")?,
         stop: read_stop(stop, "stop_sequences")?,
@@ -35,13 +39,19 @@ pub(super) fn read(body: Bytes) -> Result<CallerRequest, String> {
     if let Some(system) = system {
         reader.read_turn(Role::System, &system)?;
     }
+    let mut is_at_start = true;
     for turn in turns.filter(Json::is_list).ok_or("`messages` is required, as a list")?.items() {
         let [role, content] = turn.pick(["role", "content"]);
         let role = Role::named(&string(role));
         if !matches!(role, Role::User | Role::Assistant | Role::System) {
             return Err("the `role` of each of `messages` must be user, assistant or system".into());
         }
-        reader.read_turn(role, &content.ok_or("each of `messages` must have `content`")?)?;
+        is_at_start &= role == Role::System && !has_more_than(&turn, &["role", "content"]);
+        if role == Role::System && !is_at_start {
+            parameters.tools.extend(reader.read_system_turn(turn, content)?);
+        } else {
+            reader.read_turn(role, &content.ok_or("each of `messages` must have `content`")?)?;
+        }
     }
     Ok(CallerRequest {
         model: read_model(model)?,
@@ -65,7 +75,7 @@ impl TurnReader {
             return Ok(());
         }
         if !content.is_list() {
-            return Err("`system` and `content` must be a string or a list of blocks".into());
+            return Err(NOT_CONTENT.into());
         }
         let mut open = None;
         for block in content.items() {
@@ -92,6 +102,26 @@ impl TurnReader {
         }
         self.messages.extend(open);
         Ok(())
+    }
+
+    /// One that stands among the other turns. Gives the tools that it defines.
+    fn read_system_turn(&mut self, turn: Json, content: Option<Json>) -> Result<Vec<ToolDefinition>, String> {
+        self.allowance.take_message()?;
+        if content.as_ref().is_some_and(|content| !content.is_list() && content.text().is_none()) {
+            return Err(NOT_CONTENT.into());
+        }
+        let mut system =
+            Content::new(Role::System, Vec::from_iter(content.as_ref().and_then(Json::text).map(Part::Text)));
+        let mut tools = Vec::new();
+        for block in items(content) {
+            self.allowance.take_piece()?;
+            add_part(&mut system, &block);
+            if let Some(definition) = block.field("tool").and_then(|tool| tool.field("definition")) {
+                tools.extend(read_tools_in_turn(Json::list([definition]), Dialect::Anthropic, &mut self.allowance)?);
+            }
+        }
+        self.messages.push(Message::as_written(system, vec![raw(turn)]));
+        Ok(tools)
     }
 
     fn read_result(&mut self, block: Json) -> Result<Message, String> {

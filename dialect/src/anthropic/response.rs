@@ -26,14 +26,17 @@ impl ResponseWriter for MessageWriter {
 
     fn opening(&mut self) -> Vec<u8> {
         let unfinished = Json::of(&json!({"stop_reason": null, "stop_sequence": null}));
-        // The counts are known only at the end, where clients take them from.
-        let message = self.message(Json::list([]), &unfinished, Usage::default());
+        let message = self.message(Json::list([]), &unfinished, self.envelope.usage);
         event("message_start", [("message", message)])
     }
 
     fn delta(&mut self, delta: Delta) -> Vec<u8> {
         self.blocks.add(delta);
         std::mem::take(&mut self.blocks.watcher.0)
+    }
+
+    fn keep_alive(&mut self) -> Vec<u8> {
+        event("ping", [])
     }
 
     fn closing(&mut self, Ending { reply, usage, cost_usd }: &Ending) -> Vec<u8> {
@@ -71,8 +74,7 @@ impl MessageWriter {
     }
 
     fn calls(&self, reply: &Reply) -> impl Iterator<Item = Json> {
-        let calls = reply.tool_calls.iter().enumerate();
-        calls.map(|(index, call)| write_tool_use(call, marked_id(&self.envelope.model, index, call)))
+        reply.tool_calls.iter().map(|call| write_tool_use(call, marked_id(&self.envelope.model, call)))
     }
 }
 
@@ -177,9 +179,11 @@ fn write_stop(reply: &Reply) -> Json {
         FinishReason::Length => "max_tokens",
         FinishReason::ContentFilter => "refusal",
         _ if !refusal.is_empty() => "refusal",
+        FinishReason::Other(reason) if matches!(reason.as_str(), "pause_turn" | "compaction") => reason,
+        // It is the one reason by which clients know that a reply is not whole.
+        FinishReason::Other(_) => "max_tokens",
         _ if !reply.tool_calls.is_empty() => "tool_use",
         FinishReason::StopSequence(_) => "stop_sequence",
-        FinishReason::Other(reason) if reason == "pause_turn" => "pause_turn",
         _ => "end_turn",
     };
     let sequence = if let FinishReason::StopSequence(sequence) = &reply.finish_reason { Some(sequence) } else { None };

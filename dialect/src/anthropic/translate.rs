@@ -3,14 +3,15 @@
 use super::{Anthropic, conversation, request::OWN_PARAMETERS};
 use crate::{
     codec::Translator,
-    fields::{given, has_more_than, object, string, type_of},
+    fields::{given, has_more_than, items, object, string, type_of},
+    fit::enforceable,
     history::reasoning_in,
     setting::{Fields, FunctionTool, Schema, Setting, ToolChoice, is_true, may_be_strict},
 };
 use atlas_router_core::{Dialect, Json, JsonWriter, Message, Prompt, Role};
 
 /// Anthropic requires a limit. Every current model allows this one, and few answers need more.
-const DEFAULT_MAX_TOKENS: u64 = 16_384;
+const DEFAULT_MAX_TOKENS: u32 = 16_384;
 /// Anthropic refuses a lower budget for thinking.
 const LEAST_THINKING_TOKENS: u32 = 1024;
 /// OpenAI's goes up to 2.
@@ -49,9 +50,9 @@ impl Translator for Anthropic {
             Setting::ToolChoice(choice) => ("tool_choice", write_tool_choice(choice)),
             Setting::Thinking(thinking) => ("thinking", thinking.clone()),
             Setting::Effort(effort) => return Some(write_effort(effort)),
-            Setting::Verbosity(_) | Setting::JsonReply => return None,
+            Setting::Verbosity(_) | Setting::JsonReply | Setting::Hint(_) => return None,
             Setting::Schema(Schema { schema, .. }) => {
-                let format = object! {"type": Json::of("json_schema"), "schema": schema.clone()};
+                let format = object! {"type": Json::of("json_schema"), "schema": enforceable(schema)?};
                 ("output_config", object! {"format": format})
             }
         };
@@ -78,26 +79,54 @@ impl Translator for Anthropic {
     }
 
     fn complete(&self, prompt: &Prompt, _stream: bool, fields: &mut Fields) {
-        let mut budget = fields.get("thinking").and_then(|thinking| thinking.field("budget_tokens")?.scalar::<u32>());
-        if fields.get("max_tokens").is_none() {
-            fields.set("max_tokens", Json::of(&(DEFAULT_MAX_TOKENS + budget.map_or(0, u64::from))));
+        fit_thinking_to_limit(prompt, fields);
+        leave_out_blank_stops(fields);
+        if prompt.parameters.dialect == Dialect::Anthropic {
+            return;
         }
-        let limit = fields.get("max_tokens").and_then(|limit| limit.scalar::<u32>());
-        if let Some(limit) = limit.filter(|limit| prompt.parameters.is_limit_lowered && budget >= Some(*limit)) {
-            let lowered = (limit / 2).max(LEAST_THINKING_TOKENS);
-            fields.merge("thinking", object! {"budget_tokens": Json::of(&lowered)});
-            budget = Some(lowered);
+        // A model cannot both think and be made to call a tool, and recent ones take only one way of sampling.
+        let is_call_forced =
+            fields.get("tool_choice").is_some_and(|choice| matches!(&*type_of(choice), "any" | "tool"));
+        if is_call_forced && fields.asks_for_thought() {
+            fields.leave_out("thinking");
         }
-        // Anthropic refuses a budget that leaves no room for an answer.
-        let has_no_room = budget.zip(limit).is_some_and(|(budget, limit)| budget >= limit);
-        if has_no_room || (budget.is_some() && is_in_loop_without_thinking(prompt)) {
-            fields.remove("thinking");
-            fields.withhold("thinking");
+        if fields.get("temperature").is_some() {
+            fields.leave_out("top_p");
         }
     }
 
     fn write_conversation(&self, writer: &mut JsonWriter, messages: &[Message]) {
         conversation::write(writer, messages);
+    }
+}
+
+fn fit_thinking_to_limit(prompt: &Prompt, fields: &mut Fields) {
+    let mut budget = fields.get("thinking").and_then(|thinking| thinking.field("budget_tokens")?.scalar::<u32>());
+    if fields.get("max_tokens").is_none() {
+        let limit = DEFAULT_MAX_TOKENS.saturating_add(budget.unwrap_or(0));
+        fields.set("max_tokens", Json::of(&limit.min(fields.most_output_tokens.unwrap_or(limit))));
+    }
+    let limit = fields.get("max_tokens").and_then(|limit| limit.scalar::<u32>());
+    let is_lowered = prompt.parameters.is_limit_lowered || limit == fields.most_output_tokens;
+    if let Some(limit) = limit.filter(|limit| is_lowered && budget >= Some(*limit)) {
+        let lowered = (limit / 2).max(LEAST_THINKING_TOKENS);
+        fields.merge("thinking", object! {"budget_tokens": Json::of(&lowered)});
+        budget = Some(lowered);
+    }
+    // Anthropic refuses a budget that leaves no room for an answer.
+    let has_no_room = budget.zip(limit).is_some_and(|(budget, limit)| budget >= limit);
+    if has_no_room || (budget.is_some() && is_in_loop_without_thinking(prompt)) {
+        fields.leave_out("thinking");
+    }
+}
+
+/// Anthropic refuses those.
+fn leave_out_blank_stops(fields: &mut Fields) {
+    let stops = items(fields.get("stop_sequences").cloned());
+    let (blank, others): (Vec<_>, Vec<_>) = stops.partition(|stop| string(Some(stop.clone())).trim().is_empty());
+    if !blank.is_empty() {
+        fields.set("stop_sequences", Json::list(others));
+        fields.withhold("stop");
     }
 }
 
@@ -133,11 +162,11 @@ fn write_tool_choice(choice: &ToolChoice) -> Json {
 }
 
 fn read_output_config(config: &Json) -> Option<Vec<Setting>> {
-    if !config.is_object() || has_more_than(config, &["effort", "format"]) {
+    if !config.is_object() || has_more_than(config, &["effort", "format", "task_budget"]) {
         return None;
     }
-    let [effort, format] = config.pick(["effort", "format"]);
-    let mut settings = Vec::new();
+    let [effort, format, task_budget] = config.pick(["effort", "format", "task_budget"]);
+    let mut settings = Vec::from_iter(task_budget.map(|_| Setting::Hint("task_budget")));
     if effort.is_some() {
         settings.push(Setting::Effort(string(effort)));
     }

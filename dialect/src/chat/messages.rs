@@ -154,7 +154,8 @@ fn write_typed(writer: &mut JsonWriter, message: &Message) {
     let is_translated = !message.original().is_empty();
     let role = if is_translated && message.is_instruction() { Role::System } else { message.role };
     let has_markers = message.cache_markers.iter().any(|(_, marker)| marker.dialect == Dialect::Chat);
-    let is_joined = role == Role::Tool || (is_translated && message.attachments() == 0);
+    let is_joined =
+        role == Role::Tool || ((is_translated || !message.tool_calls.is_empty()) && message.attachments() == 0);
     writer.field("role").value(role.label());
     match message.parts.as_slice() {
         [] if role == Role::Assistant => writer.field("content").value(&()),

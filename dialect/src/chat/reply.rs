@@ -9,14 +9,11 @@ use crate::{
     ReplyReader,
     allowance::ReplyPieces,
     error::read_error_in_reply,
-    fields::{given, items, reply_object, string, type_of},
+    fields::{given, items, read_finish_reason, reply_object, string, type_of},
     usage::{CHAT_NAMES, read_usage},
 };
-use atlas_router_core::{Chunk, Citation, Delta, Failure, FailureKind, FinishReason, Json, text::shorten};
+use atlas_router_core::{Chunk, Citation, Delta, Failure, FailureKind, FinishReason, Json};
 use bytes::Bytes;
-
-/// A finish reason is one word.
-const MAX_FINISH_REASON_BYTES: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Reader {
@@ -64,7 +61,7 @@ impl Reader {
         let [delta, message, finish_reason] = choice.pick(["delta", "message", "finish_reason"]);
         chunk.finish_reason = match string(finish_reason).as_str() {
             "" => None,
-            name => Some(FinishReason::named(&shorten(name, MAX_FINISH_REASON_BYTES))),
+            name => Some(read_finish_reason(name)),
         };
         if sources.is_some() {
             self.sources = sources;

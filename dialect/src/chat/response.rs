@@ -106,8 +106,7 @@ impl Completion {
     }
 
     fn calls(&self, reply: &Reply) -> impl Iterator<Item = Json> {
-        let calls = reply.tool_calls.iter().enumerate();
-        calls.map(|(index, call)| write_tool_call(call, marked_id(&self.envelope.model, index, call)))
+        reply.tool_calls.iter().map(|call| write_tool_call(call, marked_id(&self.envelope.model, call)))
     }
 
     fn chunk_with(&self, write_delta: impl Fn(&mut JsonWriter)) -> Vec<u8> {

@@ -1,8 +1,8 @@
 //! The parameters that make a conversation a different task, as logs hold them.
 
 use super::{raw, request::read_format};
-use crate::{Allowance, caller::read_tools, translator, upstream::write_tool};
-use atlas_router_core::{Dialect, Json, Parameters, Raw};
+use crate::{Allowance, caller::read_tools, translator};
+use atlas_router_core::{Dialect, Json, Parameters, Raw, ToolDefinition};
 use serde::Serialize;
 
 const TOOL_CHOICE: &str = "tool_choice";
@@ -19,7 +19,7 @@ pub struct TaskParameters {
 impl TaskParameters {
     /// Each part is on one line. A tool that only another dialect has stays as it was written.
     pub fn of(parameters: &Parameters) -> Self {
-        let tools = parameters.tools.iter().map(|tool| write_tool(tool, Dialect::Chat).unwrap_or_else(|| tool.json()));
+        let tools = parameters.tools.iter().map(|tool| as_chat_function(tool).unwrap_or_else(|| tool.json()));
         Self {
             tools: (!parameters.tools.is_empty()).then(|| Json::list(tools).compact()),
             tool_choice: chat_parameter(parameters, TOOL_CHOICE).map(|choice| choice.compact()),
@@ -58,6 +58,18 @@ impl TaskParameters {
             ..Parameters::default()
         })
     }
+}
+
+/// `None` for a tool that is in this dialect already, or is no function.
+fn as_chat_function(tool: &ToolDefinition) -> Option<Json> {
+    let function = match tool {
+        ToolDefinition::Function(function) => function.into(),
+        ToolDefinition::Callers(raw) | ToolDefinition::InTurn(raw) if raw.dialect != Dialect::Chat => {
+            translator(raw.dialect).read_function(&raw.json)?
+        }
+        _ => return None,
+    };
+    Some(translator(Dialect::Chat).write_function(function))
 }
 
 /// The value that a request in any dialect would have under `wanted` in this one.

@@ -11,8 +11,10 @@ use atlas_router_core::{Dialect, Json, JsonWriter, Text, ToolCall};
 const MAX_TOOL_CALLS: usize = 1024;
 
 pub(super) fn read_tool_call(call: Json) -> ToolCall {
-    let [id, function] = call.pick(["id", "function"]);
-    let [name, arguments] = function.map(|function| function.pick(["name", "arguments"])).unwrap_or_default();
+    let [id, function, custom] = call.pick(["id", "function", "custom"]);
+    let [name, arguments, input] =
+        function.or(custom).map(|called| called.pick(["name", "arguments", "input"])).unwrap_or_default();
+    let arguments = arguments.or(input);
     // Some servers give the arguments as an object, and not as a string that holds one.
     let arguments = arguments.map(|arguments| arguments.text().unwrap_or_else(|| arguments.as_str().into()));
     ToolCall { id: text(id), name: text(name), arguments: arguments.unwrap_or_default(), original: Some(raw(call)) }
@@ -101,12 +103,11 @@ impl Started {
     fn whole(self) -> Json {
         let mut changes = vec![("index", None)];
         if let Some(arguments) = &self.arguments {
-            let function = self.first_fragment.field("function").unwrap_or_else(|| Json::object([]));
-            let name = function.field("name").filter(|name| name.as_str() != "\"\"").or(self.late_name);
-            changes.push((
-                "function",
-                Some(patched(&function, &[("name", name), ("arguments", Some(Json::of(arguments)))])),
-            ));
+            let is_custom = self.first_fragment.field("custom").is_some();
+            let (holder, field) = if is_custom { ("custom", "input") } else { ("function", "arguments") };
+            let called = self.first_fragment.field(holder).unwrap_or_else(|| Json::object([]));
+            let name = called.field("name").filter(|name| name.as_str() != "\"\"").or(self.late_name);
+            changes.push((holder, Some(patched(&called, &[("name", name), (field, Some(Json::of(arguments)))]))));
         }
         changes.extend(self.late_signature.map(|signature| (EXTRA_CONTENT, Some(signature))));
         patched(&self.first_fragment, &changes)

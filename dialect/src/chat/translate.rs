@@ -18,9 +18,9 @@ impl Translator for Chat {
             "top_p" => Setting::TopP(value.clone()),
             "top_k" => Setting::TopK(value.clone()),
             "parallel_tool_calls" => Setting::ParallelToolCalls(value.scalar()?),
-            "tool_choice" if value.is_object() => {
-                Setting::ToolChoice(ToolChoice::Named(value.field("function")?.field("name")?))
-            }
+            "tool_choice" if value.is_object() => Setting::ToolChoice(ToolChoice::Named(
+                value.field(&type_of(value)).or(value.field("function"))?.field("name")?,
+            )),
             "tool_choice" => Setting::ToolChoice(ToolChoice::named(value)?),
             "thinking" => Setting::Thinking(value.clone()),
             "reasoning_effort" => Setting::Effort(value.text()?.to_string()),
@@ -47,6 +47,7 @@ impl Translator for Chat {
             Setting::Thinking(thinking) => ("reasoning_effort", Json::of(effort_of(thinking)?)),
             Setting::Effort(effort) => ("reasoning_effort", Json::of(effort)),
             Setting::Verbosity(verbosity) => ("verbosity", verbosity.clone()),
+            Setting::Hint(_) => return None,
             Setting::JsonReply => ("response_format", object! {"type": Json::of("json_object")}),
             Setting::Schema(schema) => {
                 ("response_format", object! {"type": Json::of("json_schema"), "json_schema": given(schema.fields())})

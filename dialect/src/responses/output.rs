@@ -72,7 +72,13 @@ impl Output {
 
     pub fn add_call(&mut self, call: &Json) {
         let index = self.items.len();
-        let id = call.field("id").unwrap_or_else(|| self.new_id("fc", index));
+        // OpenAI refuses an item whose id is of another kind, should it ever be sent there.
+        let prefix = match type_of(call).as_str() {
+            "custom_tool_call" => "ctc",
+            "tool_search_call" => "tsc",
+            _ => "fc",
+        };
+        let id = call.field("id").unwrap_or_else(|| self.new_id(prefix, index));
         let call = merged(call, &object! {"id": id.clone(), "status": Json::of("completed")});
         match call.pick(["name", "arguments"]) {
             [Some(name), Some(arguments)] => {

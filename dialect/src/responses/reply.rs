@@ -5,7 +5,7 @@ use crate::{
     ReplyReader,
     allowance::ReplyPieces,
     error::read_error_in_reply,
-    fields::{given, items, reply_object, string, type_of},
+    fields::{given, items, read_finish_reason, reply_object, string, type_of},
     usage::{RESPONSES_NAMES, read_usage},
 };
 use atlas_router_core::{Chunk, Citation, Delta, Failure, FailureKind, FinishReason, Json};
@@ -107,6 +107,7 @@ impl Reader {
         chunk.finish_reason = Some(match string(details.and_then(|details| details.field("reason"))).as_str() {
             "content_filter" => FinishReason::ContentFilter,
             _ if status == "incomplete" => FinishReason::Length,
+            _ if !matches!(status.as_str(), "" | "completed") => read_finish_reason(&status),
             _ if self.has_calls => FinishReason::ToolCalls,
             _ => FinishReason::Stop,
         });

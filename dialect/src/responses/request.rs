@@ -3,13 +3,12 @@
 use super::raw;
 use crate::{
     Allowance, CallerRequest,
-    caller::{Body, find, read_model, read_stream, read_tools, scalar},
+    caller::{Body, find, read_model, read_stream, read_tools, read_tools_in_turn, scalar},
     fields::{items, string, text, type_of},
+    fit::summary_turn,
     history::unseal,
 };
-use atlas_router_core::{
-    Content, Dialect, Json, Message, Parameters, Part, Prompt, Raw, Role, ToolCall, ToolDefinition,
-};
+use atlas_router_core::{Content, Dialect, Json, Message, Parameters, Part, Prompt, Raw, Role, ToolCall};
 use bytes::Bytes;
 
 const READ_PARAMETERS: [&str; 9] = [
@@ -40,6 +39,7 @@ pub(super) fn read(body: Bytes) -> Result<CallerRequest, String> {
     unknown.extend(store.filter(|store| store.as_str() != "false").map(|store| ("store".into(), raw(store))));
     let format = find(&unknown, "text").and_then(|text| text.field("format"));
     let mut parameters = Parameters {
+        dialect: Dialect::Responses,
         max_output_tokens: scalar(max_output_tokens, "max_output_tokens", "a whole number")?,
         temperature: scalar(temperature, "temperature", "a number")?,
         tools: read_tools(tools, Dialect::Responses, &mut allowance)?,
@@ -54,20 +54,24 @@ pub(super) fn read(body: Bytes) -> Result<CallerRequest, String> {
     let input = input.filter(|input| input.is_list() || input.text().is_some());
     let input = input.ok_or("`input` is required, as a string or a list of items")?;
     messages.extend(input.text().map(|question| Message::new(Role::User, question)));
+    let mut is_at_start = true;
     for item in input.items() {
-        if let Some(tools) = item.field("tools") {
-            let tools = read_tools(Some(tools), Dialect::Responses, &mut allowance)?;
-            let kind = type_of(&item);
-            // Codex gives its tools this way. As the request's own, they are routed, translated and withheld like any.
-            if kind == "additional_tools" {
-                parameters.tools.extend(tools);
-                continue;
-            }
-            if tools.iter().any(|tool| matches!(tool, ToolDefinition::Hosted { .. })) {
-                return Err("a tool that the provider runs must be in `tools`, and not in an item of `input`".into());
-            }
+        let [kind, tools] = item.pick(["type", "tools"]);
+        let kind = string(kind);
+        // Codex gives its tools this way. As the request's own, they are routed, translated and withheld like any.
+        if kind == "additional_tools" && is_at_start {
+            parameters.tools.extend(read_tools(tools, Dialect::Responses, &mut allowance)?);
+            continue;
         }
-        add_turn(&mut messages, read_item(item, &mut allowance)?, &mut allowance)?;
+        if let Some(tools) = tools {
+            let tools = read_tools_in_turn(tools, Dialect::Responses, &mut allowance)?;
+            // Those are the tools of a server that the provider calls.
+            parameters.tools.extend(tools.into_iter().filter(|_| kind != "mcp_list_tools"));
+        }
+        parameters.wants_compaction = kind == "compaction_trigger";
+        let turn = read_item(item, &mut allowance)?;
+        is_at_start &= turn.is_instruction();
+        add_turn(&mut messages, turn, &mut allowance)?;
     }
     Ok(CallerRequest {
         model: read_model(model)?,
@@ -109,11 +113,19 @@ fn read_item(item: Json, allowance: &mut Allowance) -> Result<Message, String> {
             return Err(format!("an item of `input` has no `role` or `type`, or is an `item_reference`: {advice}"));
         }
         "reasoning" => turn.reasoning.push(read_reasoning(&item)),
+        "compaction" if let Some(summary) = unseal(item.field("encrypted_content").as_ref()) => {
+            return Ok(summary_turn(&string(Some(summary.json))));
+        }
+        "agent_message" if content.is_some() => {
+            let sender = Part::Text(format!("A message from the agent {}:", string(item.field("author"))).into());
+            turn = Content::new(Role::User, [vec![sender], read_content(content, allowance)?].concat());
+        }
+        "configuration_update" => turn.role = Role::Developer,
         _ if call_id.is_some() && kind.ends_with("_output") => {
             turn.role = Role::Tool;
             turn.tool_call_id = Some(text(call_id));
             turn.parts = match kind.as_str() {
-                "function_call_output" => read_content(output, allowance)?,
+                "function_call_output" | "custom_tool_call_output" => read_content(output, allowance)?,
                 _ => vec![Part::Unknown(raw(item.clone()))],
             };
         }
@@ -147,8 +159,11 @@ fn is_hosted_call(kind: &str) -> bool {
 }
 
 pub(super) fn read_call(item: Json) -> ToolCall {
-    let [id, name, arguments, input] = item.pick(["call_id", "name", "arguments", "input"]);
-    ToolCall { id: text(id), name: text(name), arguments: text(arguments.or(input)), original: Some(raw(item)) }
+    let [kind, id, name, arguments, input] = item.pick(["type", "call_id", "name", "arguments", "input"]);
+    // The call of a tool that has no name, such as `tool_search`, has the tool's type in its own.
+    let name = name.and_then(|name| name.text()).unwrap_or_else(|| string(kind).trim_end_matches("_call").into());
+    let arguments = arguments.or(input).map(|arguments| arguments.text().unwrap_or_else(|| arguments.into_source()));
+    ToolCall { id: text(id), name, arguments: arguments.unwrap_or_default(), original: Some(raw(item)) }
 }
 
 fn read_content(content: Option<Json>, allowance: &mut Allowance) -> Result<Vec<Part>, String> {

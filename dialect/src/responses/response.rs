@@ -36,6 +36,12 @@ impl ResponseWriter for Response {
         self.blocks.watcher.take_events()
     }
 
+    fn keep_alive(&mut self) -> Vec<u8> {
+        let response = merged(&self.response("in_progress"), &object! {"output": Json::list([])});
+        self.blocks.watcher.send("response.in_progress", [("response", response)]);
+        self.blocks.watcher.take_events()
+    }
+
     fn closing(&mut self, ending: &Ending) -> Vec<u8> {
         let (status, response) = self.finish(ending);
         let output = &mut self.blocks.watcher;
@@ -66,12 +72,13 @@ impl Response {
     /// Returns the status too.
     fn finish(&mut self, Ending { reply, usage, cost_usd }: &Ending) -> (&'static str, Json) {
         self.blocks.finish(!reply.tool_calls.is_empty());
-        for (index, call) in reply.tool_calls.iter().enumerate() {
-            self.blocks.watcher.add_call(&write_call(call, marked_id(&self.envelope.model, index, call)));
+        for call in &reply.tool_calls {
+            self.blocks.watcher.add_call(&write_call(call, marked_id(&self.envelope.model, call)));
         }
-        let (status, details) = match reply.finish_reason {
+        let (status, details) = match &reply.finish_reason {
             FinishReason::Length => ("incomplete", json!({"reason": "max_output_tokens"})),
             FinishReason::ContentFilter => ("incomplete", json!({"reason": "content_filter"})),
+            FinishReason::Other(reason) => ("incomplete", json!({"reason": reason})),
             _ => ("completed", json!(null)),
         };
         let end = object! {"incomplete_details": Json::of(&details), "usage": write_usage(*usage), "cost_usd": Json::of(cost_usd)};

@@ -28,7 +28,7 @@ impl Translator for Responses {
         let setting = match name {
             "top_p" => Setting::TopP(value.clone()),
             "parallel_tool_calls" => Setting::ParallelToolCalls(value.scalar()?),
-            "tool_choice" if type_of(value) == "function" => {
+            "tool_choice" if matches!(type_of(value).as_str(), "function" | "custom") => {
                 Setting::ToolChoice(ToolChoice::Named(value.field("name")?))
             }
             "tool_choice" => Setting::ToolChoice(ToolChoice::named(value)?),
@@ -43,7 +43,7 @@ impl Translator for Responses {
         let field = match setting {
             Setting::MaxOutputTokens(most) => ("max_output_tokens", Json::of(most.max(&LEAST_OUTPUT_TOKENS))),
             Setting::Temperature(temperature) => ("temperature", Json::of(temperature)),
-            Setting::Stop(_) | Setting::TopK(_) => return None,
+            Setting::Stop(_) | Setting::TopK(_) | Setting::Hint(_) => return None,
             Setting::TopP(share) => ("top_p", share.clone()),
             Setting::ParallelToolCalls(are_allowed) => ("parallel_tool_calls", Json::of(are_allowed)),
             Setting::ToolChoice(choice) => ("tool_choice", write_tool_choice(choice)),

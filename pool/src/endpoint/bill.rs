@@ -48,8 +48,8 @@ pub(super) struct Bill<'a> {
     call: &'a Call<'a>,
     payment: Payment,
     reading: Reading,
-    /// When the model's time for the whole call is up.
-    deadline: Instant,
+    /// When the model's time is up, unless it says more.
+    pub deadline: Instant,
 }
 
 /// A reply as it comes from the model.
@@ -88,6 +88,10 @@ impl<'a> Bill<'a> {
         self.reading.next().await
     }
 
+    pub fn reported_input(&self) -> Option<Usage> {
+        self.reading.counts.reported_input(&self.payment.endpoint, Sent::Prompt(self.call.prompt))
+    }
+
     /// A local model hides nothing, and nor does one whose output is free.
     fn may_have_more_to_pay(&self) -> bool {
         let Payment { endpoint, purpose, .. } = &self.payment;
@@ -107,6 +111,7 @@ impl Drop for Bill<'_> {
         let counts = self.reading.counts;
         let (usage, usd) = if is_abandoned { counts.so_far(endpoint, sent) } else { counts.total(endpoint, sent) };
         self.meter.tokens_usd += usd;
+        self.meter.last_call = Some(usage);
         self.meter.usage = self.meter.usage + usage;
         caller.pay(Charge { model: &endpoint.name, usage, usd, purpose: *purpose });
         if is_abandoned {

@@ -59,7 +59,8 @@ impl<'a> Ceiling<'a> {
     /// The terms are a lower limit on output, if the call needs one. The router chooses none above `highest_limit`.
     pub fn claim(&self, room: Room, highest_limit: u32) -> Option<Claim<Option<u32>>> {
         let window = self.spec.abilities.context_window.unwrap_or(u64::MAX);
-        let longest = self.limit.unwrap_or(LONGEST_REPLY_TOKENS.min(window));
+        let longest_reply = self.spec.rules.max_output_tokens.map_or(LONGEST_REPLY_TOKENS, u64::from);
+        let longest = self.limit.unwrap_or(longest_reply.min(window));
         let whole_usd = self.cost(self.most_input, longest);
         if whole_usd <= SHARE_OF_FREE * room.free_usd {
             return Some(Claim { usd: whole_usd, terms: None });
@@ -71,7 +72,7 @@ impl<'a> Ceiling<'a> {
         let input_usd = self.cost(input, 0);
         let claim = |tokens, terms| Some(Claim { usd: self.cost(input, tokens), terms });
         let room_in_window = window.saturating_sub(careful_input.tokens).max(1);
-        let possible = self.limit.unwrap_or(LONGEST_REPLY_TOKENS.min(room_in_window));
+        let possible = self.limit.unwrap_or(longest_reply.min(room_in_window));
         let is_affordable = self.cost(input, possible) <= room.left_usd;
         let takes_limit = self.spec.rules.takes_output_limit();
         let usd_per_token = self.cost(input, 1) - input_usd;
@@ -140,6 +141,8 @@ mod tests {
             ("", None, 0.05, Some((FAIR_LIMIT, Some(4096)))),
             ("context_window = 1005", None, 0.015, Some((1000, None))),
             ("params = { max_tokens = 500 }", Some(16_000), 1.0, Some((500, None))),
+            ("max_output_tokens = 500", Some(16_000), 1.0, Some((500, None))),
+            ("dialect = 'anthropic'\nmax_output_tokens = 8192", None, 100.0, Some((8192, None))),
             ("dialect = 'anthropic'", None, 100.0, Some((16_384, None))),
             ("drop_params = ['max_completion_tokens']", Some(10), 2.0, Some((LONGEST_REPLY_TOKENS, None))),
             ("drop_params = ['max_completion_tokens']", Some(10), 1.0, None),

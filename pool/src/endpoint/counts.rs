@@ -88,7 +88,7 @@ impl Counts {
         let is_refusal = |error: &Failure| !self.has_begun || error.kind != FailureKind::Broken;
         let is_refused =
             chunk.error.as_ref().is_some_and(is_refusal) && self.written_tokens == 0 && self.reported.is_none();
-        self.has_begun = true;
+        self.has_begun |= !chunk.is_heartbeat;
         !is_refused
     }
 
@@ -103,6 +103,12 @@ impl Counts {
         let usage = self.usage(endpoint, sent);
         let cached_tokens = if self.reported.is_some() { usage.cached_tokens } else { usage.input_tokens };
         (usage, endpoint.spec.prices.cost(Usage { cached_tokens, ..usage }))
+    }
+
+    /// What the upstream has said of the prompt so far, if that can be true.
+    pub fn reported_input(&self, endpoint: &Endpoint, sent: Sent) -> Option<Usage> {
+        self.reported?.input_tokens.filter(|tokens| *tokens > 0 && is_possible_input(*tokens, endpoint, sent))?;
+        Some(Usage { output_tokens: 0, reasoning_tokens: 0, estimated: false, ..self.usage(endpoint, sent) })
     }
 
     fn usage(&self, endpoint: &Endpoint, sent: Sent) -> Usage {

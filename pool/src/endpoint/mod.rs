@@ -3,6 +3,7 @@
 mod affinity;
 mod bill;
 mod ceiling;
+mod clock;
 mod counts;
 mod group;
 mod health;
@@ -10,6 +11,7 @@ mod place;
 mod read;
 mod slot;
 
+pub use clock::LONGEST_STREAM;
 pub(crate) use group::Group;
 pub(crate) use place::Endpoint;
 pub use read::Sink;

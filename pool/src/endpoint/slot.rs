@@ -14,7 +14,7 @@ use crate::{
     limits::Permit,
     model::{Backend, Call, SharedBody},
 };
-use atlas_router_core::{Failure, FailureKind, FinishReason, ModelMark, Prompt, PromptSize, Reply};
+use atlas_router_core::{Failure, FailureKind, FinishReason, Prompt, PromptSize, Reply};
 use std::{borrow::Cow, sync::Arc, time::Duration};
 use tokio::{
     sync::oneshot,
@@ -90,7 +90,7 @@ impl<'a> Slot<'a> {
     }
 
     fn fit<'p>(&self, prompt: &'p Prompt) -> Result<Fitted<'p>, Failure> {
-        let own_mark = ModelMark::of(&self.group.name);
+        let own_mark = self.group.spec.rules.mark;
         let prompt = prompt.keeping_reasoning(|turn| turn.author().is_none_or(|author| author == own_mark));
         let window = self.group.spec.abilities.context_window.filter(|_| self.stand_in.is_none());
         Ok(Fitted { lowered_limit: limit_for_window(&prompt, window)?, prompt, preamble: 0, shared_body: None })
@@ -105,22 +105,21 @@ impl<'a> Slot<'a> {
         if let Some(stand_in) = self.stand_in {
             return stand_in.reply(&fitted.prompt).await;
         }
+        let rules = &self.group.spec.rules;
+        let sink = sink.filter(|_| !rules.compacts_in_words(&fitted.prompt));
         let mut telling: Option<Failure> = None;
         for endpoint in &self.endpoints {
             let mut result = self.complete_within_budget(endpoint, fitted, meter, sink).await;
-            // A loop that has moved from another endpoint has reasoning that this one cannot verify.
-            let is_unverified =
-                result.as_ref().is_err_and(|failure| failure.parameter == Some(Failure::EARLIER_REASONING));
-            if is_unverified
+            if let Err(refusal) = &result
                 && !meter.streamed
-                && let prompt @ Cow::Owned(_) = fitted.prompt.keeping_reasoning(|_| false)
+                && let Some(prompt) = self.cured(&fitted.prompt, refusal)
             {
-                let bare = Fitted { prompt, shared_body: None, ..*fitted };
-                result = self.complete_within_budget(endpoint, &bare, meter, sink).await;
+                let cured = Fitted { prompt: Cow::Owned(prompt), shared_body: None, ..*fitted };
+                result = self.complete_within_budget(endpoint, &cured, meter, sink).await;
             }
             let failure = match result {
                 Err(failure) if !meter.streamed && may_lie_with_endpoint(failure.kind) => failure,
-                settled => return settled,
+                settled => return rules.restore(settled?, &fitted.prompt),
             };
             if self.endpoints.len() > 1 && !failure.codes.is_empty() {
                 let place = endpoint.backend.to_string();
@@ -137,6 +136,23 @@ impl<'a> Slot<'a> {
             }
         }
         Err(telling.unwrap_or_else(no_back_end))
+    }
+
+    /// The prompt without what the model has refused, if it can do without.
+    fn cured(&self, prompt: &Prompt, refusal: &Failure) -> Option<Prompt> {
+        match refusal.parameter? {
+            // A loop that has moved from another endpoint has reasoning that this one cannot verify.
+            Failure::EARLIER_REASONING => match prompt.keeping_reasoning(|_| false) {
+                Cow::Owned(bare) => Some(bare),
+                Cow::Borrowed(_) => None,
+            },
+            Failure::LATER_INSTRUCTIONS if self.group.spec.rules.sends_later_instructions(prompt) => {
+                let mut prompt = prompt.clone();
+                prompt.parameters.needs_one_system_turn = true;
+                Some(prompt)
+            }
+            _ => None,
+        }
     }
 
     async fn complete_within_budget(

@@ -2,7 +2,7 @@
 
 use super::call::Chunks;
 use crate::limits::Permit;
-use atlas_router_core::{Failure, FailureKind};
+use atlas_router_core::{Chunk, Failure, FailureKind};
 use atlas_router_dialect::ReplyReader;
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt, future::ready};
@@ -10,8 +10,9 @@ use std::{
     pin::pin,
     sync::{
         Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
+    task::{Context, Poll},
 };
 
 /// A stream spends some hundred bytes on each token, and the longest replies have 128,000.
@@ -49,6 +50,9 @@ pub(super) async fn whole(bytes: impl ByteStream, memory: Permit) -> Result<Byte
 
 pub(super) fn events(bytes: impl ByteStream, memory: Permit, mut reader: Box<dyn ReplyReader>) -> Chunks {
     let discarded = Arc::<AtomicUsize>::default();
+    let has_new_bytes = Arc::<AtomicBool>::default();
+    let noted = has_new_bytes.clone();
+    let bytes = bytes.inspect(move |_| noted.store(true, Relaxed));
     let events = sse_stream::SseStream::from_bytes_stream(limited(bytes, memory, discarded.clone()));
     let data = events.map_err(broken_stream).try_filter_map(|event| ready(Ok(event.data)));
     let chunks = data.map(move |data| {
@@ -58,7 +62,19 @@ pub(super) fn events(bytes: impl ByteStream, memory: Permit, mut reader: Box<dyn
         discarded.fetch_add(received.saturating_sub(chunk.bytes()), Relaxed);
         Ok(chunk)
     });
-    chunks.boxed()
+    with_heartbeats(chunks.boxed(), has_new_bytes)
+}
+
+/// Some servers show that they are alive by comments, which are no events.
+fn with_heartbeats(mut chunks: Chunks, has_new_bytes: Arc<AtomicBool>) -> Chunks {
+    let next = move |context: &mut Context| {
+        let next = chunks.poll_next_unpin(context);
+        if has_new_bytes.swap(false, Relaxed) && next.is_pending() {
+            return Poll::Ready(Some(Ok(Chunk { is_heartbeat: true, ..Chunk::default() })));
+        }
+        next
+    };
+    futures::stream::poll_fn(next).boxed()
 }
 
 fn broken_stream(error: sse_stream::Error) -> Failure {
@@ -71,7 +87,7 @@ fn broken_stream(error: sse_stream::Error) -> Failure {
 mod tests {
     use super::*;
     use crate::{SoleCaller, limits::Limiter};
-    use atlas_router_core::{Chunk, Delta, Dialect};
+    use atlas_router_core::{Delta, Dialect};
     use atlas_router_dialect::codec;
     use atlas_router_fakes::seeded;
     use futures::{executor::block_on, stream};
@@ -102,6 +118,12 @@ mod tests {
     fn a_long_stream_of_little_text_needs_no_memory() {
         let event = format!("data: {}\n\n", serde_json::json!({"id": "x".repeat(5000), "choices": []}));
         assert!(read(event.repeat(1000).as_bytes(), 4096).iter().all(Result::is_ok));
+    }
+
+    #[test]
+    fn a_comment_is_a_sign_of_life() {
+        let comment = stream::iter([Ok(Bytes::from(": processing\n\n"))]).chain(stream::pending());
+        assert!(block_on(events(comment, memory(0)).try_next()).unwrap().unwrap().is_heartbeat);
     }
 
     proptest! {

@@ -1,7 +1,7 @@
 //! What a pool says of a model.
 
 use atlas_router_core::{Abilities, Prices, Prompt};
-use atlas_router_dialect::{Rules, has_cache_marker};
+use atlas_router_dialect::Rules;
 use std::{collections::BTreeMap, fmt, time::Duration};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -14,13 +14,14 @@ pub struct ModelSpec {
     pub max_concurrency: usize,
     /// When set, every call streams, since only a stream shows its first token.
     pub first_token_timeout: Option<Duration>,
+    /// For a whole reply, or for a silence in one that is passed on as it comes.
     pub timeout: Duration,
 }
 
 impl ModelSpec {
     /// Whether the pool has a price for that, or the prompt asks for it.
     pub fn charges_for_cache_write(&self, prompt: &Prompt) -> bool {
-        self.prices.cache_write.is_some() || has_cache_marker(prompt)
+        self.prices.cache_write.is_some() || self.rules.asks_to_cache(prompt)
     }
 }
 

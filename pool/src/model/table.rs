@@ -2,7 +2,7 @@
 
 use super::spec::{Backend, ModelSpec, Place, Remote};
 use crate::values::{Price, Seconds, variable_name, web_url};
-use atlas_router_core::{Abilities, Dialect, Json, LongContext, Prices};
+use atlas_router_core::{Abilities, Dialect, Json, LongContext, ModelMark, Prices};
 use atlas_router_dialect::Rules;
 use reqwest::header::HeaderName;
 use serde::Deserialize;
@@ -10,7 +10,7 @@ use std::{collections::BTreeMap, path::Path, time::Duration};
 
 /// A server that is up answers a connection far sooner.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// Room for a long reply from a reasoning model.
+/// Room for a long reply from a reasoning model, or for its silence in a stream.
 const TIMEOUT: Duration = Duration::from_secs(300);
 /// A quarter of a replica's requests, so that one stalled model cannot hold them all.
 const REMOTE_CONCURRENCY: usize = 256;
@@ -28,6 +28,7 @@ pub(crate) struct ModelTable {
     cache_write_price: Option<Price>,
     long_context: Option<LongContextTable>,
     context_window: Option<std::num::NonZeroU64>,
+    max_output_tokens: Option<std::num::NonZeroU32>,
     base_url: Option<String>,
     upstream_name: Option<String>,
     api_key_env: Option<String>,
@@ -82,6 +83,8 @@ impl ModelTable {
     pub fn resolve(self, name: &str, folder: &Path) -> Result<ModelSpec, String> {
         let rules = Rules {
             dialect: self.dialect,
+            mark: ModelMark::of(name),
+            max_output_tokens: self.max_output_tokens.map(Into::into),
             legacy_max_tokens: self.legacy_max_tokens,
             allow_params: self.allow_params.clone(),
             drop_params: self.drop_params.clone(),
@@ -95,8 +98,8 @@ impl ModelTable {
             return Err("a local model has no vision, native_tools or structured_output".into());
         }
         let has_request_keys = !self.headers.is_empty() || !self.params.is_empty() || !self.drop_params.is_empty();
-        if local && (has_request_keys || self.dialect != Dialect::Chat) {
-            return Err("a local model has no dialect, headers, params or drop_params".into());
+        if local && (has_request_keys || self.dialect != Dialect::Chat || self.max_output_tokens.is_some()) {
+            return Err("a local model has no dialect, headers, params, drop_params or max_output_tokens".into());
         }
         let usual_concurrency = if local { LOCAL_CONCURRENCY } else { REMOTE_CONCURRENCY };
         Ok(ModelSpec {

@@ -1,7 +1,9 @@
 //! The pool file.
 
+mod aliases;
 mod tools;
 
+pub use aliases::AUTO;
 pub(crate) use tools::Kind;
 pub use tools::ToolSpec;
 
@@ -10,6 +12,7 @@ use crate::{
     read_text,
     tool::{Effort, Helper, Tool},
 };
+use aliases::Aliases;
 use atlas_router_core::{Needs, Offer, Pair, Prices};
 use serde::Deserialize;
 use std::{
@@ -34,6 +37,7 @@ pub struct PoolSpec {
     pub default_model: Option<String>,
     /// Splits queries in the mode `planner`.
     pub planner: Option<String>,
+    pub aliases: Aliases,
 }
 
 /// The checks that are made only on request.
@@ -80,6 +84,15 @@ impl PoolSpec {
         };
         let default_model = model_of("default_model", file.default_model)?;
         let planner = model_of("planner", file.planner)?;
+        let mut aliases = BTreeMap::new();
+        for (alias, meaning) in file.aliases {
+            if alias == AUTO || alias.trim().is_empty() {
+                return Err(format!("{}: aliases: no alias can be empty or `{AUTO}`", at(meaning.span().start)));
+            }
+            let model = model_of("aliases", Some(meaning).filter(|meaning| meaning.get_ref() != AUTO))?;
+            aliases.insert(alias, model.unwrap_or_else(|| AUTO.into()));
+        }
+        let aliases = Aliases::new(aliases);
         let mut tools = ToolTables::new(models.keys().cloned().collect(), folder);
         if let Some(path) = file.mcp_servers {
             tools.read_servers_file(&folder.join(path))?;
@@ -88,7 +101,7 @@ impl PoolSpec {
             let place = format!("{}: tool {name}", at(table.span().start));
             tools.add(name, table.into_inner(), place)?;
         }
-        let spec = Self { models, tools: tools.resolve()?, checks: file.checks, default_model, planner };
+        let spec = Self { models, tools: tools.resolve()?, checks: file.checks, default_model, planner, aliases };
         spec.check_helpers()?;
         Ok(spec)
     }
@@ -102,6 +115,11 @@ impl PoolSpec {
             }
         }
         Ok(())
+    }
+
+    /// `AUTO` or a model, if the name that a client asks for is an alias. Otherwise it is that name.
+    pub fn meaning_of<'a>(&'a self, name: &'a str) -> &'a str {
+        self.aliases.meaning_of(name, self.models.contains_key(name))
     }
 
     /// Each model alone, and with each tool that pairs with it.
@@ -164,6 +182,8 @@ struct PoolFile {
     default_model: Option<toml::Spanned<String>>,
     planner: Option<toml::Spanned<String>>,
     #[serde(default)]
+    aliases: BTreeMap<String, toml::Spanned<String>>,
+    #[serde(default)]
     models: BTreeMap<String, toml::Spanned<ModelTable>>,
     #[serde(default)]
     tools: BTreeMap<String, toml::Spanned<toml::Table>>,
@@ -206,6 +226,9 @@ mod tests {
             ("allow_params = ['Model']", "allow_params cannot have `model`"),
             ("dialect = 'gemini'", "line 4: unknown variant `gemini`"),
             ("params = { stream = true }", "cannot have `stream`"),
+            ("[aliases]\n'gpt-*' = 'b'", "line 5: aliases: no model is named b"),
+            ("[aliases]\nauto = 'a'", "line 5: aliases: no alias can be"),
+            ("max_output_tokens = 0", "line 4: invalid value"),
             ("endpoints = []", "endpoints is empty"),
             ("endpoints = [{ weight = 2 }]", "an endpoint has no base_url"),
             ("endpoints = [{ base_url = 'http://h', weight = 0 }]", "a weight is above 0"),
@@ -218,6 +241,15 @@ mod tests {
             let error = PoolSpec::parse(&format!("{MODEL}{extra}"), Path::new("pool.toml")).err().unwrap().to_string();
             assert!(error.contains(expected) && !error.contains("sk-secret"), "{extra}: {error}");
         }
+    }
+
+    #[test]
+    fn an_exact_alias_comes_first_then_a_model_and_then_the_glob_that_says_most() {
+        let aliases = "'*' = 'auto'\n'claude-*' = 'b'\n'claude-haiku-*' = 'a'\n'b' = 'auto'";
+        let pool = format!("{MODEL}{}[aliases]\n{aliases}", MODEL.replace(".a", ".b"));
+        let spec = PoolSpec::parse(&pool, Path::new("pool.toml")).unwrap();
+        let meanings = ["a", "b", "claude-haiku-5", "claude-opus-5", "gpt-6"].map(|name| spec.meaning_of(name));
+        assert_eq!(meanings, ["a", "auto", "a", "b", "auto"]);
     }
 
     #[test]

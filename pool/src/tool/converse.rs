@@ -6,8 +6,7 @@ use super::{
 };
 use crate::Meter;
 use atlas_router_core::{
-    Content, Failure, FailureKind, Function, Json, Message, Part, Prompt, Reply, Role, Text, ToolCall, ToolDefinition,
-    text::unfence,
+    Failure, FailureKind, Function, Json, Message, Prompt, Reply, Role, Text, ToolCall, ToolDefinition, text::unfence,
 };
 
 /// A call as a model asked for it, natively or in its text.
@@ -106,22 +105,9 @@ impl Request {
 pub(crate) fn instructed(prompt: &Prompt, instructions: &str) -> Prompt {
     let mut prompt = prompt.clone();
     let own = prompt.messages.iter().take_while(|turn| turn.is_instruction() && turn.attachments() == 0).count();
-    let mut system = Content::new(Role::System, Vec::new());
-    for message in prompt.messages.drain(..own).filter(|message| !message.parts.is_empty()) {
-        let last = message.parts.len() - 1;
-        let markers =
-            message.cache_markers.iter().cloned().map(|(at, marker)| (system.parts.len() + at.min(last), marker));
-        system.cache_markers.extend(markers);
-        system.parts.extend_from_slice(&message.parts);
-    }
-    system.parts.push(Part::Text(instructions.into()));
-    // Parts are kept apart only for the sake of a cache marker, since some servers take nothing but a string here.
-    if system.cache_markers.is_empty() {
-        let texts =
-            system.parts.iter().filter_map(|part| if let Part::Text(text) = part { Some(text.to_str()) } else { None });
-        system.parts = vec![Part::Text(texts.collect::<Vec<_>>().join("\n\n").into())];
-    }
-    prompt.messages.insert(0, system.into());
+    let added = Message::new(Role::System, instructions);
+    let system = Message::joined_instructions(prompt.messages.drain(..own).chain([added]));
+    prompt.messages.insert(0, system);
     prompt
 }
 

@@ -73,7 +73,7 @@ async fn try_once(
         bars_writes: !live.allow_writes,
         ..RequestOptions::default()
     };
-    let request = Request::new(prompt, options, &tenant)?;
+    let request = Request::new(prompt, options, &tenant, &*service.current()?)?;
     match service.route(service.admit(&tenant, Rpc::Route)?, request).await {
         Ok(routed) => {
             let has_broken_turn = routed.steps.iter().any(Step::is_broken_turn);

@@ -62,7 +62,7 @@ pub struct Serve {
     /// Refuse a request that would take the bodies of those under way past this size
     #[arg(long, value_name = "MIB", default_value = "128", value_parser = clap::value_parser!(u32).range(FEWEST_MIB_IN_FLIGHT..))]
     max_in_flight_mib: u32,
-    /// The longest that a request may take
+    /// The longest that a request may take, or a stream be silent
     #[arg(long, value_name = "SECONDS", default_value = "600", value_parser = count)]
     timeout: usize,
     /// How long requests may go on after SIGTERM

@@ -3,7 +3,7 @@
 use crate::{
     control::Grade,
     refusal::{Cause, Result, require},
-    service::{Attempt, Request, RequestOptions},
+    service::{Attempt, Deployment, Request, RequestOptions},
     tenant::Tenant,
 };
 use atlas_router_core::{FinishReason, Message, Pair, Parameters, Part, Prompt, Reply, Role, Usage};
@@ -20,7 +20,12 @@ fn header<'a>(metadata: &'a MetadataMap, name: &str) -> Option<&'a str> {
     metadata.get(name)?.to_str().ok()
 }
 
-pub(super) fn route(wire: v1::RouteRequest, metadata: &MetadataMap, tenant: &Tenant) -> Result<Request> {
+pub(super) fn route(
+    wire: v1::RouteRequest,
+    metadata: &MetadataMap,
+    tenant: &Tenant,
+    deployment: &Deployment,
+) -> Result<Request> {
     let parameters = Parameters {
         max_output_tokens: wire.max_output_tokens,
         temperature: wire.temperature,
@@ -40,7 +45,7 @@ pub(super) fn route(wire: v1::RouteRequest, metadata: &MetadataMap, tenant: &Ten
         timeout: timeout(metadata),
         bars_writes: false,
     };
-    Request::new(prompt, options, tenant)
+    Request::new(prompt, options, tenant, deployment)
 }
 
 /// Decide takes some of the fields of Route.

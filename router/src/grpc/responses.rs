@@ -73,7 +73,7 @@ pub(super) fn event(event: Event) -> Option<v1::RouteEvent> {
         Event::Step(own) => route_event::Event::Step(step(own)),
         Event::Delta(Delta::Text(text) | Delta::Refusal(text)) => route_event::Event::Text(text),
         Event::Delta(Delta::Reasoning(reasoning)) => return Some(v1::RouteEvent { event: None, reasoning }),
-        Event::Answering(_) | Event::Delta(_) | Event::KeepAlive => return None,
+        Event::Answering(_) | Event::Delta(_) => return None,
         Event::Done(own) => route_event::Event::Done(routed(*own)),
     };
     Some(v1::RouteEvent { event: Some(event), reasoning: String::new() })

@@ -49,7 +49,9 @@ impl RouterService {
         let (metadata, mut extensions, wire) = request.into_parts();
         let admission = self.admit(&mut extensions, &wire.tenant, rpc)?;
         let tenant = admission.tenant.clone();
-        let request = self.service.in_proportion(&admission, move || requests::route(wire, &metadata, &tenant)).await;
+        let deployment = self.service.current().map_err(|refusal| admission.counted(refusal))?;
+        let read = move || requests::route(wire, &metadata, &tenant, &deployment);
+        let request = self.service.in_proportion(&admission, read).await;
         let request = request.map_err(|refusal| admission.counted(refusal))?;
         Ok((admission, request))
     }

@@ -10,7 +10,7 @@ const MAX_MESSAGE_BYTES: usize = 1500;
 impl From<Refusal> for Status {
     fn from(Refusal { cause, message, retry_after, cost_usd }: Refusal) -> Self {
         let code = match cause {
-            Cause::Invalid | Cause::TooExpensive => Code::InvalidArgument,
+            Cause::Invalid | Cause::TooLong | Cause::TooExpensive => Code::InvalidArgument,
             Cause::TooLarge => Code::OutOfRange,
             Cause::NotFound => Code::NotFound,
             Cause::Unauthenticated => Code::Unauthenticated,

@@ -33,7 +33,9 @@ pub(super) fn for_caller(Refusal { cause, message, cost_usd, .. }: &Refusal) -> 
 
 fn status_and_type(cause: Cause) -> (StatusCode, &'static str) {
     match cause {
-        Cause::Invalid | Cause::TooLarge | Cause::TooExpensive => (StatusCode::BAD_REQUEST, "invalid_request_error"),
+        Cause::Invalid | Cause::TooLarge | Cause::TooLong | Cause::TooExpensive => {
+            (StatusCode::BAD_REQUEST, "invalid_request_error")
+        }
         Cause::NotFound => (StatusCode::NOT_FOUND, "invalid_request_error"),
         Cause::Unauthenticated => (StatusCode::UNAUTHORIZED, "authentication_error"),
         Cause::Forbidden => (StatusCode::FORBIDDEN, "permission_error"),

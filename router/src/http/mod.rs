@@ -1,12 +1,14 @@
 //! Metrics, and the three dialects, over the same service as gRPC.
 
 mod cors;
+mod encoding;
 mod error;
 mod feedback;
 mod models;
 mod pages;
 mod request;
 mod response;
+mod stream;
 
 pub use cors::Origin;
 pub use pages::{Keyless, without_pages};
@@ -23,7 +25,7 @@ use axum::{
     Json, Router,
     body::Body,
     extract::State,
-    http::{HeaderMap, Method, StatusCode, Uri},
+    http::{HeaderMap, Method, StatusCode, Uri, header::UPGRADE},
     response::{IntoResponse, Response},
     routing::{get, post},
 };
@@ -48,6 +50,7 @@ pub fn app(control: Arc<Control>, origins: &[Origin]) -> Router {
         };
         app = app.route(&format!("/v1/{}", codec(dialect).path()), post(handler));
     }
+    let app = app.route("/v1/responses", get(no_websocket));
     let app = app.fallback(unsupported).method_not_allowed_fallback(unsupported).with_state(service.clone());
     let app = without_pages(app, service, Keyless::IfOpen, origins);
     if origins.is_empty() { app } else { app.layer(cors::layer(origins)) }
@@ -80,10 +83,20 @@ async fn unsupported(method: Method, uri: Uri, headers: HeaderMap) -> Response {
     error::or_refusal(Err(Cause::NotFound.because(message)), error::dialect_of(&headers))
 }
 
+/// Codex first asks for a WebSocket. It turns to POST at once on this status, and retries after any other.
+async fn no_websocket(method: Method, uri: Uri, headers: HeaderMap) -> Response {
+    let wants_upgrade = headers.contains_key(UPGRADE);
+    let mut response = unsupported(method, uri, headers).await;
+    if wants_upgrade {
+        *response.status_mut() = StatusCode::UPGRADE_REQUIRED;
+    }
+    response
+}
+
 async fn answer(service: Arc<Service>, dialect: Dialect, headers: HeaderMap, body: Body) -> Result<Response> {
     let (admission, asked) = request::read(&service, Rpc::Route, dialect, headers, body).await?;
     if asked.stream {
-        return response::streamed(service.stream(admission, asked.request), dialect, asked.include_usage).await;
+        return stream::streamed(service.stream(admission, asked.request), dialect, asked.include_usage).await;
     }
     Ok(response::whole(&service.route(admission, asked.request).await?, dialect))
 }

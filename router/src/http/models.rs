@@ -1,10 +1,8 @@
 //! The models that a tenant may ask for. Each entry has the fields that OpenAI's clients read, and Anthropic's.
 
 use super::{error, request};
-use crate::{
-    refusal::Result,
-    service::{AUTO, Service},
-};
+use crate::{refusal::Result, service::Service};
+use atlas_router_pool::AUTO;
 use axum::{
     Json,
     extract::{Path, State},
@@ -24,8 +22,10 @@ pub(super) async fn list(State(service): State<Arc<Service>>, headers: HeaderMap
 
 pub(super) async fn get(State(service): State<Arc<Service>>, Path(name): Path<String>, headers: HeaderMap) -> Response {
     let found = request::tenant(&service, &headers).and_then(|tenant| {
-        if name != AUTO && !tenant.settings.route_named {
-            service.current()?.find_named(&name, &tenant)?;
+        let deployment = service.current()?;
+        let meaning = deployment.meaning_of(&name, &tenant);
+        if meaning.is_fixed {
+            deployment.find_named(&meaning.model, &tenant)?;
         }
         Ok(entry(&name))
     });

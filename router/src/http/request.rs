@@ -1,8 +1,9 @@
 //! From a request in any dialect to ours.
 
+use super::encoding::decompressed;
 use crate::{
     refusal::{Cause, Result, require},
-    service::{Admission, MAX_REQUEST_BYTES, Request, RequestOptions, Rpc, Service},
+    service::{Admission, Deployment, MAX_REQUEST_BYTES, Request, RequestOptions, Rpc, Service},
     tenant::Tenant,
     upload::Upload,
 };
@@ -41,7 +42,8 @@ pub(super) async fn read(
 ) -> Result<(Admission, Asked)> {
     let (mut admission, body) = admit_and_receive(service, rpc, &headers, body).await?;
     let tenant = admission.tenant.clone();
-    let parsed = service.in_proportion(&admission, move || parse(dialect, &headers, body, &tenant)).await;
+    let deployment = service.current().map_err(|refusal| admission.counted(refusal))?;
+    let parsed = service.in_proportion(&admission, move || parse(dialect, &headers, body, &tenant, &deployment)).await;
     let asked = parsed.map_err(|refusal| admission.counted(refusal))?;
     let bytes = admission.memory.bytes() + MESSAGE_OVERHEAD_BYTES * asked.request.prompt.messages.len();
     admission.memory.hold(bytes).map_err(|refusal| admission.counted(refusal))?;
@@ -75,6 +77,8 @@ async fn receive(
     check_content_type(headers).map_err(|refusal| admission.counted(refusal))?;
     let body = upload.read(declared, MAX_REQUEST_BYTES, &mut admission.memory).await;
     let body = body.map_err(|refusal| admission.counted(refusal))?;
+    let body =
+        decompressed(body, headers, &mut admission.memory).await.map_err(|refusal| admission.counted(refusal))?;
     Ok((admission, body))
 }
 
@@ -85,7 +89,13 @@ fn check_content_type(headers: &HeaderMap) -> Result<()> {
     require(is_json, "`content-type` must be application/json")
 }
 
-fn parse(dialect: Dialect, headers: &HeaderMap, body: Bytes, tenant: &Tenant) -> Result<Asked> {
+fn parse(
+    dialect: Dialect,
+    headers: &HeaderMap,
+    body: Bytes,
+    tenant: &Tenant,
+    deployment: &Deployment,
+) -> Result<Asked> {
     let read = codec(dialect).read_request(body.clone()).map_err(|cause| Cause::Invalid.because(cause))?;
     let CallerRequest { model, mut prompt, stream, include_usage } = read;
     require(!model.is_empty(), "`model` must be `auto` or the name of a model")?;
@@ -103,7 +113,7 @@ fn parse(dialect: Dialect, headers: &HeaderMap, body: Bytes, tenant: &Tenant) ->
         timeout: None,
         bars_writes: false,
     };
-    let mut request = Request::new(prompt, options, tenant)?;
+    let mut request = Request::new(prompt, options, tenant, deployment)?;
     request.body = Some((dialect, body));
     Ok(Asked { request, stream, include_usage })
 }

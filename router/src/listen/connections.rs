@@ -31,7 +31,7 @@ pub(super) struct Connection {
 struct Activity {
     has_spoken: bool,
     requests_in_flight: usize,
-    /// When it opened, or a request last began or ended.
+    /// When it opened, or a request last began, was sent a piece of its answer or ended.
     latest: Instant,
 }
 
@@ -109,6 +109,13 @@ impl Connection {
 }
 
 pub(super) struct Busy(Arc<Connection>);
+
+impl Busy {
+    /// A stream that is being read is not stalled, however long it has lasted.
+    pub fn note_progress(&self) {
+        self.0.note_request();
+    }
+}
 
 impl Drop for Busy {
     fn drop(&mut self) {

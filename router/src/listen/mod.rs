@@ -141,7 +141,7 @@ impl Port {
             app.clone().call(request).map_ok(|mut response| {
                 let unsent = response.extensions_mut().remove::<Arc<Unsent>>();
                 let hold_until_sent = move |frame: Frame<Bytes>| {
-                    let _busy = &busy;
+                    busy.as_ref().inspect(|busy| busy.note_progress());
                     let Some(unsent) = &unsent else { return frame };
                     frame.map_data(|bytes| Bytes::from_owner(Counted { bytes, _unsent: unsent.clone() }))
                 };

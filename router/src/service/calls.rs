@@ -1,6 +1,7 @@
 //! An episode's calls, made live to the pool. Each has its own meter, and ends as a step in the request's ledger.
 
 use super::{
+    deadline::Deadline,
     ledger::Ledger,
     relay::{AnswerRelay, Relay},
     request::Request,
@@ -27,7 +28,7 @@ pub(super) struct LiveCalls<'a> {
     ledger: &'a Ledger<'a>,
     request: &'a Request,
     events: Option<&'a Events>,
-    deadline: Instant,
+    deadline: Deadline,
     replica_halted: &'a CancellationToken,
     /// Why no more calls may be made.
     halt: OnceLock<Refusal>,
@@ -46,7 +47,7 @@ impl<'a> LiveCalls<'a> {
         ledger: &'a Ledger<'a>,
         request: &'a Request,
         events: Option<&'a Events>,
-        deadline: Instant,
+        deadline: Deadline,
         replica_halted: &'a CancellationToken,
     ) -> Self {
         let last_step_ended = Mutex::new(Instant::now());
@@ -69,7 +70,7 @@ impl<'a> LiveCalls<'a> {
     /// Sends an answer that was not passed on as it came, if the request is a stream.
     pub async fn send_whole(&self, routing: &Routing, reply: &Reply) -> Result<()> {
         let Some(events) = self.events else { return Ok(()) };
-        let relay = Relay::new(events, routing.clone(), self.request.options.stream_reasoning);
+        let relay = Relay::new(events, routing.clone(), self.request.options.stream_reasoning, &self.deadline);
         for delta in reply.deltas() {
             self.in_time(relay.send(delta)).await?;
         }
@@ -81,7 +82,7 @@ impl<'a> LiveCalls<'a> {
         let refusal = tokio::select! {
             biased;
             done = work => return Ok(done),
-            () = tokio::time::sleep_until(self.deadline) => Cause::Expired.because("the deadline passed"),
+            () = self.deadline.passed() => Cause::Expired.because("the deadline passed"),
             () = self.replica_halted.cancelled() => Cause::Unavailable.because("this replica is shutting down"),
         };
         self.halt.set(refusal.clone()).ok();
@@ -99,7 +100,7 @@ impl<'a> LiveCalls<'a> {
         let is_turn = matches!(call.route.input, Input::Turn(_));
         let relay = self.events.filter(|_| call.is_final || is_turn).map(|events| {
             let announcement = routing.answered_by(pair, &self.request.prompt, &self.ledger.steps());
-            Relay::new(events, announcement, self.request.options.stream_reasoning)
+            Relay::new(events, announcement, self.request.options.stream_reasoning, &self.deadline)
         });
         let answer_relay = relay.as_ref().filter(|_| is_turn).map(AnswerRelay::new);
         let sink = answer_relay.as_ref().map(|relay| relay as &dyn Sink).or(relay.as_ref().map(|relay| relay as _));
@@ -202,7 +203,7 @@ impl Environment for LiveCalls<'_> {
 
     fn is_halted(&self) -> bool {
         // A call that starts after the deadline would be paid for, and never read.
-        if Instant::now() >= self.deadline {
+        if self.deadline.has_passed() {
             self.halt.set(Cause::Expired.because("the deadline passed")).ok();
         }
         self.halt.get().is_some()

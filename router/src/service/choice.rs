@@ -112,7 +112,7 @@ impl Service {
         let deployment = deployment.clone();
         let text = request.view.clone();
         let classify = move || Ok(deployment.engine()?.classify(&text, has_image)?);
-        match timeout_at(request.deadline(admission), self.capacity.blocking.run(tenant, classify)).await {
+        match timeout_at(request.deadline(admission).get(), self.capacity.blocking.run(tenant, classify)).await {
             Ok(Ok(classification)) => classification,
             Ok(Err(error)) => Err(Cause::Internal.because(error)),
             Err(_) => Err(Cause::Expired.because("the deadline passed while waiting for the encoder")),

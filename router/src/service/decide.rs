@@ -25,7 +25,7 @@ impl Service {
         let choice = prepared.choose()?;
 
         let tenant = &admission.tenant;
-        request.was_read_by(&choice.deployment.offers[choice.first_pair()], tenant);
+        request.was_read_by(choice.deployment, choice.first_pair(), tenant);
         let routing = Routing::new(tenant, &choice);
         if tenant.keeps_queries() {
             let probability = choice.draw.probability();

@@ -1,6 +1,5 @@
 //! A profile and the pool that runs its pairs. It is built whole before it replaces another.
 
-use super::request::AUTO;
 use crate::{
     refusal::{Cause, Result},
     starter,
@@ -10,7 +9,7 @@ use anyhow::Context;
 use atlas_router_core::{FailureKind, Offer, Pair};
 use atlas_router_offline::ToolEmbedder;
 use atlas_router_policy::{Engine, Estimate};
-use atlas_router_pool::{Pool, PoolSpec, hub};
+use atlas_router_pool::{AUTO, Pool, PoolSpec, hub};
 use atlas_router_profiler::{Profile, Recommended};
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -25,6 +24,14 @@ pub struct Deployment {
     pub offers: Vec<Offer>,
     /// For each offer, why it cannot be run.
     obstacles: Vec<Option<String>>,
+}
+
+/// What the name in a request comes to.
+pub struct Meaning {
+    /// The model that would answer if there were no routing. Empty if the name says nothing of that.
+    pub model: String,
+    /// That model must answer.
+    pub is_fixed: bool,
 }
 
 impl Deployment {
@@ -104,6 +111,19 @@ impl Deployment {
             .filter(|offer| offer.pair.tool.is_none() && tenant.settings.may_use.allows(offer))
     }
 
+    pub fn meaning_of(&self, name: &str, tenant: &Tenant) -> Meaning {
+        if name.is_empty() || name == AUTO {
+            return Meaning { model: String::new(), is_fixed: false };
+        }
+        let meant = self.pool.spec().meaning_of(name);
+        let model = if meant == AUTO { name } else { meant };
+        let is_routed = meant == AUTO || tenant.settings.route_named;
+        // Until the router has learned something, to turn it on must change nobody's model.
+        let is_kept =
+            || !self.has_published_profile() && self.models_for(tenant).any(|offer| offer.pair.model == model);
+        Meaning { model: model.into(), is_fixed: !is_routed || is_kept() }
+    }
+
     /// The position of the model that a tenant has named.
     pub fn find_named(&self, model: &str, tenant: &Tenant) -> Result<usize> {
         let pair = Pair::new(model, None);
@@ -113,9 +133,16 @@ impl Deployment {
             None => Cause::NotFound,
         };
         let others: String = self.models_for(tenant).map(|offer| format!(", `{}`", offer.pair.model)).collect();
-        Err(cause.because(format!(
-            "the model `{model:.80}` is not among those that this tenant may ask for: `{AUTO}`{others}"
-        )))
+        let mut message =
+            format!("the model `{model:.80}` is not among those that this tenant may ask for: `{AUTO}`{others}");
+        if cause == Cause::NotFound {
+            message += &format!(
+                ". Give that name a meaning under [aliases] in the pool, \
+                 or have every name routed with `atlas-router tenant set {} --route-named`",
+                tenant.name
+            );
+        }
+        Err(cause.because(message))
     }
 
     /// Loads the profile's models and starts tools ahead of the first request. A tool that cannot work here is turned off.

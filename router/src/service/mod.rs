@@ -3,6 +3,7 @@
 mod admission;
 mod calls;
 mod choice;
+mod deadline;
 mod decide;
 mod deployment;
 mod episodes;
@@ -25,6 +26,6 @@ pub use admission::{Admission, Limits, MAX_REQUEST_BYTES, Memory, Rpc};
 pub use deployment::Deployment;
 pub use episodes::{EpisodeGroup, MAX_EPISODES, Rewarded, Trainer};
 pub use replica::Service;
-pub use request::{AUTO, Request, RequestOptions};
+pub use request::{Request, RequestOptions};
 pub use response::{Decided, Event, RequestId, Routed, Routing, Step};
 pub use think::{Attempt, MAX_ATTEMPTS, NextAction};

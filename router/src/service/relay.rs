@@ -1,7 +1,10 @@
 //! Passes a reply on to the reader of a stream.
 
-use super::response::{Event, Events, Routing};
-use atlas_router_core::Delta;
+use super::{
+    deadline::Deadline,
+    response::{Event, Events, Routing},
+};
+use atlas_router_core::{Delta, Usage};
 use atlas_router_policy::planner::AnswerStream;
 use atlas_router_pool::Sink;
 use parking_lot::Mutex;
@@ -9,13 +12,14 @@ use parking_lot::Mutex;
 pub(super) struct Relay<'a> {
     events: &'a Events,
     shows_reasoning: bool,
+    deadline: &'a Deadline,
     /// Until it has been sent, ahead of the first delta.
     announcement: Mutex<Option<Routing>>,
 }
 
 impl<'a> Relay<'a> {
-    pub fn new(events: &'a Events, routing: Routing, shows_reasoning: bool) -> Self {
-        Self { events, shows_reasoning, announcement: Mutex::new(Some(routing)) }
+    pub fn new(events: &'a Events, routing: Routing, shows_reasoning: bool, deadline: &'a Deadline) -> Self {
+        Self { events, shows_reasoning, deadline, announcement: Mutex::new(Some(routing)) }
     }
 
     pub fn has_begun(&self) -> bool {
@@ -37,8 +41,18 @@ impl Sink for Relay<'_> {
         self.announce_and_send(self.shows(&delta).then_some(Event::Delta(delta))).await;
     }
 
-    async fn keep_alive(&self) {
-        self.announce_and_send(Some(Event::KeepAlive)).await;
+    async fn begin(&self) {
+        self.announce_and_send(None).await;
+    }
+
+    fn note_input(&self, usage: Usage) {
+        if let Some(routing) = self.announcement.lock().as_mut() {
+            routing.usage = usage;
+        }
+    }
+
+    fn note_sign_of_life(&self) {
+        self.deadline.note_sign_of_life();
     }
 
     fn shows(&self, delta: &Delta) -> bool {

@@ -1,19 +1,21 @@
 //! A request, apart from any protocol.
 
-use super::admission::Admission;
+use super::{
+    admission::Admission,
+    deadline::Deadline,
+    deployment::{Deployment, Meaning},
+};
 use crate::{
     refusal::{Cause, Result, require},
     tenant::{Prefixes, Tenant},
 };
-use atlas_router_core::{Alpha, Dialect, Json, Needs, Offer, Prompt, Role};
-use atlas_router_dialect::{MAX_STOPS, WholeRequest};
+use atlas_router_core::{Alpha, Dialect, Json, Needs, Prompt, Role};
+use atlas_router_dialect::{CachedPart, MAX_STOPS, WholeRequest};
 use atlas_router_policy::Mode;
+use atlas_router_pool::AUTO;
 use atlas_router_profiler::view;
 use bytes::Bytes;
 use std::time::{Duration, Instant};
-
-/// In place of a model's name, it asks the router to choose.
-pub const AUTO: &str = "auto";
 
 pub struct Request {
     pub prompt: Prompt,
@@ -44,17 +46,21 @@ pub struct RequestOptions {
 
 impl Request {
     /// Takes time in proportion to the prompt.
-    pub fn new(mut prompt: Prompt, mut options: RequestOptions, tenant: &Tenant) -> Result<Self> {
+    pub fn new(
+        mut prompt: Prompt,
+        mut options: RequestOptions,
+        tenant: &Tenant,
+        deployment: &Deployment,
+    ) -> Result<Self> {
         check_prompt(&prompt)?;
         if let Some(alpha) = options.alpha.filter(|alpha| Alpha::try_from(*alpha).is_err()) {
             return Err(Cause::Invalid.because(format!("`alpha` must be from 0 to 1, not {alpha}")));
         }
         require(options.max_cost_usd.is_none_or(|most| most >= 0.0), "`max_cost_usd` must be 0 or more")?;
         require(options.max_latency_ms.is_none_or(|most| most > 0.0), "`max_latency_ms` must be above 0")?;
-        if options.model == AUTO {
-            options.model.clear();
-        }
-        prompt.parameters.is_model_named = !options.model.is_empty() && !tenant.settings.route_named;
+        let Meaning { model, is_fixed } = deployment.meaning_of(&options.model, tenant);
+        options.model = model;
+        prompt.parameters.is_model_named = is_fixed;
         let prefixes = Prefixes::of(&prompt, prompt.parameters.session.as_deref());
         Ok(Self {
             needs: prompt.needs(),
@@ -80,15 +86,26 @@ impl Request {
     }
 
     /// The caller's deadline, unless the server's own comes first.
-    pub(super) fn deadline(&self, admission: &Admission) -> tokio::time::Instant {
-        let own = admission.memory.deadline;
-        self.options.timeout.map_or(own, |timeout| own.min(admission.arrived + timeout))
+    pub(super) fn deadline(&self, admission: &Admission) -> Deadline {
+        Deadline::new(admission.arrived, admission.memory.deadline, self.options.timeout)
     }
 
     /// Remembers that a pair has read this, if that can change a price or keep a tool loop.
-    pub(super) fn was_read_by(&self, offer: &Offer, tenant: &Tenant) {
+    pub(super) fn was_read_by(&self, deployment: &Deployment, pair: usize, tenant: &Tenant) {
+        let offer = &deployment.offers[pair];
         if offer.prices.depend_on_cache() || self.needs.own_tools {
-            tenant.account.sessions.record(&self.prefixes, self.needs.tokens, &offer.pair, Instant::now());
+            let cached_tokens = self.tokens_cached_by(deployment, &offer.pair.model);
+            tenant.account.sessions.record(&self.prefixes, cached_tokens, &offer.pair, Instant::now());
+        }
+    }
+
+    /// How much of it a model has in its cache, once it has read it.
+    pub(super) fn tokens_cached_by(&self, deployment: &Deployment, model: &str) -> u64 {
+        let model = deployment.pool.spec().models.get(model);
+        match model.map_or(CachedPart::Whole, |model| model.rules.cached_part(&self.prompt)) {
+            CachedPart::Nothing => 0,
+            CachedPart::Instructions => self.prompt.instruction_tokens(),
+            CachedPart::Whole => self.needs.tokens,
         }
     }
 }

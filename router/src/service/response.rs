@@ -29,6 +29,8 @@ pub struct Routing {
     pub failures: Vec<(Pair, Failure)>,
     /// Of the answer, once it is whole.
     pub checks: Checks,
+    /// Of the call that answers. Until that has ended, it has only the input, which may be a guess.
+    pub usage: Usage,
 }
 
 impl Routing {
@@ -44,6 +46,7 @@ impl Routing {
             withheld: Vec::new(),
             failures: Vec::new(),
             checks: Checks::default(),
+            usage: Usage { input_tokens: choice.request.needs.tokens, estimated: true, ..Usage::default() },
         }
     }
 
@@ -140,8 +143,6 @@ pub enum Event {
     /// Comes before the first delta.
     Answering(Routing),
     Delta(Delta),
-    /// The model is writing a tool call, which is sent once it is whole.
-    KeepAlive,
     Done(Box<Routed>),
 }
 

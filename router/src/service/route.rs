@@ -81,7 +81,7 @@ async fn answer(choice: &Choice<'_>, ledger: &Ledger<'_>, calls: &LiveCalls<'_>)
     let Choice { request, deployment, .. } = choice;
     let (mut transcript, chosen) = choice.run(calls).await?;
     for exchange in transcript.exchanges.iter().filter(|done| done.call.is_whole() && done.result.reply.is_ok()) {
-        request.was_read_by(&deployment.offers[exchange.pair()], ledger.tenant());
+        request.was_read_by(deployment, exchange.pair(), ledger.tenant());
     }
     let Some(chosen) = chosen else {
         return Err(why_no_answer(&transcript, calls.halt_reason(), ledger));
@@ -90,11 +90,12 @@ async fn answer(choice: &Choice<'_>, ledger: &Ledger<'_>, calls: &LiveCalls<'_>)
     let reply = result.reply.unwrap_or_default();
     if transcript.exchanges.iter().any(|other| other.result.reply.is_ok()) {
         // A tool loop goes on with the pair that read the conversation last.
-        request.was_read_by(&deployment.offers[call.route.estimate.pair], ledger.tenant());
+        request.was_read_by(deployment, call.route.estimate.pair, ledger.tenant());
     }
     let steps = ledger.steps();
     let routing = Routing {
         checks: result.checks,
+        usage: reply.usage.unwrap_or(result.usage),
         ..ledger.routing.answered_by(call.route.estimate.pair, &request.prompt, &steps)
     };
     if !result.streamed {

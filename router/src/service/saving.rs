@@ -7,10 +7,8 @@ use super::{
     response::Routed,
 };
 use crate::tenant::Tenant;
-use atlas_router_core::{Dialect, LEAST_CACHED_TOKENS, Message, Offer, Role, Usage};
-use atlas_router_dialect::has_cache_marker;
+use atlas_router_core::{LEAST_CACHED_TOKENS, Message, Offer, Role, Usage};
 use atlas_router_policy::Decision;
-use atlas_router_pool::ModelSpec;
 use std::time::Instant;
 
 /// `usage` is that of the call that answered. The result is `None` if routing changed nothing.
@@ -25,13 +23,17 @@ pub(super) fn unrouted_usd(tenant: &Tenant, choice: &Choice, routed: &Routed, us
     let is_plain = routed.routing.pair().tool.is_none() && !routed.is_composed;
     let input_tokens = if is_plain { usage.input_tokens } else { request.needs.tokens };
     let mut unrouted = Usage { input_tokens, ..Usage::default() };
-    if let Some(model) =
-        deployment.pool.spec().models.get(&offer.pair.model).filter(|model| would_cache(model, request))
-    {
+    let model = deployment.pool.spec().models.get(&offer.pair.model).filter(|model| model.prices.depend_on_cache());
+    if let Some(model) = model {
+        // The router's own count is rough, so the part that is cached is known only as a share of the model's count.
+        let cached_share =
+            request.tokens_cached_by(deployment, &offer.pair.model) as f64 / request.needs.tokens.max(1) as f64;
+        let cacheable_tokens = (input_tokens as f64 * cached_share) as u64;
         let shown_cached = if is_plain { usage.cached_tokens } else { 0 };
-        unrouted.cached_tokens = read_before(tenant, request, offer, input_tokens).max(shown_cached);
-        if input_tokens >= LEAST_CACHED_TOKENS && model.charges_for_cache_write(&request.prompt) {
-            unrouted.cache_write_tokens = input_tokens - unrouted.cached_tokens;
+        unrouted.cached_tokens =
+            read_before(tenant, request, offer, input_tokens).max(shown_cached).min(cacheable_tokens);
+        if cacheable_tokens >= LEAST_CACHED_TOKENS && model.charges_for_cache_write(&request.prompt) {
+            unrouted.cache_write_tokens = cacheable_tokens - unrouted.cached_tokens;
         }
     }
 
@@ -63,10 +65,6 @@ fn baseline(deployment: &Deployment, request: &Request, decision: &Decision) -> 
     position(&request.options.model).or_else(default).or_else(most_accurate)
 }
 
-fn would_cache(model: &ModelSpec, request: &Request) -> bool {
-    model.prices.depend_on_cache() && (model.rules.dialect != Dialect::Anthropic || has_cache_marker(&request.prompt))
-}
-
 /// How many of the request's `input_tokens` the model would have in its cache. From now on it has them all.
 fn read_before(tenant: &Tenant, request: &Request, offer: &Offer, input_tokens: u64) -> u64 {
     if input_tokens < LEAST_CACHED_TOKENS {
@@ -81,7 +79,7 @@ fn read_before(tenant: &Tenant, request: &Request, offer: &Offer, input_tokens: 
     let sessions = &tenant.account.unrouted_sessions;
     let now = Instant::now();
     let remembered = |end: usize| sessions.tokens_read(&request.prefixes, end, &offer.pair, now);
-    let instructions = messages.iter().take_while(|message| message.is_instruction()).count();
+    let instructions = request.prompt.instructions().len();
     // The model wrote its last turn after reading all before it, whichever replica served that.
     let last_reply = messages.iter().rposition(|message| message.role == Role::Assistant);
     let read = match last_reply {

@@ -35,13 +35,14 @@ fn sum_up(transcript: &Transcript, ledger: &Ledger) -> Refusal {
     let kinds = || transcript.failures().map(|(_, failure)| failure.kind);
     let upstream_kinds = || kinds().filter(|kind| kind.reached_upstream());
     let reached_any = upstream_kinds().next().is_some();
+    let is_turned_down = reached_any && upstream_kinds().all(|kind| matches!(kind, Rejected | TooLong));
     if results().any(|result| result.wrote) {
         Cause::Aborted.because("a tool may have changed something, so no other pair was tried")
     } else if results().any(|result| result.streamed) {
         Cause::Unavailable.because("the answer broke off")
-    } else if reached_any && upstream_kinds().all(|kind| kind == TooLong) {
-        Cause::Invalid.because(format!("no model would take the request: its {}", Failure::TOO_LONG))
-    } else if reached_any && upstream_kinds().all(|kind| matches!(kind, Rejected | TooLong)) {
+    } else if is_turned_down && kinds().any(|kind| kind == TooLong) {
+        Cause::TooLong.because(format!("no model would take the request: its {}", Failure::TOO_LONG))
+    } else if is_turned_down {
         Cause::Invalid.because("no model would take the request")
     } else if kinds().all(|kind| kind == Unfit) {
         Cause::Invalid.because("no model can be sent the request")

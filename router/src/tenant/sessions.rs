@@ -41,8 +41,8 @@ impl Prefixes {
             hashes.push(hasher.finish());
         }
         let instructions = session.and_then(|_| {
-            let count = prompt.messages.iter().take_while(|message| message.is_instruction()).count();
-            Some((count.checked_sub(1)?, prompt.messages[..count].iter().map(Message::estimated_tokens).sum()))
+            let instructions = prompt.instructions();
+            Some((instructions.len().checked_sub(1)?, instructions.iter().map(Message::estimated_tokens).sum()))
         });
         Self { hashes, session: KEY.hash_one(session), question: prompt.question_position(), instructions }
     }
@@ -97,10 +97,10 @@ impl Sessions {
         seen
     }
 
-    /// `pair` has read the whole conversation, which has `tokens`.
+    /// `pair` has read the whole conversation, and has cached so many `tokens` of it.
     pub fn record(&self, prefixes: &Prefixes, tokens: u64, pair: &Pair, now: Instant) {
         let whole = prefixes.hashes.len().checked_sub(1).map(|last| (last, tokens));
-        let read = whole.into_iter().chain(prefixes.instructions);
+        let read = whole.into_iter().chain(prefixes.instructions.map(|(at, own)| (at, own.min(tokens))));
         self.add(read.map(|(at, tokens)| (prefixes.hashes[at] ^ prefixes.session, tokens)), pair, now);
     }
 

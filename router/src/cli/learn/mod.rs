@@ -14,6 +14,7 @@ use atlas_router_offline::{
     learn::{LearnOptions, Live, Traffic, learn},
     report,
 };
+use atlas_router_pool::PoolSpec;
 use atlas_router_profiler::{log::LogFile, write_atomically};
 use atlas_router_proto::v1;
 use jiff::Timestamp;
@@ -89,7 +90,7 @@ impl Learn {
             let source = source.insert(Source::new(self.server.admin().await?, self.tenant.as_deref()).await?);
             live = source.live().await?;
         }
-        let mut traffic = self.traffic(source.as_mut()).await?;
+        let mut traffic = self.traffic(source.as_mut(), pool.spec()).await?;
         traffic.monthly_requests = self.monthly_requests.or(traffic.monthly_requests);
 
         let learned = learn(&pool, traffic, &live, &options).await?;
@@ -156,11 +157,11 @@ impl Learn {
         }
     }
 
-    async fn traffic(&self, source: Option<&mut Source>) -> anyhow::Result<Traffic> {
+    async fn traffic(&self, source: Option<&mut Source>, pool: &PoolSpec) -> anyhow::Result<Traffic> {
         let Some(source) = source.filter(|_| self.queries.is_empty()) else {
             return Ok(Traffic::in_files(&self.queries)?);
         };
-        let traffic = source.traffic(self.since).await?;
+        let traffic = source.traffic(self.since, pool).await?;
         if traffic.requests.is_empty() {
             let advice = source.how_to_keep_queries(self.server.address.as_deref().unwrap_or(DEFAULT_ADDRESS));
             let has_files = self.log().exists() || self.log().with_added_extension("partial").exists();

@@ -3,11 +3,11 @@
 use crate::{
     cli::{client::Connection, publish::published_profile},
     grpc::settings_from_wire,
-    service::AUTO,
     tenant::{DEFAULT, TenantSettings},
 };
 use anyhow::anyhow;
 use atlas_router_offline::learn::{Live, TenantRules, Traffic};
+use atlas_router_pool::{AUTO, PoolSpec};
 use atlas_router_profiler::{Profile, log::Record};
 use atlas_router_proto::v1::{self, admin_client::AdminClient};
 use jiff::{Timestamp, ToSpan, civil::Date, tz::Offset};
@@ -62,20 +62,21 @@ impl Source {
         )
     }
 
-    pub async fn traffic(&mut self, since: Option<Timestamp>) -> anyhow::Result<Traffic> {
+    pub async fn traffic(&mut self, since: Option<Timestamp>, pool: &PoolSpec) -> anyhow::Result<Traffic> {
         let requests = self.export(since, true).await?;
         let graded = self.graded_traffic(since, &requests).await?;
-        let named = requests.iter().filter(|request| self.keeps_its_model(request)).count();
+        let named = requests.iter().filter(|request| self.keeps_its_model(request, pool)).count();
         let routed_share = 1.0 - named as f64 / requests.len().max(1) as f64;
         let monthly_requests = self.monthly_requests().await?.map(|all| all * routed_share);
         Ok(Traffic { requests, graded, monthly_requests, named, left_out: Vec::new() })
     }
 
     /// Whether it named a model, and would get that model whatever is published.
-    fn keeps_its_model(&self, request: &Record) -> bool {
+    fn keeps_its_model(&self, request: &Record, pool: &PoolSpec) -> bool {
         let model = request.whole_request.as_ref().and_then(|whole| whole.body.field("model")?.text());
         let tenant = request.tenant.as_ref().and_then(|name| self.tenants.get(name));
-        model.is_some_and(|model| model.to_str() != AUTO) && tenant.is_some_and(|tenant| !tenant.route_named)
+        model.is_some_and(|model| pool.meaning_of(&model.to_str()) != AUTO)
+            && tenant.is_some_and(|tenant| !tenant.route_named)
     }
 
     /// A profile serves every tenant, so there is none if one tenant's callers could steer another's traffic without the

@@ -66,7 +66,7 @@ impl Service {
     /// Also gives the dollars billed in all.
     pub async fn play_group(&self, group: EpisodeGroup, trainer: &dyn Trainer) -> Result<(Vec<Rewarded>, f64)> {
         let deployment = self.current()?;
-        let request = request_of(&group)?;
+        let request = request_of(&group, &deployment)?;
         let role = role_of(&group, &request, &deployment)?;
         if group.episodes == 0 {
             return Ok((Vec::new(), 0.0));
@@ -155,7 +155,7 @@ fn naming_the_timeout(halt: Refusal) -> Refusal {
     }
 }
 
-fn request_of(group: &EpisodeGroup) -> Result<Request> {
+fn request_of(group: &EpisodeGroup, deployment: &Deployment) -> Result<Request> {
     require(group.episodes <= MAX_EPISODES, "`episodes` is over the limit of 64")?;
     let mut prompt: Prompt = group.task.prompt().clone();
     prompt.parameters.max_output_tokens = group.max_output_tokens.or(prompt.parameters.max_output_tokens);
@@ -166,7 +166,7 @@ fn request_of(group: &EpisodeGroup) -> Result<Request> {
         bars_writes: !group.allows_writes,
         ..RequestOptions::default()
     };
-    Request::new(prompt, options, &group.tenant)
+    Request::new(prompt, options, &group.tenant, deployment)
 }
 
 /// Refuses, before anything is paid for, what could not be played or graded.

@@ -11,8 +11,16 @@ use super::{
 use axum::http::{HeaderMap, StatusCode};
 use serde_json::{Value, json};
 
-const PARAMETERS: &str =
-    "cache_control metadata output_config service_tier stop_sequences stream system thinking tool_choice tools";
+const PARAMETERS: &str = "cache_control context_management metadata output_config service_tier stop_sequences stream system \
+    thinking tool_choice tools";
+/// What a request may have only with one of these betas.
+const BETAS: [(&str, &[&str]); 3] = [
+    (r#""context_management":"#, &["context-management-"]),
+    (r#""defer_loading":"#, &["advanced-tool-use-"]),
+    (r#""role":"system""#, &["per-turn-control-", "mid-conversation-"]),
+];
+const MAX_TOOL_NAME_BYTES: usize = 128;
+const MAX_CACHE_MARKERS: usize = 4;
 const SOURCE_INDEX: &str = "Eo8BCioIAhgB";
 
 pub struct Anthropic;
@@ -30,12 +38,28 @@ impl Wire for Anthropic {
         };
         fields(request, "model max_tokens messages", &format!("{PARAMETERS} {sampling}"))?;
         check_settings(request)?;
+        let written = request.to_string();
+        let betas = headers.get("anthropic-beta").map_or("", |betas| betas.to_str().unwrap());
+        for (words, needed) in BETAS {
+            require(
+                !written.contains(words) || needed.iter().any(|beta| betas.contains(beta)),
+                &format!("{words} needs a beta"),
+            )?;
+        }
+        require(
+            written.matches(r#""cache_control":"#).count() <= MAX_CACHE_MARKERS,
+            "over 4 blocks have `cache_control`",
+        )?;
         let mut reading = Reading::new(Dialect::Anthropic, string(&request["model"])?);
         for tool in list(&request["tools"])? {
-            fields(tool, "name input_schema", "type description strict cache_control eager_input_streaming")?;
+            fields(
+                tool,
+                "name input_schema",
+                "type description strict cache_control defer_loading eager_input_streaming",
+            )?;
             one_of(&tool["type"], "custom")?;
             schema(&tool["input_schema"], tool["strict"] == true)?;
-            reading.tools.push(name(&tool["name"])?.into());
+            reading.tools.push(name_within(&tool["name"], MAX_TOOL_NAME_BYTES)?.into());
         }
         if let Some(format) = request["output_config"].get("format") {
             fields(format, "type schema", "")?;
@@ -47,6 +71,11 @@ impl Wire for Anthropic {
             reading.said("system", &read_content(&request["system"])?)?;
         }
         for message in list(&request["messages"])? {
+            if message["role"] == "system" {
+                fields(message, "role", "content output_config clear_at")?;
+                reading.said("system", &read_content(&message["content"])?)?;
+                continue;
+            }
             fields(message, "role content", "")?;
             one_of(&message["role"], "user assistant")?;
             read_turn(string(&message["role"])?, &blocks(&message["content"])?, &mut reading)?;
@@ -116,13 +145,18 @@ fn check_settings(request: &Value) -> Checked {
     }
     require(choice.is_null() || !list(&request["tools"])?.is_empty(), "`tool_choice` needs `tools`")?;
     one_of(&thinking["type"], "enabled adaptive between_tools disabled")?;
+    if !thinking.is_null() && thinking["type"] != "disabled" {
+        require(
+            request["temperature"].as_f64().is_none_or(|heat| heat == 1.0),
+            "`temperature` must be 1 with thinking",
+        )?;
+    }
     if thinking["type"] != "enabled" {
         return fields_if_given(thinking, "type", "display");
     }
     fields(thinking, "type budget_tokens", "display")?;
     let fits = thinking["budget_tokens"].as_u64().is_some_and(|budget| (1024..max_tokens).contains(&budget));
     require(fits, "`budget_tokens` must be at least 1024, and less than `max_tokens`")?;
-    require(request["temperature"].as_f64().is_none_or(|heat| heat == 1.0), "`temperature` must be 1 with thinking")?;
     one_of(&choice["type"], "auto none")
 }
 
@@ -146,7 +180,7 @@ fn read_turn(role: &str, blocks: &[Value], reading: &mut Reading) -> Checked {
             ("tool_use", "assistant") => {
                 fields(block, "type id name input", "cache_control caller toolset_name")?;
                 require(block["input"].is_object(), "`input` must be an object")?;
-                let (id, name) = (name(&block["id"])?.into(), name(&block["name"])?.into());
+                let (id, name) = (name(&block["id"])?.into(), name_within(&block["name"], MAX_TOOL_NAME_BYTES)?.into());
                 reading
                     .called(Call { id, name, arguments: block["input"].clone() }, blocks[0]["type"] == "thinking")?;
             }

@@ -1,5 +1,5 @@
 //! Chat Completions as OpenAI checks it. A shown thought is DeepSeek's `reasoning_content`, and a sealed one is
-//! OpenRouter's `reasoning_details`.
+//! OpenRouter's `reasoning_details`. A model whose name has "templated" takes instructions only in one first system turn.
 
 use super::{
     Dialect, Wire,
@@ -29,7 +29,10 @@ impl Wire for Chat {
         let mut reading = Reading::new(Dialect::Chat, string(&request["model"])?);
         reading.tools = read_tools(request)?;
         reading.schema = read_format(&request["response_format"])?;
-        for message in list(&request["messages"])? {
+        let is_templated = string(&request["model"])?.contains("templated");
+        for (at, message) in list(&request["messages"])?.iter().enumerate() {
+            let is_misplaced = message["role"] == "developer" || (message["role"] == "system" && at > 0);
+            require(!(is_templated && is_misplaced), "System message must be at the beginning.")?;
             match string(&message["role"])? {
                 "assistant" => read_assistant(message, &mut reading)?,
                 "tool" => {

@@ -3,6 +3,7 @@
 //! | The request | The reply |
 //! |---|---|
 //! | Offers a tool and names cities | Calls it for each city: at once, or in turn after "then". Reports the results |
+//! | "Read the file NAME", with a coding agent's shell | Prints the file with that, and reports what it holds |
 //! | Has a schema | An object that fits it |
 //! | "Refuse", "Cite" | A refusal, or a text with a citation |
 //! | "Ramble", "Break", "Stall" | Runs out of tokens; in a stream, fails midway, or never gets past its thought |
@@ -17,7 +18,10 @@ use super::{
     rules::{Checked, require},
 };
 use serde_json::{Value, json};
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::{
+    collections::HashSet,
+    hash::{DefaultHasher, Hash, Hasher},
+};
 
 /// It has what JSON must escape, and space at its end.
 pub const THOUGHT: &str = "Hmm, a \"tricky\" one… \n";
@@ -72,10 +76,13 @@ pub struct Call {
 pub struct Reading {
     pub author: Author,
     pub tools: Vec<String>,
+    /// Those of `tools` that take free text, which a call has under `input`.
+    pub text_tools: Vec<String>,
     pub schema: Option<Value>,
     /// What was said, as `role: text`. An image is its URL.
     lines: Vec<String>,
     question: String,
+    call_ids: HashSet<String>,
     /// Since the question: each call, whether its thought came with it, and its result.
     steps: Vec<(Call, bool, Option<String>)>,
 }
@@ -83,14 +90,23 @@ pub struct Reading {
 impl Reading {
     pub fn new(dialect: Dialect, model: &str) -> Self {
         let author = Author { dialect, model: model.into() };
-        Self { author, tools: Vec::new(), schema: None, lines: Vec::new(), question: String::new(), steps: Vec::new() }
+        Self {
+            author,
+            tools: Vec::new(),
+            text_tools: Vec::new(),
+            schema: None,
+            lines: Vec::new(),
+            question: String::new(),
+            call_ids: HashSet::new(),
+            steps: Vec::new(),
+        }
     }
 
     pub fn said(&mut self, role: &str, text: &str) -> Checked {
         if role != "assistant" {
             self.require_results()?;
         }
-        if role == "user" {
+        if role == "user" && !text.starts_with("<system>") {
             self.question = text.into();
             self.steps.clear();
         }
@@ -101,7 +117,7 @@ impl Reading {
     /// A finished turn may hold another model's calls, but no provider has ever made an id with the router's mark.
     pub fn called(&mut self, call: Call, has_thought: bool) -> Checked {
         require(!call.id.contains("_at"), "a call's id is not of the provider's making")?;
-        require(self.steps.iter().all(|(earlier, ..)| earlier.id != call.id), "the ids of calls must be unique")?;
+        require(self.call_ids.insert(call.id.clone()), "the ids of calls must be unique")?;
         self.steps.push((call, has_thought, None));
         Ok(())
     }
@@ -125,6 +141,10 @@ impl Reading {
 
     pub fn reply(self) -> Checked<Reply> {
         self.require_results()?;
+        require(
+            HashSet::<&String>::from_iter(&self.tools).len() == self.tools.len(),
+            "the names of tools must be unique",
+        )?;
         require(!self.question.is_empty(), "the user has said nothing")?;
         require(!self.question.starts_with("Too long"), "prompt is too long for the maximum context length")?;
         for (call, has_thought, _) in &self.steps {
@@ -144,17 +164,46 @@ impl Reading {
             _ if ending != Ending::Finished => Said::Text(format!("{HALF} there")),
             _ => self.answer(),
         };
-        Ok(Reply { thought: self.thought(), number: self.lines.len(), author: self.author, said, ending })
+        Ok(Reply {
+            thought: self.thought(),
+            number: self.lines.len(),
+            author: self.author,
+            text_tools: self.text_tools,
+            said,
+            ending,
+        })
+    }
+
+    fn call(&self, before: usize, name: &str, arguments: Value) -> Call {
+        let prefix = self.author.dialect.pick(["call", "call", "toolu"]);
+        Call { id: self.author.id(prefix, self.lines.len() + before), name: name.into(), arguments }
+    }
+
+    /// `None` unless it is asked to, and has a shell that it knows.
+    fn read_file(&self) -> Option<Said> {
+        let (_, rest) = self.question.rsplit_once("Read the file ")?;
+        let command = format!("cat {}", rest.split_whitespace().next()?);
+        let shell = self.tools.iter().find(|name| ["exec", "exec_command", "bash"].contains(&&*name.to_lowercase()))?;
+        if let Some((.., Some(result))) = self.steps.last() {
+            return Some(Said::Text(format!("The file holds: {result}")));
+        }
+        let arguments = match shell.as_str() {
+            "exec" => json!({"input": format!("text(await tools.exec_command({}))", json!({"cmd": command}))}),
+            "exec_command" => json!({"cmd": command}),
+            _ => json!({"command": command, "description": "Prints a file"}),
+        };
+        Some(Said::Calls(vec![self.call(0, shell, arguments)]))
     }
 
     fn answer(&self) -> Said {
+        if let Some(said) = self.read_file() {
+            return said;
+        }
         let cities = CITIES.iter().filter(|city| self.question.contains(*city)).skip(self.steps.len());
         let at_once = if self.question.contains("then") { 1 } else { CITIES.len() };
         let mut calls = Vec::new();
         for (name, city) in self.tools.iter().take(1).cycle().zip(cities).take(at_once) {
-            let prefix = self.author.dialect.pick(["call", "call", "toolu"]);
-            let id = self.author.id(prefix, self.lines.len() + calls.len());
-            calls.push(Call { id, name: name.clone(), arguments: json!({"city": city}) });
+            calls.push(self.call(calls.len(), name, json!({"city": city})));
         }
         if !calls.is_empty() {
             return Said::Calls(calls);
@@ -173,6 +222,7 @@ pub struct Reply {
     /// Sets its ids apart from those of the conversation's other replies.
     pub number: usize,
     pub thought: &'static str,
+    pub text_tools: Vec<String>,
     pub said: Said,
     pub ending: Ending,
 }

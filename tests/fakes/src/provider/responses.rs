@@ -11,7 +11,7 @@ use super::{
 use axum::http::{HeaderMap, StatusCode};
 use serde_json::{Value, json};
 
-const PARAMETERS: &str = "include instructions max_output_tokens max_tool_calls metadata parallel_tool_calls \
+const PARAMETERS: &str = "client_metadata include instructions max_output_tokens max_tool_calls metadata parallel_tool_calls \
     prompt_cache_key prompt_cache_options prompt_cache_retention reasoning safety_identifier service_tier store stream \
     stream_options temperature text tool_choice tools top_p truncation user";
 
@@ -24,10 +24,18 @@ impl Wire for Responses {
         fields_if_given(&request["reasoning"], "", "effort summary context mode")?;
         fields_if_given(&request["text"], "", "format verbosity")?;
         effort(&request["reasoning"]["effort"])?;
+        let is_thinking = request["reasoning"]["effort"].as_str().is_some_and(|effort| effort != "none");
+        if is_thinking {
+            fields_absent(request, "temperature top_p")?;
+        }
         let is_enough = request["max_output_tokens"].as_u64().is_none_or(|most| most >= 16);
         require(is_enough, "`max_output_tokens` must be at least 16")?;
         let mut reading = Reading::new(Dialect::Responses, string(&request["model"])?);
-        reading.tools = read_tools(request)?;
+        match &request["tool_choice"] {
+            choice @ Value::Object(_) => fields(choice, "type name", "")?,
+            choice => one_of(choice, "none auto required")?,
+        }
+        read_tools(&request["tools"], &mut reading)?;
         reading.schema = read_format(&request["text"]["format"])?;
         if !request["instructions"].is_null() {
             reading.said("system", string(&request["instructions"])?)?;
@@ -76,21 +84,29 @@ impl Wire for Responses {
     }
 }
 
-fn read_tools(request: &Value) -> Checked<Vec<String>> {
-    match &request["tool_choice"] {
-        choice @ Value::Object(_) => fields(choice, "type name", "")?,
-        choice => one_of(choice, "none auto required")?,
-    }
-    let mut names = Vec::new();
-    for tool in list(&request["tools"])? {
-        fields(tool, "type name", "description parameters strict")?;
-        one_of(&tool["type"], "function")?;
+fn read_tools(tools: &Value, reading: &mut Reading) -> Checked {
+    for tool in list(tools)? {
+        match string(&tool["type"])? {
+            "namespace" => {
+                fields(tool, "type name description tools", "")?;
+                read_tools(&tool["tools"], reading)?;
+                continue;
+            }
+            "custom" => {
+                fields(tool, "type name", "description format")?;
+                reading.text_tools.push(name(&tool["name"])?.into());
+            }
+            _ => {
+                fields(tool, "type name", "description parameters strict")?;
+                one_of(&tool["type"], "function")?;
+            }
+        }
         if !tool["parameters"].is_null() {
             schema(&tool["parameters"], tool["strict"] == true)?;
         }
-        names.push(name(&tool["name"])?.into());
+        reading.tools.push(name(&tool["name"])?.into());
     }
-    Ok(names)
+    Ok(())
 }
 
 fn read_format(format: &Value) -> Checked<Option<Value>> {
@@ -119,7 +135,7 @@ fn read_items(items: &[Value], reading: &mut Reading) -> Checked {
             "reasoning" => {
                 read_reasoning(item, reading)?;
                 let next = items.get(at + 1).unwrap_or(&Value::Null);
-                let is_followed = next["type"] == "function_call" || next["role"] == "assistant";
+                let is_followed = next["call_id"].is_string() || next["role"] == "assistant";
                 require(is_followed, "reasoning came without the item that must follow it")?;
                 has_thought = true;
                 "rs"
@@ -131,11 +147,18 @@ fn read_items(items: &[Value], reading: &mut Reading) -> Checked {
                 reading.called(call, has_thought)?;
                 "fc"
             }
-            "function_call_output" => {
+            "custom_tool_call" => {
+                fields(item, "type call_id name input", "id status namespace")?;
+                let arguments = json!({"input": item["input"]});
+                let call = Call { id: name(&item["call_id"])?.into(), name: name(&item["name"])?.into(), arguments };
+                reading.called(call, has_thought)?;
+                "ctc"
+            }
+            kind @ ("function_call_output" | "custom_tool_call_output") => {
                 fields(item, "type call_id output", "id status caller name namespace")?;
                 reading.returned(string(&item["call_id"])?, read_content(&item["output"], false)?)?;
                 has_thought = false;
-                "fc"
+                if kind == "function_call_output" { "fc" } else { "ctco" }
             }
             kind => return Err(format!("`{kind}` is no kind of item")),
         };
@@ -196,6 +219,12 @@ fn output(reply: &Reply) -> Vec<Value> {
             items.push(message(text(&[UNCITED, CITED].concat(), json!([annotation]))));
         }
         Said::Calls(calls) => items.extend(calls.iter().enumerate().map(|(at, call)| {
+            if reply.text_tools.contains(&call.name) {
+                return json!({
+                    "type": "custom_tool_call", "id": reply.author.id("ctc", reply.number + at), "status": "completed",
+                    "call_id": call.id, "name": call.name, "input": call.arguments["input"],
+                });
+            }
             json!({
                 "type": "function_call", "id": reply.author.id("fc", reply.number + at), "status": "completed",
                 "call_id": call.id, "name": call.name, "arguments": call.arguments.to_string(),
@@ -210,6 +239,9 @@ fn item_events(item: &Value) -> Vec<Value> {
         // OpenAI warns that the seal is whole only once the item is done.
         "reasoning" => (json!({"summary": [], "encrypted_content": "E+"}), part_events(&item["summary"][0])),
         "message" => (json!({"content": [], "status": "in_progress"}), part_events(&item["content"][0])),
+        "custom_tool_call" => {
+            (json!({"input": "", "status": "in_progress"}), text_events("custom_tool_call_input", item, "input"))
+        }
         _ => (
             json!({"arguments": "", "status": "in_progress"}),
             text_events("function_call_arguments", item, "arguments"),

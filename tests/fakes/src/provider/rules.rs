@@ -22,6 +22,11 @@ pub fn fields(object: &Value, required: &str, optional: &str) -> Checked {
     present.keys().find(|name| !is_known(name)).map_or(Ok(()), |name| Err(format!("`{name}` is an unknown field")))
 }
 
+pub fn fields_absent(object: &Value, names: &str) -> Checked {
+    let present = names.split_whitespace().find(|name| !object[name].is_null());
+    present.map_or(Ok(()), |name| Err(format!("`{name}` is not supported here")))
+}
+
 /// As `fields`, for an object that may be left out.
 pub fn fields_if_given(object: &Value, required: &str, optional: &str) -> Checked {
     if object.is_null() { Ok(()) } else { fields(object, required, optional) }
@@ -48,14 +53,19 @@ pub fn list(value: &Value) -> Checked<&[Value]> {
 
 /// Of a tool, a schema or a call.
 pub fn name(value: &Value) -> Checked<&str> {
+    name_within(value, MAX_NAME_BYTES)
+}
+
+pub fn name_within(value: &Value, most_bytes: usize) -> Checked<&str> {
     let name = string(value)?;
     let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
-    require(is_plain && (1..=MAX_NAME_BYTES).contains(&name.len()), &format!("{name:?} is not a valid name or id"))?;
+    require(is_plain && (1..=most_bytes).contains(&name.len()), &format!("{name:?} is not a valid name or id"))?;
     Ok(name)
 }
 
 pub fn schema(schema: &Value, is_strict: bool) -> Checked {
     require(schema["type"] == "object", "a schema must describe an object")?;
+    fields_absent(schema, "anyOf oneOf allOf")?;
     require(!is_strict || schema["additionalProperties"] == false, "`additionalProperties` must be false")
 }
 
