@@ -1,7 +1,8 @@
 //! A pool on its way to its file.
 
 use super::facts::Facts;
-use std::fmt::Write;
+use atlas_router_pool::AUTO;
+use std::{collections::BTreeMap, fmt::Write};
 use toml::{Table, Value};
 
 const HEADING: &str = "\
@@ -9,9 +10,19 @@ const HEADING: &str = "\
 # `atlas-router check --pool FILE` tries each one, and says what would fix those that fail.
 ";
 
+const ALIASES_HEADING: &str = "
+# What other names mean, such as those that coding agents ask for. A glob takes no name from a model below.
+[aliases]
+";
+const AGENTS_MODELS: [&str; 2] = ["claude-*", "gpt-*"];
+/// Agents ask for these for small jobs, such as titles. Each comes with the word for that size.
+const SMALL_MODELS: [(&str, &str); 3] = [("claude-*haiku*", "haiku"), ("gpt-*-mini*", "mini"), ("gpt-*-nano*", "nano")];
+
 #[derive(Default)]
 pub struct Draft {
     pub(super) models: Vec<Model>,
+    /// Those that the source has, each with the model that it means.
+    pub(super) aliases: Vec<(String, String)>,
     /// What could not be carried over, or needs a look.
     pub notes: Vec<String>,
 }
@@ -44,6 +55,22 @@ impl Draft {
         priced.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
     }
 
+    /// With those for the names that coding agents ask for.
+    fn all_aliases(&self) -> BTreeMap<&str, &str> {
+        let priced = || self.models.iter().filter_map(|model| Some((model.facts.price()?, model)));
+        let cheapest_of = |word: &str| {
+            let of_size = priced().filter(|(_, model)| model.is_of_size(word));
+            of_size.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, model)| model.name.as_str())
+        };
+        let mut aliases = BTreeMap::from(AGENTS_MODELS.map(|glob| (glob, AUTO)));
+        for (glob, word) in SMALL_MODELS {
+            let any_small = || SMALL_MODELS.iter().find_map(|(_, word)| cheapest_of(word));
+            aliases.extend(cheapest_of(word).or_else(any_small).map(|model| (glob, model)));
+        }
+        aliases.extend(self.aliases.iter().map(|(alias, meaning)| (alias.as_str(), meaning.as_str())));
+        aliases
+    }
+
     pub fn to_toml(&self) -> String {
         let mut text = format!(
             "{HEADING}\n# Answers `auto` until a profile is published. `learn` measures its savings against this model.\n"
@@ -51,6 +78,10 @@ impl Draft {
         match self.default_model() {
             Some(name) => text += &format!("default_model = {}\n", Value::from(name)),
             None => text += "# default_model = \"NAME\"\n",
+        }
+        text += ALIASES_HEADING;
+        for (alias, meaning) in self.all_aliases() {
+            text += &format!("{} = {}\n", quoted(alias), quoted(meaning));
         }
         for model in &self.models {
             text += "\n";
@@ -71,6 +102,12 @@ impl Draft {
 }
 
 impl Model {
+    /// Whether its name at its server has the word by which its maker tells a size.
+    fn is_of_size(&self, word: &str) -> bool {
+        let upstream_name = self.endpoints[0].get("upstream_name").and_then(Value::as_str).unwrap_or(&self.name);
+        upstream_name.split(['-', '/', '.', '_']).any(|own| own.eq_ignore_ascii_case(word))
+    }
+
     fn to_toml(&self) -> String {
         let mut text = format!("[models.{}]\n", quoted(&self.name));
         let mut add = |key: &str, value: &Value| writeln!(text, "{key} = {value}").unwrap_or_default();
@@ -84,6 +121,9 @@ impl Model {
         }
         if let Some(tokens) = self.facts.context_window {
             add("context_window", &tokens.into());
+        }
+        if let Some(tokens) = self.facts.max_output_tokens {
+            add("max_output_tokens", &tokens.into());
         }
         if self.facts.vision {
             add("vision", &true.into());

@@ -32,16 +32,21 @@ pub(super) struct Facts {
     /// By a pool's keys. It is empty unless both input and output have a price.
     pub prices: toml::Table,
     pub context_window: Option<i64>,
+    pub max_output_tokens: Option<i64>,
     pub vision: bool,
 }
 
 impl Facts {
     /// Each fact is from the first source that has it.
     pub fn read(sources: &[&Value]) -> Self {
-        let window = sources.iter().find_map(|source| number(&source["max_input_tokens"]));
+        let tokens = |key| {
+            let count = sources.iter().find_map(|source| number(&source[key]))?;
+            (1.0..=f64::from(u32::MAX)).contains(&count).then_some(count as i64)
+        };
         Self {
             prices: first_prices(sources),
-            context_window: window.map(|tokens| tokens as i64).filter(|tokens| *tokens > 0),
+            context_window: tokens("max_input_tokens"),
+            max_output_tokens: tokens("max_output_tokens"),
             vision: sources.iter().find_map(|source| source["supports_vision"].as_bool()).unwrap_or(false),
         }
     }

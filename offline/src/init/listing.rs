@@ -110,12 +110,16 @@ async fn fetch(request: RequestBuilder) -> anyhow::Result<Value> {
 fn in_litellms_words(entry: &Value) -> Value {
     let pricing = &entry["pricing"];
     let inputs = entry["architecture"]["input_modalities"].as_array();
+    // OpenRouter's, Groq's and Anthropic's.
+    let output_limits =
+        [&entry["top_provider"]["max_completion_tokens"], &entry["max_completion_tokens"], &entry["max_tokens"]];
     json!({
         "input_cost_per_token": pricing["prompt"],
         "output_cost_per_token": pricing["completion"],
         "cache_read_input_token_cost": pricing["input_cache_read"],
         "cache_creation_input_token_cost": pricing["input_cache_write"],
         "max_input_tokens": WINDOW_KEYS.iter().find_map(|key| number(&entry[key])),
+        "max_output_tokens": output_limits.into_iter().find_map(number),
         "supports_vision": inputs.map(|inputs| inputs.contains(&json!("image"))),
     })
 }

@@ -8,12 +8,14 @@ use super::{
     variables::Variables,
 };
 use anyhow::{Context, ensure};
-use atlas_router_pool::read_text;
+use atlas_router_pool::{AUTO, read_text};
 use serde_json::Value;
 use std::path::Path;
 
 /// The sections of a config that are read.
 const SECTIONS: [&str; 3] = ["model_list", "credential_list", "include"];
+/// The one key of `router_settings` that is read.
+const ALIASES: &str = "model_group_alias";
 /// LiteLLM shares a name's requests among its deployments by the first of these that they have.
 const WEIGHT_KEYS: [&str; 3] = ["weight", "rpm", "tpm"];
 
@@ -41,14 +43,32 @@ pub fn from_litellm(file: &Path, prices: &PriceMap) -> anyhow::Result<Draft> {
     for (name, entries) in by_name {
         add_model(&mut draft, name, &entries, &configs, prices, &mut variables);
     }
+    add_aliases(&mut draft, &configs);
     for (section, value) in configs.iter().filter_map(Value::as_object).flatten() {
         if !SECTIONS.contains(&section.as_str()) {
-            let keys: Vec<&str> = value.as_object().into_iter().flatten().map(|(key, _)| key.as_str()).collect();
+            let mut keys: Vec<&str> = value.as_object().into_iter().flatten().map(|(key, _)| key.as_str()).collect();
+            if keys == [ALIASES] {
+                continue;
+            }
+            keys.retain(|key| *key != ALIASES);
             let keys = if keys.is_empty() { String::new() } else { format!(": {}", keys.join(", ")) };
             draft.note(format!("{section}: not carried over{keys}"));
         }
     }
     Ok(draft)
+}
+
+fn add_aliases(draft: &mut Draft, configs: &[Value]) {
+    for (alias, meaning) in configs.iter().filter_map(|config| config["router_settings"][ALIASES].as_object()).flatten()
+    {
+        let meaning = meaning.as_str().or(meaning["model"].as_str()).unwrap_or_default();
+        let [ready, _] = draft.names();
+        if ready.contains(&meaning) && alias != AUTO && !alias.trim().is_empty() {
+            draft.aliases.push((alias.clone(), meaning.into()));
+        } else {
+            draft.note(format!("the alias {alias}: left out, since it is reserved or its model is not in the pool"));
+        }
+    }
 }
 
 fn read_config(file: &Path) -> anyhow::Result<Value> {
@@ -159,6 +179,7 @@ fn shared_facts(all: &[&Facts]) -> Facts {
     Facts {
         prices: highest(all.iter().map(|facts| &facts.prices)),
         context_window: all.iter().filter_map(|facts| facts.context_window).min(),
+        max_output_tokens: all.iter().filter_map(|facts| facts.max_output_tokens).min(),
         vision: all.iter().all(|facts| facts.vision),
     }
 }

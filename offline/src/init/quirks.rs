@@ -7,21 +7,31 @@ use toml::{Table, toml};
 /// These know `max_tokens`, and not `max_completion_tokens`.
 const WITH_LEGACY_MAX_TOKENS: [&str; 6] = ["codestral", "deepseek", "mistral", "moonshot", "nvidia_nim", "ollama"];
 const SAMPLING_PARAMETERS: [&str; 3] = ["temperature", "top_p", "top_k"];
+const REASONING_PARAMETERS: [&str; 3] = ["reasoning_effort", "reasoning", "verbosity"];
 
 /// `listed` is the model's entry in the price map, or null.
 pub(super) fn settings_for(provider: Option<&Provider>, listed: &Value) -> Table {
     let provider = provider.map_or("", |provider| provider.name);
+    let is_of_openai = ["openai", "azure"].contains(&provider);
     let mut settings = Table::new();
     if provider == "anthropic" {
         settings.insert("dialect".into(), "anthropic".into());
-    } else if ["openai", "azure"].contains(&provider) && needs_responses(listed) {
+    } else if is_of_openai && needs_responses(listed) {
         settings.insert("dialect".into(), "responses".into());
     }
     if WITH_LEGACY_MAX_TOKENS.contains(&provider) {
         settings.insert("legacy_max_tokens".into(), true.into());
     }
+    let mut dropped = Vec::new();
     if listed["supports_sampling_params"] == false {
-        settings.insert("drop_params".into(), SAMPLING_PARAMETERS.to_vec().into());
+        dropped.extend(SAMPLING_PARAMETERS);
+    }
+    // Agents send these whatever the model, and OpenAI refuses them for one that does not reason.
+    if is_of_openai && listed["supports_function_calling"] == true && listed["supports_reasoning"] != true {
+        dropped.extend(REASONING_PARAMETERS);
+    }
+    if !dropped.is_empty() {
+        settings.insert("drop_params".into(), dropped.into());
     }
     if provider == "gemini" {
         // Google documents this signature for a tool call that another model made.
