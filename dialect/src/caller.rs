@@ -1,12 +1,17 @@
 //! What the requests of all dialects have in common, as they are read from a caller.
 
-use crate::{Allowance, MAX_STOPS, fields::items};
+use crate::{
+    Allowance, MAX_STOPS,
+    fields::{items, text},
+};
 use atlas_router_core::{Dialect, Json, Raw, Text, ToolDefinition};
 use bytes::Bytes;
 use serde::Deserialize;
 
 /// A tool is held again in another dialect, where it may be much longer.
 const PIECES_PER_TOOL: usize = 4;
+/// Each tool in a namespace has its name again in another dialect. No provider takes a longer name for a tool.
+pub(crate) const MAX_NAMESPACE_BYTES: usize = 128;
 /// The rest of each type is a date.
 const ANTHROPIC_CLIENT_TOOLS: [&str; 7] =
     ["bash_2", "text_editor_2", "computer_2", "memory_2", "wait_2", "computer_toolset_2", "browser_toolset_2"];
@@ -94,6 +99,9 @@ pub(crate) fn read_tools(
     for json in list.items() {
         // Each tool of a namespace becomes one of its own in another dialect.
         let inner_tools = if dialect == Dialect::Responses { items(json.field("tools")).count() } else { 0 };
+        if inner_tools > 0 && text(json.field("name")).to_str().len() > MAX_NAMESPACE_BYTES {
+            return Err(format!("the name of a namespace is over the limit of {MAX_NAMESPACE_BYTES} bytes"));
+        }
         for _ in 0..PIECES_PER_TOOL * (1 + inner_tools) {
             allowance.take_piece()?;
         }

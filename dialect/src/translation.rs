@@ -88,3 +88,21 @@ fn a_budget_for_thinking_is_lowered_with_a_limit_that_the_router_lowers() {
     prompt.parameters.is_limit_lowered = true;
     assert_eq!(sent(&prompt, &rules(Anthropic))["thinking"], json!({"type": "enabled", "budget_tokens": 4000}));
 }
+
+fn namespace(name: &str, tools: &[&str]) -> Value {
+    let tools = Vec::from_iter(tools.iter().map(|name| json!({"type": "function", "name": name})));
+    json!({"type": "namespace", "name": name, "description": "Said once.", "tools": tools})
+}
+
+#[test]
+fn nothing_long_is_repeated_for_each_tool_of_a_namespace() {
+    let [longest, too_long] = [128, 129].map(|bytes| json!([namespace(&"n".repeat(bytes), &["f", "g"])]));
+    let prompt = read(Responses, json!({"input": "Hi", "tools": longest})).unwrap();
+    assert_eq!(sent(&prompt, &rules(Chat)).to_string().matches("Said once.").count(), 1);
+    let found = json!({"type": "tool_search_output", "call_id": "c", "tools": too_long});
+    for request in [json!({"input": "Hi", "tools": too_long}), json!({"input": [found]})] {
+        assert_eq!(read(Responses, request).unwrap_err(), "the name of a namespace is over the limit of 128 bytes");
+    }
+    let prompt = read(Responses, json!({"input": [{"role": "user", "content": [found]}]})).unwrap();
+    assert_eq!(sent(&prompt, &rules(Chat))["messages"][0]["content"], "No tool was found.");
+}

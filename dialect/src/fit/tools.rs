@@ -7,6 +7,7 @@ use super::{
     schemas::{as_one_object, enforceable, with_items},
 };
 use crate::{
+    caller::MAX_NAMESPACE_BYTES,
     fields::{given, items, object, patched, string, type_of},
     pricing::is_withheld_tool,
     setting::FunctionTool,
@@ -48,7 +49,8 @@ impl Callable {
             return Some(vec![Self::read(tool, *dialect, String::new())?]);
         }
         let [namespace, description, tools] = tool.pick(["name", "description", "tools"]);
-        let namespace = string(namespace);
+        // One that stands among a turn's parts was not checked with the request's tools.
+        let namespace = Some(string(namespace)).filter(|name| name.len() <= MAX_NAMESPACE_BYTES)?;
         let mut all: Vec<Self> =
             items(tools).map(|tool| Self::read(&tool, *dialect, namespace.clone())).collect::<Option<_>>()?;
         // What is said of the whole namespace is said once, since it may be long.

@@ -174,7 +174,10 @@ fn read_items(items: &[Value], reading: &mut Reading) -> Checked {
 fn read_reasoning(item: &Value, reading: &Reading) -> Checked {
     // opencode takes the id off every item.
     fields(item, "type summary encrypted_content", "id content status")?;
-    require(item["id"].as_str().is_none_or(|id| reading.author.has_made(id)), "the reasoning's id is not of the provider's making")?;
+    require(
+        item["id"].as_str().is_none_or(|id| reading.author.has_made(id)),
+        "the reasoning's id is not of the provider's making",
+    )?;
     require(list(&item["content"])?.is_empty(), "the `content` of reasoning must be empty")?;
     for part in list(&item["summary"])? {
         fields(part, "type text", "")?;
