@@ -172,7 +172,13 @@ async fn a_stream_that_is_alive_outlasts_the_models_timeout_and_the_servers() {
     let slow = Act::After(pause, Box::new(Act::Linger(pause, Box::new(Act::say("At last.")))));
     let upstream = Upstream::scripted(move |_| slow.clone()).await;
     let (_site, server) = serve(&upstream, "timeout_seconds = 5.5", "", "--timeout 5").await;
-    let events = events_of(post_to(&server, Dialect::Anthropic, json!({"model": "small", "stream": true}))).await;
+    let input = json!([{"role": "user", "content": CAPITAL}, {"type": "compaction_trigger"}]);
+    let (events, summary) = tokio::join!(
+        events_of(post_to(&server, Dialect::Anthropic, json!({"model": "small", "stream": true}))),
+        events_of(post_to(&server, Dialect::Responses, json!({"model": "small", "stream": true, "input": input}))),
+    );
+    assert_eq!(summary.last().unwrap()["response"]["output"][0]["type"], "compaction");
+    assert!(upstream.requests().iter().all(|request| request["stream"] == true));
     assert_eq!(events.last().unwrap()["type"], "message_stop");
     assert!(events[0]["message"]["usage"]["input_tokens"].as_u64() > Some(0));
 }

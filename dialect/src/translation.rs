@@ -106,3 +106,13 @@ fn nothing_long_is_repeated_for_each_tool_of_a_namespace() {
     let prompt = read(Responses, json!({"input": [{"role": "user", "content": [found]}]})).unwrap();
     assert_eq!(sent(&prompt, &rules(Chat))["messages"][0]["content"], "No tool was found.");
 }
+
+#[test]
+fn a_model_that_is_asked_for_a_summary_may_call_no_tool() {
+    let input = json!([{"role": "user", "content": "Hi"}, {"type": "compaction_trigger"}]);
+    let tools = json!([{"type": "function", "name": "f"}]);
+    let request = json!({"input": input, "tools": tools, "tool_choice": "auto", "parallel_tool_calls": false});
+    let prompt = read(Responses, request).unwrap();
+    let choices = [Chat, Anthropic, Responses].map(|dialect| sent(&prompt, &rules(dialect))["tool_choice"].take());
+    assert_eq!(choices, [json!("none"), json!({"type": "none"}), json!("auto")]);
+}

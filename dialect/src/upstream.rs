@@ -174,6 +174,11 @@ impl Rules {
                 *name = Json::of(&fit::upstream_name("", &string(Some(name.clone())), accepts));
             }
         }
+        // The tools are still sent, since earlier calls refer to them and the cached prompt starts with them.
+        if self.compacts_in_words(prompt) && self.sends_tools(prompt) {
+            settings.retain(|(name, _)| *name != "tool_choice");
+            settings.push(("tool_choice", Setting::ToolChoice(ToolChoice::None)));
+        }
         let forbids_tools =
             settings.iter().any(|(_, setting)| matches!(setting, Setting::ToolChoice(ToolChoice::None)));
         settings.retain(|(_, setting)| !(forbids_tools && matches!(setting, Setting::ParallelToolCalls(_))));
@@ -192,6 +197,10 @@ impl Rules {
             }
         }
         Ok(fields)
+    }
+
+    fn sends_tools(&self, prompt: &Prompt) -> bool {
+        prompt.parameters.tools.iter().any(|tool| !is_withheld_tool(tool, &self.allow_params))
     }
 
     /// An operator's limit on output is the default, and the most that a caller gets.
@@ -217,7 +226,7 @@ impl Rules {
         settings: &mut Vec<(&'a str, Setting)>,
     ) -> Result<(), &'a str> {
         let parameters = &prompt.parameters;
-        let has_tools = parameters.tools.iter().any(|tool| !is_withheld_tool(tool, &self.allow_params));
+        let has_tools = self.sends_tools(prompt);
         let mut raw = Vec::new();
         // The other dialects have the format inside a parameter with more in it.
         let format = parameters.response_format.as_ref().filter(|format| format.dialect == Dialect::Chat);

@@ -35,6 +35,22 @@ pub trait Sink: Sync {
     }
 }
 
+/// For a stream whose reader gets the reply in another form, once it is whole. It is timed as any other stream.
+pub(super) struct Muted<'a>(pub &'a dyn Sink);
+
+#[async_trait::async_trait]
+impl Sink for Muted<'_> {
+    async fn send(&self, _: Delta) {}
+
+    fn note_sign_of_life(&self) {
+        self.0.note_sign_of_life();
+    }
+
+    fn shows(&self, _: &Delta) -> bool {
+        false
+    }
+}
+
 pub(super) async fn read_reply(
     model: &dyn Model,
     call: &Call<'_>,

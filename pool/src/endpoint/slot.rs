@@ -6,7 +6,7 @@ use super::{
     group::{Group, no_back_end},
     health::{Admission, Verdict},
     place::Endpoint,
-    read::{Sink, read_reply},
+    read::{Muted, Sink, read_reply},
 };
 use crate::{
     Caller, Meter, Purpose,
@@ -106,7 +106,8 @@ impl<'a> Slot<'a> {
             return stand_in.reply(&fitted.prompt).await;
         }
         let rules = &self.group.spec.rules;
-        let sink = sink.filter(|_| !rules.compacts_in_words(&fitted.prompt));
+        let muted = sink.filter(|_| rules.compacts_in_words(&fitted.prompt)).map(Muted);
+        let sink = muted.as_ref().map(|muted| muted as &dyn Sink).or(sink);
         let mut telling: Option<Failure> = None;
         for endpoint in &self.endpoints {
             let mut result = self.complete_within_budget(endpoint, fitted, meter, sink).await;
