@@ -116,3 +116,28 @@ fn a_model_that_is_asked_for_a_summary_may_call_no_tool() {
     let choices = [Chat, Anthropic, Responses].map(|dialect| sent(&prompt, &rules(dialect))["tool_choice"].take());
     assert_eq!(choices, [json!("none"), json!({"type": "none"}), json!("auto")]);
 }
+
+fn with_schema(schema: &Value) -> Prompt {
+    let tool = json!({"type": "function", "name": "f", "parameters": schema, "strict": true});
+    read(Responses, json!({"input": "Hi", "tools": [tool]})).unwrap()
+}
+
+#[test]
+fn a_choice_of_references_keeps_its_arguments_and_is_named_as_no_longer_strict() {
+    let to = |name: &str| json!({"$ref": format!("#/$defs/{name}")});
+    let definitions = json!({
+        "A": {"properties": {"a": {"type": "string"}}, "required": ["a"]},
+        "B": {"properties": {"b": {"type": "number"}}, "required": ["b"]},
+        "Loop": {"oneOf": [to("B"), to("Loop"), to("Missing")]},
+    });
+    for (combinator, required) in [("anyOf", json!(null)), ("allOf", json!(["a"]))] {
+        let prompt = with_schema(&json!({combinator: [to("A"), to("Loop")], "$defs": definitions}));
+        let chat = sent(&prompt, &rules(Chat))["tools"][0]["function"].take();
+        let anthropic = sent(&prompt, &rules(Anthropic))["tools"][0].take();
+        for (dialect, tool, field) in [(Chat, chat, "parameters"), (Anthropic, anthropic, "input_schema")] {
+            assert_eq!(tool[field]["properties"], json!({"a": {"type": "string"}, "b": {"type": "number"}}));
+            assert_eq!([&tool[field]["required"], &tool["strict"]], [&required, &Value::Null]);
+            assert_eq!(rules(dialect).withheld(&prompt), ["strict"]);
+        }
+    }
+}

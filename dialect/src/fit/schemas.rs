@@ -2,6 +2,7 @@
 
 use atlas_router_core::Json;
 use serde_json::{Map, Value, json};
+use std::collections::HashSet;
 
 /// Anthropic enforces no schema that has one of these.
 #[rustfmt::skip]
@@ -58,19 +59,14 @@ pub(super) fn with_items(schema: Json) -> Json {
 }
 
 /// No provider takes a choice of objects as a function's arguments. So they become one object with all their properties,
-/// and the choice is said in words.
-pub(super) fn as_one_object(schema: Json) -> Json {
-    if schema.pick(COMBINATORS).iter().all(Option::is_none) {
-        return schema;
-    }
-    let Ok(Value::Object(mut object)) = schema.to_tree() else { return schema };
-    let mut properties = object.get("properties").and_then(Value::as_object).cloned().unwrap_or_default();
-    let mut description = object.get("description").and_then(Value::as_str).unwrap_or_default().to_owned();
-    for combinator in COMBINATORS {
-        let Some(choices) = object.shift_remove(combinator) else { continue };
-        for (name, property) in
-            choices.as_array().into_iter().flatten().filter_map(|choice| choice["properties"].as_object()).flatten()
-        {
+/// and the choice is said in words. `None` if the schema is no such choice.
+pub(super) fn as_one_object(schema: &Json) -> Option<Json> {
+    schema.pick(COMBINATORS).iter().flatten().next()?;
+    let root = schema.to_tree().ok()?;
+    let mut properties = Schema::new();
+    let mut required = Vec::new();
+    for (branch, always_holds) in branches(&root) {
+        for (name, property) in branch["properties"].as_object().into_iter().flatten() {
             match properties.get_mut(name) {
                 None => drop(properties.insert(name.clone(), property.clone())),
                 // The choices differ in it, so only the words can say what it may be.
@@ -78,12 +74,50 @@ pub(super) fn as_one_object(schema: Json) -> Json {
                 Some(_) => {}
             }
         }
-        description += &format!(" The arguments must fit {combinator}: {choices}");
+        let names = branch["required"].as_array().filter(|_| always_holds).into_iter().flatten();
+        required.extend(names.filter_map(Value::as_str));
+    }
+    let mut seen = HashSet::new();
+    let required = Vec::from_iter(required.into_iter().filter(|name| seen.insert(*name)).map(Value::from));
+    let Value::Object(mut object) = root else { return None };
+    let mut description = object.get("description").and_then(Value::as_str).unwrap_or_default().to_owned();
+    for combinator in COMBINATORS {
+        if let Some(choices) = object.shift_remove(combinator) {
+            description += &format!(" The arguments must fit {combinator}: {choices}");
+        }
     }
     object.insert("type".into(), "object".into());
     object.insert("properties".into(), properties.into());
+    if !required.is_empty() {
+        object.insert("required".into(), required.into());
+    }
     object.insert("description".into(), description.trim_start().into());
-    Json::of(&object)
+    Some(Json::of(&object))
+}
+
+/// The schema, and all that it combines or refers to. Each comes with whether all arguments must fit it.
+fn branches(root: &Value) -> Vec<(&Value, bool)> {
+    let mut branches = vec![(root, true)];
+    // Each definition is taken once, so references that repeat or form a loop add nothing.
+    let mut taken = HashSet::new();
+    let mut next = 0;
+    while let Some(&(branch, always_holds)) = branches.get(next) {
+        next += 1;
+        let referred = definition(root, &branch["$ref"]).filter(|found| taken.insert(std::ptr::from_ref(*found)));
+        branches.extend(referred.map(|referred| (referred, always_holds)));
+        for combinator in COMBINATORS {
+            let choices = branch[combinator].as_array().into_iter().flatten();
+            branches.extend(choices.map(|choice| (choice, always_holds && combinator == "allOf")));
+        }
+    }
+    branches
+}
+
+/// Only a whole definition is found, since parts that lie within each other would be copied many times.
+fn definition<'a>(root: &'a Value, reference: &Value) -> Option<&'a Value> {
+    let pointer = reference.as_str()?.strip_prefix('#')?;
+    let name = pointer.strip_prefix("/$defs/").or(pointer.strip_prefix("/definitions/"))?;
+    root.pointer(pointer).filter(|_| !name.contains('/'))
 }
 
 fn has_type(schema: &Schema, kind: &str) -> bool {

@@ -186,7 +186,7 @@ pub(crate) fn write_tools(
     let is_withheld = |tool: &ToolDefinition| is_withheld_tool(tool, allow_params);
     let is_search = |tool: &ToolDefinition| matches!(tool, ToolDefinition::Hosted { kind, .. } if kind.to_str().starts_with(TOOL_SEARCH));
     let loses_search = parameters.tools.iter().any(|tool| is_search(tool) && is_withheld(tool));
-    let mut writer = FunctionWriter { accepts, strict_tools: 0, names: HashMap::new() };
+    let mut writer = FunctionWriter::new(accepts);
     let mut written = Vec::new();
     for tool in parameters.tools.iter().filter(|tool| !is_withheld(tool)) {
         let unknown = || format!("a tool of the type `{:.64}`", type_of(&tool.json()));
@@ -220,11 +220,16 @@ fn loaded_at_once(tool: &Json) -> Json {
 struct FunctionWriter {
     accepts: Accepts,
     strict_tools: usize,
+    has_lost_strictness: bool,
     /// For each name that the upstream is given, the caller's namespace and name.
     names: HashMap<String, (String, String)>,
 }
 
 impl FunctionWriter {
+    fn new(accepts: Accepts) -> Self {
+        Self { accepts, strict_tools: 0, has_lost_strictness: false, names: HashMap::new() }
+    }
+
     /// `None` for one that has been written, as one is that a search finds twice.
     fn write(&mut self, callable: Callable) -> Result<Option<Json>, String> {
         let name = callable.upstream_name(self.accepts);
@@ -236,7 +241,12 @@ impl FunctionWriter {
             None => {}
         }
         function.name = Json::of(&name);
-        function.parameters = function.parameters.map(as_one_object);
+        let was_strict = function.strict;
+        if let Some(merged) = function.parameters.as_ref().and_then(as_one_object) {
+            function.parameters = Some(merged);
+            // To enforce it would not be to enforce the caller's.
+            function.strict = false;
+        }
         match self.accepts.schemas {
             Schemas::WithItems => function.parameters = function.parameters.map(with_items),
             Schemas::Closed { most_strict_tools } if function.strict => {
@@ -247,6 +257,7 @@ impl FunctionWriter {
             }
             Schemas::Closed { .. } => {}
         }
+        self.has_lost_strictness |= was_strict && !function.strict;
         Ok(Some(translator(self.accepts.dialect).write_function(function)))
     }
 }
@@ -263,14 +274,9 @@ fn rewritten_callables(parameters: &Parameters, accepts: Accepts) -> impl Iterat
 
 /// Whether some tool is strict for the caller, and not for the upstream.
 pub(crate) fn loses_strictness(parameters: &Parameters, accepts: Accepts) -> bool {
-    let Schemas::Closed { most_strict_tools } = accepts.schemas else { return false };
-    if parameters.dialect == accepts.dialect {
-        return false;
-    }
-    let strict = rewritten_callables(parameters, accepts).filter(|callable| callable.function.strict);
-    strict
-        .enumerate()
-        .any(|(before, callable)| before >= most_strict_tools || enforceable(&callable.function.schema()).is_none())
+    let mut writer = FunctionWriter::new(accepts);
+    let mut strict = rewritten_callables(parameters, accepts).filter(|callable| callable.function.strict);
+    strict.any(|callable| writer.write(callable).is_ok() && writer.has_lost_strictness)
 }
 
 /// Makes the earlier calls of tools that are rewritten into calls of their functions.
