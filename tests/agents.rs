@@ -66,10 +66,12 @@ async fn a_compressed_body_is_read_within_the_limits_of_any_other() {
         encoder.finish().unwrap()
     };
     let plain = json!({"model": "small", "input": "word ".repeat(100_000)}).to_string().into_bytes();
-    let zstd = ruzstd::encoding::compress_to_vec(plain.as_slice(), ruzstd::encoding::CompressionLevel::Fastest);
+    let frame = |plain: &[u8]| ruzstd::encoding::compress_to_vec(plain, ruzstd::encoding::CompressionLevel::Fastest);
+    let zstd = frame(&plain);
     for (encoding, body, expected) in [
         ("gzip", gzip(&plain), "Hello from small."),
         ("zstd", zstd.clone(), "Hello from small."),
+        ("zstd", [frame(&plain[..9]), frame(&plain[9..])].concat(), "Hello from small."),
         ("zstd", zstd[..zstd.len() / 2].to_vec(), "cannot be read as zstd"),
         ("gzip", gzip(&vec![b' '; 1 << 20]).repeat(1000), "over the limit of 32 MiB"),
         ("br", plain, "must be gzip, deflate or zstd"),
