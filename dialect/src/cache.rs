@@ -6,32 +6,40 @@ use atlas_router_core::{Json, Prompt};
 const MAX_NAME_BYTES: usize = 64;
 /// LiteLLM has the deepest count, in `prompt_tokens_details.cache_creation_token_details`.
 const MAX_DEPTH: usize = 3;
+/// The fields that hold blocks, calls or tools. In a schema or a call's arguments, `cache_control` is only a name.
+const MARKED_FIELDS: [&str; 6] = ["content", "source", "tool_calls", "function", "tool", "definition"];
+/// The deepest is on a block of a document in a tool's result.
+const MAX_MARKER_DEPTH: usize = 5;
 
-/// Whether the request has a cache marker anywhere. Anthropic caches nothing without one.
+/// Whether the request has a cache marker. Anthropic caches nothing without one.
 pub(crate) fn has_cache_marker(prompt: &Prompt) -> bool {
     prompt.messages.iter().any(|message| !message.cache_markers.is_empty())
         || prompt.parameters.unknown.iter().any(|(name, _)| name == "cache_control")
-        || mentions(prompt, "cache_control", "{")
+        || pieces_that_may_have(prompt, "cache_control").any(|piece| is_marked(&piece, MAX_MARKER_DEPTH))
+}
+
+fn is_marked(piece: &Json, depth: usize) -> bool {
+    let mut inner = piece.items().chain(piece.pick(MARKED_FIELDS).into_iter().flatten());
+    piece.field("cache_control").is_some_and(|marker| marker.is_object())
+        || (depth > 0 && inner.any(|inner| is_marked(&inner, depth - 1)))
 }
 
 /// Whether any of its markers asks for the cache that lasts an hour, which costs more to write to.
 pub fn asks_for_hour_cache(prompt: &Prompt) -> bool {
-    mentions(prompt, "ttl", r#""1h""#)
+    // To miss one would make a bill too low, so any depth counts. Inside a string the quotes would be escaped.
+    pieces_that_may_have(prompt, "ttl").any(|piece| piece.compact().as_str().contains(r#""ttl":"1h""#))
 }
 
-/// A marker may be at any depth of a turn, a tool or a parameter. Inside a string its quotes would be escaped.
-fn mentions(prompt: &Prompt, name: &str, start_of_value: &str) -> bool {
-    let field = format!(r#""{name}":{start_of_value}"#);
+/// The turns, tools and parameters that may have a field of this name. Most can be spared a closer look.
+fn pieces_that_may_have(prompt: &Prompt, name: &str) -> impl Iterator<Item = Json> {
     let turns = prompt.messages.iter().flat_map(|message| {
         let markers = message.cache_markers.iter().map(|(_, marker)| marker);
         message.original().iter().chain(markers)
     });
     let parameters = prompt.parameters.unknown.iter().map(|(_, value)| value);
     let tools = prompt.parameters.tools.iter().map(|tool| tool.json());
-    let mut pieces = turns.chain(parameters).map(|piece| piece.json.clone()).chain(tools);
-    // To make a piece compact is to copy it, which most can be spared.
-    let may_have_name = |piece: &Json| piece.as_str().contains(name) || piece.as_str().contains("\\u00");
-    pieces.any(|piece| may_have_name(&piece) && piece.compact().as_str().contains(&field))
+    let pieces = turns.chain(parameters).map(|piece| piece.json.clone()).chain(tools);
+    pieces.filter(move |piece| piece.as_str().contains(name) || piece.as_str().contains("\\u00"))
 }
 
 /// Tokens of a prompt that were read from the cache or written to it.
@@ -91,6 +99,7 @@ mod tests {
     use super::*;
     use crate::codec;
     use atlas_router_core::Dialect;
+    use serde_json::json;
 
     #[test]
     fn a_marker_is_found_at_any_depth_and_in_any_spelling_but_not_in_text() {
@@ -109,6 +118,22 @@ mod tests {
                 format!(r#"{{"model": "m", {parameters} "messages": [{{"role": "user", "content": {content}}}]}}"#);
             let prompt = codec(Dialect::Anthropic).read_request(body.clone().into()).unwrap().prompt;
             assert_eq!([has_cache_marker(&prompt), asks_for_hour_cache(&prompt)], [is_found; 2], "{body}");
+        }
+    }
+
+    #[test]
+    fn an_argument_of_that_name_is_no_marker() {
+        let named = json!({"cache_control": {"type": "string"}});
+        let schema = json!({"type": "object", "properties": named});
+        let call = json!({"type": "tool_use", "id": "c", "name": "f", "input": named});
+        let chat = json!({
+            "model": "m", "messages": [],
+            "tools": [{"type": "function", "function": {"name": "f", "parameters": schema}}],
+            "response_format": {"type": "json_schema", "json_schema": {"name": "a", "schema": schema}},
+        });
+        let anthropic = json!({"model": "m", "messages": [{"role": "assistant", "content": [call]}]});
+        for (dialect, body) in [(Dialect::Chat, chat), (Dialect::Anthropic, anthropic)] {
+            assert!(!has_cache_marker(&codec(dialect).read_request(body.to_string().into()).unwrap().prompt), "{body}");
         }
     }
 }
