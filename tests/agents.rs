@@ -31,7 +31,7 @@ async fn events_of(request: reqwest::RequestBuilder) -> Vec<Value> {
 
 #[tokio::test]
 async fn an_alias_gives_a_name_its_meaning_and_routing_every_name_changes_no_model_until_there_is_a_profile() {
-    let aliases = "[aliases]\n'claude-haiku-*' = 'small'\n'claude-*' = 'auto'";
+    let aliases = "[aliases]\n'claude-haiku-*' = 'small'\n'claude-*' = 'auto'\nfast = 'small'";
     let (site, server) = serve(&Upstream::start().await, "", aliases, "").await;
     let models = async || {
         let mut models = Vec::new();
@@ -53,8 +53,9 @@ async fn an_alias_gives_a_name_its_meaning_and_routing_every_name_changes_no_mod
     assert_eq!(models().await, ["small"; 4]);
 
     site.run(&server.at("tenant set modest --models large")).await;
-    let through_alias = v1::RouteRequest { model: "claude-haiku-5".into(), ..query_of("modest", CAPITAL) };
-    assert_refused(server.route(through_alias).await, Code::PermissionDenied, "`small`");
+    let through = |alias: &str| server.route(v1::RouteRequest { model: alias.into(), ..query_of("modest", CAPITAL) });
+    assert_eq!(model(&through("claude-haiku-5").await.unwrap().pair), "large");
+    assert_refused(through("fast").await, Code::PermissionDenied, "`small`");
 }
 
 #[tokio::test]

@@ -26,10 +26,17 @@ impl Aliases {
     }
 
     /// A glob never takes the name of a model away from it. An exact alias does.
-    pub(super) fn meaning_of<'a>(&'a self, name: &'a str, is_of_model: bool) -> &'a str {
+    pub(super) fn meaning_of<'a>(
+        &'a self,
+        name: &'a str,
+        is_of_model: bool,
+        may_use: impl Fn(&str) -> bool,
+    ) -> &'a str {
         let is_globbed = !is_of_model && name != AUTO && name.len() <= MAX_GLOBBED_BYTES;
-        let by_glob =
-            || self.globs.iter().find(|(glob, _)| is_globbed && glob.matches(name)).map(|(_, meaning)| meaning);
-        self.exact.get(name).or_else(by_glob).map_or(name, String::as_str)
+        let by_glob = || {
+            let (_, meaning) = self.globs.iter().find(|(glob, _)| is_globbed && glob.matches(name))?;
+            Some(if may_use(meaning) { meaning.as_str() } else { AUTO })
+        };
+        self.exact.get(name).map(String::as_str).or_else(by_glob).unwrap_or(name)
     }
 }

@@ -119,7 +119,12 @@ impl PoolSpec {
 
     /// `AUTO` or a model, if the name that a client asks for is an alias. Otherwise it is that name.
     pub fn meaning_of<'a>(&'a self, name: &'a str) -> &'a str {
-        self.aliases.meaning_of(name, self.models.contains_key(name))
+        self.meaning_among(name, |_| true)
+    }
+
+    /// For a caller who may use only some models. A glob for any other means `AUTO`, since the caller never chose that one.
+    pub fn meaning_among<'a>(&'a self, name: &'a str, may_use: impl Fn(&str) -> bool) -> &'a str {
+        self.aliases.meaning_of(name, self.models.contains_key(name), may_use)
     }
 
     /// Each model alone, and with each tool that pairs with it.

@@ -115,7 +115,7 @@ impl Deployment {
         if name.is_empty() || name == AUTO {
             return Meaning { model: String::new(), is_fixed: false };
         }
-        let meant = self.pool.spec().meaning_of(name);
+        let meant = self.pool.spec().meaning_among(name, |model| tenant.settings.may_use.allows_model(model));
         let model = if meant == AUTO { name } else { meant };
         let is_routed = meant == AUTO || tenant.settings.route_named;
         // Until the router has learned something, to turn it on must change nobody's model.
