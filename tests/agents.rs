@@ -151,7 +151,7 @@ async fn a_model_that_refuses_later_instructions_is_asked_again_with_them_in_a_u
     let server = site.serve_with("--pool pool.toml --http 127.0.0.1:0").await;
     let turns = json!([{"role": "user", "content": "Hi"}, {"role": "system", "content": "Be brief."}]);
     let response = post(&server, json!({"model": "templated", "messages": turns})).send().await.unwrap();
-    assert_has(&response.text().await.unwrap(), r"user: Hi | user: <system>\nBe brief.");
+    assert_has(&response.text().await.unwrap(), r"user: Hi<system>\nBe brief.");
 }
 
 #[tokio::test]

@@ -141,3 +141,22 @@ fn a_choice_of_references_keeps_its_arguments_and_is_named_as_no_longer_strict()
         }
     }
 }
+
+#[test]
+fn roles_alternate_for_the_models_that_insist() {
+    let roles = |model, turns: Value| {
+        let prompt = read(Anthropic, json!({"messages": turns})).unwrap();
+        let body = Target { model, rules: &rules(Chat) }.write_request(&prompt, false).unwrap().concat();
+        let body: Value = serde_json::from_slice(&body).unwrap();
+        assert!(body.to_string().contains("Monday"), "{body}");
+        Vec::from_iter(body["messages"].as_array().unwrap().iter().map(|turn| turn["role"].as_str().unwrap())).join(" ")
+    };
+    let (asked, later) = (json!({"role": "user", "content": "Hi"}), json!({"role": "system", "content": "Monday"}));
+    let call = json!({"role": "assistant", "content": [{"type": "tool_use", "id": "c", "name": "f", "input": {}}]});
+    let image = json!({"type": "image", "source": {"type": "url", "url": "https://example.com/Monday.png"}});
+    let result = json!({"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c", "content": [image]}]});
+    assert_eq!(roles("devstral", json!([asked, call, result])), "user assistant tool assistant user");
+    assert_eq!(roles("devstral", json!([asked, call, result, later])), "user assistant tool assistant user");
+    assert_eq!(roles("gemma", json!([asked, later])), "user");
+    assert_eq!(roles("qwen", json!([asked, later])), "user user");
+}

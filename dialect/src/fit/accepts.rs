@@ -11,6 +11,8 @@ pub(crate) struct Accepts {
     pub instructions: Instructions,
     /// A user's turn may not follow a tool's.
     pub needs_reply_after_results: bool,
+    /// Nor may one follow another of a user's.
+    pub needs_alternation: bool,
     /// It takes `temperature`, `top_p` and `top_k` while the model thinks.
     pub samples_while_thinking: bool,
     /// It caches only what the request marks.
@@ -49,6 +51,7 @@ const CHAT: Accepts = Accepts {
     call_ids: CallIds::UpToBytes(40),
     instructions: Instructions::Uncertain,
     needs_reply_after_results: false,
+    needs_alternation: false,
     samples_while_thinking: true,
     needs_cache_markers: false,
     schemas: Schemas::WithItems,
@@ -73,19 +76,22 @@ const ANTHROPIC: Accepts = Accepts {
 };
 
 /// Their chat templates say so, whoever serves them.
-const QWEN_AND_GEMMA: Accepts = Accepts { instructions: Instructions::OneFirstTurn, ..CHAT };
+const QWEN: Accepts = Accepts { instructions: Instructions::OneFirstTurn, ..CHAT };
+const GEMMA: Accepts = Accepts { needs_alternation: true, ..QWEN };
 
 const MISTRAL: Accepts = Accepts {
     call_ids: CallIds::LettersAndDigits(9),
     instructions: Instructions::OneFirstTurn,
     needs_reply_after_results: true,
+    needs_alternation: true,
     ..CHAT
 };
 
 /// Models of Chat Completions that accept less than OpenAI's, by words in their names.
-const FAMILIES: [(&[&str], Accepts); 2] = [
+const FAMILIES: [(&[&str], Accepts); 3] = [
     (&["mistral", "mixtral", "ministral", "magistral", "codestral", "devstral", "pixtral", "voxtral"], MISTRAL),
-    (&["qwen", "gemma"], QWEN_AND_GEMMA),
+    (&["qwen"], QWEN),
+    (&["gemma"], GEMMA),
 ];
 
 impl Accepts {

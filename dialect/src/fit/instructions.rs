@@ -1,7 +1,10 @@
 //! Turns of instructions, where the upstream accepts them.
 
 use super::{Accepts, Turns};
-use crate::fields::{string, type_of};
+use crate::{
+    fields::{string, type_of},
+    history::is_written_in,
+};
 use atlas_router_core::{Content, Dialect, Json, Message, Parameters, Part, Role};
 
 /// Stands between a tool's result and a user's turn, for a model that refuses one after the other.
@@ -89,13 +92,47 @@ fn as_users(instruction: &Message) -> Message {
 
 pub(super) fn reply_to_results(turns: &mut Turns) {
     let mut replied: Vec<Message> = Vec::new();
-    for turn in turns.iter() {
+    for turn in with_attachments_apart(turns) {
         if turn.role == Role::User && replied.last().is_some_and(|previous| previous.role == Role::Tool) {
             replied.push(Message::new(Role::Assistant, FILLER_REPLY));
         }
-        replied.push(turn.clone());
+        replied.push(turn);
     }
     *turns = replied.into();
+}
+
+/// Chat Completions has the pictures of tools' results in a user's turn after them, and that turn needs a reply before it too.
+fn with_attachments_apart(turns: &[Message]) -> Vec<Message> {
+    let mut apart = Vec::new();
+    for run in turns.chunk_by(|a, b| a.role == Role::Tool && b.role == Role::Tool) {
+        let mut attachments = Vec::new();
+        for mut turn in run.iter().cloned() {
+            if turn.role == Role::Tool && turn.attachments() > 0 && !is_written_in(&turn, Dialect::Chat) {
+                attachments.extend(turn.edit().parts.extract_if(.., |part| !matches!(part, Part::Text(_))));
+            }
+            apart.push(turn);
+        }
+        if !attachments.is_empty() {
+            apart.push(Message::with_parts(Role::User, attachments));
+        }
+    }
+    apart
+}
+
+pub(super) fn join_users_turns(turns: &mut Turns) {
+    // Such a turn had only reasoning, and is not sent.
+    let is_empty = |turn: &Message| turn.role == Role::Assistant && turn.parts.is_empty() && turn.tool_calls.is_empty();
+    let mut joined: Vec<Message> = Vec::new();
+    for turn in turns.iter().filter(|turn| !is_empty(turn)).cloned() {
+        match joined.last_mut().filter(|last| last.role == Role::User && turn.role == Role::User) {
+            Some(last) => {
+                last.append(turn);
+                last.edit();
+            }
+            None => joined.push(turn),
+        }
+    }
+    *turns = joined.into();
 }
 
 /// The latest effort that a turn has set for the rest of the conversation.

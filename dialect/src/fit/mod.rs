@@ -20,7 +20,7 @@ pub(crate) use schemas::enforceable;
 pub(crate) use tools::{Callable, Input, loses_strictness, upstream_name, write_tools};
 
 use crate::Rules;
-use atlas_router_core::{Failure, Message, Prompt, Reply};
+use atlas_router_core::{Dialect, Failure, Message, Prompt, Reply};
 use std::borrow::Cow;
 
 /// Most conversations need no change, and are not copied.
@@ -42,6 +42,10 @@ pub(crate) fn turns<'a>(
     instructions::place(&mut turns, &prompt.parameters, accepts);
     if accepts.needs_reply_after_results {
         instructions::reply_to_results(&mut turns);
+    }
+    // A model that has refused later instructions may have done so because its roles must alternate.
+    if accepts.needs_alternation || (accepts.dialect == Dialect::Chat && prompt.parameters.needs_one_system_turn) {
+        instructions::join_users_turns(&mut turns);
     }
     markers::add(&mut turns, markers::to_add(prompt, rules));
     Ok(turns)
