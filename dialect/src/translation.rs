@@ -160,3 +160,10 @@ fn roles_alternate_for_the_models_that_insist() {
     assert_eq!(roles("gemma", json!([asked, later])), "user");
     assert_eq!(roles("qwen", json!([asked, later])), "user user");
 }
+
+#[test]
+fn a_list_gets_items_whatever_its_name() {
+    let prompt = with_schema(&json!({"properties": {"items": {"type": "array"}}}));
+    let schema = sent(&prompt, &rules(Chat))["tools"][0]["function"]["parameters"].take();
+    assert_eq!(schema, json!({"properties": {"items": {"type": "array", "items": {}}}}));
+}

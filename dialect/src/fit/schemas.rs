@@ -44,18 +44,19 @@ fn describe_bounds(schema: &mut Schema) {
 
 /// With `items` in every list that has none.
 pub(super) fn with_items(schema: Json) -> Json {
-    // Most schemas need nothing, and making a tree of each would take longer than all else in a request.
-    let count = |word| schema.as_str().matches(word).count();
-    if count(r#""array""#) <= count(r#""items""#) {
+    // Most schemas have no list, and making a tree of each would take longer than all else in a request.
+    if !schema.as_str().contains(r#""array""#) {
         return schema;
     }
     let Ok(mut tree) = schema.to_tree() else { return schema };
+    let mut is_changed = false;
     visit(&mut tree, &mut |schema| {
-        if has_type(schema, "array") {
-            schema.entry("items").or_insert(json!({}));
+        if has_type(schema, "array") && !schema.contains_key("items") {
+            schema.insert("items".into(), json!({}));
+            is_changed = true;
         }
     });
-    Json::of(&tree)
+    if is_changed { Json::of(&tree) } else { schema }
 }
 
 /// No provider takes a choice of objects as a function's arguments. So they become one object with all their properties,
