@@ -167,3 +167,34 @@ fn a_list_gets_items_whatever_its_name() {
     let schema = sent(&prompt, &rules(Chat))["tools"][0]["function"]["parameters"].take();
     assert_eq!(schema, json!({"properties": {"items": {"type": "array", "items": {}}}}));
 }
+
+#[test]
+fn a_choice_of_tools_names_them_as_the_upstream_knows_them() {
+    let function = |name: &str| json!({"type": "function", "name": name});
+    let inner = json!({"type": "function", "name": "f", "namespace": "mcp__x"});
+    let allowing = |mode: &str, tools: Value| json!({"type": "allowed_tools", "mode": mode, "tools": tools});
+    let forcing = |name: &str| json!({"type": "tool", "name": name});
+    let names = |body: &Value| {
+        Vec::from_iter(body["tools"].as_array().unwrap().iter().map(|tool| tool["name"].as_str().unwrap())).join(" ")
+    };
+    let all = "mcp__x__f mcp__x__g f";
+    for (choice, expected_choice, expected_tools) in [
+        (inner.clone(), forcing("mcp__x__f"), all),
+        (function("f"), forcing("f"), all),
+        (function("g"), forcing("mcp__x__g"), all),
+        (allowing("required", json!([inner, function("g")])), json!({"type": "any"}), "mcp__x__f mcp__x__g"),
+        (allowing("auto", json!([function("f")])), json!({"type": "auto"}), "f"),
+        (allowing("auto", json!([{"type": "web_search"}])), json!({"type": "none"}), all),
+    ] {
+        let tools = [namespace("mcp__x", &["f", "g"]), function("f")];
+        let prompt = read(Responses, json!({"input": "Hi", "tools": tools, "tool_choice": choice})).unwrap();
+        let body = sent(&prompt, &rules(Anthropic));
+        assert_eq!((&body["tool_choice"], &*names(&body)), (&expected_choice, expected_tools), "{choice}");
+        assert_eq!(sent(&prompt, &rules(Responses))["tool_choice"], choice);
+    }
+    let [f, g] = ["f", "g"].map(|name| json!({"type": "function", "function": {"name": name}}));
+    let choice = json!({"type": "allowed_tools", "allowed_tools": {"mode": "required", "tools": [g]}});
+    let prompt = read(Chat, json!({"messages": [], "tools": [f, g], "tool_choice": choice})).unwrap();
+    let body = sent(&prompt, &rules(Responses));
+    assert_eq!((&body["tool_choice"], &*names(&body)), (&json!("required"), "g"));
+}

@@ -170,8 +170,13 @@ impl Rules {
             settings.push((name, Setting::Effort(effort)));
         }
         for (_, setting) in &mut settings {
-            if let Setting::ToolChoice(ToolChoice::Named(name)) = setting {
-                *name = Json::of(&fit::upstream_name("", &string(Some(name.clone())), accepts));
+            let Setting::ToolChoice(choice) = setting else { continue };
+            let allows_none = fit::allowed_names(&prompt.parameters, accepts).is_some_and(|names| names.is_empty());
+            match choice {
+                ToolChoice::Named(name) => *name = Json::of(&fit::forced_name(name, &prompt.parameters, accepts)),
+                ToolChoice::Required if allows_none => return Err("tool_choice"),
+                _ if allows_none => *choice = ToolChoice::None,
+                _ => {}
             }
         }
         // The tools are still sent, since earlier calls refer to them and the cached prompt starts with them.

@@ -18,6 +18,9 @@ impl Translator for Chat {
             "top_p" => Setting::TopP(value.clone()),
             "top_k" => Setting::TopK(value.clone()),
             "parallel_tool_calls" => Setting::ParallelToolCalls(value.scalar()?),
+            "tool_choice" if type_of(value) == "allowed_tools" => {
+                Setting::ToolChoice(ToolChoice::named(&value.field("allowed_tools")?.field("mode")?)?)
+            }
             "tool_choice" if value.is_object() => Setting::ToolChoice(ToolChoice::Named(
                 value.field(&type_of(value)).or(value.field("function"))?.field("name")?,
             )),

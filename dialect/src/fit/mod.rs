@@ -4,6 +4,7 @@
 //! to step, and stays in the upstream's cache.
 
 mod accepts;
+mod choice;
 mod compaction;
 mod ids;
 mod instructions;
@@ -13,6 +14,7 @@ mod stand_ins;
 mod tools;
 
 pub(crate) use accepts::Accepts;
+pub(crate) use choice::{allowed_names, forced_name};
 pub(crate) use compaction::summary_turn;
 pub(crate) use instructions::effort_in_turns;
 pub use markers::CachedPart;

@@ -3,7 +3,7 @@
 use super::{
     Accepts, Turns,
     accepts::{Schemas, is_plain_character},
-    digest,
+    allowed_names, digest,
     schemas::{as_one_object, enforceable, with_items},
 };
 use crate::{
@@ -14,7 +14,7 @@ use crate::{
     translator,
 };
 use atlas_router_core::{Dialect, Json, Parameters, Raw, ToolCall, ToolDefinition};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 /// The namespace of the tools that have none.
 const DEFAULT_NAMESPACE: &str = "functions";
@@ -29,7 +29,7 @@ const NAME_DIGEST_CHARS: usize = 8;
 pub(crate) struct Callable {
     dialect: Dialect,
     /// Empty if it is in none.
-    namespace: String,
+    pub namespace: String,
     pub name: String,
     pub input: Input,
     pub function: FunctionTool,
@@ -151,7 +151,7 @@ fn schema_of_text(format: Option<Json>) -> Json {
     Json::of(&serde_json::json!({"type": "object", "properties": {TEXT_ARGUMENT: text}, "required": [TEXT_ARGUMENT]}))
 }
 
-fn without_default(namespace: &str) -> &str {
+pub(super) fn without_default(namespace: &str) -> &str {
     if namespace == DEFAULT_NAMESPACE { "" } else { namespace }
 }
 
@@ -186,7 +186,7 @@ pub(crate) fn write_tools(
     let is_withheld = |tool: &ToolDefinition| is_withheld_tool(tool, allow_params);
     let is_search = |tool: &ToolDefinition| matches!(tool, ToolDefinition::Hosted { kind, .. } if kind.to_str().starts_with(TOOL_SEARCH));
     let loses_search = parameters.tools.iter().any(|tool| is_search(tool) && is_withheld(tool));
-    let mut writer = FunctionWriter::new(accepts);
+    let mut writer = FunctionWriter::new(parameters, accepts);
     let mut written = Vec::new();
     for tool in parameters.tools.iter().filter(|tool| !is_withheld(tool)) {
         let unknown = || format!("a tool of the type `{:.64}`", type_of(&tool.json()));
@@ -219,6 +219,8 @@ fn loaded_at_once(tool: &Json) -> Json {
 
 struct FunctionWriter {
     accepts: Accepts,
+    /// The only ones to write, if the caller allows only some.
+    allowed: Option<HashSet<String>>,
     strict_tools: usize,
     has_lost_strictness: bool,
     /// For each name that the upstream is given, the caller's namespace and name.
@@ -226,13 +228,18 @@ struct FunctionWriter {
 }
 
 impl FunctionWriter {
-    fn new(accepts: Accepts) -> Self {
-        Self { accepts, strict_tools: 0, has_lost_strictness: false, names: HashMap::new() }
+    fn new(parameters: &Parameters, accepts: Accepts) -> Self {
+        // If none is allowed, the model is told to call none. Its earlier calls still need their tools.
+        let allowed = allowed_names(parameters, accepts).filter(|allowed| !allowed.is_empty());
+        Self { accepts, allowed, strict_tools: 0, has_lost_strictness: false, names: HashMap::new() }
     }
 
-    /// `None` for one that has been written, as one is that a search finds twice.
+    /// `None` for one that is not allowed, or has been written, as one is that a search finds twice.
     fn write(&mut self, callable: Callable) -> Result<Option<Json>, String> {
         let name = callable.upstream_name(self.accepts);
+        if self.allowed.as_ref().is_some_and(|allowed| !allowed.contains(&name)) {
+            return Ok(None);
+        }
         let Callable { namespace, name: own_name, mut function, .. } = callable;
         let own = (without_default(&namespace).to_owned(), own_name);
         match self.names.insert(name.clone(), own.clone()) {
@@ -262,7 +269,7 @@ impl FunctionWriter {
     }
 }
 
-fn rewritten_callables(parameters: &Parameters, accepts: Accepts) -> impl Iterator<Item = Callable> {
+pub(super) fn rewritten_callables(parameters: &Parameters, accepts: Accepts) -> impl Iterator<Item = Callable> {
     let callables = parameters.tools.iter().filter_map(move |tool| match tool {
         ToolDefinition::Callers(raw) | ToolDefinition::InTurn(raw) if is_rewritten(raw, accepts) => {
             Callable::all_in(raw)
@@ -274,7 +281,7 @@ fn rewritten_callables(parameters: &Parameters, accepts: Accepts) -> impl Iterat
 
 /// Whether some tool is strict for the caller, and not for the upstream.
 pub(crate) fn loses_strictness(parameters: &Parameters, accepts: Accepts) -> bool {
-    let mut writer = FunctionWriter::new(accepts);
+    let mut writer = FunctionWriter::new(parameters, accepts);
     let mut strict = rewritten_callables(parameters, accepts).filter(|callable| callable.function.strict);
     strict.any(|callable| writer.write(callable).is_ok() && writer.has_lost_strictness)
 }

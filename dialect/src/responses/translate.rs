@@ -31,6 +31,9 @@ impl Translator for Responses {
             "tool_choice" if matches!(type_of(value).as_str(), "function" | "custom") => {
                 Setting::ToolChoice(ToolChoice::Named(value.field("name")?))
             }
+            "tool_choice" if type_of(value) == "allowed_tools" => {
+                Setting::ToolChoice(ToolChoice::named(&value.field("mode")?)?)
+            }
             "tool_choice" => Setting::ToolChoice(ToolChoice::named(value)?),
             "reasoning" => return Setting::read_reasoning(value),
             "text" => return read_text_settings(value),
