@@ -58,13 +58,15 @@ const OTHER_CODES: [&str; 14] = [
 ];
 /// Servers agree on no code for a prompt that is too long.
 #[rustfmt::skip]
-const WINDOW_PHRASES: [&str; 20] = [
+const WINDOW_PHRASES: [&str; 23] = [
     "context_length", "context length", "context size", "context window", "context limit", "prompt is too long",
     "prompt too long", "prompt_too_long", "input is too long", "input too long", "maximum prompt length",
     "input token count", "maximum allowed input length", "range of input length", "model token limit",
     "reduce the length of the messages", "maximum model length", "max_model_len", "exceed the configured limit",
-    "prompt exceeds max length",
+    "prompt exceeds max length", "`inputs` tokens + `max_new_tokens`", "`inputs` must have less than", "too many tokens:",
 ];
+/// How vLLM and Cohere refuse a limit on output that is too high for any prompt. They use the words above for it too.
+const OUTPUT_LIMIT_PHRASES: [&str; 2] = ["cannot be greater than max_model_len", "max tokens must be less than"];
 /// How servers and chat templates refuse a turn of instructions that is not the first.
 const INSTRUCTION_PHRASES: [&str; 3] = ["system", "developer", "roles must alternate"];
 /// OpenAI's 429 for one request that is larger than a whole minute's limit, and OpenRouter's 402 for one that the
@@ -168,6 +170,7 @@ impl Error {
             _ if mentions(&CREDIT_PHRASES) => FailureKind::Unpaid,
             (429, wait) => FailureKind::RateLimited(wait.unwrap_or(DEFAULT_WAIT)),
             (503, Some(wait)) => FailureKind::RateLimited(wait),
+            (400 | 422 | 500, _) if mentions(&OUTPUT_LIMIT_PHRASES) => FailureKind::Rejected,
             (400 | 422 | 500, _) if mentions(&WINDOW_PHRASES) => FailureKind::TooLong,
             (413, _) => FailureKind::TooLong,
             (400 | 403, _) if mentions(&ACCESS_PHRASES) => FailureKind::Denied,
@@ -212,6 +215,11 @@ mod tests {
             (400, "", "Input length 9100 exceeds the maximum allowed input length of 8000 tokens.", TooLong),
             (400, "", "Input is too long for requested model.", TooLong),
             (500, "", "the request exceeds the available context size", TooLong),
+            (422, "", "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 8192.", TooLong),
+            (422, "", "Input validation error: `inputs` must have less than 4096 tokens. Given: 4545", TooLong),
+            (400, "", "too many tokens: size limit exceeded by 11326 tokens.", TooLong),
+            (400, "", "too many tokens: max tokens must be less than or equal to 4096", Rejected),
+            (400, "", "max_tokens=32000 cannot be greater than max_model_len=max_total_tokens=8192.", Rejected),
             (500, "", "The moderation service is down", Broken),
         ] {
             let body = json!({"error": {"code": code, "message": message}}).to_string();
