@@ -149,6 +149,8 @@ pub enum FinishReason {
     /// It wrote this one of the caller's stop texts. Not every upstream tells.
     StopSequence(String),
     Length,
+    /// It had filled its context window. Only Anthropic's dialect tells that from `Length`.
+    FullWindow,
     ToolCalls,
     ContentFilter,
     /// A word of the upstream's own. Such a reply may not be finished.
@@ -169,11 +171,17 @@ impl FinishReason {
             "stop" | "eos" | "eos_token" | "end" | "end_turn" | "stop_sequence" | "complete" | "completed" => {
                 Self::Stop
             }
-            "length" | "max_tokens" | "model_length" | "model_context_window_exceeded" => Self::Length,
+            "length" | "max_tokens" | "model_length" => Self::Length,
+            "model_context_window_exceeded" => Self::FullWindow,
             "tool_calls" | "tool_call" | "tool_use" | "function_call" => Self::ToolCalls,
             "content_filter" | "safety" | "sensitive" | "recitation" => Self::ContentFilter,
             _ => Self::Other(name.into()),
         }
+    }
+
+    /// Whether the reply reached its limit on output, or the end of the window.
+    pub fn is_out_of_room(&self) -> bool {
+        matches!(self, Self::Length | Self::FullWindow)
     }
 
     /// The word for it, if the server has given up on the reply.
@@ -184,7 +192,7 @@ impl FinishReason {
     pub fn label(&self) -> &str {
         match self {
             Self::Stop | Self::StopSequence(_) => "stop",
-            Self::Length => "length",
+            Self::Length | Self::FullWindow => "length",
             Self::ToolCalls => "tool_calls",
             Self::ContentFilter => "content_filter",
             Self::Other(name) => name,

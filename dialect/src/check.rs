@@ -13,7 +13,7 @@ use atlas_router_core::{
 const CALLS_CHECKED: usize = 16;
 
 pub fn check_reply(reply: &Reply, parameters: &Parameters) -> Checks {
-    let is_cut_short = matches!(reply.finish_reason, FinishReason::Length | FinishReason::ContentFilter);
+    let is_cut_short = reply.finish_reason.is_out_of_room() || reply.finish_reason == FinishReason::ContentFilter;
     let refuses = !reply.refusal().is_empty();
     let checks = Checks::default()
         .with(Check::Finished, Some(!is_cut_short))

@@ -1,7 +1,7 @@
 //! What an upstream is sent of the requests that real clients make.
 
-use crate::{Rules, Target, codec};
-use atlas_router_core::{Dialect, Dialect::*, Json, Prompt};
+use crate::{Ending, Envelope, Rules, Target, codec};
+use atlas_router_core::{Dialect, Dialect::*, Json, Prompt, Reply, Usage};
 use serde_json::{Value, json};
 
 fn read(dialect: Dialect, mut request: Value) -> Result<Prompt, String> {
@@ -197,4 +197,20 @@ fn a_choice_of_tools_names_them_as_the_upstream_knows_them() {
     let prompt = read(Chat, json!({"messages": [], "tools": [f, g], "tool_choice": choice})).unwrap();
     let body = sent(&prompt, &rules(Responses));
     assert_eq!((&body["tool_choice"], &*names(&body)), (&json!("required"), "g"));
+}
+
+/// What a caller gets of an upstream's whole reply.
+fn returned(upstream: Dialect, body: &Value, caller: Dialect) -> Value {
+    let chunk = codec(upstream).reply_reader().read_whole(body.to_string().into()).unwrap();
+    let reply = Reply { tool_calls: chunk.tool_calls, finish_reason: chunk.finish_reason.unwrap(), ..Reply::default() };
+    let ending = Ending { reply: &reply, usage: Usage::default(), cost_usd: 0.0 };
+    serde_json::from_slice(&codec(caller).response_writer(Envelope::default()).whole(&ending)).unwrap()
+}
+
+#[test]
+fn a_reply_that_has_filled_the_window_says_so_where_it_can() {
+    let body = json!({"content": [], "stop_reason": "model_context_window_exceeded"});
+    assert_eq!(returned(Anthropic, &body, Anthropic)["stop_reason"], body["stop_reason"]);
+    assert_eq!(returned(Anthropic, &body, Chat)["choices"][0]["finish_reason"], "length");
+    assert_eq!(returned(Anthropic, &body, Responses)["incomplete_details"]["reason"], "max_output_tokens");
 }

@@ -208,7 +208,8 @@ fn read_stop(holder: &Json, chunk: &mut Chunk) {
     let [reason, sequence, details] = holder.pick(["stop_reason", "stop_sequence", "stop_details"]);
     chunk.finish_reason = Some(match string(reason).as_str() {
         "stop_sequence" => FinishReason::StopSequence(string(sequence)),
-        "max_tokens" | "model_context_window_exceeded" => FinishReason::Length,
+        "max_tokens" => FinishReason::Length,
+        "model_context_window_exceeded" => FinishReason::FullWindow,
         "tool_use" => FinishReason::ToolCalls,
         "refusal" => {
             chunk.write(Delta::Refusal, string(details.and_then(|details| details.field("explanation"))));

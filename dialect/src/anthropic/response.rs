@@ -177,6 +177,7 @@ fn write_stop(reply: &Reply) -> Json {
     let refusal = reply.refusal();
     let reason = match &reply.finish_reason {
         FinishReason::Length => "max_tokens",
+        FinishReason::FullWindow => "model_context_window_exceeded",
         FinishReason::ContentFilter => "refusal",
         _ if !refusal.is_empty() => "refusal",
         FinishReason::Other(reason) if matches!(reason.as_str(), "pause_turn" | "compaction") => reason,

@@ -76,7 +76,7 @@ impl Response {
             self.blocks.watcher.add_call(&write_call(call, marked_id(&self.envelope.model, call)));
         }
         let (status, details) = match &reply.finish_reason {
-            FinishReason::Length => ("incomplete", json!({"reason": "max_output_tokens"})),
+            FinishReason::Length | FinishReason::FullWindow => ("incomplete", json!({"reason": "max_output_tokens"})),
             FinishReason::ContentFilter => ("incomplete", json!({"reason": "content_filter"})),
             FinishReason::Other(reason) => ("incomplete", json!({"reason": reason})),
             _ => ("completed", json!(null)),

@@ -2,7 +2,7 @@
 
 use super::protocol::{MAX_ROUTES, inert};
 use crate::terms::Estimate;
-use atlas_router_core::{Alpha, FinishReason, Message, Parameters, Part, Prompt, Reply, Role};
+use atlas_router_core::{Alpha, Message, Parameters, Part, Prompt, Reply, Role};
 
 // A trained planner has learned from these words, so a change to them may cost it accuracy.
 const TASK: &str = "Answer the query by asking these pairs of a model and a tool. A pair sees only what you ask it.";
@@ -46,7 +46,7 @@ pub(super) fn sub_prompt(request: &Prompt, sub_query: &str) -> Prompt {
 pub(super) fn reply_as_read(reply: &Reply) -> String {
     let reasoned = reply.text.trim_start().strip_prefix("<think>").and_then(|rest| rest.split_once("</think>"));
     let text = reasoned.map_or(&*reply.text, |(_, answer)| answer);
-    let cut = if reply.finish_reason == FinishReason::Length { " [cut short]" } else { "" };
+    let cut = if reply.finish_reason.is_out_of_room() { " [cut short]" } else { "" };
     format!("{text}{}{cut}", reply.refusal())
 }
 

@@ -11,7 +11,7 @@ use crate::{
     episode::{Action, CallResult, Episode, Exchange, Input, Route, Strategy, Thought},
     terms::Estimate,
 };
-use atlas_router_core::{FinishReason, Message, Needs, Offer, Prompt, Reply, Role};
+use atlas_router_core::{Message, Needs, Offer, Prompt, Reply, Role};
 
 /// What a turn is expected to write, in the reckoning against `max_cost_usd`: a short thought and a short answer.
 const USUAL_TURN_TOKENS: u32 = 200;
@@ -109,7 +109,7 @@ impl<'a> Planner<'a> {
         let turn = protocol::read(&reply.text, &reasoning, &self.names);
         // What the caller has read stands, whatever came after it. So does an answer that reached the caller's limit.
         let begun = AnswerStream::default().push(&reply.text);
-        let is_cut_short = reply.finish_reason == FinishReason::Length && !begun.is_empty();
+        let is_cut_short = reply.finish_reason.is_out_of_room() && !begun.is_empty();
         if result.streamed || is_cut_short {
             let thought = compose(episode, reply, &begun);
             return Ok(match turn {

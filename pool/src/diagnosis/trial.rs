@@ -1,7 +1,7 @@
 //! The calls by which an endpoint is tried: one for each kind of request that the pool says it can take.
 
 use crate::ModelSpec;
-use atlas_router_core::{Dialect, FinishReason, Json, Part, Prompt, Raw, Reply, ToolDefinition};
+use atlas_router_core::{Dialect, Json, Part, Prompt, Raw, Reply, ToolDefinition};
 use serde_json::json;
 
 /// Room for a little reasoning. At $100 for a million tokens it is 2.6 cents.
@@ -67,7 +67,7 @@ impl Trial {
     pub fn judge(self, reply: &Reply) -> Result<(), &'static str> {
         let has_city = || Json::parse(reply.text.clone()).is_ok_and(|json| json.field("city").is_some());
         match self {
-            _ if reply.finish_reason == FinishReason::Length => Ok(()),
+            _ if reply.finish_reason.is_out_of_room() => Ok(()),
             _ if reply.text.trim().is_empty() && reply.tool_calls.is_empty() => Err("its reply is empty"),
             Self::Tools if reply.tool_calls.is_empty() => Err("it was asked to call a tool, and did not"),
             Self::Format if !has_city() => Err("its reply does not fit the schema that it was given"),

@@ -153,7 +153,7 @@ fn check_not_empty(reply: Reply, call: &Call) -> Result<Reply, Failure> {
         return Ok(reply);
     }
     Err(match &reply.finish_reason {
-        reason @ (FinishReason::Length | FinishReason::ContentFilter) => {
+        reason @ (FinishReason::Length | FinishReason::FullWindow | FinishReason::ContentFilter) => {
             let failure =
                 FailureKind::NoAnswer.because(format!("the model stopped before any text ({})", reason.label()));
             Failure { parameter: (*reason == FinishReason::Length).then_some(Failure::OUTPUT_LIMIT), ..failure }

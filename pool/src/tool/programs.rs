@@ -6,7 +6,7 @@ use super::{
     session::{Output, Session, string_function},
 };
 use crate::Meter;
-use atlas_router_core::{Failure, FailureKind, FinishReason, Function, Message, Reply, Role, text::unfence};
+use atlas_router_core::{Failure, FailureKind, Function, Message, Reply, Role, text::unfence};
 use futures::future::BoxFuture;
 use serde_json::Value;
 
@@ -90,7 +90,7 @@ async fn teach_by_example(run: Run<'_>, manual: &Manual, evaluate: &Evaluate<'_>
     let mut retries = 0;
     loop {
         let reply = run.model.complete(&prompt, preamble, run.meter, None).await?;
-        if reply.finish_reason == FinishReason::Length {
+        if reply.finish_reason.is_out_of_room() {
             return Err(FailureKind::NoAnswer.because("the model ran out of tokens while writing its program"));
         }
         let program = unfence(&reply.text).trim_matches('`');
