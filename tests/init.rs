@@ -228,3 +228,29 @@ async fn each_provider_gets_the_name_the_address_and_the_settings_that_litellm_w
         assert_eq!(PoolSpec::load(&site.path(&out)).unwrap().models.len(), 1);
     }
 }
+
+#[tokio::test]
+async fn the_small_model_takes_tools_and_is_known_by_its_base_model_and_the_older_limit_on_output_counts() {
+    let site = Site::empty();
+    let listed = |price: f64, more: Value| {
+        provider::with(&json!({"input_cost_per_token": price, "output_cost_per_token": price}), more)
+    };
+    let prices = json!({
+        "openai/gpt-mini-search": listed(1e-7, json!({"max_tokens": 9000, "max_input_tokens": 9000})),
+        "azure/gpt-mini": listed(2e-7, json!({"supports_function_calling": true, "max_tokens": 4000})),
+        "openai/o-mini": listed(3e-7, json!({"supports_function_calling": true})),
+    });
+    let models = json!([
+        {"model_name": "search", "litellm_params": {"model": "openai/gpt-mini-search", "max_tokens": 50}},
+        {"model_name": "prod", "litellm_params": {"model": "azure/prod", "api_base": "https://example.com"},
+            "model_info": {"base_model": "azure/gpt-mini"}},
+        {"model_name": "thinker", "litellm_params": {"model": "openai/o-mini"}, "model_info": {"max_tokens": 8000}},
+    ]);
+    site.write("prices.json", prices.to_string());
+    site.write("config.yaml", json!({"model_list": models}).to_string());
+    site.run("init --litellm config.yaml --prices prices.json --out pool.toml").await;
+    let pool = PoolSpec::load(&site.path("pool.toml")).unwrap();
+    assert_eq!(pool.meaning_of("gpt-6-mini"), "prod");
+    let limits = ["search", "prod", "thinker"].map(|name| pool.models[name].rules.max_output_tokens);
+    assert_eq!(limits, [None, Some(4000), Some(8000)]);
+}

@@ -60,7 +60,7 @@ impl Deployment {
             return Err(format!("its mode is {mode}, and only chat is routed"));
         }
 
-        let facts = Facts::read(&[params, info, listed]);
+        let facts = Facts::read(params, info, listed);
         let mut deployment =
             Self { endpoint: Table::new(), settings: settings_for(Some(provider), listed), facts, notes: Vec::new() };
         let given = params["api_base"].as_str().or(params["base_url"].as_str());

@@ -59,7 +59,7 @@ impl Draft {
     fn all_aliases(&self) -> BTreeMap<&str, &str> {
         let priced = || self.models.iter().filter_map(|model| Some((model.facts.price()?, model)));
         let cheapest_of = |word: &str| {
-            let of_size = priced().filter(|(_, model)| model.is_of_size(word));
+            let of_size = priced().filter(|(_, model)| model.is_of_size(word) && !model.facts.lacks_tools);
             of_size.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, model)| model.name.as_str())
         };
         let mut aliases = BTreeMap::from(AGENTS_MODELS.map(|glob| (glob, AUTO)));
@@ -102,10 +102,11 @@ impl Draft {
 }
 
 impl Model {
-    /// Whether its name at its server has the word by which its maker tells a size.
+    /// Whether its base model, or else its name at its server, has the word by which its maker tells a size.
     fn is_of_size(&self, word: &str) -> bool {
         let upstream_name = self.endpoints[0].get("upstream_name").and_then(Value::as_str).unwrap_or(&self.name);
-        upstream_name.split(['-', '/', '.', '_']).any(|own| own.eq_ignore_ascii_case(word))
+        let name = self.facts.base_model.as_deref().unwrap_or(upstream_name);
+        name.split(['-', '/', '.', '_']).any(|own| own.eq_ignore_ascii_case(word))
     }
 
     fn to_toml(&self) -> String {

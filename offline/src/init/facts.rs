@@ -34,20 +34,33 @@ pub(super) struct Facts {
     pub context_window: Option<i64>,
     pub max_output_tokens: Option<i64>,
     pub vision: bool,
+    /// It is known to take no tools.
+    pub lacks_tools: bool,
+    /// The model that a deployment runs, where its own name does not tell.
+    pub base_model: Option<String>,
 }
 
 impl Facts {
-    /// Each fact is from the first source that has it.
-    pub fn read(sources: &[&Value]) -> Self {
-        let tokens = |key| {
-            let count = sources.iter().find_map(|source| number(&source[key]))?;
-            (1.0..=f64::from(u32::MAX)).contains(&count).then_some(count as i64)
+    /// Each fact is from the first source that has it. `listed` is the model's entry in the price map, or null.
+    pub fn read(params: &Value, info: &Value, listed: &Value) -> Self {
+        let sources = [params, info, listed];
+        let whole = |count: f64| (1.0..=f64::from(u32::MAX)).contains(&count).then_some(count as i64);
+        let tokens = |key| whole(sources.iter().find_map(|source| number(&source[key]))?);
+        let flag = |key| sources.iter().find_map(|source| source[key].as_bool());
+        let context_window = tokens("max_input_tokens");
+        // LiteLLM's older key has the window where it knows no limit on output. In `params` it is only a default.
+        let older_limit = || {
+            let mut limits = [info, listed].into_iter().filter_map(|source| whole(number(&source["max_tokens"])?));
+            limits.find(|limit| context_window.is_none_or(|window| *limit < window))
         };
         Self {
-            prices: first_prices(sources),
-            context_window: tokens("max_input_tokens"),
-            max_output_tokens: tokens("max_output_tokens"),
-            vision: sources.iter().find_map(|source| source["supports_vision"].as_bool()).unwrap_or(false),
+            prices: first_prices(&sources),
+            context_window,
+            max_output_tokens: tokens("max_output_tokens").or_else(older_limit),
+            vision: flag("supports_vision").unwrap_or(false),
+            // The price map leaves out what a model does not support.
+            lacks_tools: !flag("supports_function_calling").unwrap_or(listed.is_null()),
+            base_model: [info, params].iter().find_map(|source| source["base_model"].as_str()).map(String::from),
         }
     }
 

@@ -49,7 +49,7 @@ pub async fn from_server(base_url: &str, key_variable: Option<&str>, prices: &Pr
         if listed["mode"].as_str().map_or(name.contains("embed"), |mode| mode != "chat") {
             draft.note(format!("{name}: left out, since only chat is routed"));
         } else if draft.models.iter().all(|model| model.name != name) {
-            let facts = Facts::read(&[&in_litellms_words(entry), entry, listed]);
+            let facts = Facts::read(&in_litellms_words(entry), entry, listed);
             draft.models.push(Model {
                 name: name.into(),
                 settings: settings_for(provider.as_ref(), listed),
@@ -120,6 +120,7 @@ fn in_litellms_words(entry: &Value) -> Value {
         "cache_creation_input_token_cost": pricing["input_cache_write"],
         "max_input_tokens": WINDOW_KEYS.iter().find_map(|key| number(&entry[key])),
         "max_output_tokens": output_limits.into_iter().find_map(number),
+        "supports_function_calling": entry["supported_parameters"].as_array().map(|all| all.contains(&json!("tools"))),
         "supports_vision": inputs.map(|inputs| inputs.contains(&json!("image"))),
     })
 }

@@ -181,5 +181,7 @@ fn shared_facts(all: &[&Facts]) -> Facts {
         context_window: all.iter().filter_map(|facts| facts.context_window).min(),
         max_output_tokens: all.iter().filter_map(|facts| facts.max_output_tokens).min(),
         vision: all.iter().all(|facts| facts.vision),
+        lacks_tools: all.iter().any(|facts| facts.lacks_tools),
+        base_model: all.iter().find_map(|facts| facts.base_model.clone()),
     }
 }
