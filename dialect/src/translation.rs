@@ -214,3 +214,14 @@ fn a_reply_that_has_filled_the_window_says_so_where_it_can() {
     assert_eq!(returned(Anthropic, &body, Chat)["choices"][0]["finish_reason"], "length");
     assert_eq!(returned(Anthropic, &body, Responses)["incomplete_details"]["reason"], "max_output_tokens");
 }
+
+#[test]
+fn a_call_that_is_cut_off_is_not_completed() {
+    let call = |id, arguments| json!({"id": id, "function": {"name": "f", "arguments": arguments}});
+    let message = json!({"tool_calls": [call("a", "{}"), call("b", "{")]});
+    for (reason, expected) in [("length", "incomplete"), ("tool_calls", "completed")] {
+        let body = json!({"choices": [{"message": message, "finish_reason": reason}]});
+        let output = returned(Chat, &body, Responses)["output"].take();
+        assert_eq!([&output[0]["status"], &output[1]["status"]], ["completed", expected]);
+    }
+}

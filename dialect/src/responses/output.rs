@@ -2,7 +2,7 @@
 
 use crate::{
     blocks::{Block, Kind, Watcher},
-    fields::{given, merged, named_event, object, patched, type_of},
+    fields::{given, merged, named_event, object, patched, string, type_of},
     history::seal,
 };
 use atlas_router_core::{Citation, Dialect, Json, Raw};
@@ -70,7 +70,8 @@ impl Output {
         self.sequence_number += 1;
     }
 
-    pub fn add_call(&mut self, call: &Json) {
+    /// `is_cut_off` says that the reply ended early, with this call. An upstream of this dialect knows better.
+    pub fn add_call(&mut self, call: &Json, is_cut_off: bool) {
         let index = self.items.len();
         // OpenAI refuses an item whose id is of another kind, should it ever be sent there.
         let prefix = match type_of(call).as_str() {
@@ -79,7 +80,12 @@ impl Output {
             _ => "fc",
         };
         let id = call.field("id").unwrap_or_else(|| self.new_id(prefix, index));
-        let call = merged(call, &object! {"id": id.clone(), "status": Json::of("completed")});
+        let status = match string(call.field("status")).as_str() {
+            "completed" => "completed",
+            own if own == "incomplete" || is_cut_off => "incomplete",
+            _ => "completed",
+        };
+        let call = merged(call, &object! {"id": id.clone(), "status": Json::of(status)});
         match call.pick(["name", "arguments"]) {
             [Some(name), Some(arguments)] => {
                 let begun = object! {"arguments": Json::of(""), "status": Json::of("in_progress")};

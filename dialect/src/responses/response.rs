@@ -72,15 +72,16 @@ impl Response {
     /// Returns the status too.
     fn finish(&mut self, Ending { reply, usage, cost_usd }: &Ending) -> (&'static str, Json) {
         self.blocks.finish(!reply.tool_calls.is_empty());
-        for call in &reply.tool_calls {
-            self.blocks.watcher.add_call(&write_call(call, marked_id(&self.envelope.model, call)));
-        }
         let (status, details) = match &reply.finish_reason {
             FinishReason::Length | FinishReason::FullWindow => ("incomplete", json!({"reason": "max_output_tokens"})),
             FinishReason::ContentFilter => ("incomplete", json!({"reason": "content_filter"})),
             FinishReason::Other(reason) => ("incomplete", json!({"reason": reason})),
             _ => ("completed", json!(null)),
         };
+        for (at, call) in reply.tool_calls.iter().enumerate() {
+            let is_cut_off = status == "incomplete" && at + 1 == reply.tool_calls.len();
+            self.blocks.watcher.add_call(&write_call(call, marked_id(&self.envelope.model, call)), is_cut_off);
+        }
         let end = object! {"incomplete_details": Json::of(&details), "usage": write_usage(*usage), "cost_usd": Json::of(cost_usd)};
         (status, merged(&self.response(status), &end))
     }
