@@ -164,7 +164,13 @@ async fn a_caller_is_kept_waiting_with_signs_of_life_and_still_hears_of_a_failur
         let response = post_to(&server, Dialect::Anthropic, json!({"model": model, "stream": true})).send().await;
         response.unwrap().error_for_status().unwrap().text().await.unwrap()
     };
-    let (answered, failed) = tokio::join!(stream("large"), stream("small"));
+    let of_responses = post_to(&server, Dialect::Responses, json!({"model": "large", "stream": true}));
+    let (answered, failed, events) = tokio::join!(stream("large"), stream("small"), events_of(of_responses));
+    let [first, last] = [events.first(), events.last()].map(Option::unwrap);
+    assert_eq!([&first["type"], &first["response"]["model"]], ["response.created", "auto"]);
+    assert_eq!([&last["type"], &last["response"]["model"]], ["response.completed", "large"]);
+    assert_eq!(first["response"]["id"], last["response"]["id"]);
+    assert!(events.iter().enumerate().all(|(number, event)| event["sequence_number"] == number));
     assert!(answered.starts_with(": keep-alive") && answered.contains("message_stop"), "{answered}");
     assert!(failed.contains("event: error") && !failed.contains("message_stop"), "{failed}");
 }

@@ -101,6 +101,9 @@ pub trait ResponseWriter: Send {
 
     fn opening(&mut self) -> Vec<u8>;
 
+    /// For a stream that was opened before it was known which model answers. Only one of Responses is.
+    fn set_model(&mut self, _model: &str) {}
+
     fn delta(&mut self, delta: Delta) -> Vec<u8>;
 
     /// Shows a reader that the stream is alive. Some clients count only events, and no comments.

@@ -31,6 +31,10 @@ impl ResponseWriter for Response {
         output.take_events()
     }
 
+    fn set_model(&mut self, model: &str) {
+        self.envelope.model = model.into();
+    }
+
     fn delta(&mut self, delta: Delta) -> Vec<u8> {
         self.blocks.add(delta);
         self.blocks.watcher.take_events()

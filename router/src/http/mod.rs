@@ -96,7 +96,8 @@ async fn no_websocket(method: Method, uri: Uri, headers: HeaderMap) -> Response 
 async fn answer(service: Arc<Service>, dialect: Dialect, headers: HeaderMap, body: Body) -> Result<Response> {
     let (admission, asked) = request::read(&service, Rpc::Route, dialect, headers, body).await?;
     if asked.stream {
-        return stream::streamed(service.stream(admission, asked.request), dialect, asked.include_usage).await;
+        let id = admission.id.clone();
+        return stream::streamed(service.stream(admission, asked.request), id, dialect, asked.include_usage).await;
     }
     Ok(response::whole(&service.route(admission, asked.request).await?, dialect))
 }

@@ -10,6 +10,7 @@ use crate::{
 };
 use atlas_router_core::Dialect;
 use atlas_router_dialect::{COMMENT, Envelope, ResponseWriter, codec};
+use atlas_router_pool::AUTO;
 use axum::{
     body::Body,
     http::header::{CACHE_CONTROL, CONTENT_TYPE},
@@ -29,13 +30,14 @@ const KEEP_ALIVE_AFTER: Duration = Duration::from_secs(5);
 /// Waits a while for a pair to answer, so that the headers can name it and an early failure has its own status.
 pub(super) async fn streamed(
     events: mpsc::Receiver<Result<Event>>,
+    id: String,
     dialect: Dialect,
     include_usage: bool,
 ) -> Result<Response> {
-    let mut stream = Stream { events, dialect, include_usage, writer: None, last_sent: Instant::now() };
+    let mut stream = Stream { events, id, dialect, include_usage, writer: None, last_sent: Instant::now() };
     let (routed_headers, first) =
         match timeout_at(stream.last_sent + LONGEST_WAIT_FOR_HEADERS, stream.next_shown()).await {
-            Err(_) => (None, COMMENT.into()),
+            Err(_) => (None, stream.keep_alive()),
             Ok(None) => return Err(Cause::Internal.because("the request ended without a result")),
             // Codex knows a full window only from an event, as OpenAI sends it.
             Ok(Some(Err(refusal))) if !(dialect == Dialect::Responses && refusal.cause == Cause::TooLong) => {
@@ -61,9 +63,11 @@ fn routing_in(event: &Result<Event>) -> Option<&Routing> {
 
 struct Stream {
     events: mpsc::Receiver<Result<Event>>,
+    /// The request's.
+    id: String,
     dialect: Dialect,
     include_usage: bool,
-    /// Once it is known which pair answers, or that none does.
+    /// Once the stream has been opened.
     writer: Option<Box<dyn ResponseWriter>>,
     last_sent: Instant,
 }
@@ -82,12 +86,25 @@ impl Stream {
     async fn next_piece(&mut self) -> Option<Vec<u8>> {
         let piece = match timeout_at(self.last_sent + KEEP_ALIVE_AFTER, self.next_shown()).await {
             Ok(event) => self.write(event?),
-            Err(_) => self.writer.as_mut().map_or_else(|| COMMENT.into(), |writer| writer.keep_alive()),
+            Err(_) => self.keep_alive(),
         };
         if !piece.is_empty() {
             self.last_sent = Instant::now();
         }
         Some(piece)
+    }
+
+    fn keep_alive(&mut self) -> Vec<u8> {
+        match &mut self.writer {
+            Some(writer) => writer.keep_alive(),
+            // Codex counts no comments, and OpenAI's packages take no event before the opening.
+            None if self.dialect == Dialect::Responses => {
+                let created = jiff::Timestamp::now().as_second();
+                let envelope = Envelope { id: self.id.clone(), model: AUTO.into(), created, ..Envelope::default() };
+                self.writer.insert(codec(self.dialect).response_writer(envelope)).opening()
+            }
+            None => COMMENT.into(),
+        }
     }
 
     fn write(&mut self, event: Result<Event>) -> Vec<u8> {
@@ -100,6 +117,9 @@ impl Stream {
             opening = writer.opening();
             writer
         });
+        if let Some(routing) = routing_in(&event) {
+            writer.set_model(&routing.pair().model);
+        }
         let rest = match event {
             Ok(Event::Delta(delta)) => writer.delta(delta),
             Ok(Event::Done(routed)) => writer.closing(&ending(&routed)),

@@ -26,7 +26,7 @@ impl Service {
 
         let tenant = &admission.tenant;
         request.was_read_by(choice.deployment, choice.first_pair(), tenant);
-        let routing = Routing::new(tenant, &choice);
+        let routing = Routing::new(admission, &choice);
         if tenant.keeps_queries() {
             let probability = choice.draw.probability();
             let sampled =

@@ -40,7 +40,7 @@ impl<'a> Ledger<'a> {
         Self {
             admission,
             payer,
-            routing: Routing::new(&admission.tenant, choice),
+            routing: Routing::new(admission, choice),
             decision: &choice.decision,
             steps: Mutex::default(),
             outcome: Mutex::new(Err(Cause::Cancelled)),

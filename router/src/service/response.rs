@@ -1,9 +1,9 @@
 //! What comes of a request, apart from any protocol.
 
-use super::{choice::Choice, deployment::Deployment};
+use super::{admission::Admission, choice::Choice, deployment::Deployment};
 use crate::{
     refusal::{Cause, Result},
-    tenant::{Tenant, Unsent},
+    tenant::Unsent,
 };
 use atlas_router_core::{Alpha, Checks, Delta, Failure, FailureKind, Pair, Prompt, Reply, Usage};
 use atlas_router_policy::{Estimate, Path};
@@ -15,7 +15,6 @@ use uuid::Uuid;
 /// Where a request went, and why. Every response says this.
 #[derive(Clone)]
 pub struct Routing {
-    /// Ends in the tenant's name, so that any replica can tell who may grade it.
     pub id: String,
     pub deployment: Arc<Deployment>,
     pub pair: usize,
@@ -34,9 +33,9 @@ pub struct Routing {
 }
 
 impl Routing {
-    pub(super) fn new(tenant: &Tenant, choice: &Choice) -> Self {
+    pub(super) fn new(admission: &Admission, choice: &Choice) -> Self {
         Self {
-            id: [&*Uuid::now_v7().hyphenated().encode_lower(&mut Uuid::encode_buffer()), &tenant.name].join("."),
+            id: admission.id.clone(),
             deployment: choice.deployment.clone(),
             pair: choice.first_pair(),
             path: choice.decision.path,
