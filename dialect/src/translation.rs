@@ -109,12 +109,13 @@ fn nothing_long_is_repeated_for_each_tool_of_a_namespace() {
 
 #[test]
 fn a_model_that_is_asked_for_a_summary_may_call_no_tool() {
-    let input = json!([{"role": "user", "content": "Hi"}, {"type": "compaction_trigger"}]);
+    let input = json!([{"role": "user", "content": "word ".repeat(1000)}, {"type": "compaction_trigger"}]);
     let tools = json!([{"type": "function", "name": "f"}]);
     let request = json!({"input": input, "tools": tools, "tool_choice": "auto", "parallel_tool_calls": false});
     let prompt = read(Responses, request).unwrap();
     let choices = [Chat, Anthropic, Responses].map(|dialect| sent(&prompt, &rules(dialect))["tool_choice"].take());
     assert_eq!(choices, [json!("none"), json!({"type": "none"}), json!("auto")]);
+    assert!(!sent(&prompt, &rules(Anthropic))["messages"].to_string().contains("cache_control"));
 }
 
 fn with_schema(schema: &Value) -> Prompt {

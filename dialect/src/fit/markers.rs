@@ -41,7 +41,9 @@ pub(super) fn to_add(prompt: &Prompt, rules: &Rules) -> CachedPart {
         return CachedPart::Nothing;
     }
     let has_reply = prompt.messages.iter().any(|turn| turn.role == Role::Assistant);
-    let may_go_on = has_reply || !parameters.tools.is_empty() || parameters.session.is_some();
+    // A summary's `tool_choice` makes Anthropic read the turns anew, and they are not sent again.
+    let is_read_once = rules.compacts_in_words(prompt) && !parameters.tools.is_empty();
+    let may_go_on = !is_read_once && (has_reply || !parameters.tools.is_empty() || parameters.session.is_some());
     let part = if may_go_on { CachedPart::Whole } else { CachedPart::Instructions };
     let tokens = if may_go_on { prompt.estimated_tokens() } else { prompt.instruction_tokens() };
     if tokens < LEAST_MARKED_TOKENS { CachedPart::Nothing } else { part }
