@@ -22,6 +22,7 @@ pub mod python;
 mod reply;
 mod scan;
 pub mod schema;
+mod task;
 pub mod text;
 mod usage;
 mod window;
