@@ -5,6 +5,7 @@
 
 pub mod chances;
 pub mod collect;
+pub mod compare;
 mod embedder;
 pub mod eval;
 mod examples;
