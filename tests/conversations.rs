@@ -90,7 +90,7 @@ async fn a_tool_loop_keeps_its_model_on_any_replica_until_that_fails_or_is_full(
         let request = post(&replicas[step % 2], json!({"messages": messages, "tools": tools()}));
         let (model, message) = answer(request.header("x-atlas-alpha", ["0", "0", "1"][step % 3])).await;
         large_refuses.store(false, SeqCst);
-        let result = "row ".repeat(if step == 5 { 3000 } else { 10 });
+        let result = "row ".repeat(if step == 5 { 3000 } else { 10 + step });
         let result = json!({"role": "tool", "tool_call_id": message["tool_calls"][0]["id"], "content": result});
         messages.extend([message, result]);
         models.push(model);

@@ -26,12 +26,19 @@ async fn a_caller_is_told_whether_its_grade_is_kept_and_grades_only_its_own_answ
     assert_eq!(send(&server, &key, json!({"id": other, "score": 0})).await.0, 403);
     assert_eq!(send(&server, &key, json!({"id": own, "score": 5})).await.0, 400);
     assert_eq!(send(&server, &key, json!({"id": own})).await.0, 400);
-    let (_, not_kept) = send(&server, "admin", json!({"id": other, "score": 1})).await;
+    assert_eq!(send(&server, "admin", json!({"id": other, "score": 1})).await.1["kept"], true, "a task needs no text");
+    let decide = bearing(v1::DecideRequest { query: PRODUCT.into(), ..Default::default() }, "admin");
+    let decided = server.router().decide(decide).await.unwrap().into_inner().id;
+    let (_, not_kept) = send(&server, "admin", json!({"id": decided, "score": 1})).await;
     assert_has(not_kept["message"].as_str().unwrap(), "--keep-queries");
-    assert_has(&site.run(&server.at(&format!("feedback {other} 1"))).await, "Not kept");
     site.run(&server.at("tenant set default --keep-queries 1")).await;
-    assert_has(&site.run(&server.at(&format!("feedback {other} 1"))).await, "Not kept");
-    let long_ago = "01700000-0000-7000-8000-000000000000.acme";
+    assert_has(&site.run(&server.at(&format!("feedback {decided} 1"))).await, "Not kept");
+
+    post(&server, json!({})).bearer_auth("admin").header("x-atlas-session", "ci").send().await.unwrap();
+    assert_eq!(send(&server, "admin", json!({"session": "ci", "score": 1})).await.1["kept"], true);
+    assert_eq!(send(&server, &key, json!({"session": "ci", "score": 0})).await.1["kept"], false, "it is another's");
+    assert_eq!(send(&server, &key, json!({"session": "ci", "id": own, "score": 0})).await.0, 400);
+    let long_ago = "01700000-0000-7000-8000-000000000001.acme";
     assert_eq!(site.json(&server.at(&format!("feedback {long_ago} 1"))).await["kept"], false);
 
     assert_has(&site.fails(&server.at("export --out graded.CSV")).await, "JSON Lines");

@@ -133,8 +133,8 @@ async fn grades_have_a_rate_limit_of_their_own() {
 async fn a_flood_of_grades_is_refused_and_leaves_room_for_another_tenant() {
     let (site, server) = Server::start(&Upstream::start().await, "", "").await;
     site.run(&server.at("tenant set quiet")).await;
-    let flooded = server.decide(query(CAPITAL)).await.unwrap().id;
-    let quiet = server.decide(query_of("quiet", CAPITAL)).await.unwrap().id;
+    let flooded = server.route(query(CAPITAL)).await.unwrap().id;
+    let quiet = server.route(query_of("quiet", CAPITAL)).await.unwrap().id;
     let send = async |id| server.router().feedback(grade(id, 1.0)).await;
     let lock = site.lock_database().await;
     let mut flood: FuturesUnordered<_> = (0..769).map(|_| send(&flooded)).collect();

@@ -47,4 +47,5 @@ mod starting;
 mod state;
 mod streaming;
 mod surface;
+mod tasks;
 mod tenants;

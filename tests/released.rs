@@ -1,6 +1,9 @@
 //! Files written by released versions. A fixture is never rewritten: a new format adds its own.
 
-use crate::harness::*;
+use crate::{
+    harness::*,
+    tasks::{three_steps, write_pool},
+};
 
 /// Its queries have fields in an odd order, spaces and escapes, none of which may change a call's key.
 #[tokio::test]
@@ -90,4 +93,26 @@ async fn the_first_profile_format_and_database_still_open() {
     assert_eq!(json!([record["query"], record["outcomes"][0]["correct"]]), json!([PRODUCT, 0.5]));
     let response = server.route(with_header(query(PRODUCT), "authorization", "Bearer fixture")).await.unwrap();
     assert_eq!((model(&response.pair), response.alpha, &*response.profile_version), ("large", 0.25, "1"));
+}
+
+#[tokio::test]
+async fn the_fourth_schema_a_profile_of_tasks_and_a_judges_verdicts_open() {
+    let upstream = Upstream::scripted(three_steps).await;
+    let site = Site::empty();
+    write_pool(&site, &upstream);
+    let fixtures = [
+        ("format-2.profile", "main.profile"),
+        ("schema-4.db", "state.db"),
+        ("verdicts.jsonl", "my.profile.jsonl.verdicts"),
+    ];
+    for (fixture, name) in fixtures {
+        std::fs::copy(repository(&format!("tests/fixtures/{fixture}")), site.path(name)).unwrap();
+    }
+    // They would have expired.
+    let renew = sqlx::raw_sql("UPDATE tasks SET began = 1000 * unixepoch(), last_began = 1000 * unixepoch(); COMMIT");
+    renew.execute(&mut site.lock_database().await).await.unwrap();
+    let server = site.serve().await;
+    let learned = site.json(&server.at("learn --pool pool.toml --max-cost 0 --out my.profile")).await;
+    assert_eq!(json!([learned["agents"]["graded"], learned["agents"]["judge"]["model_labelled"]]), json!([70, 10]));
+    assert_eq!(Agent::default().work(&[&server], "Fix it.").await[0].model, "small");
 }

@@ -3,6 +3,7 @@
 use crate::{
     budgets::{billed_usd, story, verbose},
     harness::*,
+    tasks::replicas_give_a_task_one_model_one_record_and_its_latest_grade,
 };
 
 macro_rules! on_each_database {
@@ -27,6 +28,7 @@ macro_rules! on_each_database {
 on_each_database!(
     replicas_agree_on_alpha_and_spend,
     replicas_share_one_hard_budget,
+    replicas_give_a_task_one_model_one_record_and_its_latest_grade,
     acknowledged_writes_survive_a_kill,
     a_publish_and_a_rollback_under_load_fail_no_request,
     only_what_a_tenant_agreed_to_keep_is_exported,
@@ -174,7 +176,7 @@ async fn spend_is_reported_by_day_tenant_and_model(site: &Site) {
     assert_near(rows[1]["cost_usd"].as_f64().unwrap(), 0.00022);
     let csv = site.run(&a.at("spend --csv --by tenant,model")).await;
     assert_has(&csv, "\nacme,large,1,100,10,0.001100000,");
-    assert_has(&csv, "\ndefault,'-small,1,100,10,0.000110000,0.000000000\n");
+    assert_has(&csv, "\ndefault,'-small,1,100,10,0.000110000,0.000000000,1\n");
 
     site.run(&a.at("tenant correct acme --spent 0.0001")).await;
     assert_near(site.json(&a.at("spend --by tenant")).await[0]["cost_usd"].as_f64().unwrap(), 0.0001);

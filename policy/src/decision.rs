@@ -12,6 +12,10 @@ pub enum Path {
     Fallback,
     /// The caller chose the model, or it is the default one.
     Named,
+    /// The conversation is in the control group, and is served as if there were no router.
+    Control,
+    /// The model was chosen for a whole task, whatever its text.
+    Task,
 }
 
 impl Path {
@@ -22,7 +26,13 @@ impl Path {
             Self::Planner => "planner",
             Self::Fallback => "fallback",
             Self::Named => "named",
+            Self::Control => "control",
+            Self::Task => "task",
         }
+    }
+
+    pub fn is_unrouted(self) -> bool {
+        matches!(self, Self::Named | Self::Control)
     }
 }
 

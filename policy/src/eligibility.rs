@@ -5,7 +5,7 @@ use atlas_router_core::{Failure, Lack, Offer, PromptSize};
 use atlas_router_profiler::Profile;
 
 /// Ollama's window unless it is told otherwise, past which it cuts a prompt and says nothing.
-const SMALLEST_COMMON_WINDOW: u64 = 4096;
+pub(crate) const SMALLEST_COMMON_WINDOW: u64 = 4096;
 
 /// Positions in the profile. If there are none, the error names the need that ruled out the last of them.
 pub(crate) fn able_pairs(profile: &Profile, query: &Query, allowed: impl Fn(&Offer) -> bool) -> Result<Vec<usize>> {

@@ -125,7 +125,7 @@ impl Engine {
                 let successor = self.small_strategy(query, decision);
                 Some(Box::new(Planner::new(query.planner?, query, &decision.ranked, successor)))
             }
-            Path::Fast | Path::Fallback | Path::Named => None,
+            Path::Fast | Path::Fallback | Path::Named | Path::Control | Path::Task => None,
         }
     }
 

@@ -13,6 +13,7 @@ pub mod planner;
 mod ranking;
 mod reported;
 mod small;
+pub mod tasks;
 mod terms;
 pub mod train;
 

@@ -1,9 +1,9 @@
-//! A request that names its model. It needs no profile, and no other pair may answer it.
+//! A request whose model does not follow from its text, as when it names one. It needs no profile.
 
 use crate::{
     Result,
     decision::{Decision, Path},
-    eligibility::unfit_for,
+    eligibility::{SMALLEST_COMMON_WINDOW, unfit_for},
     episode::{self, Chosen, Environment, Episode, Transcript},
     terms::Estimate,
 };
@@ -17,9 +17,25 @@ pub fn decide(offers: &[Offer], pair: usize, needs: &Needs) -> Result<Decision> 
     if let Some(lack) = offers[pair].lacks(needs) {
         return Err(unfit_for(lack));
     }
+    Ok(Decision { path: Path::Named, ranked: vec![estimate(offers, pair, needs)], keeps_loop: false })
+}
+
+fn estimate(offers: &[Offer], pair: usize, needs: &Needs) -> Estimate {
     let output_tokens = needs.max_output_tokens.map_or(USUAL_OUTPUT_TOKENS, |most| most.min(USUAL_OUTPUT_TOKENS));
     let cost = offers[pair].prices.cost_of(needs.tokens as f64, 0.0, output_tokens.into());
-    Ok(Decision { path: Path::Named, ranked: vec![Estimate { pair, cost, ..Estimate::default() }], keeps_loop: false })
+    Estimate { pair, cost, ..Estimate::default() }
+}
+
+/// Those of `pairs` that are a model alone and could take the request. As with a profile, a long prompt goes to a model
+/// whose window is unknown only if that is the `usual` one, or if no model is known to have room.
+pub fn able_models(offers: &[Offer], mut pairs: Vec<usize>, usual: Option<usize>, needs: &Needs) -> Vec<Estimate> {
+    let window = |pair: &usize| offers[*pair].abilities.context_window;
+    pairs.retain(|pair| offers[*pair].pair.tool.is_none() && offers[*pair].lacks(needs).is_none());
+    pairs.retain(|pair| window(pair).is_none_or(|window| needs.tokens < window));
+    if needs.tokens > SMALLEST_COMMON_WINDOW && pairs.iter().any(|pair| window(pair).is_some()) {
+        pairs.retain(|pair| window(pair).is_some() || Some(*pair) == usual);
+    }
+    pairs.into_iter().map(|pair| estimate(offers, pair, needs)).collect()
 }
 
 /// Carries the decision out, as `Engine::answer` does.

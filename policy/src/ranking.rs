@@ -28,7 +28,7 @@ fn by_utility(profile: &Profile, query: &Query, needs: &Needs, path: Path, able:
             Path::Planner if !query.classification.novelty.novel => {
                 profile.statistics.cell(&query.classification.placement, pair)
             }
-            Path::Policy | Path::Planner | Path::Fallback | Path::Named => profile.statistics.overall.cells[pair],
+            _ => profile.statistics.overall.cells[pair],
         };
         let stats = for_request(profile, query, pair, profiled);
         let prices = &profile.pairs[pair].prices;

@@ -12,9 +12,11 @@ mod follow_up;
 mod gate;
 pub mod log;
 mod profile;
+mod profile_file;
 mod recommended;
 mod scale;
 pub mod statistics;
+pub mod tasks;
 pub mod vector;
 mod view;
 
@@ -25,6 +27,7 @@ pub use gate::Novelty;
 pub use profile::{
     AlphaBand, Classification, FeatureSet, Profile, StoredCascade, StoredPolicy, StoredUnfamiliar, TrainingPoint,
 };
+pub use profile_file::ProfileFile;
 pub use recommended::{Recommended, Wishes};
 pub use scale::CostScale;
 pub use view::view;

@@ -1,28 +1,18 @@
-//! The profile, and its file.
-//!
-//! A file is `MAGIC`, the format version (4 bytes, little endian), the SHA-256 of the body, and the body: MessagePack
-//! with named fields. Every type below `Profile` is part of that format.
+//! The profile. Every type below `Profile` is part of the format of its file.
 
 use crate::{
-    Clusters, CostScale, Error, Novelty, Placement, Recommended, Result,
+    Clusters, CostScale, Error, Novelty, Placement, ProfileFile, Recommended, Result,
     encoder::{Embedding, Identity},
     gate::Gate,
+    profile_file::{WHOLE_FORMAT, encode},
     statistics::{GroupStats, Statistics},
+    tasks::TaskProfile,
     write_atomically,
 };
 use atlas_router_core::{Offer, Pair, is_default, text::shorten};
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
-use std::{fs::File, io::Read, path::Path};
+use std::path::Path;
 
-/// Tells a profile from any other file.
-const MAGIC: &[u8; 8] = b"ATLASPRF";
-/// The version that this release writes, and the newest that it reads.
-const FORMAT: u32 = 1;
-/// The size of a SHA-256.
-const CHECKSUM_BYTES: usize = 32;
-/// How much of the checksum names a profile: short enough to read out.
-const DIGEST_BYTES: usize = 6;
 /// Keeps a message that lists pairs readable, however large the pool.
 pub(crate) const PAIR_LIST_BYTES: usize = 500;
 
@@ -50,6 +40,9 @@ pub struct Profile {
     /// What `learn` found best. Other commands keep that of the profile that they start from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub recommended: Option<Recommended>,
+    /// The same. Without it, an agent's task is routed by its text, as a question is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tasks: Option<TaskProfile>,
 }
 
 /// The weights of a policy, which the policy crate gives a meaning.
@@ -182,19 +175,7 @@ impl Profile {
     pub const MAX_BYTES: usize = 128 << 20;
 
     pub fn load(path: &Path) -> Result<Self> {
-        Ok(Self::load_with_digest(path)?.0)
-    }
-
-    /// The digest is a short name for the file's content: the start of its checksum.
-    pub fn load_with_digest(path: &Path) -> Result<(Self, String)> {
-        let file = File::open(path).map_err(|error| Error::file(path, error))?;
-        // One byte past the limit is enough to show that a file is over it.
-        let mut limited = file.take(Self::MAX_BYTES as u64 + 1);
-        let mut bytes = Vec::new();
-        limited.read_to_end(&mut bytes).map_err(|error| Error::file(path, error))?;
-        let profile = Self::from_bytes(&bytes).map_err(|error| Error::file(path, error))?;
-        let checksum_start = MAGIC.len() + size_of_val(&FORMAT);
-        Ok((profile, hex::encode(&bytes[checksum_start..checksum_start + DIGEST_BYTES])))
+        ProfileFile::load(path)?.0.into_questions().map_err(|error| Error::file(path, error))
     }
 
     pub fn save(&self, path: &Path) -> Result<()> {
@@ -203,14 +184,11 @@ impl Profile {
     }
 
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        let body = rmp_serde::to_vec_named(self).map_err(|error| Error::Refused(error.to_string()))?;
-        Ok(seal(&body))
+        encode(WHOLE_FORMAT, self)
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        let mut profile = Self::as_stored(bytes)?;
-        profile.typical.fill(Vec::new());
-        Ok(profile)
+        ProfileFile::from_bytes(bytes)?.into_questions()
     }
 
     /// A stored profile without the queries that an earlier release put in it, or `None` if it holds none.
@@ -223,17 +201,11 @@ impl Profile {
     }
 
     fn as_stored(bytes: &[u8]) -> Result<Self> {
-        let body = unseal(bytes)?;
-        let profile: Self = rmp_serde::from_slice(body)
-            .map_err(|error| Error::Refused(format!("the profile is malformed: {error}")))?;
-        if !profile.is_sound() {
-            return Err(Error::Refused("the profile is malformed: its parts do not fit together".into()));
-        }
-        Ok(profile)
+        ProfileFile::as_stored(bytes)?.into_questions()
     }
 
     /// What the code that indexes into a profile relies on.
-    fn is_sound(&self) -> bool {
+    pub(crate) fn is_sound(&self) -> bool {
         let pairs = self.pairs.len();
         let clusters = self.statistics.clusters.len();
         let width = self.clusters.centre.len();
@@ -251,36 +223,10 @@ impl Profile {
     }
 }
 
-/// A file with this body.
-fn seal(body: &[u8]) -> Vec<u8> {
-    [MAGIC.as_slice(), &FORMAT.to_le_bytes(), &Sha256::digest(body), body].concat()
-}
-
-/// The body of a file, if its header is in order.
-fn unseal(bytes: &[u8]) -> Result<&[u8]> {
-    let damaged = || Error::Refused("the profile is cut short or damaged: its checksum does not match".into());
-    let Some(rest) = bytes.strip_prefix(MAGIC) else {
-        return Err(Error::Refused("this is not a profile: `profile` makes one".into()));
-    };
-    let (format, rest) = rest.split_first_chunk().ok_or_else(damaged)?;
-    let format = u32::from_le_bytes(*format);
-    if format > FORMAT {
-        let cause = format!("the profile has the newer format {format}, and this release reads up to {FORMAT}");
-        return Err(Error::Refused(cause));
-    }
-    if bytes.len() > Profile::MAX_BYTES {
-        return Err(Error::Refused("the profile is over the limit of 128 MiB".into()));
-    }
-    let (checksum, body) = rest.split_first_chunk::<CHECKSUM_BYTES>().ok_or_else(damaged)?;
-    if Sha256::digest(body)[..] != checksum[..] {
-        return Err(damaged());
-    }
-    Ok(body)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::profile_file::seal;
     use atlas_router_fakes::seeded;
     use proptest::{collection::vec, prelude::*, sample::Index};
 
@@ -331,12 +277,12 @@ mod tests {
 
         #[test]
         fn whatever_is_accepted_can_be_used(changes in vec((any::<Index>(), any::<u8>()), 1..4), noise in vec(any::<u8>(), 0..64)) {
-            prop_assert!(Profile::from_bytes(&seal(&noise)).is_err());
+            prop_assert!(Profile::from_bytes(&seal(WHOLE_FORMAT, &noise)).is_err());
             let mut body = released().split_off(44);
             for (at, byte) in changes {
                 *at.get_mut(&mut body) = byte;
             }
-            if let Ok(profile) = Profile::from_bytes(&seal(&body)) {
+            if let Ok(profile) = Profile::from_bytes(&seal(WHOLE_FORMAT, &body)) {
                 let classification = profile.classify(Embedding { vector: profile.clusters.centre.clone(), tokens: vec![1, 2, 3] }, false);
                 prop_assert!(classification.placement.cluster() < profile.typical.len());
                 profile.statistics.cell(&classification.placement, profile.pairs.len() - 1);

@@ -22,6 +22,7 @@ pub fn install() -> anyhow::Result<()> {
     let exporter = EXPORTER.get_or_init(|| exporter);
     // An alert on an increase misses the first, unless the counter was there before.
     counter!("atlas_queries_not_kept_total").increment(0);
+    counter!("atlas_steps_not_recorded_total").increment(0);
     log_lines_dropped(0);
     describe_gauge!("atlas_saved_dollars", "An estimate, against the model that each request named or the default one");
     tokio::spawn(async {
@@ -94,6 +95,10 @@ pub fn refused(tenant: Option<&Arc<str>>, cause: Cause) {
 
 pub fn query_not_kept() {
     counter!("atlas_queries_not_kept_total").increment(1);
+}
+
+pub fn step_not_recorded() {
+    counter!("atlas_steps_not_recorded_total").increment(1);
 }
 
 pub fn log_lines_dropped(lines: u64) {

@@ -23,12 +23,16 @@ async fn is_isolated(test: &str) -> bool {
     false
 }
 
-/// The block under `heading` on the manual's page on coding agents, for the router at `origin`.
+/// The first block under `heading` on the manual's page on coding agents, for the router at `origin`.
 fn from_manual(heading: &str, origin: &str) -> String {
+    block_of_manual(heading, 0).replace("http://127.0.0.1:8080", origin)
+}
+
+fn block_of_manual(heading: &str, position: usize) -> String {
     let page = fs::read_to_string(repository("docs/agents.md")).unwrap();
     let (_, section) = page.split_once(&format!("\n## {heading}\n")).unwrap();
-    let (_language, block) = section.split("```").nth(1).unwrap().split_once('\n').unwrap();
-    block.replace("http://127.0.0.1:8080", origin)
+    let (_language, block) = section.split("```").nth(2 * position + 1).unwrap().split_once('\n').unwrap();
+    block.into()
 }
 
 async fn serve(site: &mut Site, dialect: Dialect, origin: &str) -> Server {
@@ -43,8 +47,9 @@ async fn serve(site: &mut Site, dialect: Dialect, origin: &str) -> Server {
     site.serve_with("--pool pool.toml --http 127.0.0.1:0").await
 }
 
-/// `set_up` gives the shell's lines that do so. Each of `turns` is a command to which a task is added.
-async fn finishes_two_turns(set_up: impl Fn(&str) -> String, turns: [&str; 2]) {
+/// `set_up` gives the shell's lines that do so. Each of `turns` is a command to which a task is added. Each must end as
+/// one recorded task with this `grade`.
+async fn finishes_two_turns(set_up: impl Fn(&str) -> String, turns: [&str; 2], grade: Value) {
     for dialect in Dialect::ALL {
         let (provider, mut site, home) = (Provider::start().await, Site::empty(), tempfile::tempdir().unwrap());
         let server = serve(&mut site, dialect, &provider.origin).await;
@@ -65,6 +70,13 @@ async fn finishes_two_turns(set_up: impl Fn(&str) -> String, turns: [&str; 2]) {
             assert!(report.contains(word), "{turn} on {dialect:?}: {output:?}");
         }
         assert_has(&provider.last_request().to_string(), FILES[0].1);
+        let mut lines = server.admin().export(v1::ExportRequest { tasks: true, ..Default::default() }).await.unwrap();
+        let mut tasks = Vec::new();
+        while let Some(v1::ExportResponse { line }) = lines.get_mut().message().await.unwrap() {
+            let task: Value = serde_json::from_str(&line).unwrap();
+            tasks.push((task["whole_task"]["steps"].as_u64() > Some(1), task["outcomes"][0]["correct"].clone()));
+        }
+        assert_eq!(tasks, [(true, grade.clone()), (true, grade.clone())], "{} on {dialect:?}", turns[0]);
     }
 }
 
@@ -78,7 +90,7 @@ async fn codex() {
     if is_isolated("codex").await {
         let set_up = |origin: &str| writing("~/.codex/config.toml", &from_manual("Codex", origin));
         let turns = ["codex exec --skip-git-repo-check", "codex exec --skip-git-repo-check resume --last"];
-        finishes_two_turns(set_up, turns).await;
+        finishes_two_turns(set_up, turns, Value::Null).await;
     }
 }
 
@@ -86,8 +98,13 @@ async fn codex() {
 #[ignore = "needs Claude Code, and root"]
 async fn claude_code() {
     if is_isolated("claude_code").await {
-        let set_up = |origin: &str| format!("export ATLAS_API_KEY=none\n{}", from_manual("Claude Code", origin));
-        finishes_two_turns(set_up, ["claude -p", "claude --continue -p"]).await;
+        let hook = [
+            writing(".claude/settings.json", &block_of_manual("Grading their work", 0)),
+            writing(".claude/grade.sh", &block_of_manual("Grading their work", 1)),
+            writing("Makefile", "test:\n"),
+        ];
+        let set_up = |origin: &str| format!("{}\n{}", hook.join("\n"), from_manual("Claude Code", origin));
+        finishes_two_turns(set_up, ["claude -p", "claude --continue -p"], json!(true)).await;
     }
 }
 
@@ -102,6 +119,7 @@ async fn opencode() {
         finishes_two_turns(
             |origin| format!("{offline}\n{}", config(origin)),
             ["opencode run", "opencode run --continue"],
+            Value::Null,
         )
         .await;
     }

@@ -1,6 +1,7 @@
 //! A user's folder, the binary run in it, and the servers around it.
 #![allow(dead_code, reason = "the benchmarks share this module, and use only part of it")]
 
+mod agent;
 mod planning;
 mod postgres;
 mod process;
@@ -9,6 +10,7 @@ mod replay;
 mod server;
 mod site;
 
+pub use agent::{Agent, results_in, run_make};
 pub use atlas_router_fakes::*;
 pub use atlas_router_proto::v1;
 pub use planning::{Planning, planned};

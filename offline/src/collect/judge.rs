@@ -34,8 +34,11 @@ const RUBRIC: &str = "Grade an attempt at a query by a list of checks. Score eac
     Reply with {\"scores\": [...]} alone, one for each check.";
 const RELATIVE: &str = "Compare several attempts at one query. Score each from 0 (useless) to 1 (fully right), so that a \
     better attempt has a higher score. Reply with {\"scores\": [...]} alone, one for each attempt, in their order.";
+const TASK: &str = "An agent was given the request at the end of a conversation. Its one attempt has its tool calls, the \
+    start of each result, and its final answer. Score it 1 if the actions show that the request was carried out, and 0 \
+    if they do not, whatever the answer claims. Reply with {\"scores\": [...]} alone, with that one score.";
 
-pub(super) struct Judge<'a> {
+pub(crate) struct Judge<'a> {
     calls: &'a PaidCalls<'a>,
     pair: Pair,
     /// The conversation, as a log holds it.
@@ -45,7 +48,7 @@ pub(super) struct Judge<'a> {
 }
 
 /// An attempt as a judge reads it.
-pub(super) fn transcript(reply: String, trace: &[String]) -> String {
+pub(crate) fn transcript(reply: String, trace: &[String]) -> String {
     if trace.is_empty() { reply } else { format!("Tool calls:\n{}\n\nAnswer:\n{reply}", trace.join("\n")) }
 }
 
@@ -140,6 +143,12 @@ impl<'a> Judge<'a> {
             restored[at] = score;
         }
         Ok(Some(restored))
+    }
+
+    /// Whether an agent did what was asked.
+    pub async fn task(&self, attempt: &str) -> Result<Option<f64>> {
+        let prompt = asking(TASK, [("query", self.query.clone()), ("attempts", Json::of(&[attempt]))]);
+        Ok(self.scores(&prompt, 1, is_share).await?.map(|scores| scores[0]))
     }
 
     /// `None` unless the judge gives exactly `count` scores, all of them valid.

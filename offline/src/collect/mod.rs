@@ -31,6 +31,7 @@ pub(crate) use consensus::weight;
 pub(crate) use earlier::write_lines;
 pub(crate) use estimate::Work;
 pub(crate) use journal::Journal;
+pub(crate) use judge::{Judge, transcript};
 pub(crate) use options::operator;
 pub(crate) use paid_calls::PaidCalls;
 pub(crate) use preflight::prepare;

@@ -29,6 +29,11 @@ pub(super) const FEWEST_QUERIES: usize = 30;
 /// Enough of a query to find it by.
 const QUERY_BYTES_SHOWN: usize = 80;
 
+/// It says how many there are, and why.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct TooFewQueries(String);
+
 /// The queries to learn from.
 pub(super) struct Requests<'a> {
     pub records: Vec<Record>,
@@ -72,7 +77,8 @@ pub(super) async fn gather(
     journal.remove_text(&pool.spec().pairs(), &queries)?;
     if queries.len() < FEWEST_QUERIES {
         let count = queries.len();
-        ensure!(requests.are_optional, "it takes {FEWEST_QUERIES} distinct queries to learn, and there are {count}");
+        let cause = format!("it takes {FEWEST_QUERIES} distinct queries to learn, and there are {count}");
+        ensure!(requests.are_optional, TooFewQueries(cause));
         return Ok((gathered, LogFile::in_memory(path, Vec::new()), OpenRun::default()));
     }
     let logged: HashSet<String> = earlier.iter().map(Record::identity).collect();
@@ -126,9 +132,11 @@ pub(super) async fn gather(
     answered?;
     ensure!(
         gathered.queries >= FEWEST_QUERIES || requests.are_optional,
-        "only {} queries have grades, and it takes {FEWEST_QUERIES}: {cause}. This run cost {}, and the next goes on from it",
-        gathered.queries,
-        dollars(gathered.cost_usd)
+        TooFewQueries(format!(
+            "only {} queries have grades, and it takes {FEWEST_QUERIES}: {cause}. This run cost {}, and the next goes on from it",
+            gathered.queries,
+            dollars(gathered.cost_usd)
+        ))
     );
     gathered.leave_out(
         unreached,

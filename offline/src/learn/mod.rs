@@ -3,6 +3,7 @@
 mod assess;
 mod beaten;
 mod gather;
+mod judge_tasks;
 mod log;
 mod make;
 mod needed;
@@ -10,12 +11,17 @@ mod notes;
 mod outliers;
 mod rounds;
 mod sample;
+mod tasks;
+mod toolsets;
 mod traffic;
 
 pub use assess::{Assessment, Verdict};
-pub use gather::TenantRules;
+pub use gather::{TenantRules, TooFewQueries};
+pub use judge_tasks::{Judged, judge_tasks};
 pub use make::PolicySource;
 pub use rounds::{Gathered, LeftOut};
+pub use tasks::task_profile;
+pub use toolsets::Toolsets;
 pub use traffic::Traffic;
 
 use crate::{
@@ -26,7 +32,7 @@ use crate::{
 };
 use atlas_router_core::Pair;
 use atlas_router_pool::Pool;
-use atlas_router_profiler::{Profile, encoder::EncoderName, fit, log::LogFile};
+use atlas_router_profiler::{Profile, encoder::EncoderName, fit, log::LogFile, tasks::TaskProfile};
 use gather::{Requests, gather};
 use std::{
     collections::BTreeMap,
@@ -51,6 +57,7 @@ pub struct LearnOptions {
 #[derive(Default)]
 pub struct Live {
     pub profile: Option<Profile>,
+    pub tasks: Option<TaskProfile>,
     /// By name.
     pub tenants: BTreeMap<String, TenantRules>,
     /// For queries that name no tenant.

@@ -100,6 +100,7 @@ pub fn profile(
         scale_context: Some(old.as_ref().map_or(0.0, Profile::context_in_scale)),
         runs_examples: options.examples.is_some(),
         recommended: old.as_ref().and_then(|old| old.recommended),
+        tasks: old.as_ref().and_then(|old| old.tasks.clone()),
         policy: old.and_then(|old| old.policy),
     };
     Ok((profile, comparison))

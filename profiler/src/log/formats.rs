@@ -83,12 +83,20 @@ fn records_of(source: &LogFile) -> Result<Batch> {
 fn read_all(source: &LogFile) -> Result<(Batch, Vec<Error>)> {
     let path = &source.path;
     let mut records = Vec::new();
+    let mut tasks = 0;
     let faults = read(source, &[], &mut |batch| {
         for (line, mut record) in batch {
+            if record.whole_task.is_some() {
+                tasks += 1;
+                continue;
+            }
             image::attach(&mut record, path).map_err(|cause| Error::line(path, line, cause))?;
             records.push((line, record));
         }
         Ok(())
     })?;
+    if tasks > 0 {
+        tracing::warn!("{tasks} lines are left out: they are agents' tasks, which cannot be replayed");
+    }
     Ok((records, faults))
 }

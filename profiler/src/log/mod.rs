@@ -21,6 +21,7 @@ mod sheet;
 mod source;
 mod spans;
 mod stream;
+mod task;
 
 pub use formats::{json_lines, records, records_and_faults, records_with_originals};
 pub use grading::{ASSUMED, CONSENSUS, Criterion, EarlierGrade, Grader, Labeller, Reference, RubricGroup};
@@ -32,3 +33,4 @@ pub use row::{Graded, Row, conversation_hash};
 pub(crate) use sample::Sample;
 pub use source::{LogFile, Split};
 pub use stream::Log;
+pub use task::{WholeTask, tasks_in};

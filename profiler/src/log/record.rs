@@ -1,6 +1,6 @@
 //! One line of an outcome log or a query file.
 
-use super::{Criterion, EarlierGrade, Grader, LoggedCall, Reference, count};
+use super::{Criterion, EarlierGrade, Grader, LoggedCall, Reference, WholeTask, count};
 use atlas_router_core::{Checks, Json, Pair, Permission, Usage, answer::Answer};
 use atlas_router_dialect::WholeRequest;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
@@ -32,6 +32,9 @@ pub struct Record {
     /// What is replayed. The fields above are then its outline, by which people and other programs know the query.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub whole_request: Option<WholeRequest>,
+    /// The line is an agent's task, and no query. Any request in it is the task's last.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub whole_task: Option<WholeTask>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reference: Option<Reference>,
     /// Python that a right reply passes.

@@ -79,7 +79,14 @@ impl Log<'_> {
     }
 
     /// The rows of a batch that have an outcome to use.
-    fn convert(&self, batch: Batch, path: &Path, positions: &Positions, warnings: &mut Warnings) -> Result<Vec<Row>> {
+    fn convert(
+        &self,
+        mut batch: Batch,
+        path: &Path,
+        positions: &Positions,
+        warnings: &mut Warnings,
+    ) -> Result<Vec<Row>> {
+        warnings.tasks += batch.extract_if(.., |(_, record)| record.whole_task.is_some()).count();
         let converted: Vec<_> =
             batch.into_par_iter().map(|(line, record)| (line, Row::new(record, positions, self.examples))).collect();
         let mut rows = Vec::with_capacity(converted.len());
@@ -106,6 +113,7 @@ struct Warnings {
     estimated: usize,
     selected: usize,
     naming_images: usize,
+    tasks: usize,
     unknown: BTreeSet<Pair>,
 }
 
@@ -118,7 +126,10 @@ impl Warnings {
     }
 
     fn emit(self) {
-        let Self { estimated, selected, naming_images, unknown } = self;
+        let Self { estimated, selected, naming_images, tasks, unknown } = self;
+        if tasks > 0 {
+            tracing::info!("{tasks} lines are agents' tasks, which only `learn` uses, and apart from queries");
+        }
         if naming_images > 0 {
             tracing::warn!(
                 "{naming_images} queries count as text alone: a log holds an image in `messages`, not in `image`"

@@ -375,7 +375,7 @@ pub struct ThinkResponse {
 /// A grade.
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct FeedbackRequest {
-    /// The `id` of a RouteResponse or DecideResponse.
+    /// The `id` of a RouteResponse or DecideResponse. The grade is that of the whole task of which it is a step.
     #[prost(string, tag = "1")]
     pub id: ::prost::alloc::string::String,
     /// From 0 (wrong) to 1 (right). Required.
@@ -388,11 +388,20 @@ pub struct FeedbackRequest {
     /// not measured them, so they are kept as estimates.
     #[prost(message, optional, tag = "4")]
     pub usage: ::core::option::Option<Usage>,
+    /// In place of `id`: grades every task that this session has begun.
+    #[prost(string, tag = "5")]
+    pub session: ::prost::alloc::string::String,
+    /// Whose session it is, for a caller that has no tenant's key.
+    #[prost(string, tag = "6")]
+    pub tenant: ::prost::alloc::string::String,
+    /// Leaves the session's earlier grades as they are, as a hook that runs after each task should.
+    #[prost(bool, tag = "7")]
+    pub only_ungraded: bool,
 }
 /// The grade was taken.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct FeedbackResponse {
-    /// False if the grade will not be kept, since the request's query is not: see `keep_queries_days`.
+    /// False if there is nothing to keep the grade with: no such task, and no kept query. A Decide has no task.
     #[prost(bool, tag = "1")]
     pub kept: bool,
 }
@@ -453,6 +462,10 @@ pub enum Path {
     Named = 4,
     /// The planner was asked. If it gave up, `pair` is the one that answered in its place.
     Planner = 5,
+    /// The conversation is in the tenant's control group, and is served as if there were no router.
+    Control = 6,
+    /// The model was chosen for a whole task, whatever its text: by graded tasks, to explore, or since a loop was stuck.
+    Task = 7,
 }
 impl Path {
     /// String value of the enum field names used in the ProtoBuf definition.
@@ -467,6 +480,8 @@ impl Path {
             Self::Fallback => "PATH_FALLBACK",
             Self::Named => "PATH_NAMED",
             Self::Planner => "PATH_PLANNER",
+            Self::Control => "PATH_CONTROL",
+            Self::Task => "PATH_TASK",
         }
     }
     /// Creates an enum from field names used in the ProtoBuf definition.
@@ -478,6 +493,8 @@ impl Path {
             "PATH_FALLBACK" => Some(Self::Fallback),
             "PATH_NAMED" => Some(Self::Named),
             "PATH_PLANNER" => Some(Self::Planner),
+            "PATH_CONTROL" => Some(Self::Control),
+            "PATH_TASK" => Some(Self::Task),
             _ => None,
         }
     }
@@ -1155,7 +1172,7 @@ pub struct TenantSettings {
     /// Days to keep query text for Export; 0 keeps none.
     #[prost(uint32, optional, tag = "10")]
     pub keep_queries_days: ::core::option::Option<u32>,
-    /// The share of single-pair decisions that go to a pair drawn at random, from 0 to 1.
+    /// The share of tasks that go to a pair drawn at random, from 0 to 1. An agent's goes to a model that may be the best.
     #[prost(double, optional, tag = "11")]
     pub exploration: ::core::option::Option<f64>,
     /// The most that its kept queries may take in the database, in MiB. Its grades may take as much again.
@@ -1173,6 +1190,9 @@ pub struct TenantSettings {
     /// In SetTenant, drops the alpha and the mode that were set before, so that those of the profile apply again.
     #[prost(bool, tag = "16")]
     pub follow_profile: bool,
+    /// The share of conversations that are served as if there were no router, for Compare, from 0 to 1.
+    #[prost(double, optional, tag = "17")]
+    pub control: ::core::option::Option<f64>,
 }
 /// A tenant as it stands.
 #[derive(Clone, PartialEq, ::prost::Message)]
@@ -1305,6 +1325,70 @@ pub struct SpendRow {
     /// An estimate: what the model that each request named, or else the default one, would have cost, less the real cost.
     #[prost(double, tag = "8")]
     pub saved_usd: f64,
+    /// Tasks that the model began. A plain question is one, and so is a whole tool loop.
+    #[prost(uint64, tag = "9")]
+    pub tasks: u64,
+}
+/// Which tasks to compare.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct CompareRequest {
+    /// Only this tenant's; empty for all.
+    #[prost(string, tag = "1")]
+    pub tenant: ::prost::alloc::string::String,
+    /// The first day in UTC on which a task began, such as 2026-03-01; empty for no limit.
+    #[prost(string, tag = "2")]
+    pub since: ::prost::alloc::string::String,
+    /// The last day, which is included; empty for no limit.
+    #[prost(string, tag = "3")]
+    pub until: ::prost::alloc::string::String,
+}
+/// What routing did, as measured against the control group.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct CompareResponse {
+    /// The tasks that were served as if there were no router.
+    #[prost(message, optional, tag = "1")]
+    pub control: ::core::option::Option<TaskGroup>,
+    /// The others, exploration included.
+    #[prost(message, optional, tag = "2")]
+    pub routed: ::core::option::Option<TaskGroup>,
+    /// A share: 1 - routed / control, of a task's cost. Unset until each group has two conversations.
+    #[prost(message, optional, tag = "3")]
+    pub saving: ::core::option::Option<Interval>,
+    /// Routed - control, of a task's score. Unset until each group has grades in two conversations.
+    #[prost(message, optional, tag = "4")]
+    pub score_change: ::core::option::Option<Interval>,
+    /// What stands in the way of trusting these figures, in words.
+    #[prost(string, repeated, tag = "5")]
+    pub warnings: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
+/// One of the two groups.
+#[derive(Clone, Copy, PartialEq, ::prost::Message)]
+pub struct TaskGroup {
+    /// How many it has.
+    #[prost(uint64, tag = "1")]
+    pub tasks: u64,
+    /// How many of them have a grade.
+    #[prost(uint64, tag = "2")]
+    pub graded: u64,
+    /// The mean for a task; unset without tasks.
+    #[prost(double, optional, tag = "3")]
+    pub cost_usd: ::core::option::Option<f64>,
+    /// The mean for a graded task; unset without grades.
+    #[prost(double, optional, tag = "4")]
+    pub score: ::core::option::Option<f64>,
+}
+/// An estimate with its 95% interval, which allows for the tasks of one conversation being alike.
+#[derive(Clone, Copy, PartialEq, ::prost::Message)]
+pub struct Interval {
+    /// The estimate.
+    #[prost(double, tag = "1")]
+    pub mean: f64,
+    /// Its lower bound.
+    #[prost(double, tag = "2")]
+    pub low: f64,
+    /// Its upper bound.
+    #[prost(double, tag = "3")]
+    pub high: f64,
 }
 /// Asks for a key.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -1391,6 +1475,10 @@ pub struct ExportRequest {
     /// The most lines to send; 0 for all.
     #[prost(uint64, tag = "4")]
     pub limit: u64,
+    /// Export only agents' tasks, with or without a grade, oldest first. With `queries`, a finished one that has no grade
+    /// comes with its last request and its answer, if those were kept.
+    #[prost(bool, tag = "5")]
+    pub tasks: bool,
 }
 /// A piece of an export.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -1561,7 +1649,7 @@ pub mod admin_client {
                 .insert(GrpcMethod::new("atlas.router.v1.Admin", "ListTenants"));
             self.inner.unary(req, path, codec).await
         }
-        /// Removes a tenant with its keys, grades and kept queries.
+        /// Removes a tenant with its keys, tasks, grades and kept queries.
         pub async fn remove_tenant(
             &mut self,
             request: impl tonic::IntoRequest<super::RemoveTenantRequest>,
@@ -1631,6 +1719,31 @@ pub mod admin_client {
             let mut req = request.into_request();
             req.extensions_mut()
                 .insert(GrpcMethod::new("atlas.router.v1.Admin", "GetSpend"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// Compares the tasks that were routed with those of the control group.
+        pub async fn compare(
+            &mut self,
+            request: impl tonic::IntoRequest<super::CompareRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::CompareResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/atlas.router.v1.Admin/Compare",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("atlas.router.v1.Admin", "Compare"));
             self.inner.unary(req, path, codec).await
         }
         /// Makes a key for a tenant. Only its hash is stored.
@@ -1811,7 +1924,7 @@ pub mod admin_server {
             tonic::Response<super::ListTenantsResponse>,
             tonic::Status,
         >;
-        /// Removes a tenant with its keys, grades and kept queries.
+        /// Removes a tenant with its keys, tasks, grades and kept queries.
         async fn remove_tenant(
             &self,
             request: tonic::Request<super::RemoveTenantRequest>,
@@ -1832,6 +1945,11 @@ pub mod admin_server {
             tonic::Response<super::GetSpendResponse>,
             tonic::Status,
         >;
+        /// Compares the tasks that were routed with those of the control group.
+        async fn compare(
+            &self,
+            request: tonic::Request<super::CompareRequest>,
+        ) -> std::result::Result<tonic::Response<super::CompareResponse>, tonic::Status>;
         /// Makes a key for a tenant. Only its hash is stored.
         async fn create_key(
             &self,
@@ -2202,6 +2320,49 @@ pub mod admin_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = GetSpendSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/atlas.router.v1.Admin/Compare" => {
+                    #[allow(non_camel_case_types)]
+                    struct CompareSvc<T: Admin>(pub Arc<T>);
+                    impl<T: Admin> tonic::server::UnaryService<super::CompareRequest>
+                    for CompareSvc<T> {
+                        type Response = super::CompareResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::CompareRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as Admin>::compare(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = CompareSvc(inner);
                         let codec = tonic_prost::ProstCodec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(

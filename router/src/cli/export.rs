@@ -8,7 +8,7 @@ use super::{
 use crate::grpc::settings_from_wire;
 use anyhow::Context;
 use atlas_router_core::{Json, Permission};
-use atlas_router_profiler::{Profile, log::union, write_privately};
+use atlas_router_profiler::{ProfileFile, log::union, write_privately};
 use atlas_router_proto::v1;
 use jiff::Timestamp;
 use serde_json::json;
@@ -52,7 +52,7 @@ impl ExportArgs {
     async fn write_profile(self, out: Output) -> anyhow::Result<()> {
         let mut admin = self.server.admin().await?;
         let live = admin.get_profile(v1::GetProfileRequest {}).await?.into_inner();
-        Profile::from_bytes(&live.profile)?.save(&self.out)?;
+        ProfileFile::from_bytes(&live.profile)?.save(&self.out)?;
         out.show(&json!({"profile_version": live.version}), || {
             format!("Wrote the profile {} to {}.", live.version, self.out.display())
         })
@@ -65,6 +65,7 @@ impl ExportArgs {
             tenant: self.tenant.unwrap_or_default(),
             since: self.since.map_or(0, Timestamp::as_second),
             queries: self.queries,
+            tasks: false,
             limit: self.limit.unwrap_or(default_limit) as u64,
         };
         let mut admin = self.server.admin().await?;

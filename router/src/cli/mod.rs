@@ -3,6 +3,7 @@
 mod check;
 mod client;
 mod collect;
+mod compare;
 mod eval;
 mod eval_planner;
 mod export;
@@ -83,10 +84,12 @@ enum Command {
     Tune(eval::Tune),
     /// Manage a server's tenants and their keys
     Tenant(tenant::TenantArgs),
-    /// Grade one of a server's answers
+    /// Grade one of a server's answers, an agent's task or a whole session
     Feedback(feedback::Feedback),
     /// Show what a server has spent, and an estimate of what it has saved, by day, tenant and model
     Spend(spend::SpendArgs),
+    /// Measure what routing saved, and what it did to success, against the control group
+    Compare(compare::Compare),
     /// Write a server's kept traffic as an outcome log or a query file
     Export(export::ExportArgs),
     /// Have every replica serve a new profile
@@ -134,6 +137,7 @@ fn run(Cli { command, json, .. }: Cli) -> anyhow::Result<()> {
         Command::Tenant(command) => runtime.block_on(command.run(out)),
         Command::Feedback(command) => runtime.block_on(command.run(out)),
         Command::Spend(command) => runtime.block_on(command.run(out)),
+        Command::Compare(command) => runtime.block_on(command.run(out)),
         Command::Export(command) => runtime.block_on(command.run(out)),
         Command::Publish(command) => runtime.block_on(command.run(out)),
         Command::Rollback(command) => runtime.block_on(command.run(out)),

@@ -5,7 +5,7 @@ use super::{
     client::{Connection, Server},
 };
 use atlas_router_offline::eval::gain_from_publishing;
-use atlas_router_profiler::{Profile, log::LogFile};
+use atlas_router_profiler::{Profile, ProfileFile, log::LogFile};
 use atlas_router_proto::v1::{self, admin_client::AdminClient};
 use serde_json::json;
 use std::path::PathBuf;
@@ -27,13 +27,14 @@ pub struct Publish {
 
 impl Publish {
     pub async fn run(self, out: Output) -> anyhow::Result<()> {
-        let new = Profile::load(&self.profile)?;
+        let (new, _) = ProfileFile::load(&self.profile)?;
         let request = v1::PublishProfileRequest { profile: new.to_bytes()?, force: self.force };
         let mut admin = self.server.admin().await?;
         if !self.outcomes.is_empty() && !self.force {
-            match published_profile(&mut admin).await? {
-                Some(live) => {
-                    tokio::task::block_in_place(|| ensure_no_worse(Profile::from_bytes(&live)?, new, &self.outcomes))?;
+            let live = published_profile(&mut admin).await?;
+            match live.as_ref().and_then(ProfileFile::questions).zip(new.questions()) {
+                Some((live, new)) => {
+                    tokio::task::block_in_place(|| ensure_no_worse(live.clone(), new.clone(), &self.outcomes))?
                 }
                 None => tracing::info!("no profile has been published yet, so there is none to compare with"),
             }
@@ -43,14 +44,14 @@ impl Publish {
     }
 }
 
-/// The file of the profile in service, unless there is none or it is the starter.
-pub(super) async fn published_profile(admin: &mut AdminClient<Connection>) -> anyhow::Result<Option<Vec<u8>>> {
+/// The profile in service, unless there is none or it is the starter.
+pub(super) async fn published_profile(admin: &mut AdminClient<Connection>) -> anyhow::Result<Option<ProfileFile>> {
     let live = match admin.get_profile(v1::GetProfileRequest {}).await {
         Ok(response) => response.into_inner(),
         Err(status) if status.code() == tonic::Code::NotFound => return Ok(None),
         Err(status) => return Err(status.into()),
     };
-    if live.starter { Ok(None) } else { Ok(Some(live.profile)) }
+    if live.starter { Ok(None) } else { Ok(Some(ProfileFile::from_bytes(&live.profile)?)) }
 }
 
 fn ensure_no_worse(live: Profile, new: Profile, logs: &[LogFile]) -> anyhow::Result<()> {

@@ -105,10 +105,7 @@ fn with_image(text: String, file: &Path) -> anyhow::Result<v1::RouteRequest> {
 
 async fn in_process(files: &Files, names_model: bool) -> anyhow::Result<RouterService> {
     let deployment = match files.own_profile()? {
-        Some((profile, version)) => {
-            let pool = files.pool_for(&profile)?;
-            Deployment::new(profile, pool, version, None).await?
-        }
+        Some((profile, version)) => files.deployment(profile, version, None).await?,
         None if names_model => files.pool_alone(None)?,
         None => anyhow::bail!("--pool needs a --profile, which `profile` makes, or a --model"),
     };
@@ -125,7 +122,7 @@ pub(super) fn in_process_service(deployment: Deployment) -> Arc<Service> {
 fn footer(response: &v1::RouteResponse) -> String {
     let mut lines = Vec::new();
     let confidence = match response.path() {
-        v1::Path::Named => String::new(),
+        v1::Path::Named | v1::Path::Control | v1::Path::Task => String::new(),
         v1::Path::Planner if response.confidence == 0.0 => String::new(),
         _ => format!(", with a confidence of {}", percent(response.confidence)),
     };

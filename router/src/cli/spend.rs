@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 
 /// A spreadsheet takes a cell that starts with one of these for a formula.
 const FORMULA_STARTS: [char; 4] = ['=', '+', '-', '@'];
-const CSV_COLUMNS: [&str; 5] = ["requests", "input_tokens", "output_tokens", "cost_usd", "saved_usd"];
-const TABLE_COLUMNS: [&str; 5] = ["requests", "tokens in", "tokens out", "cost", "saved (estimate)"];
+const CSV_COLUMNS: [&str; 6] = ["requests", "input_tokens", "output_tokens", "cost_usd", "saved_usd", "tasks"];
+const TABLE_COLUMNS: [&str; 6] = ["requests", "tokens in", "tokens out", "cost", "saved (estimate)", "tasks"];
 
 #[derive(clap::Args)]
 pub struct SpendArgs {
@@ -83,7 +83,7 @@ impl SpendArgs {
         out.show(&as_json, || self.as_table(&rows))
     }
 
-    fn header(&self, figures: [&'static str; 5]) -> impl Iterator<Item = &'static str> {
+    fn header(&self, figures: [&'static str; 6]) -> impl Iterator<Item = &'static str> {
         self.by.iter().map(|split| split.label()).chain(figures)
     }
 
@@ -93,6 +93,7 @@ impl SpendArgs {
             json[split.label()] = json!(Some(split.of(row)).filter(|name| !name.is_empty()));
         }
         json["requests"] = row.requests.into();
+        json["tasks"] = row.tasks.into();
         json["input_tokens"] = row.input_tokens.into();
         json["output_tokens"] = row.output_tokens.into();
         json["cost_usd"] = row.cost_usd.into();
@@ -118,16 +119,19 @@ impl SpendArgs {
             lines.push(names.map(String::from).chain(figures(row, dollars)).collect());
         }
         let requests: u64 = rows.iter().map(|row| row.requests).sum();
+        let tasks: u64 = rows.iter().map(|row| row.tasks).sum();
         let cost = dollars(rows.iter().map(|row| row.cost_usd).sum());
         let saved = dollars(rows.iter().map(|row| row.saved_usd).sum());
         let table = table(self.header(TABLE_COLUMNS), lines);
-        format!("{table}\nIn all: {requests} requests, {cost} spent, and an estimated {saved} saved by routing.")
+        format!(
+            "{table}\nIn all: {requests} requests, {tasks} tasks,  {cost} spent, and an estimated {saved} saved by routing."
+        )
     }
 }
 
 fn figures(row: &v1::SpendRow, money: fn(f64) -> String) -> impl Iterator<Item = String> {
     let counts = [row.requests, row.input_tokens, row.output_tokens].map(|count| count.to_string());
-    counts.into_iter().chain([row.cost_usd, row.saved_usd].map(money))
+    counts.into_iter().chain([row.cost_usd, row.saved_usd].map(money)).chain([row.tasks.to_string()])
 }
 
 /// A spreadsheet shows what follows an apostrophe as it is.

@@ -39,7 +39,7 @@ enum TenantAction {
     List,
     /// Show one tenant's settings, spend and keys
     Get { name: String },
-    /// Remove a tenant with its keys and kept queries
+    /// Remove a tenant with its keys, tasks and kept queries
     Remove { name: String },
     /// Correct what a tenant has spent this month
     #[command(allow_negative_numbers = true)]
@@ -119,9 +119,12 @@ struct SettingChanges {
     /// Send them to the small policy again
     #[arg(long, conflicts_with = "plan_novel")]
     no_plan_novel: bool,
-    /// The share of decisions that go to a pair drawn at random
+    /// The share of tasks that go to a pair drawn at random, so that `learn` can tell what it is worth
     #[arg(long, value_name = "SHARE", value_parser = share)]
     exploration: Option<f64>,
+    /// The share of conversations that are served as if there were no router, for `compare`
+    #[arg(long, value_name = "SHARE", value_parser = share)]
+    control: Option<f64>,
 }
 
 fn limit(text: &str) -> Result<f64, &'static str> {
@@ -145,6 +148,7 @@ impl From<SettingChanges> for v1::TenantSettings {
             pacing: sets_pacing.then_some(changes.pacing),
             keep_queries_days: changes.keep_queries,
             exploration: changes.exploration,
+            control: changes.control,
             keep_max_mib: changes.keep_max_mib,
             max_latency_ms: changes.max_latency_ms,
             route_named: sets_route_named.then_some(changes.route_named),

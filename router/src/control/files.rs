@@ -3,8 +3,8 @@
 use crate::{service::Deployment, starter};
 use atlas_router_core::Offer;
 use atlas_router_pool::PoolSpec;
-use atlas_router_profiler::Profile;
-use std::path::PathBuf;
+use atlas_router_profiler::{Profile, ProfileFile};
+use std::{path::PathBuf, sync::Arc};
 
 /// Why a stored profile is not one for the pool. Only a change to one of them can cure it.
 #[derive(Debug, thiserror::Error)]
@@ -23,12 +23,31 @@ pub struct Files {
 
 impl Files {
     /// The profile given, or the starter if no file is, with its version.
-    pub fn own_profile(&self) -> anyhow::Result<Option<(Profile, String)>> {
+    pub fn own_profile(&self) -> anyhow::Result<Option<(ProfileFile, String)>> {
         Ok(match (&self.profile, &self.pool) {
-            (Some(file), _) => Some(Profile::load_with_digest(file)?),
-            (None, None) => Some((starter::profile()?, starter::VERSION.into())),
+            (Some(file), _) => Some(ProfileFile::load(file)?),
+            (None, None) => Some((starter::profile()?.into(), starter::VERSION.into())),
             (None, Some(_)) => None,
         })
+    }
+
+    /// What `previous` has loaded is shared.
+    pub async fn deployment(
+        &self,
+        file: ProfileFile,
+        version: String,
+        previous: Option<Arc<Deployment>>,
+    ) -> anyhow::Result<Deployment> {
+        match file {
+            ProfileFile::Whole(profile) => {
+                let pool = self.pool_for(&profile)?;
+                Deployment::new(*profile, pool, version, previous).await
+            }
+            ProfileFile::Tasks(_) if self.pool.is_none() => {
+                Err(Misfit("it knows only agents' tasks, and so needs its pool: give that as --pool".into()).into())
+            }
+            ProfileFile::Tasks(tasks) => Ok(self.pool_alone(previous.as_deref())?.with_tasks(tasks, version)),
+        }
     }
 
     /// Without a profile, only named models and the default one can be called.
@@ -37,7 +56,7 @@ impl Files {
     }
 
     /// `None` for a profile that was given alone and is not for the starter's pool. It can only be decided by.
-    pub fn pool_for(&self, profile: &Profile) -> anyhow::Result<Option<PoolSpec>> {
+    fn pool_for(&self, profile: &Profile) -> anyhow::Result<Option<PoolSpec>> {
         let pool = self.pool_or_starters()?;
         let is_alone = self.profile.is_some() && self.pool.is_none();
         let is_for_another = is_alone && profile.pairs.iter().any(|offer| !pool.contains(&offer.pair));

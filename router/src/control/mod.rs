@@ -4,11 +4,12 @@ mod files;
 mod profiles;
 mod retention;
 mod spend;
+mod tasks;
 mod tenants;
 mod traffic;
 
 pub use files::Files;
-pub use traffic::{Export, GRADE_NOT_KEPT, Grade};
+pub use traffic::{Export, GRADE_NOT_KEPT, Grade, Graded};
 
 use crate::{
     metrics,
@@ -40,6 +41,7 @@ pub struct Control {
     syncing: Mutex<Told>,
     /// Held while kept queries are written, so that none leaves the outbox twice.
     keeping: Mutex<()>,
+    task_batches: Mutex<tasks::Batches>,
     grade_writers: FairQueue,
     /// The published version in service, held while another is loaded.
     serving: Mutex<i64>,
@@ -62,6 +64,7 @@ impl Control {
             replica: uuid::Uuid::now_v7().to_string(),
             syncing: Mutex::default(),
             keeping: Mutex::default(),
+            task_batches: Mutex::default(),
             grade_writers: FairQueue::new(GRADE_WRITERS),
             serving: Mutex::default(),
         };
@@ -78,6 +81,9 @@ impl Control {
             let mut done = self.sync().await;
             if done.is_ok() {
                 done = in_time(self.write_kept()).await;
+            }
+            if done.is_ok() {
+                done = self.settle_tasks().await;
             }
             if done.is_ok() && round % ROUNDS_BETWEEN_EXPIRIES == 0 {
                 done = self.expire().await;
@@ -99,6 +105,7 @@ impl Control {
         in_time(async {
             self.write_spend().await?;
             self.write_kept().await?;
+            self.write_tasks().await?;
             self.store.remove_replica(&self.replica).await?;
             self.store.close().await;
             Result::Ok(())

@@ -5,7 +5,7 @@ use crate::{
     refusal::{Cause, Refusal, Result},
     service::Deployment,
 };
-use atlas_router_profiler::Profile;
+use atlas_router_profiler::{Profile, ProfileFile};
 use std::time::Duration;
 
 /// Loading a profile is costly, and what stood in its way rarely goes at once.
@@ -74,24 +74,18 @@ impl Control {
 
     pub async fn publish(&self, bytes: &[u8], force: bool) -> Result<i64> {
         self.check_unpinned()?;
-        let profile = Profile::from_bytes(bytes).map_err(|error| Cause::Invalid.because(error))?;
+        let profile = ProfileFile::from_bytes(bytes).map_err(|error| Cause::Invalid.because(error))?;
         let mut serving = self.serving.lock().await;
         let live = in_time(self.store.live_version()).await?;
         // A version that is not served gives no alpha its meaning.
         let is_live_served = live > 0 && self.service.current()?.notice.is_none();
         if is_live_served && !force {
-            let old = self.stored(live).await?.0.cost_scale;
-            let new = profile.cost_scale;
-            if old != new {
-                return Err(Cause::NotReady.because(format!(
-                    "the cost scale would go from ${old} to ${new}, which changes what every tenant's alpha means: \
-                     make the profile with --from the live one, or give --force"
-                )));
-            }
+            check_scale(self.stored(live).await?.0.questions(), profile.questions())?;
         }
         let without_text = profile.to_bytes().map_err(|error| Cause::Invalid.because(error))?;
         let mut deployment = self.tried(profile, String::new()).await?;
-        if let Some(names) = deployment.engine()?.profile.withdrawn().filter(|_| !force) {
+        let withdrawn = deployment.engine().ok().and_then(|engine| engine.profile.withdrawn());
+        if let Some(names) = withdrawn.filter(|_| !force) {
             return Err(
                 Cause::NotReady.because(format!("the server's pool lacks {names}: add that first, or give --force"))
             );
@@ -140,26 +134,41 @@ impl Control {
     }
 
     /// With the version that was live before it.
-    async fn stored(&self, version: i64) -> Result<(Profile, i64)> {
+    async fn stored(&self, version: i64) -> Result<(ProfileFile, i64)> {
         let missing = || Cause::NotFound.because(format!("there is no version {version}"));
         let (bytes, previous) = in_time(self.store.profile(version)).await?.ok_or_else(missing)?;
-        Ok((Profile::from_bytes(&bytes).map_err(|error| Cause::NotReady.because(error))?, previous))
+        Ok((ProfileFile::from_bytes(&bytes).map_err(|error| Cause::NotReady.because(error))?, previous))
     }
 
-    async fn tried(&self, profile: Profile, version: String) -> Result<Deployment> {
+    async fn tried(&self, profile: ProfileFile, version: String) -> Result<Deployment> {
         let built = self.build_if_fitting(profile, version).await;
         built.map_err(|error| Cause::NotReady.because(format!("the server cannot serve this profile: {error:#}")))
     }
 
-    async fn build_if_fitting(&self, profile: Profile, version: String) -> anyhow::Result<Deployment> {
-        self.files.check_fit(&profile)?;
+    async fn build_if_fitting(&self, profile: ProfileFile, version: String) -> anyhow::Result<Deployment> {
+        if let Some(questions) = profile.questions() {
+            self.files.check_fit(questions)?;
+        }
         self.build(profile, version).await
     }
 
-    async fn build(&self, profile: Profile, version: String) -> anyhow::Result<Deployment> {
-        let pool = self.files.pool_for(&profile)?;
-        Deployment::new(profile, pool, version, self.service.current().ok()).await?.warm().await
+    async fn build(&self, profile: ProfileFile, version: String) -> anyhow::Result<Deployment> {
+        self.files.deployment(profile, version, self.service.current().ok()).await?.warm().await
     }
+}
+
+fn check_scale(live: Option<&Profile>, new: Option<&Profile>) -> Result<()> {
+    let cause = match (live.map(|live| live.cost_scale), new.map(|new| new.cost_scale)) {
+        (Some(old), Some(new)) if old != new => format!(
+            "the cost scale would go from ${old} to ${new}, which changes what every tenant's alpha means: \
+             make the profile with --from the live one, or give --force"
+        ),
+        (Some(_), None) => {
+            "it knows only agents' tasks, so questions would no longer be routed: give --force for that".into()
+        }
+        _ => return Ok(()),
+    };
+    Err(Cause::NotReady.because(cause))
 }
 
 fn no_earlier_version() -> Refusal {

@@ -1,4 +1,4 @@
-//! Query text stays in the database only as long as its tenant allows.
+//! Query text stays in the database only as long as its tenant allows, and tasks for a limited time too.
 
 use super::{Control, in_time};
 use crate::refusal::Result;
@@ -11,6 +11,7 @@ impl Control {
         names.extend(self.service.tenants.load().accounts.keys().cloned());
         for name in names {
             in_time(self.store.expire(&name, false)).await?;
+            in_time(self.store.expire_tasks(&name)).await?;
             self.measure(&name).await?;
         }
         self.erase_if_due().await

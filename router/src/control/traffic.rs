@@ -3,8 +3,8 @@
 use super::{Control, in_time};
 use crate::{
     refusal::{Cause, Refusal, Result, require},
-    service::RequestId,
-    store::stored_bytes,
+    service::{RequestId, session_key},
+    store::{Target, stored_bytes},
     tenant::Tenant,
 };
 use atlas_router_core::{Json, LARGEST_WINDOW, MOST_OUTPUT_TOKENS, Offer, Pair, Usage};
@@ -23,11 +23,38 @@ pub struct Grade {
     pub usage: Option<Usage>,
 }
 
+/// What a grade is for.
+pub enum Graded<'a> {
+    Answer(RequestId<'a>),
+    Session { name: &'a str, only_ungraded: bool },
+}
+
+impl<'a> Graded<'a> {
+    /// What the caller did not give is empty.
+    pub fn of(id: &'a str, session: &'a str, only_ungraded: bool) -> Result<Self> {
+        require(id.is_empty() != session.is_empty(), "give either `id` or `session`")?;
+        if id.is_empty() {
+            return Ok(Self::Session { name: session, only_ungraded });
+        }
+        require(!only_ungraded, "`only_ungraded` goes with a `session`")?;
+        RequestId::parse(id).map(Self::Answer)
+    }
+
+    /// A trusted caller need not have `named` the tenant of an answer, since the id does.
+    pub fn tenant(&self, named: &'a str) -> Result<&'a str> {
+        let Self::Answer(id) = self else { return Ok(named) };
+        require(named.is_empty() || named == id.tenant, "`id` is not of that `tenant`")?;
+        Ok(id.tenant)
+    }
+}
+
 pub struct Export {
     /// Empty for all.
     pub tenant: String,
     pub since: i64,
     pub queries: bool,
+    /// Only agents' tasks. With `queries`, each that a judge could grade has its last step.
+    pub tasks: bool,
     /// The most lines to send.
     pub limit: usize,
 }
@@ -36,15 +63,35 @@ pub struct Export {
 const STORING_DELAY: Duration = Duration::from_mins(1);
 
 /// What a caller is told of a grade that is of no use.
-pub const GRADE_NOT_KEPT: &str = "this grade will not be kept, since its query is not: \
-    `tenant set NAME --keep-queries DAYS` keeps a tenant's later queries and their grades";
+pub const GRADE_NOT_KEPT: &str = "this grade will not be kept, since no task of that id or session can take it. \
+    A Decide makes no task, and its grade is kept only for a tenant with --keep-queries DAYS";
 
-type Lines = mpsc::Sender<Result<String>>;
+pub(super) type Lines = mpsc::Sender<Result<String>>;
 
 impl Control {
-    /// Says whether the grade will be kept, which it is only together with its query.
-    pub async fn grade(&self, tenant: &Tenant, id: &RequestId<'_>, grade: Grade) -> Result<bool> {
+    /// Says whether the grade will be kept, which it is only together with a task or a query.
+    pub async fn grade(&self, tenant: &Tenant, graded: Graded<'_>, grade: Grade) -> Result<bool> {
         require(Score::new(grade.score).is_some(), "`score` must be from 0 to 1")?;
+        match graded {
+            Graded::Answer(id) => self.grade_answer(tenant, &id, grade).await,
+            Graded::Session { name, only_ungraded } => {
+                let target = Target::Session { key: session_key(&tenant.name, name), only_ungraded };
+                self.grade_session(tenant, target, grade).await
+            }
+        }
+    }
+
+    async fn grade_session(&self, tenant: &Tenant, target: Target, grade: Grade) -> Result<bool> {
+        require(grade.pair.is_none() && grade.usage.is_none(), "`pair` and `usage` go with an `id`, not a `session`")?;
+
+        let _turn = self.grade_writers.wait(tenant).await;
+        self.write_tasks().await?;
+        let has_met = in_time(self.store.grade_tasks(&tenant.name, target, grade.score)).await?;
+        // Its first task may still be on its way from another replica.
+        Ok(has_met || self.store.has_replicas())
+    }
+
+    async fn grade_answer(&self, tenant: &Tenant, id: &RequestId<'_>, grade: Grade) -> Result<bool> {
         let deployment = self.service.current()?;
         let is_meant = |offer: &&Offer| grade.pair.as_ref().is_none_or(|pair| offer.pair == *pair);
         let windows = deployment.offers.iter().filter(is_meant).map(|offer| offer.abilities.context_window);
@@ -52,20 +99,28 @@ impl Control {
         require(window.is_some() || grade.pair.is_none(), "`pair` is not one of the profile's")?;
         let possible = grade.usage.is_none_or(|usage| is_possible(usage, window.unwrap_or(LARGEST_WINDOW)));
         require(possible, "`usage` has more cached tokens than input tokens, or more tokens than a call can have")?;
-        tenant.check_room_for_grade()?;
-        let grade = Json::of(&grade);
+        let is_recent = may_not_be_stored_yet(Timestamp::now().as_second() - id.time, self.service.timeout());
         let _turn = self.grade_writers.wait(tenant).await;
+        let has_query = tenant.keeps_queries() && self.grade_query(tenant, id, &grade, is_recent).await?;
+        let Some(task) = id.task else { return Ok(has_query) };
+        let has_task = in_time(self.store.grade_tasks(&tenant.name, Target::Task(task), grade.score)).await?;
+        Ok(has_query || has_task || is_recent)
+    }
+
+    async fn grade_query(&self, tenant: &Tenant, id: &RequestId<'_>, grade: &Grade, is_recent: bool) -> Result<bool> {
+        tenant.check_room_for_grade()?;
+        let grade = Json::of(grade);
         in_time(self.store.grade(id.text, &tenant.name, grade.as_str())).await?;
         tenant.account.grades_stored.add(stored_bytes(grade.as_str()));
-        let is_recent = may_not_be_stored_yet(Timestamp::now().as_second() - id.time, self.service.timeout());
         let may_be_on_its_way = self.service.kept.has(id.text) || (is_recent && self.store.has_replicas());
-        Ok(tenant.keeps_queries() && (may_be_on_its_way || in_time(self.store.has_query(id.text)).await?))
+        Ok(may_be_on_its_way || in_time(self.store.has_query(id.text)).await?)
     }
 
     /// Dropping the receiver ends the export.
     pub async fn export(self: Arc<Self>, export: Export) -> Result<mpsc::Receiver<Result<String>>> {
         self.sync().await?;
         in_time(self.write_kept()).await?;
+        self.settle_tasks().await?;
         self.expire().await?;
         if !export.tenant.is_empty() {
             self.service.tenants.load().get(&export.tenant)?;
@@ -73,7 +128,9 @@ impl Control {
         // A line may be as large as a request.
         let (lines, receiver) = mpsc::channel(1);
         tokio::spawn(async move {
-            let sent = if export.queries {
+            let sent = if export.tasks {
+                self.send_tasks(&export, export.limit, &lines).await
+            } else if export.queries {
                 self.send_queries(&export, &lines).await
             } else {
                 self.send_graded(&export, &lines).await
@@ -105,7 +162,7 @@ impl Control {
                 after = id;
             }
         }
-        Ok(())
+        self.send_tasks(export, export.limit - sent, lines).await
     }
 
     async fn send_queries(&self, export: &Export, lines: &Lines) -> Result<()> {
@@ -154,7 +211,7 @@ fn is_possible(usage: Usage, window: u64) -> bool {
 }
 
 /// Earlier releases stored the outline of a request, and this one stores the whole. An export has both.
-fn read_record(text: String) -> Result<Record> {
+pub(super) fn read_record(text: String) -> Result<Record> {
     let record: Record = parse(text)?;
     // One that can no longer be read must not stop an export. Its reader skips it.
     Ok(record.clone().with_outline().unwrap_or(record))
@@ -165,7 +222,7 @@ fn parse<T: DeserializeOwned>(text: String) -> Result<T> {
     serde_json::from_str(&text).map_err(damaged)
 }
 
-async fn send(lines: &Lines, record: Record) -> Result<()> {
+pub(super) async fn send(lines: &Lines, record: Record) -> Result<()> {
     let place = lines.reserve().await.map_err(|_| Cause::Cancelled.because("the reader has gone"))?;
     place.send(serde_json::to_string(&record).map_err(damaged));
     Ok(())

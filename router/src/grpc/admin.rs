@@ -1,6 +1,7 @@
 //! The `Admin` service. Its key is checked before any of this runs.
 
 use super::{
+    compare,
     requests::{self, mode_to_wire},
     spend,
 };
@@ -55,6 +56,10 @@ impl Admin for AdminService {
         Ok(spend::report(&self.0, request.get_ref()).await?.into())
     }
 
+    async fn compare(&self, request: Request<v1::CompareRequest>) -> Reply<v1::CompareResponse> {
+        Ok(compare::report(&self.0, request.get_ref()).await?.into())
+    }
+
     async fn create_key(&self, request: Request<v1::CreateKeyRequest>) -> Reply<v1::CreateKeyResponse> {
         let (id, key) = self.0.create_key(&request.get_ref().tenant).await?;
         Ok(v1::CreateKeyResponse { id, key }.into())
@@ -67,8 +72,8 @@ impl Admin for AdminService {
 
     async fn get_profile(&self, _: Request<v1::GetProfileRequest>) -> Reply<v1::GetProfileResponse> {
         let deployment = self.0.service.current()?;
-        let engine = deployment.engine().map_err(|refusal| Status::not_found(refusal.message))?;
-        let profile = engine.profile.to_bytes().map_err(|error| Status::internal(error.to_string()))?;
+        let file = deployment.profile().map_err(|refusal| Status::not_found(refusal.message))?;
+        let profile = file.to_bytes().map_err(|error| Status::internal(error.to_string()))?;
         let version = deployment.version.clone();
         Ok(v1::GetProfileResponse { profile, starter: version == starter::VERSION, version }.into())
     }
@@ -86,9 +91,9 @@ impl Admin for AdminService {
     type ExportStream = BoxStream<'static, Result<v1::ExportResponse, Status>>;
 
     async fn export(&self, request: Request<v1::ExportRequest>) -> Reply<Self::ExportStream> {
-        let v1::ExportRequest { tenant, since, queries, limit } = request.into_inner();
+        let v1::ExportRequest { tenant, since, queries, tasks, limit } = request.into_inner();
         let limit = if limit == 0 { usize::MAX } else { limit as usize };
-        let lines = ReceiverStream::new(self.0.clone().export(Export { tenant, since, queries, limit }).await?);
+        let lines = ReceiverStream::new(self.0.clone().export(Export { tenant, since, queries, tasks, limit }).await?);
         Ok(Response::new(lines.map(|line| Ok(v1::ExportResponse { line: line? })).boxed()))
     }
 }
@@ -115,6 +120,7 @@ impl AdminService {
             pacing: Some(own.pacing),
             keep_queries_days: Some(own.keep_queries_days),
             exploration: Some(own.exploration),
+            control: Some(own.control),
             keep_max_mib: Some(own.keep_max_mib),
             max_latency_ms: own.max_latency_ms,
             route_named: Some(own.route_named),
@@ -163,6 +169,7 @@ fn apply(wire: v1::TenantSettings, settings: &mut TenantSettings) -> Refusable<(
     set(&mut settings.pacing, wire.pacing);
     set(&mut settings.keep_queries_days, wire.keep_queries_days);
     set(&mut settings.exploration, wire.exploration);
+    set(&mut settings.control, wire.control);
     set(&mut settings.keep_max_mib, wire.keep_max_mib);
     set(&mut settings.route_named, wire.route_named);
     set(&mut settings.plan_novel, wire.plan_novel);

@@ -2,6 +2,7 @@
 
 mod admin;
 mod auth;
+mod compare;
 mod episodes;
 mod outline;
 mod requests;

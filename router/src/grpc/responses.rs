@@ -121,6 +121,8 @@ fn path(path: Path) -> i32 {
         Path::Planner => v1::Path::Planner,
         Path::Fallback => v1::Path::Fallback,
         Path::Named => v1::Path::Named,
+        Path::Control => v1::Path::Control,
+        Path::Task => v1::Path::Task,
     }
     .into()
 }

@@ -2,9 +2,9 @@
 
 use super::{auth::Ticket, requests, responses};
 use crate::{
-    control::Control,
+    control::{Control, Graded},
     refusal::{Cause, Result as Refusable},
-    service::{self, Admission, RequestId, Rpc, Service},
+    service::{self, Admission, Rpc, Service},
     tenant::Principal,
 };
 use atlas_router_proto::v1::{self, router_server::Router};
@@ -98,10 +98,10 @@ impl Router for RouterService {
 
     async fn feedback(&self, request: Request<v1::FeedbackRequest>) -> Result<Response<v1::FeedbackResponse>, Status> {
         let (_, mut extensions, wire) = request.into_parts();
-        let id = RequestId::parse(&wire.id)?;
-        let admission = self.admit(&mut extensions, id.tenant, Rpc::Feedback)?;
+        let graded = Graded::of(&wire.id, &wire.session, wire.only_ungraded)?;
+        let admission = self.admit(&mut extensions, graded.tenant(&wire.tenant)?, Rpc::Feedback)?;
         let control = self.control.as_ref().ok_or_else(|| Status::failed_precondition("there is no database"))?;
-        let kept = control.grade(&admission.tenant, &id, requests::grade(&wire)?).await?;
+        let kept = control.grade(&admission.tenant, graded, requests::grade(&wire)?).await?;
         Ok(v1::FeedbackResponse { kept }.into())
     }
 }

@@ -96,7 +96,7 @@ async fn no_websocket(method: Method, uri: Uri, headers: HeaderMap) -> Response 
 async fn answer(service: Arc<Service>, dialect: Dialect, headers: HeaderMap, body: Body) -> Result<Response> {
     let (admission, asked) = request::read(&service, Rpc::Route, dialect, headers, body).await?;
     if asked.stream {
-        let id = admission.id.clone();
+        let id = asked.request.step_id(&admission.tenant);
         return stream::streamed(service.stream(admission, asked.request), id, dialect, asked.include_usage).await;
     }
     Ok(response::whole(&service.route(admission, asked.request).await?, dialect))

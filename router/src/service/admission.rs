@@ -11,7 +11,6 @@ use atlas_router_pool::{
 };
 use std::{sync::Arc, time::Duration};
 use tokio::time::Instant;
-use uuid::Uuid;
 
 /// A million tokens are about 4 MB. The rest is room for images.
 pub const MAX_REQUEST_BYTES: usize = 32 << 20;
@@ -53,8 +52,6 @@ pub(super) struct Capacity {
 
 /// A request's right to be served, and to the memory that it takes.
 pub struct Admission {
-    /// The request's. It ends in the tenant's name, so that any replica can tell who may grade it.
-    pub id: String,
     pub tenant: Arc<Tenant>,
     pub memory: Memory,
     pub arrived: Instant,
@@ -104,8 +101,7 @@ impl Capacity {
         let full = || Cause::Overloaded.because("the limit on requests in flight is reached");
         let slot = slots.map(|slots| slots.try_acquire(tenant.as_ref(), 1).ok_or_else(full)).transpose()?;
         let memory = self.memory_for(tenant.as_ref())?;
-        let id = [&*Uuid::now_v7().hyphenated().encode_lower(&mut Uuid::encode_buffer()), &tenant.name].join(".");
-        Ok(Admission { id, tenant: tenant.clone(), memory, arrived: Instant::now(), _slot: slot })
+        Ok(Admission { tenant: tenant.clone(), memory, arrived: Instant::now(), _slot: slot })
     }
 
     /// For a gRPC message that has yet to say which tenant it is for. Large ones cannot crowd out small ones.

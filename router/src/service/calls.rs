@@ -11,10 +11,7 @@ use super::{
 use crate::refusal::{Cause, Refusal, Result};
 use atlas_router_core::{Checks, Failure, FailureKind, Message, Pair, Prompt, Reply, answer::Answer};
 use atlas_router_dialect::check_reply;
-use atlas_router_policy::{
-    Path,
-    episode::{Call, CallResult, Environment, Input, Route, Thought, Transcript},
-};
+use atlas_router_policy::episode::{Call, CallResult, Environment, Input, Route, Thought, Transcript};
 use atlas_router_pool::{Caller, Meter, Sink, StandIn};
 use parking_lot::Mutex;
 use std::{
@@ -125,7 +122,7 @@ impl<'a> LiveCalls<'a> {
         };
         let decision = self.ledger.decision;
         let is_likely_author =
-            decision.ranked[0].pair == route.estimate.pair && (decision.keeps_loop || decision.path == Path::Named);
+            decision.ranked[0].pair == route.estimate.pair && (decision.keeps_loop || decision.path.is_unrouted());
         // A turn that is last is one that its model is to go on with, as after Anthropic's `pause_turn`.
         let is_unfinished = |turn: &Message| {
             !turn.tool_calls.is_empty() || prompt.messages.last().is_some_and(|last| std::ptr::eq(last, turn))

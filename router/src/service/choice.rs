@@ -7,6 +7,7 @@ use super::{
     planner,
     replica::Service,
     request::Request,
+    whole_task::{Contest, move_stuck_loop},
 };
 use crate::{
     refusal::{Cause, Result},
@@ -39,12 +40,23 @@ pub(super) enum Intent {
 
 /// A request with all that it takes to decide it.
 pub(super) struct Prepared<'a> {
-    tenant: Arc<Tenant>,
-    request: &'a Request,
-    deployment: Arc<Deployment>,
+    pub tenant: Arc<Tenant>,
+    pub request: &'a Request,
+    pub deployment: Arc<Deployment>,
     intent: Intent,
+    /// The chance that it had of being in the control group.
+    control_share: f64,
+    way: Way,
     /// `None` if nothing needs it.
     classification: Option<Classification>,
+}
+
+enum Way {
+    /// By the model that it names, by its text, or by the default model for want of a profile.
+    Usual,
+    /// By this pair, as if there were no router.
+    Control(usize),
+    WholeTask(Contest),
 }
 
 /// How a request will be served, and why. Making one changes nothing.
@@ -57,10 +69,15 @@ pub(super) struct Choice<'a> {
     pub basis: Basis<'a>,
     pub decision: Decision,
     pub draw: Draw,
+    /// It is a step of a task. A request whose calls the caller makes, or that only trains, is none.
+    pub is_step: bool,
+    pub control_share: f64,
+    /// Its loop was stuck, and goes to another model.
+    pub is_moved: bool,
 }
 
 pub(super) enum Basis<'a> {
-    /// The model was named, or is the default one of a pool that has no profile.
+    /// The text had no say.
     Fixed,
     /// The profile ranked the pairs for this query.
     Ranked(Query<'a>),
@@ -87,8 +104,18 @@ impl Service {
         deployment: Arc<Deployment>,
         intent: Intent,
     ) -> Result<Prepared<'a>> {
-        let mut prepared =
-            Prepared { tenant: admission.tenant.clone(), request, deployment, intent, classification: None };
+        let mut prepared = Prepared {
+            tenant: admission.tenant.clone(),
+            request,
+            deployment,
+            intent,
+            control_share: 0.0,
+            way: Way::Usual,
+            classification: None,
+        };
+        if prepared.is_step() {
+            prepared.find_way();
+        }
         if prepared.is_routed() || prepared.is_kept_with_novelty() {
             prepared.classification = Some(self.classify(admission, request, &prepared.deployment).await?);
         }
@@ -121,23 +148,59 @@ impl Service {
 }
 
 impl Prepared<'_> {
+    fn is_step(&self) -> bool {
+        matches!(self.intent, Intent::Route { .. })
+    }
+
+    fn find_way(&mut self) {
+        let control_model = self.control_model();
+        self.control_share = control_model.map_or(0.0, |_| self.tenant.settings.control);
+        self.way = match control_model.filter(|_| self.request.belonging.is_among(self.control_share)) {
+            Some(pair) => Way::Control(pair),
+            None => self.contest().map_or(Way::Usual, Way::WholeTask),
+        };
+    }
+
     pub fn choose(&self) -> Result<Choice<'_>> {
-        let Self { tenant, request, deployment, .. } = self;
+        let Self { tenant, request, deployment, control_share, .. } = self;
         let wishes = self.wishes();
         let (alpha, mode) = deployment.recommended().apply(wishes);
-        let alpha = tenant.alpha(alpha);
+        // What a profile recommends was found on questions, and says nothing of agents.
+        let is_whole_task = matches!(self.way, Way::WholeTask(_));
+        let alpha = tenant.alpha(if is_whole_task { wishes.alpha.unwrap_or(Alpha::DEFAULT) } else { alpha });
         let planner = planner::for_request(deployment, tenant, request, self.intent)?;
         let classification = self.classification.as_ref();
-        let (basis, decision, draw) = match classification.filter(|_| self.is_routed()) {
-            Some(classification) => {
+        let mut basis = Basis::Fixed;
+        let (decision, draw, is_moved) = match (&self.way, classification.filter(|_| self.is_routed())) {
+            (Way::Control(pair), _) => {
+                let decision = named::decide(&deployment.offers, *pair, &request.needs)?;
+                let draw = if request.named_model().is_some() { Draw::Forced } else { Draw::Best { probability: 1.0 } };
+                (Decision { path: Path::Control, ..decision }, draw, false)
+            }
+            (Way::WholeTask(contest), _) => self.settle(contest, alpha),
+            (Way::Usual, Some(classification)) => {
                 let query =
                     Query { planner, max_latency_ms: wishes.max_latency_ms, ..self.query(classification, alpha, mode) };
-                let (decision, draw) = self.rank(&query)?;
-                (Basis::Ranked(query), decision, draw)
+                let (mut decision, draw) = self.rank(&query)?;
+                let is_moved = request.belonging.is_stuck && move_stuck_loop(deployment, &mut decision);
+                basis = Basis::Ranked(query);
+                (decision, draw, is_moved)
             }
-            None => (Basis::Fixed, self.fixed_decision()?, Draw::Forced),
+            (Way::Usual, None) => (self.fixed_decision()?, Draw::Forced, false),
         };
-        Ok(Choice { request, deployment, classification, alpha, basis, decision, draw })
+        let (is_step, control_share) = (self.is_step(), *control_share);
+        Ok(Choice {
+            request,
+            deployment,
+            classification,
+            alpha,
+            basis,
+            decision,
+            draw,
+            is_step,
+            control_share,
+            is_moved,
+        })
     }
 
     /// The request's own come before its tenant's.
@@ -154,11 +217,16 @@ impl Prepared<'_> {
 
     /// The model that answers with no routing, if there is one.
     fn fixed_model(&self) -> Option<&str> {
-        self.request.named_model().or(self.deployment.default_model())
+        let Self { tenant, request, deployment, .. } = self;
+        let asked = &*request.options.model;
+        let is_kept = || deployment.engine().is_err() && deployment.has_model_for(tenant, asked);
+        request.named_model().or_else(|| is_kept().then_some(asked)).or(deployment.default_model())
     }
 
     fn is_routed(&self) -> bool {
-        self.fixed_model().is_none() && !matches!(self.intent, Intent::Train(TraineeRole::ModelOf(_)))
+        matches!(self.way, Way::Usual)
+            && self.fixed_model().is_none()
+            && !matches!(self.intent, Intent::Train(TraineeRole::ModelOf(_)))
     }
 
     /// A kept query is stored with how novel it was, even if it named its model.
@@ -249,6 +317,15 @@ impl Choice<'_> {
     /// The position of the pair that is tried first.
     pub fn first_pair(&self) -> usize {
         self.decision.ranked[0].pair
+    }
+
+    /// The chance that the pair which answered would do so, unless something else than a draw led to it.
+    pub fn probability_of(&self, answering: usize) -> Option<f64> {
+        self.draw.probability().filter(|_| answering == self.first_pair())
+    }
+
+    pub fn is_by_text(&self) -> bool {
+        matches!(self.basis, Basis::Ranked(_))
     }
 
     /// What the profile knows of a pair on queries like this one.

@@ -26,11 +26,16 @@ impl Service {
 
         let tenant = &admission.tenant;
         request.was_read_by(choice.deployment, choice.first_pair(), tenant);
-        let routing = Routing::new(admission, &choice);
+        let routing = Routing::new(tenant, &choice);
         if tenant.keeps_queries() {
             let probability = choice.draw.probability();
-            let sampled =
-                Sampled { usage: expected_usage(&choice), answer: Answer::Open, latency_ms: None, probability };
+            let sampled = Sampled {
+                usage: expected_usage(&choice),
+                answer: Answer::Open,
+                final_answer: None,
+                latency_ms: None,
+                probability,
+            };
             self.kept.add(admission, &routing, request, sampled);
         }
         report::decided(tenant, &routing, admission.arrived.elapsed());

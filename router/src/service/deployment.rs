@@ -10,11 +10,13 @@ use atlas_router_core::{FailureKind, Offer, Pair};
 use atlas_router_offline::ToolEmbedder;
 use atlas_router_policy::{Engine, Estimate};
 use atlas_router_pool::{AUTO, Pool, PoolSpec, hub};
-use atlas_router_profiler::{Profile, Recommended};
+use atlas_router_profiler::{Profile, ProfileFile, Recommended, tasks::TaskProfile};
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 pub struct Deployment {
     engine: Option<Engine>,
+    /// With these, an agent's task is not routed by its text.
+    pub tasks: Option<TaskProfile>,
     pub pool: Pool,
     /// Empty without a profile.
     pub version: String,
@@ -46,9 +48,14 @@ impl Deployment {
             profile.reprice(&spec.offers())?;
         }
         let unprofiled = Self::offering(profile.pairs.clone(), spec.unwrap_or_default(), previous.as_deref());
+        let tasks = profile.tasks.take();
         let load = move || Engine::load(profile, previous.as_ref().and_then(|old| old.engine.as_ref()), hub::fetch);
         let engine = tokio::task::spawn_blocking(load).await??;
-        Ok(Self { engine: Some(engine), version, ..unprofiled })
+        Ok(Self { engine: Some(engine), tasks, version, ..unprofiled })
+    }
+
+    pub fn with_tasks(self, tasks: TaskProfile, version: String) -> Self {
+        Self { tasks: Some(tasks), version, ..self }
     }
 
     pub fn without_profile(spec: PoolSpec, previous: Option<&Self>) -> Self {
@@ -66,7 +73,7 @@ impl Deployment {
             Some(previous) => previous.pool.reloaded(spec),
             None => Pool::new(spec, Some(Arc::new(ToolEmbedder::default()))),
         };
-        Self { engine: None, pool, version: String::new(), notice: None, offers, obstacles }
+        Self { engine: None, tasks: None, pool, version: String::new(), notice: None, offers, obstacles }
     }
 
     pub fn engine(&self) -> Result<&Engine> {
@@ -79,7 +86,15 @@ impl Deployment {
     }
 
     pub fn has_published_profile(&self) -> bool {
-        self.engine.is_some() && self.version != starter::VERSION
+        (self.engine.is_some() || self.tasks.is_some()) && self.version != starter::VERSION
+    }
+
+    /// With the pool's prices and limits.
+    pub fn profile(&self) -> Result<ProfileFile> {
+        match self.tasks.clone() {
+            Some(tasks) => Ok(ProfileFile::new(self.engine.as_ref().map(|engine| engine.profile.clone()), tasks)),
+            None => Ok(self.engine()?.profile.clone().into()),
+        }
     }
 
     /// The model that answers `auto` for want of a profile.
@@ -118,10 +133,34 @@ impl Deployment {
         let meant = self.pool.spec().meaning_among(name, |model| tenant.settings.may_use.allows_model(model));
         let model = if meant == AUTO { name } else { meant };
         let is_routed = meant == AUTO || tenant.settings.route_named;
-        // Until the router has learned something, to turn it on must change nobody's model.
-        let is_kept =
-            || !self.has_published_profile() && self.models_for(tenant).any(|offer| offer.pair.model == model);
+        // Until the router has learned something, or is told to explore, to turn it on must change nobody's model.
+        let explores = self.engine.is_none() && tenant.settings.exploration > 0.0;
+        let is_kept = || !self.has_published_profile() && !explores && self.has_model_for(tenant, model);
         Meaning { model: model.into(), is_fixed: !is_routed || is_kept() }
+    }
+
+    pub fn has_model_for(&self, tenant: &Tenant, model: &str) -> bool {
+        self.models_for(tenant).any(|offer| offer.pair.model == model)
+    }
+
+    /// The position of the model that would answer with no router: the one that is `named`, or else the default one.
+    pub fn unrouted(&self, named: &str) -> Option<usize> {
+        let position = |model: &str| {
+            self.offers
+                .iter()
+                .position(|offer| offer.pair.tool.is_none() && !offer.withdrawn && offer.pair.model == model)
+        };
+        position(named).or_else(|| position(self.pool.spec().default_model.as_deref()?))
+    }
+
+    /// Empty unless it is a model of the pool, and not the default one.
+    pub fn named_besides_default<'a>(&self, named: &'a str) -> &'a str {
+        let spec = self.pool.spec();
+        if spec.models.contains_key(named) && spec.default_model.as_deref() != Some(named) { named } else { "" }
+    }
+
+    pub(super) fn can_run(&self, pair: usize) -> bool {
+        self.obstacles[pair].is_none() && !self.offers[pair].withdrawn
     }
 
     /// The position of the model that a tenant has named.

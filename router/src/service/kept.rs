@@ -19,6 +19,8 @@ const BATCH_BYTES: usize = 4 << 20;
 pub(super) struct Sampled {
     pub usage: Usage,
     pub answer: Answer,
+    /// The text with which an agent ended its task, for a judge.
+    pub final_answer: Option<String>,
     pub latency_ms: Option<f64>,
     /// The chance that this pair was chosen; `None` if other calls' results led to it.
     pub probability: Option<f64>,
@@ -84,7 +86,7 @@ impl Outbox {
 }
 
 fn kept_query(tenant: &str, routing: &Routing, request: &Request, sampled: Sampled) -> Option<KeptQuery> {
-    let Sampled { usage, answer, latency_ms, probability } = sampled;
+    let Sampled { usage, answer, final_answer, latency_ms, probability } = sampled;
     let outcome = Outcome::new(routing.pair(), 0.0, usage).with_answer(answer).with_latency(latency_ms);
     let now = Timestamp::now();
     let record = Record {
@@ -92,7 +94,13 @@ fn kept_query(tenant: &str, routing: &Routing, request: &Request, sampled: Sampl
         tenant: Some(tenant.into()),
         time: Some(format!("{now:.0}").into()),
         whole_request: Some(request.whole()?),
-        outcomes: vec![Outcome { correct: None, probability, selected: probability.is_none(), ..outcome }],
+        outcomes: vec![Outcome {
+            correct: None,
+            reply: final_answer,
+            probability,
+            selected: probability.is_none(),
+            ..outcome
+        }],
         ..Record::default()
     };
     Some(KeptQuery {

@@ -20,6 +20,7 @@ pub(super) struct Ledger<'a> {
     admission: &'a Admission,
     pub payer: Arc<Payer>,
     pub routing: Routing,
+    opens_task: bool,
     pub decision: &'a Decision,
     steps: Mutex<Vec<Step>>,
     /// Otherwise, what stood in the way.
@@ -36,11 +37,13 @@ pub(super) struct Answered {
 impl<'a> Ledger<'a> {
     pub fn open(admission: &'a Admission, choice: &'a Choice) -> Self {
         admission.tenant.account.retries.count_request();
-        let payer = Arc::new(Payer::new(admission.tenant.clone(), choice.request.options.max_cost_usd));
+        let step = choice.unanswered_step();
+        let payer = Arc::new(Payer::new(admission.tenant.clone(), choice.request.options.max_cost_usd, step));
         Self {
             admission,
             payer,
-            routing: Routing::new(admission, choice),
+            routing: Routing::new(&admission.tenant, choice),
+            opens_task: choice.is_step && choice.request.belonging.opens_task(),
             decision: &choice.decision,
             steps: Mutex::default(),
             outcome: Mutex::new(Err(Cause::Cancelled)),
@@ -75,7 +78,8 @@ impl Drop for Ledger<'_> {
             self.routing.pair = answered.pair;
         }
         let saved_usd = outcome.map(|answered| answered.unrouted_usd.map_or(0.0, |usd| usd - self.spent_usd()));
-        let answer = saved_usd.ok().map(|usd| (self.routing.pair().model.as_str(), Totals::of_answer(usd)));
+        let answer =
+            saved_usd.ok().map(|usd| (self.routing.pair().model.as_str(), Totals::of_answer(usd, self.opens_task)));
         let floor_usd = self.decision.ranked.iter().map(|estimate| estimate.cost).fold(f64::MAX, f64::min);
         let tenant = &self.admission.tenant;
         tenant.account.charge(Spend { floor_usd, ..Spend::default() }, answer);

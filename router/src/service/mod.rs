@@ -18,9 +18,11 @@ mod request;
 mod response;
 mod route;
 mod saving;
+mod task;
 mod think;
 mod thought;
 mod verdict;
+mod whole_task;
 
 pub use admission::{Admission, Limits, MAX_REQUEST_BYTES, Memory, Rpc};
 pub use deployment::Deployment;
@@ -28,4 +30,5 @@ pub use episodes::{EpisodeGroup, MAX_EPISODES, Rewarded, Trainer};
 pub use replica::Service;
 pub use request::{Request, RequestOptions};
 pub use response::{Decided, Event, RequestId, Routed, Routing, Step};
+pub use task::session_key;
 pub use think::{Attempt, MAX_ATTEMPTS, NextAction};

@@ -2,20 +2,23 @@
 
 use crate::{
     refusal::{Cause, Refusal},
-    tenant::Tenant,
+    tenant::{Task, Tenant},
 };
 use atlas_router_pool::{Budget, Caller, Charge, SpendLimit};
+use parking_lot::Mutex;
 use std::sync::Arc;
 
 pub(super) struct Payer {
     tenant: Arc<Tenant>,
     /// The request's `max_cost_usd`.
     limit: Option<SpendLimit>,
+    /// What the request adds to its task.
+    pub step: Mutex<Option<Task>>,
 }
 
 impl Payer {
-    pub fn new(tenant: Arc<Tenant>, max_cost_usd: Option<f64>) -> Self {
-        Self { tenant, limit: max_cost_usd.map(SpendLimit::new) }
+    pub fn new(tenant: Arc<Tenant>, max_cost_usd: Option<f64>, step: Option<Task>) -> Self {
+        Self { tenant, limit: max_cost_usd.map(SpendLimit::new), step: Mutex::new(step) }
     }
 
     /// For a request none of whose calls could be paid for. It names the tighter of its limits.
@@ -45,6 +48,18 @@ impl Caller for Payer {
         if let Some(limit) = &self.limit {
             limit.spend(charge.usd);
         }
+        if let Some(step) = &mut *self.step.lock() {
+            step.usd += charge.usd;
+        }
         self.tenant.pay(charge);
+    }
+}
+
+/// A call that the request has abandoned holds its payer until it is billed, so the task gets that cost too.
+impl Drop for Payer {
+    fn drop(&mut self) {
+        if let Some(step) = self.step.get_mut().take().filter(|step| step.steps > 0 || step.usd > 0.0) {
+            self.tenant.account.tasks.add(step);
+        }
     }
 }

@@ -4,16 +4,17 @@ use super::{
     admission::Admission,
     deadline::Deadline,
     deployment::{Deployment, Meaning},
+    task::Belonging,
 };
 use crate::{
     refusal::{Cause, Result, require},
     tenant::{Prefixes, Tenant},
 };
-use atlas_router_core::{Alpha, Dialect, Json, Needs, Prompt, Role};
+use atlas_router_core::{Alpha, Dialect, Json, Needs, Prompt, Role, ToolDefinition};
 use atlas_router_dialect::{CachedPart, MAX_STOPS, WholeRequest};
 use atlas_router_policy::Mode;
 use atlas_router_pool::AUTO;
-use atlas_router_profiler::view;
+use atlas_router_profiler::{tasks::toolset, view};
 use bytes::Bytes;
 use std::time::{Duration, Instant};
 
@@ -23,6 +24,7 @@ pub struct Request {
     /// The text by which it is routed.
     pub view: String,
     pub(super) prefixes: Prefixes,
+    pub(super) belonging: Belonging,
     pub options: RequestOptions,
     /// As it came, if that was in a dialect. The prompt shares its bytes.
     pub body: Option<(Dialect, Bytes)>,
@@ -62,7 +64,13 @@ impl Request {
         options.model = model;
         prompt.parameters.is_model_named = is_fixed;
         let prefixes = Prefixes::of(&prompt, prompt.parameters.session.as_deref());
+        let has_callers_tools =
+            prompt.parameters.tools.iter().any(|tool| !matches!(tool, ToolDefinition::Hosted { .. }));
+        let plain_toolsets = deployment.tasks.as_ref().map(|tasks| &tasks.plain_toolsets).filter(|it| !it.is_empty());
+        let is_agent =
+            has_callers_tools && !plain_toolsets.is_some_and(|plain| plain.contains(&toolset(&prompt, &tenant.name)));
         Ok(Self {
+            belonging: Belonging::of(&prompt, &tenant.name, is_agent),
             needs: prompt.needs(),
             view: view(&prompt.messages).into_owned(),
             prefixes,
@@ -70,6 +78,11 @@ impl Request {
             options,
             body: None,
         })
+    }
+
+    /// The id that it has in `Route`, which a stream may need before anything is chosen.
+    pub fn step_id(&self, tenant: &Tenant) -> String {
+        self.belonging.request_id(&tenant.name, true)
     }
 
     /// The model that must answer, unless the router is to choose.

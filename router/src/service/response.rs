@@ -1,9 +1,9 @@
 //! What comes of a request, apart from any protocol.
 
-use super::{admission::Admission, choice::Choice, deployment::Deployment};
+use super::{choice::Choice, deployment::Deployment, task::task_in};
 use crate::{
     refusal::{Cause, Result},
-    tenant::Unsent,
+    tenant::{Tenant, Unsent},
 };
 use atlas_router_core::{Alpha, Checks, Delta, Failure, FailureKind, Pair, Prompt, Reply, Usage};
 use atlas_router_policy::{Estimate, Path};
@@ -33,9 +33,9 @@ pub struct Routing {
 }
 
 impl Routing {
-    pub(super) fn new(admission: &Admission, choice: &Choice) -> Self {
+    pub(super) fn new(tenant: &Tenant, choice: &Choice) -> Self {
         Self {
-            id: admission.id.clone(),
+            id: choice.request.belonging.request_id(&tenant.name, choice.is_step),
             deployment: choice.deployment.clone(),
             pair: choice.first_pair(),
             path: choice.decision.path,
@@ -70,14 +70,17 @@ pub struct RequestId<'a> {
     pub tenant: &'a str,
     /// Seconds since 1970.
     pub time: i64,
+    /// The key or the alias of its task.
+    pub task: Option<i64>,
 }
 
 impl<'a> RequestId<'a> {
     pub fn parse(text: &'a str) -> Result<Self> {
         let invalid = || Cause::Invalid.because("`id` is not that of a Route or a Decide");
         let (uuid, tenant) = text.split_once('.').filter(|(_, tenant)| !tenant.is_empty()).ok_or_else(invalid)?;
-        let made = Uuid::try_parse(uuid).map_err(|_| invalid())?.get_timestamp();
-        Ok(Self { text, tenant, time: made.map_or(0, |made| made.to_unix().0 as i64) })
+        let uuid = Uuid::try_parse(uuid).map_err(|_| invalid())?;
+        let time = uuid.get_timestamp().map_or(0, |made| made.to_unix().0 as i64);
+        Ok(Self { text, tenant, time, task: task_in(uuid) })
     }
 }
 

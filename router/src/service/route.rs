@@ -63,11 +63,15 @@ impl Service {
         };
         let unrouted_usd = unrouted_usd(tenant, &choice, &routed, sampled.usage);
         ledger.close(Ok(Answered { pair: routed.routing.pair, unrouted_usd }));
+        if let Some(step) = &mut *ledger.payer.step.lock() {
+            choice.note_answer(step, &tenant.name, &routed, tenant.keeps_queries());
+        }
         if tenant.keeps_queries() {
-            let probability = choice.draw.probability().filter(|_| routed.routing.pair == choice.first_pair());
+            let finishes_task = request.belonging.is_agent && routed.reply.tool_calls.is_empty();
             let sampled = Sampled {
                 answer: Answer::of_reply(&routed.reply, &request.prompt.last_user_text()),
-                probability,
+                final_answer: finishes_task.then(|| routed.reply.text.clone()),
+                probability: choice.probability_of(routed.routing.pair),
                 ..sampled
             };
             self.kept.add(admission, &routed.routing, request, sampled);
@@ -111,7 +115,12 @@ async fn answer(choice: &Choice<'_>, ledger: &Ledger<'_>, calls: &LiveCalls<'_>)
         steps,
         unsent,
     };
-    let sampled =
-        Sampled { usage: result.usage, answer: Answer::Open, latency_ms: result.latency_ms, probability: None };
+    let sampled = Sampled {
+        usage: result.usage,
+        answer: Answer::Open,
+        final_answer: None,
+        latency_ms: result.latency_ms,
+        probability: None,
+    };
     Ok((routed, sampled))
 }

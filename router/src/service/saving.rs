@@ -53,16 +53,13 @@ pub(super) fn unrouted_usd(tenant: &Tenant, choice: &Choice, routed: &Routed, us
 /// The position of the model that the request names, or of the default one, or else of the most accurate.
 fn baseline(deployment: &Deployment, request: &Request, decision: &Decision) -> Option<usize> {
     let is_model_alone = |offer: &Offer| offer.pair.tool.is_none() && !offer.withdrawn;
-    let position =
-        |model: &str| deployment.offers.iter().position(|offer| is_model_alone(offer) && offer.pair.model == model);
     let most_accurate = || {
         let overall = &deployment.engine().ok()?.profile.statistics.overall.cells;
         let able = decision.ranked.iter().map(|estimate| estimate.pair);
         let models = able.filter(|pair| is_model_alone(&deployment.offers[*pair]));
         models.rev().max_by(|a, b| overall[*a].accuracy.total_cmp(&overall[*b].accuracy))
     };
-    let default = || position(deployment.pool.spec().default_model.as_deref()?);
-    position(&request.options.model).or_else(default).or_else(most_accurate)
+    deployment.unrouted(&request.options.model).or_else(most_accurate)
 }
 
 /// How many of the request's `input_tokens` the model would have in its cache. From now on it has them all.

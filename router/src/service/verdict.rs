@@ -4,7 +4,7 @@ use super::ledger::Ledger;
 use crate::refusal::{Cause, Refusal};
 use FailureKind::{Busy, Exhausted, NotReady, OverBudget, RateLimited, Rejected, TooLong, Unfit};
 use atlas_router_core::{Failure, FailureKind};
-use atlas_router_policy::{Path, episode::Transcript};
+use atlas_router_policy::episode::Transcript;
 
 /// More would not fit a gRPC trailer.
 const REASONS_SHOWN: usize = 8;
@@ -46,7 +46,7 @@ fn sum_up(transcript: &Transcript, ledger: &Ledger) -> Refusal {
         Cause::Invalid.because("no model would take the request")
     } else if kinds().all(|kind| kind == Unfit) {
         Cause::Invalid.because("no model can be sent the request")
-    } else if ledger.decision.path == Path::Named && kinds().all(|kind| matches!(kind, RateLimited(_))) {
+    } else if ledger.decision.path.is_unrouted() && kinds().all(|kind| matches!(kind, RateLimited(_))) {
         Cause::Overloaded.because("the model is at its rate limit")
     } else if kinds().all(|kind| kind == NotReady) {
         Cause::NotReady.because("no pair can be run")

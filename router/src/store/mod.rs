@@ -4,11 +4,16 @@ mod erasure;
 mod profiles;
 mod reservations;
 mod spend;
+mod task_grades;
+mod tasks;
 mod tenants;
 mod traffic;
+mod trial;
 
 pub use reservations::RENEWED_EVERY;
 pub use spend::SpendRow;
+pub use task_grades::Target;
+pub use tasks::AgentsTask;
 pub use traffic::{KeptQuery, stored_bytes};
 
 use anyhow::{Context, bail};
@@ -21,10 +26,11 @@ use sqlx::{
 use std::{path::PathBuf, time::Duration};
 
 /// A released migration is never edited, since its checksum is in users' databases.
-const MIGRATIONS: [&str; 3] = [
+const MIGRATIONS: [&str; 4] = [
     include_str!("../../migrations/1.sql"),
     include_str!("../../migrations/2.sql"),
     include_str!("../../migrations/3.sql"),
+    include_str!("../../migrations/4.sql"),
 ];
 
 /// SQLite has no lock for migrations, so of two processes that create one file at once, one fails at first.
@@ -102,4 +108,8 @@ impl Store {
 
 fn now() -> i64 {
     jiff::Timestamp::now().as_second()
+}
+
+fn now_ms() -> i64 {
+    jiff::Timestamp::now().as_millisecond()
 }

@@ -43,6 +43,8 @@ impl Store {
             "UPDATE api_keys SET revoked = 1 WHERE tenant = $1",
             "DELETE FROM requests WHERE tenant = $1",
             "DELETE FROM grades WHERE tenant = $1",
+            "DELETE FROM task_grades WHERE tenant = $1",
+            "DELETE FROM tasks WHERE tenant = $1",
         ] {
             query(statement).bind(name).execute(&mut *transaction).await?;
         }

@@ -57,6 +57,10 @@ impl Store {
         Ok(query("SELECT id FROM requests WHERE id = $1").bind(id).fetch_optional(&self.0).await?.is_some())
     }
 
+    pub async fn kept_record(&self, id: &str) -> Result<Option<String>> {
+        query_scalar("SELECT record FROM requests WHERE id = $1").bind(id).fetch_optional(&self.0).await
+    }
+
     pub async fn grade(&self, id: &str, tenant: &str, grade: &str) -> Result<()> {
         let write =
             query("INSERT INTO grades VALUES ($1, $2, $3, $4) ON CONFLICT (id) DO UPDATE SET time = $3, grade = $4");

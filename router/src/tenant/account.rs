@@ -4,6 +4,7 @@ use super::{
     daily::{DailyBooks, Day, Totals},
     rate::{RateLimiter, RetryBudget},
     sessions::Sessions,
+    tasks::TaskOutbox,
     unsent::Backlog,
 };
 use atlas_router_pool::{Reservations, Room};
@@ -115,6 +116,7 @@ pub struct Account {
     /// What models would have in their caches if there were no router.
     pub unrouted_sessions: Sessions,
     pub backlog: Backlog,
+    pub tasks: TaskOutbox,
     pub queries_stored: Storage,
     pub grades_stored: Storage,
 }

@@ -25,6 +25,8 @@ impl fmt::Display for Day {
 pub struct Totals {
     /// Those that the model answered.
     pub requests: i64,
+    /// Those of them that opened a task.
+    pub tasks: i64,
     pub input_tokens: i64,
     pub output_tokens: i64,
     pub usd: f64,
@@ -41,14 +43,15 @@ impl Totals {
         }
     }
 
-    pub fn of_answer(saved_usd: f64) -> Self {
-        Self { requests: 1, saved_usd, ..Self::default() }
+    pub fn of_answer(saved_usd: f64, opens_task: bool) -> Self {
+        Self { requests: 1, tasks: opens_task.into(), saved_usd, ..Self::default() }
     }
 }
 
 impl AddAssign for Totals {
     fn add_assign(&mut self, other: Self) {
         self.requests += other.requests;
+        self.tasks += other.tasks;
         self.input_tokens += other.input_tokens;
         self.output_tokens += other.output_tokens;
         self.usd += other.usd;

@@ -8,6 +8,7 @@ mod rate;
 mod sessions;
 mod settings;
 mod snapshot;
+mod tasks;
 mod unsent;
 
 pub use access::{Access, Principal, hash_key};
@@ -16,4 +17,5 @@ pub use daily::{Day, Totals};
 pub use sessions::Prefixes;
 pub use settings::{TenantSettings, check_name};
 pub use snapshot::{DEFAULT, Key, Tenant, Tenants};
+pub use tasks::{Task, TaskChoice};
 pub use unsent::Unsent;

@@ -30,6 +30,8 @@ pub struct TenantSettings {
     pub pacing: bool,
     pub keep_queries_days: u32,
     pub exploration: f64,
+    /// The share of conversations that are served as if there were no router.
+    pub control: f64,
     /// The most that its kept queries may take in the database.
     pub keep_max_mib: u32,
     /// For requests that give none.
@@ -55,6 +57,7 @@ impl Default for TenantSettings {
             pacing: false,
             keep_queries_days: 0,
             exploration: 0.0,
+            control: 0.0,
             keep_max_mib: DEFAULT_KEEP_MAX_MIB,
             max_latency_ms: None,
             route_named: false,
@@ -122,9 +125,14 @@ impl TenantSettings {
     }
 
     pub fn check(&self) -> Result<()> {
-        let Self { alpha, min_alpha, max_alpha, exploration, .. } = *self;
-        let shares =
-            [("alpha", alpha), ("min_alpha", min_alpha), ("max_alpha", max_alpha), ("exploration", exploration)];
+        let Self { alpha, min_alpha, max_alpha, exploration, control, .. } = *self;
+        let shares = [
+            ("alpha", alpha),
+            ("min_alpha", min_alpha),
+            ("max_alpha", max_alpha),
+            ("exploration", exploration),
+            ("control", control),
+        ];
         for (field, value) in shares {
             require((0.0..=1.0).contains(&value), &format!("`{field}` must be from 0 to 1, not {value}"))?;
         }

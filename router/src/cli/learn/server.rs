@@ -8,7 +8,7 @@ use crate::{
 use anyhow::anyhow;
 use atlas_router_offline::learn::{Live, TenantRules, Traffic};
 use atlas_router_pool::{AUTO, PoolSpec};
-use atlas_router_profiler::{Profile, log::Record};
+use atlas_router_profiler::{ProfileFile, log::Record};
 use atlas_router_proto::v1::{self, admin_client::AdminClient};
 use jiff::{Timestamp, ToSpan, civil::Date, tz::Offset};
 use std::collections::{BTreeMap, BTreeSet};
@@ -33,13 +33,13 @@ impl Source {
 
     pub async fn live(&mut self) -> anyhow::Result<Live> {
         let file = published_profile(&mut self.admin).await?;
-        let profile = file.as_deref().map(Profile::from_bytes).transpose()?;
         let rules = |settings: &TenantSettings| TenantRules {
             constraints: settings.constraints(),
             keep_queries_days: settings.keep_queries_days,
         };
         Ok(Live {
-            profile,
+            profile: file.as_ref().and_then(ProfileFile::questions).cloned(),
+            tasks: file.as_ref().and_then(ProfileFile::tasks).cloned(),
             tenants: self.tenants.iter().map(|(name, settings)| (name.clone(), rules(settings))).collect(),
             default_tenant: self.tenants.get(DEFAULT).map(TenantSettings::constraints).unwrap_or_default(),
         })
@@ -58,12 +58,12 @@ impl Source {
         format!(
             "the server keeps no queries. Turn that on, and learn once traffic has flowed:\n  \
              atlas-router tenant set {tenant} --keep-queries 7 --server {address}\n\
-             Or learn now from request logs, with --queries FILE"
+             Or learn now from request logs, with --queries FILE. Agents' tasks need no text, and there are none yet"
         )
     }
 
     pub async fn traffic(&mut self, since: Option<Timestamp>, pool: &PoolSpec) -> anyhow::Result<Traffic> {
-        let requests = self.export(since, true).await?;
+        let requests = self.export(since, v1::ExportRequest { queries: true, ..Default::default() }).await?;
         let graded = self.graded_traffic(since, &requests).await?;
         let named = requests.iter().filter(|request| self.keeps_its_model(request, pool)).count();
         let routed_share = 1.0 - named as f64 / requests.len().max(1) as f64;
@@ -82,7 +82,8 @@ impl Source {
     /// A profile serves every tenant, so there is none if one tenant's callers could steer another's traffic without the
     /// operator's word.
     async fn graded_traffic(&mut self, since: Option<Timestamp>, kept: &[Record]) -> anyhow::Result<Vec<Record>> {
-        let mut graded = self.export(since, false).await?;
+        let mut graded = self.export(since, v1::ExportRequest::default()).await?;
+        graded.retain(|record| record.whole_task.is_none());
         if graded.is_empty() || !self.only_tenant.is_empty() {
             return Ok(graded);
         }
@@ -108,9 +109,14 @@ impl Source {
         Ok(self.tenants.keys().filter(|name| *name != DEFAULT || is_default_used).cloned().collect())
     }
 
-    async fn export(&mut self, since: Option<Timestamp>, queries: bool) -> anyhow::Result<Vec<Record>> {
+    /// Those of agents. Their text is asked for only where a judge will read it.
+    pub async fn tasks(&mut self, since: Option<Timestamp>, is_for_judge: bool) -> anyhow::Result<Vec<Record>> {
+        self.export(since, v1::ExportRequest { tasks: true, queries: is_for_judge, ..Default::default() }).await
+    }
+
+    async fn export(&mut self, since: Option<Timestamp>, kind: v1::ExportRequest) -> anyhow::Result<Vec<Record>> {
         let since = since.map_or(0, Timestamp::as_second);
-        let request = v1::ExportRequest { tenant: self.only_tenant.clone(), since, queries, limit: 0 };
+        let request = v1::ExportRequest { tenant: self.only_tenant.clone(), since, ..kind };
         let mut lines = self.admin.export(request).await?.into_inner();
         let mut records = Vec::new();
         while let Some(v1::ExportResponse { line }) = lines.message().await? {

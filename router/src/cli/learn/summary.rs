@@ -28,8 +28,6 @@ impl Summary<'_> {
         json["advice"] = json!(assessment.advice.as_ref().ok());
         json["gain"] = json!(assessment.verdict.gain());
         json["verdict"] = self.verdict().into();
-        json["published"] = self.published_version.is_some().into();
-        json["version"] = json!(self.published_version);
         json["evaluation"] = json!(assessment.evaluation);
         json
     }
