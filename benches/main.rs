@@ -1,4 +1,4 @@
-//! `DATA=FOLDER cargo bench --bench measure -- [speed] [context] [replies] [load] [hostile] [scale] [tools]`, on Linux. See docs/measurements.md.
+//! `DATA=FOLDER cargo bench --bench measure -- [speed] [context] [replies] [load] [hostile] [scale] [tasks] [tools]`, on Linux. See docs/measurements.md.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod context;
@@ -12,6 +12,7 @@ mod peer;
 mod replies;
 mod scale;
 mod speed;
+mod tasks;
 mod tools;
 
 #[tokio::main(flavor = "current_thread")]
@@ -35,6 +36,9 @@ async fn main() {
     }
     if wanted("scale") {
         scale::run().await;
+    }
+    if wanted("tasks") {
+        tasks::run().await;
     }
     if wanted("tools") {
         tools::run().await;
