@@ -215,6 +215,20 @@ async fn one_tenants_tasks_leave_anothers_agents_to_a_profile_that_goes_by_text(
 }
 
 #[tokio::test]
+async fn an_export_of_tasks_can_be_learned_from_without_the_models_that_the_pool_lacks() {
+    let (site, server) = without_profile(&Upstream::scripted(three_steps).await, "").await;
+    run_tasks(&server, Agent::default(), 2, |_| Some(1.0)).await;
+    site.run(&server.at("export --out tasks.jsonl")).await;
+    let export = site.read("tasks.jsonl");
+    site.write("tasks.jsonl", export.replacen("large", "gone", 1));
+    site.write("queries.jsonl", lines([json!({"query": PRODUCT})]));
+    let learn = "learn --pool pool.toml --queries queries.jsonl --outcomes tasks.jsonl --max-cost 0 --out my.profile";
+    assert_eq!(site.json(learn).await["agents"]["graded"], 1);
+    site.write("tasks.jsonl", export.replace("\"cost_usd\":", "\"cost_usd\":-"));
+    assert_has(&site.fails(learn).await, "line 1: a task has one outcome, and a `cost_usd` of 0 or more");
+}
+
+#[tokio::test]
 async fn old_tasks_expire_and_a_removed_tenants_go_with_it() {
     let (site, server) = without_profile(&Upstream::scripted(three_steps).await, "").await;
     site.run(&server.at("tenant set acme")).await;

@@ -21,10 +21,18 @@ pub struct Beliefs(Vec<Belief>);
 
 struct Belief {
     score: f64,
-    utility: f64,
-    /// Of `utility`.
-    standard_error: f64,
     has_evidence: bool,
+    /// By which it gets tasks.
+    shown: Utility,
+    /// By which it is explored. It starts from the mean score of all models, with the weight of `FEWEST_GRADED` tasks,
+    /// so that a few unlucky ones do not end a good model's trial for ever.
+    hoped: Utility,
+}
+
+#[derive(Clone, Copy)]
+struct Utility {
+    mean: f64,
+    standard_error: f64,
 }
 
 /// The model that gets a task.
@@ -38,17 +46,24 @@ impl Beliefs {
     pub fn new<'a>(models: impl Iterator<Item = &'a str>, evidence: Option<&Evidence>, alpha: Alpha) -> Self {
         let costs = evidence.into_iter().flat_map(Evidence::values).map(|stats| stats.cost_usd.mean);
         let dearest = costs.reduce(f64::max).filter(|usd| *usd > 0.0).unwrap_or(1.0);
+        let scores = evidence.into_iter().flat_map(Evidence::values).map(|stats| stats.score);
+        let like_others =
+            Moments { count: FEWEST_GRADED, mean: scores.fold(SCORE_PRIOR, Moments::with).mean, ..SCORE_PRIOR };
         let belief = |model: &str| {
             let stats = evidence.and_then(|evidence| evidence.get(model)).copied().unwrap_or_default();
             let Moments { count, mean, variance } = stats.cost_usd;
             let cost = Moments { count, mean: mean / dearest, variance: variance / dearest / dearest }.with(COST_PRIOR);
-            let score = stats.score.with(SCORE_PRIOR);
             let error = |moments: Moments| (moments.variance / moments.count).sqrt();
+            let utility = |score: Moments| Utility {
+                mean: alpha.utility(score.mean, cost.mean),
+                standard_error: ((1.0 - alpha.get()) * error(score)).hypot(alpha.get() * error(cost)),
+            };
+            let score = stats.score.with(SCORE_PRIOR);
             Belief {
                 score: score.mean,
-                utility: alpha.utility(score.mean, cost.mean),
-                standard_error: ((1.0 - alpha.get()) * error(score)).hypot(alpha.get() * error(cost)),
                 has_evidence: stats.score.count.round() >= FEWEST_GRADED,
+                shown: utility(score),
+                hoped: utility(stats.score.with(like_others)),
             }
         };
         Self(models.map(belief).collect())
@@ -57,18 +72,18 @@ impl Beliefs {
     /// Those that there is evidence on, best first.
     pub fn proven(&self) -> Vec<usize> {
         let mut models: Vec<usize> = (0..self.0.len()).filter(|model| self.0[*model].has_evidence).collect();
-        models.sort_by(|a, b| self.0[*b].utility.total_cmp(&self.0[*a].utility));
+        models.sort_by(|a, b| self.0[*b].shown.mean.total_cmp(&self.0[*a].shown.mean));
         models
     }
 
     /// The `usual` model, unless there is evidence on it and on another that clearly leads it.
     pub fn best(&self, usual: usize) -> usize {
-        let held = &self.0[usual];
+        let Belief { shown: held, has_evidence, .. } = self.0[usual];
         let leads = |model: &usize| {
-            let other = &self.0[*model];
-            other.utility - held.utility > CLEAR_LEAD * other.standard_error.hypot(held.standard_error)
+            let other = self.0[*model].shown;
+            other.mean - held.mean > CLEAR_LEAD * other.standard_error.hypot(held.standard_error)
         };
-        self.proven().into_iter().find(|model| held.has_evidence && leads(model)).unwrap_or(usual)
+        self.proven().into_iter().find(|model| has_evidence && leads(model)).unwrap_or(usual)
     }
 
     /// `presumed` is the most accurate for all that is known otherwise, and stands until there is evidence on it.
@@ -90,13 +105,13 @@ impl Beliefs {
 
     /// Each belief is taken as a logistic distribution, which is near the normal one and has closed forms.
     fn chances(&self) -> Vec<f64> {
-        let scale = |belief: &Belief| belief.standard_error * 3f64.sqrt() / PI;
-        let below = |belief: &Belief, utility: f64| 1.0 / (1.0 + ((belief.utility - utility) / scale(belief)).exp());
+        let scale = |belief: &Belief| belief.hoped.standard_error * 3f64.sqrt() / PI;
+        let below = |belief: &Belief, utility: f64| 1.0 / (1.0 + ((belief.hoped.mean - utility) / scale(belief)).exp());
         let mut wins = vec![0.0; self.0.len()];
         for (model, belief) in self.0.iter().enumerate() {
             for point in 0..QUANTILES {
                 let share = (point as f64 + 0.5) / QUANTILES as f64;
-                let utility = belief.utility + scale(belief) * (share / (1.0 - share)).ln();
+                let utility = belief.hoped.mean + scale(belief) * (share / (1.0 - share)).ln();
                 let others = self.0.iter().enumerate().filter(|(other, _)| *other != model);
                 wins[model] += others.map(|(_, other)| below(other, utility)).product::<f64>();
             }
@@ -141,8 +156,9 @@ mod tests {
         let mut wins = [0.0; 4];
         let mut drawn = [0.0; 4];
         for _ in 0..5000 {
-            let mut sample =
-                |it: &Belief| it.utility + it.standard_error * rng.sample::<f64, _>(rand_distr::StandardNormal);
+            let mut sample = |it: &Belief| {
+                it.hoped.mean + it.hoped.standard_error * rng.sample::<f64, _>(rand_distr::StandardNormal)
+            };
             let utilities: Vec<f64> = beliefs.0.iter().map(&mut sample).collect();
             wins[(0..4).max_by(|a, b| utilities[*a].total_cmp(&utilities[*b])).unwrap()] += 1.0 / 5000.0;
             let Drawn { model, probability } = beliefs.draw(0, 0.5, &mut rng);

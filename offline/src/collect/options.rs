@@ -4,6 +4,7 @@ use atlas_router_pool::{Caller, SoleCaller};
 use atlas_router_profiler::log::Grader;
 use std::sync::Arc;
 
+#[derive(Clone)]
 pub struct CollectOptions {
     /// Calls at a time.
     pub concurrency: usize,

@@ -32,7 +32,7 @@ const QUERY_BYTES_SHOWN: usize = 80;
 /// It says how many there are, and why.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct TooFewQueries(String);
+pub(super) struct TooFewQueries(String);
 
 /// The queries to learn from.
 pub(super) struct Requests<'a> {

@@ -39,7 +39,7 @@ pub struct Judged {
 }
 
 /// Gives the tasks the verdicts of earlier runs, and asks the judge about others, latest first, for up to `budget`.
-pub async fn judge_tasks(
+pub(super) async fn judge_tasks(
     pool: &Pool,
     tasks: &mut [Record],
     live: &Live,

@@ -4,6 +4,7 @@ mod assess;
 mod beaten;
 mod gather;
 mod judge_tasks;
+mod lesson;
 mod log;
 mod make;
 mod needed;
@@ -16,12 +17,12 @@ mod toolsets;
 mod traffic;
 
 pub use assess::{Assessment, Verdict};
-pub use gather::{TenantRules, TooFewQueries};
-pub use judge_tasks::{Judged, judge_tasks};
+pub use gather::TenantRules;
+pub use judge_tasks::Judged;
+pub use lesson::{AgentCounts, Lesson, Publication, learn};
 pub use make::PolicySource;
 pub use rounds::{Gathered, LeftOut};
 pub use tasks::task_profile;
-pub use toolsets::Toolsets;
 pub use traffic::Traffic;
 
 use crate::{
@@ -39,6 +40,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+#[derive(Clone)]
 pub struct LearnOptions {
     pub collect: CollectOptions,
     /// The log that spares later runs the calls of this one.
@@ -77,7 +79,12 @@ pub struct Learned {
 }
 
 /// Pays for the outcomes that the log lacks, makes a profile of them, and judges it against what is live.
-pub async fn learn(pool: &Pool, traffic: Traffic, live: &Live, options: &LearnOptions) -> anyhow::Result<Learned> {
+async fn learn_questions(
+    pool: &Pool,
+    traffic: Traffic,
+    live: &Live,
+    options: &LearnOptions,
+) -> anyhow::Result<Learned> {
     let callers = traffic.callers_grades();
     let mut logs = options.outcomes.clone();
     let explored = traffic.explored();

@@ -7,7 +7,7 @@ use atlas_router_profiler::{
 };
 use std::collections::BTreeSet;
 
-pub struct Toolsets {
+pub(super) struct Toolsets {
     in_loops: BTreeSet<u64>,
     in_requests: BTreeSet<u64>,
     /// Owns the requests that name no tenant.
@@ -39,7 +39,7 @@ impl Toolsets {
     }
 
     /// A request that goes on from a tool call is a step, and so is one that opens a loop with the same tools.
-    pub(super) fn is_step(&self, request: &Record) -> bool {
+    pub fn is_step(&self, request: &Record) -> bool {
         !self.in_loops.is_empty() && self.read(request).is_some_and(|(toolset, _)| self.in_loops.contains(&toolset))
     }
 

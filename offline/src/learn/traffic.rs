@@ -1,6 +1,6 @@
 //! The requests in logs, and how many of them a month brings.
 
-use super::{LeftOut, Toolsets, gather::FEWEST_QUERIES};
+use super::{LeftOut, gather::FEWEST_QUERIES, toolsets::Toolsets};
 use crate::chances::CallersGrade;
 use atlas_router_core::answer::Answer;
 use atlas_router_profiler::{
@@ -25,6 +25,10 @@ pub struct Traffic {
     pub requests: Vec<Record>,
     /// The requests that their callers graded through `Feedback`.
     pub graded: Vec<Record>,
+    /// Those of agents, oldest first.
+    pub tasks: Vec<Record>,
+    /// The tenants whose tasks were asked for. What is live stays for the others.
+    pub has_tasks_of: Vec<String>,
     /// Those that would be routed.
     pub monthly_requests: Option<f64>,
     /// How many of the requests name a model, and so are not routed.
@@ -67,20 +71,17 @@ impl Traffic {
         Ok(())
     }
 
-    /// Takes out the steps of agents' tasks, since what one step is worth says little of its task. Also says how many.
-    pub fn remove_steps(&mut self, toolsets: &Toolsets) -> usize {
+    /// Takes out the steps of agents' tasks, since what one step is worth says little of its task. Says how many.
+    pub(super) fn remove_steps(&mut self, toolsets: &Toolsets) -> usize {
         let all = self.requests.len();
         // Whoever has written down the right next step means it as a question.
         self.requests.retain(|request| request.reference.is_some() || !toolsets.is_step(request));
         self.graded.retain(|request| !toolsets.is_step(request));
-        let steps = all - self.requests.len();
-        let share_of_questions = 1.0 - steps as f64 / all.max(1) as f64;
-        self.monthly_requests = self.monthly_requests.map(|requests| requests * share_of_questions);
-        steps
+        all - self.requests.len()
     }
 
     /// Whether it has enough questions that can be paid for, or that callers have graded.
-    pub fn has_questions(&self, max_cost: f64) -> bool {
+    pub(super) fn has_questions(&self, max_cost: f64) -> bool {
         (max_cost > 0.0 && self.requests.len() >= FEWEST_QUERIES) || self.explored().len() >= FEWEST_QUERIES
     }
 

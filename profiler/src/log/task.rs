@@ -1,7 +1,7 @@
 //! The line of a log that stands for a whole task of an agent. It has one outcome, and needs no text.
 
 use super::{LogFile, Record, formats};
-use crate::Result;
+use crate::{Error, Result};
 use atlas_router_core::{Pair, is_default};
 use serde::{Deserialize, Serialize};
 
@@ -35,8 +35,11 @@ pub fn tasks_in(log: &LogFile, pairs: &[Pair]) -> Result<(Vec<Record>, usize)> {
     let mut tasks = Vec::new();
     let mut others = 0;
     formats::read(log, pairs, &mut |batch| {
-        for (_, record) in batch {
-            match record.whole_task {
+        for (line, record) in batch {
+            match &record.whole_task {
+                Some(task) if task.cost_usd < 0.0 || record.outcomes.len() != 1 => {
+                    return Err(Error::line(&log.path, line, "a task has one outcome, and a `cost_usd` of 0 or more"));
+                }
                 Some(_) => tasks.push(record),
                 None => others += 1,
             }

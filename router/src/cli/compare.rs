@@ -1,9 +1,8 @@
 //! `compare`: what routing did, as measured against the control group.
 
-use super::{Output, client::Server, output::table};
+use super::{Output, client::Server, inputs::Period, output::table};
 use atlas_router_offline::figures::{dollars, percent};
 use atlas_router_proto::v1;
-use jiff::civil::Date;
 use serde_json::{Value, json};
 
 #[derive(clap::Args)]
@@ -11,19 +10,15 @@ pub struct Compare {
     /// Only this tenant's tasks
     #[arg(long)]
     tenant: Option<String>,
-    /// The first day, in UTC, such as 2026-03-01 [default: the first there is]
-    #[arg(long, value_name = "DATE")]
-    since: Option<Date>,
-    /// The last day, which is included [default: today]
-    #[arg(long, value_name = "DATE")]
-    until: Option<Date>,
+    #[command(flatten)]
+    period: Period,
     #[command(flatten)]
     server: Server,
 }
 
 impl Compare {
     pub async fn run(self, out: Output) -> anyhow::Result<()> {
-        let [since, until] = [self.since, self.until].map(|date| date.map(|date| date.to_string()).unwrap_or_default());
+        let [since, until] = self.period.days();
         let request = v1::CompareRequest { tenant: self.tenant.unwrap_or_default(), since, until };
         let comparison = self.server.admin().await?.compare(request).await?.into_inner();
         out.show(&as_json(&comparison), || in_words(&comparison))

@@ -4,8 +4,29 @@ use atlas_router_policy::Mode;
 use atlas_router_pool::PoolSpec;
 use atlas_router_profiler::{Profile, encoder::EncoderName, log::LogFile};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
-use jiff::{Timestamp, civil::DateTime, tz::Offset};
+use jiff::{
+    Timestamp,
+    civil::{Date, DateTime},
+    tz::Offset,
+};
 use std::path::{Path, PathBuf};
+
+#[derive(clap::Args)]
+pub struct Period {
+    /// The first day, in UTC, such as 2026-03-01 [default: the first there is]
+    #[arg(long, value_name = "DATE")]
+    since: Option<Date>,
+    /// The last day, which is included [default: today]
+    #[arg(long, value_name = "DATE")]
+    until: Option<Date>,
+}
+
+impl Period {
+    /// The first and the last, as a request has them.
+    pub fn days(&self) -> [String; 2] {
+        [self.since, self.until].map(|date| date.map(|date| date.to_string()).unwrap_or_default())
+    }
+}
 
 #[derive(clap::Args)]
 pub struct PricedProfile {

@@ -3,11 +3,11 @@
 use super::{
     Output,
     client::Server,
+    inputs::Period,
     output::{printable, table, write},
 };
 use atlas_router_offline::figures::dollars;
 use atlas_router_proto::v1;
-use jiff::civil::Date;
 use serde_json::{Value, json};
 
 /// A spreadsheet takes a cell that starts with one of these for a formula.
@@ -20,12 +20,8 @@ pub struct SpendArgs {
     /// Only this tenant's
     #[arg(long)]
     tenant: Option<String>,
-    /// The first day, in UTC, such as 2026-03-01 [default: the first there is]
-    #[arg(long, value_name = "DATE")]
-    since: Option<Date>,
-    /// The last day, which is included [default: today]
-    #[arg(long, value_name = "DATE")]
-    until: Option<Date>,
+    #[command(flatten)]
+    period: Period,
     /// What to split it by
     #[arg(long, value_delimiter = ',', default_value = "day,tenant,model")]
     by: Vec<Split>,
@@ -63,11 +59,11 @@ impl Split {
 
 impl SpendArgs {
     pub async fn run(self, out: Output) -> anyhow::Result<()> {
-        let as_text = |date: Option<Date>| date.map(|date| date.to_string()).unwrap_or_default();
+        let [since, until] = self.period.days();
         let request = v1::GetSpendRequest {
             tenant: self.tenant.clone().unwrap_or_default(),
-            since: as_text(self.since),
-            until: as_text(self.until),
+            since,
+            until,
             by_day: self.by.contains(&Split::Day),
             by_tenant: self.by.contains(&Split::Tenant),
             by_model: self.by.contains(&Split::Model),

@@ -4,21 +4,17 @@ use crate::{cli::output::table, tenant::DEFAULT};
 use atlas_router_core::Alpha;
 use atlas_router_offline::{
     figures::{dollars, percent},
-    learn::{Judged, Live},
+    learn::{AgentCounts, Judged, Live},
 };
 use atlas_router_policy::tasks::{Beliefs, FEWEST_GRADED};
 use atlas_router_profiler::tasks::{Evidence, TaskProfile};
 use serde_json::{Value, json};
 
 pub(super) struct Agents<'a> {
-    pub profile: &'a TaskProfile,
+    pub profile: Option<&'a TaskProfile>,
+    pub counts: &'a AgentCounts,
     pub live: &'a Live,
     pub default_model: Option<&'a str>,
-    pub tasks: usize,
-    pub graded: usize,
-    /// The kept requests that were not replayed, since they are steps.
-    pub steps: usize,
-    pub judged: Judged,
 }
 
 /// One tenant's tasks that named one model, or none.
@@ -34,7 +30,8 @@ struct Finding<'a> {
 impl Agents<'_> {
     fn findings(&self) -> Vec<Finding<'_>> {
         let mut findings = Vec::new();
-        for (tenant, by_name) in self.profile.evidence.iter().filter(|(tenant, _)| self.profile.covers(tenant)) {
+        let Some(profile) = self.profile else { return findings };
+        for (tenant, by_name) in profile.evidence.iter().filter(|(tenant, _)| profile.covers(tenant)) {
             let rules = self.live.tenants.get(tenant).map(|rules| rules.constraints.clone()).unwrap_or_default();
             let alpha =
                 Alpha::nearest(rules.alpha.unwrap_or(Alpha::DEFAULT).get().max(rules.min_alpha).min(rules.max_alpha));
@@ -54,12 +51,15 @@ impl Agents<'_> {
     pub fn as_json(&self) -> Value {
         let finding = |Finding { tenant, usual, evidence, best, .. }: Finding| json!({"tenant": tenant, "usual_model": usual, "model": best, "evidence": evidence});
         let findings: Vec<Value> = self.findings().into_iter().map(finding).collect();
-        json!({"tasks": self.tasks, "graded": self.graded, "steps_left_out": self.steps, "judge": self.judged, "tenants": findings})
+        let mut json = json!(self.counts);
+        json["tenants"] = findings.into();
+        json
     }
 
     /// `None` if there has been no agent.
     pub fn in_words(&self) -> Option<String> {
-        let Self { tasks, graded, steps, judged: Judged { model_labelled, left, cost_usd }, .. } = self;
+        let AgentCounts { tasks, graded, steps_left_out: steps, judge } = self.counts;
+        let Judged { model_labelled, left, cost_usd } = judge;
         if tasks + steps == 0 {
             return None;
         }

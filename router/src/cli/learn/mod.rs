@@ -11,28 +11,18 @@ use super::{
     inputs::{amount, check_not_table, check_output, count, encoder_named, moment},
 };
 use crate::tenant::DEFAULT;
-use agents::Agents;
 use atlas_router_offline::{
     collect::CollectOptions,
-    learn::{LearnOptions, Learned, Live, TooFewQueries, Toolsets, Traffic, judge_tasks, learn, task_profile},
+    learn::{LearnOptions, Learned, Lesson, Live, Publication, Traffic, learn},
     report,
 };
 use atlas_router_pool::PoolSpec;
-use atlas_router_profiler::{
-    ProfileFile,
-    log::{LogFile, Record, tasks_in},
-    tasks::TaskProfile,
-    write_atomically,
-};
+use atlas_router_profiler::{log::LogFile, write_atomically};
 use atlas_router_proto::v1;
 use jiff::Timestamp;
-use serde_json::json;
 use server::Source;
 use std::path::PathBuf;
 use summary::Summary;
-
-/// Of --max-cost, where there are plain questions to pay for too. What the judge of tasks leaves goes to those.
-const SHARE_FOR_TASKS: f64 = 0.5;
 
 #[derive(clap::Args)]
 pub struct Learn {
@@ -95,112 +85,33 @@ impl Learn {
     pub async fn run(self, out: Output) -> anyhow::Result<()> {
         self.check_outputs()?;
         let pool = open_pool(&self.pool)?;
-        let mut options = self.options();
+        let options = self.options();
         let mut source = None;
         let mut live = Live::default();
         if self.queries.is_empty() || self.publish || self.server.address.is_some() {
             let source = source.insert(Source::new(self.server.admin().await?, self.tenant.as_deref()).await?);
             live = source.live().await?;
         }
-        let (mut tasks, has_graded_queries) = self.tasks(source.as_mut(), pool.spec()).await?;
-        let mut traffic = self.traffic(source.as_mut(), pool.spec(), !tasks.is_empty()).await?;
-        let toolsets = Toolsets::of(traffic.requests.iter().chain(&traffic.graded), &tasks, DEFAULT);
-        toolsets.remove_questions(&mut tasks);
-        let steps = traffic.remove_steps(&toolsets);
+        let mut traffic = self.traffic(source.as_mut(), pool.spec()).await?;
         traffic.monthly_requests = self.monthly_requests.or(traffic.monthly_requests);
-        let has_agents = steps > 0 || !tasks.is_empty();
-        let has_questions =
-            !has_agents || has_graded_queries || options.log.exists() || traffic.has_questions(self.max_cost);
 
-        let budget_for_tasks = if has_questions { self.max_cost * SHARE_FOR_TASKS } else { self.max_cost };
-        let judged = judge_tasks(&pool, &mut tasks, &live, &options, budget_for_tasks).await?;
-        options.collect.max_cost = Some((self.max_cost - judged.cost_usd).max(0.0));
-        let mut learned = None;
-        if has_questions {
-            match learn(&pool, traffic, &live, &options).await {
-                Err(error) if has_agents && error.is::<TooFewQueries>() => {
-                    tracing::warn!("plain questions are routed as before: {error}")
-                }
-                result => learned = Some(result?),
-            }
+        let lesson = learn(&pool, traffic, &live, &options, DEFAULT).await?;
+        lesson.profile.save(&self.out)?;
+        self.write_report(lesson.questions.as_ref())?;
+        let mut published_version = None;
+        if let Some(source) = source.as_mut().filter(|_| self.publish) {
+            published_version = publish(source, &lesson).await?;
         }
-
-        let evidence = self.renewed(live.tasks.clone().unwrap_or_default(), &tasks);
-        let with_tasks = |questions: Option<&_>, is_new| {
-            let plain_toolsets = toolsets.plain(live.tasks.as_ref(), is_new);
-            let others_by_text =
-                !is_new && live.profile.is_some() && live.tasks.as_ref().is_none_or(|it| it.others_by_text);
-            ProfileFile::new(questions.cloned(), TaskProfile { plain_toolsets, others_by_text, ..evidence.clone() })
-        };
-        let renewed = with_tasks(live.profile.as_ref(), false);
-        let new = learned.as_ref().map(|learned| with_tasks(Some(&learned.profile), true));
-        let written = new.as_ref().unwrap_or(&renewed);
-        written.save(&self.out)?;
-        self.write_report(learned.as_ref())?;
-
-        let graded = tasks.iter().filter(|task| task.outcomes.iter().any(|outcome| outcome.correct.is_some())).count();
-        let better =
-            new.as_ref().filter(|_| learned.as_ref().is_some_and(|it| it.assessment.verdict.is_worth_publishing()));
-        let has_news = (graded > 0 || live.tasks.is_some()) && renewed.tasks() != live.tasks.as_ref();
-        let mut version = None;
-        if let Some(source) = source.as_mut().filter(|_| self.publish && (better.is_some() || has_news)) {
-            // What is only renewed keeps the live profile's pairs, whether or not the pool still has them all.
-            let request =
-                v1::PublishProfileRequest { profile: better.unwrap_or(&renewed).to_bytes()?, force: better.is_none() };
-            version = Some(source.admin.publish_profile(request).await?.into_inner().version);
-        }
-
-        let default_model = pool.spec().default_model.as_deref();
-        let agents = Agents {
-            profile: written.tasks().unwrap_or(&evidence),
-            live: &live,
-            default_model,
-            tasks: tasks.len(),
-            graded,
-            steps,
-            judged,
-        };
-        let summary = learned.as_ref().map(|learned| Summary {
-            learned,
+        let summary = Summary {
+            lesson: &lesson,
             profile: &self.out,
             log: &options.log,
             live: &live,
+            default_model: pool.spec().default_model.as_deref(),
             was_to_publish: self.publish,
-            published_version: version.filter(|_| better.is_some()),
-        });
-        self.show(out, summary, &agents, version)
-    }
-
-    fn show(
-        &self,
-        out: Output,
-        questions: Option<Summary>,
-        agents: &Agents,
-        version: Option<u64>,
-    ) -> anyhow::Result<()> {
-        let mut json = questions.as_ref().map_or(json!({"queries": 0}), Summary::as_json);
-        let paid_for_questions = questions.as_ref().map_or(0.0, |summary| summary.learned.gathered.cost_usd);
-        json["cost_usd"] = (paid_for_questions + agents.judged.cost_usd).into();
-        json["published"] = version.is_some().into();
-        json["version"] = json!(version);
-        json["agents"] = agents.as_json();
-        out.show(&json, || {
-            let mut paragraphs = Vec::from_iter(questions.as_ref().map(Summary::in_words));
-            paragraphs.extend(agents.in_words());
-            paragraphs.extend(questions.is_none().then(|| format!("Wrote {}.", self.out.display())));
-            match version {
-                Some(version) if questions.as_ref().is_none_or(|summary| summary.published_version.is_none()) => {
-                    paragraphs.push(format!(
-                        "Published what is known of tasks as version {version}. Plain questions are routed as before."
-                    ));
-                }
-                None if self.publish && questions.is_none() => {
-                    paragraphs.push("It has nothing new, so it was not published.".into())
-                }
-                _ => {}
-            }
-            paragraphs.join("\n\n")
-        })
+            published_version,
+        };
+        out.show(&summary.as_json(), || summary.in_words())
     }
 
     fn write_report(&self, learned: Option<&Learned>) -> anyhow::Result<()> {
@@ -213,31 +124,6 @@ impl Learn {
         let page =
             report::page(&learned.profile, &assessment.evaluation, assessment.advice.as_ref().ok(), &learned.notes())?;
         Ok(write_atomically(file, |file| file.write_all(page.as_bytes()))?)
-    }
-
-    /// Agents' tasks, oldest first, and whether the graded logs have anything else.
-    async fn tasks(&self, source: Option<&mut Source>, pool: &PoolSpec) -> anyhow::Result<(Vec<Record>, bool)> {
-        let mut tasks = Vec::new();
-        let mut has_queries = false;
-        for log in &self.outcomes {
-            // A pipe can be read only once, and that is for its queries.
-            let (own, others) = if log.path.is_file() { tasks_in(log, &pool.pairs())? } else { (Vec::new(), 1) };
-            tasks.extend(own);
-            has_queries |= others > 0;
-        }
-        if let Some(source) = source.filter(|_| self.queries.is_empty()) {
-            tasks.extend(source.tasks(self.since, self.judge.is_some() && self.max_cost > 0.0).await?);
-        }
-        Ok((tasks, has_queries))
-    }
-
-    /// What is live stays for the tenants whose tasks this run has not asked the server for.
-    fn renewed(&self, mut live: TaskProfile, tasks: &[Record]) -> TaskProfile {
-        let is_asked_for =
-            |name: &String| self.queries.is_empty() && self.tenant.as_ref().is_none_or(|only| only == name);
-        live.evidence.retain(|name, _| !is_asked_for(name));
-        live.evidence.extend(task_profile(tasks, DEFAULT).evidence);
-        live
     }
 
     fn log(&self) -> PathBuf {
@@ -276,12 +162,12 @@ impl Learn {
         }
     }
 
-    async fn traffic(&self, source: Option<&mut Source>, pool: &PoolSpec, has_tasks: bool) -> anyhow::Result<Traffic> {
+    async fn traffic(&self, source: Option<&mut Source>, pool: &PoolSpec) -> anyhow::Result<Traffic> {
         let Some(source) = source.filter(|_| self.queries.is_empty()) else {
             return Ok(Traffic::in_files(&self.queries)?);
         };
-        let traffic = source.traffic(self.since, pool).await?;
-        if traffic.requests.is_empty() && !has_tasks {
+        let traffic = source.traffic(self.since, pool, self.judge.is_some() && self.max_cost > 0.0).await?;
+        if traffic.requests.is_empty() && traffic.tasks.is_empty() {
             let advice = source.how_to_keep_queries(self.server.address.as_deref().unwrap_or(DEFAULT_ADDRESS));
             let has_files = self.log().exists() || self.log().with_added_extension("partial").exists();
             anyhow::ensure!(has_files || !self.outcomes.is_empty(), advice);
@@ -289,4 +175,16 @@ impl Learn {
         }
         Ok(traffic)
     }
+}
+
+/// Gives the new version, if anything was worth publishing.
+async fn publish(source: &mut Source, lesson: &Lesson) -> anyhow::Result<Option<u64>> {
+    let (profile, force) = match &lesson.publication {
+        Publication::Nothing => return Ok(None),
+        Publication::Whole => (&lesson.profile, false),
+        // It keeps the live profile's pairs, whether or not the pool still has them all.
+        Publication::Renewal(profile) => (profile, true),
+    };
+    let request = v1::PublishProfileRequest { profile: profile.to_bytes()?, force };
+    Ok(Some(source.admin.publish_profile(request).await?.into_inner().version))
 }

@@ -62,13 +62,23 @@ impl Source {
         )
     }
 
-    pub async fn traffic(&mut self, since: Option<Timestamp>, pool: &PoolSpec) -> anyhow::Result<Traffic> {
+    /// The text of agents' tasks is asked for only if it `is_for_judge`.
+    pub async fn traffic(
+        &mut self,
+        since: Option<Timestamp>,
+        pool: &PoolSpec,
+        is_for_judge: bool,
+    ) -> anyhow::Result<Traffic> {
+        let tasks =
+            self.export(since, v1::ExportRequest { tasks: true, queries: is_for_judge, ..Default::default() }).await?;
+        let is_asked_for = |name: &&String| self.only_tenant.is_empty() || **name == self.only_tenant;
+        let has_tasks_of = self.tenants.keys().filter(is_asked_for).cloned().collect();
         let requests = self.export(since, v1::ExportRequest { queries: true, ..Default::default() }).await?;
         let graded = self.graded_traffic(since, &requests).await?;
         let named = requests.iter().filter(|request| self.keeps_its_model(request, pool)).count();
         let routed_share = 1.0 - named as f64 / requests.len().max(1) as f64;
         let monthly_requests = self.monthly_requests().await?.map(|all| all * routed_share);
-        Ok(Traffic { requests, graded, monthly_requests, named, left_out: Vec::new() })
+        Ok(Traffic { requests, graded, tasks, has_tasks_of, monthly_requests, named, left_out: Vec::new() })
     }
 
     /// Whether it named a model, and would get that model whatever is published.
@@ -109,11 +119,6 @@ impl Source {
         Ok(self.tenants.keys().filter(|name| *name != DEFAULT || is_default_used).cloned().collect())
     }
 
-    /// Those of agents. Their text is asked for only where a judge will read it.
-    pub async fn tasks(&mut self, since: Option<Timestamp>, is_for_judge: bool) -> anyhow::Result<Vec<Record>> {
-        self.export(since, v1::ExportRequest { tasks: true, queries: is_for_judge, ..Default::default() }).await
-    }
-
     async fn export(&mut self, since: Option<Timestamp>, kind: v1::ExportRequest) -> anyhow::Result<Vec<Record>> {
         let since = since.map_or(0, Timestamp::as_second);
         let request = v1::ExportRequest { tenant: self.only_tenant.clone(), since, ..kind };
@@ -134,7 +139,8 @@ impl Source {
         let days = self.admin.get_spend(request).await?.into_inner().rows;
         let Some(first) = days.iter().find(|day| day.requests > 0) else { return Ok(None) };
         let days_passed = (today() - first.day.parse::<Date>()?).get_days() + 1;
-        let requests: u64 = days.iter().map(|day| day.requests).sum();
+        // An agent's later steps are no questions. Earlier releases counted no tasks.
+        let requests: u64 = days.iter().map(|day| if day.tasks > 0 { day.tasks } else { day.requests }).sum();
         Ok(Some(requests as f64 * f64::from(DAYS_A_MONTH) / f64::from(days_passed)))
     }
 }
