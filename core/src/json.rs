@@ -158,10 +158,13 @@ impl Json {
     /// The same value on one line, with no spaces and no needless escapes. Equal documents give equal text.
     pub fn compact(&self) -> Self {
         let mut compact = String::with_capacity(self.0.len());
+        let has_needless_escape = |text: &str| text.contains("\\u") || text.contains("\\/");
+        // One search of the whole is much quicker than one of each short string.
+        let may_unescape = has_needless_escape(self.as_str());
         for token in self.tokens() {
             if !token.starts_with('"') {
                 compact.extend(token.split_ascii_whitespace());
-            } else if token.contains("\\u") || token.contains("\\/") {
+            } else if may_unescape && has_needless_escape(token) {
                 compact.push_str(Self::of(&unquote(token)).as_str());
             } else {
                 compact.push_str(token);
@@ -198,7 +201,7 @@ impl Json {
             let length = if rest.starts_with('"') {
                 string_length(rest.as_bytes())
             } else {
-                rest.find('"').unwrap_or(rest.len())
+                rest.bytes().position(|byte| byte == b'"').unwrap_or(rest.len())
             };
             let (token, after) = rest.split_at(length);
             rest = after;

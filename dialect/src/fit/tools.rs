@@ -281,6 +281,10 @@ pub(super) fn rewritten_callables(parameters: &Parameters, accepts: Accepts) -> 
 
 /// Whether some tool is strict for the caller, and not for the upstream.
 pub(crate) fn loses_strictness(parameters: &Parameters, accepts: Accepts) -> bool {
+    // It is much quicker to look for the word than to read every tool.
+    if !parameters.tools.iter().any(|tool| tool.json().as_str().contains(r#""strict""#)) {
+        return false;
+    }
     let mut writer = FunctionWriter::new(parameters, accepts);
     let mut strict = rewritten_callables(parameters, accepts).filter(|callable| callable.function.strict);
     strict.any(|callable| writer.write(callable).is_ok() && writer.has_lost_strictness)
