@@ -176,7 +176,7 @@ async fn spend_is_reported_by_day_tenant_and_model(site: &Site) {
     assert_near(rows[1]["cost_usd"].as_f64().unwrap(), 0.00022);
     let csv = site.run(&a.at("spend --csv --by tenant,model")).await;
     assert_has(&csv, "\nacme,large,1,100,10,0.001100000,");
-    assert_has(&csv, "\ndefault,'-small,1,100,10,0.000110000,0.000000000,1\n");
+    assert_has(&csv, "\ndefault,'-small,1,100,10,0.000110000,0.000000000\n");
 
     site.run(&a.at("tenant correct acme --spent 0.0001")).await;
     assert_near(site.json(&a.at("spend --by tenant")).await[0]["cost_usd"].as_f64().unwrap(), 0.0001);

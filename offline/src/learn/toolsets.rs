@@ -21,7 +21,7 @@ impl Toolsets {
         for request in requests {
             let Some((toolset, prompt)) = toolsets.read(request) else { continue };
             toolsets.in_requests.insert(toolset);
-            if !prompt.task_so_far().is_empty() {
+            if is_in_loop(&prompt) {
                 toolsets.in_loops.insert(toolset);
             }
         }
@@ -38,7 +38,7 @@ impl Toolsets {
         Some((toolset(&prompt, request.tenant.as_deref().unwrap_or(self.default_tenant)), prompt))
     }
 
-    /// A request that goes on from a tool call is a step, and so is one that opens a loop with the same tools.
+    /// Every request with the tools of a loop is a step, the one that opens it too.
     pub fn is_step(&self, request: &Record) -> bool {
         !self.in_loops.is_empty() && self.read(request).is_some_and(|(toolset, _)| self.in_loops.contains(&toolset))
     }
@@ -62,10 +62,45 @@ impl Toolsets {
     }
 }
 
+/// One call that no model made through the router may only be how an app hands over what it has looked up.
+fn is_in_loop(prompt: &Prompt) -> bool {
+    let mut calling = prompt.task_so_far().iter().filter(|turn| !turn.tool_calls.is_empty());
+    calling.next().is_some_and(|first| first.author().is_some() || calling.next().is_some())
+}
+
 fn is_loop(task: &Record) -> bool {
     task.whole_task.as_ref().is_some_and(|task| task.steps > 1)
 }
 
 fn toolset_of_task(task: &Record) -> Option<u64> {
     u64::from_str_radix(&task.whole_task.as_ref()?.toolset, 16).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use atlas_router_core::ModelMark;
+    use serde_json::json;
+
+    fn request(tenant: &str, call_ids: &[&str]) -> Record {
+        let mut messages = vec![json!({"role": "user", "content": "Fix it."})];
+        for id in call_ids {
+            let call = json!({"id": id, "type": "function", "function": {"name": "make", "arguments": "{}"}});
+            messages.push(json!({"role": "assistant", "tool_calls": [call]}));
+            messages.push(json!({"role": "tool", "tool_call_id": id, "content": "ok"}));
+        }
+        let tools = json!([{"type": "function", "function": {"name": "make"}}]);
+        serde_json::from_str(&json!({"tenant": tenant, "messages": messages, "tools": tools}).to_string()).unwrap()
+    }
+
+    #[test]
+    fn a_loop_makes_steps_of_its_own_tenants_requests_with_those_tools() {
+        let marked = ModelMark::of("small").added_to("a");
+        for (call_ids, is_loop) in [(&[][..], false), (&["a"], false), (&["a", "b"], true), (&[&marked], true)] {
+            let toolsets = Toolsets::of([request("acme", call_ids)].iter(), &[], "default");
+            assert_eq!(toolsets.is_step(&request("acme", &[])), is_loop, "{call_ids:?}");
+            assert_eq!(toolsets.plain(None, true).is_empty(), is_loop);
+            assert!(!toolsets.is_step(&request("other", &[])));
+        }
+    }
 }

@@ -12,8 +12,9 @@ use serde_json::{Value, json};
 
 /// A spreadsheet takes a cell that starts with one of these for a formula.
 const FORMULA_STARTS: [char; 4] = ['=', '+', '-', '@'];
-const CSV_COLUMNS: [&str; 6] = ["requests", "input_tokens", "output_tokens", "cost_usd", "saved_usd", "tasks"];
-const TABLE_COLUMNS: [&str; 6] = ["requests", "tokens in", "tokens out", "cost", "saved (estimate)", "tasks"];
+/// Programs read these by position, from either end, so none can be added.
+const CSV_COLUMNS: [&str; 5] = ["requests", "input_tokens", "output_tokens", "cost_usd", "saved_usd"];
+const TABLE_COLUMNS: [&str; 6] = ["tasks", "requests", "tokens in", "tokens out", "cost", "saved (estimate)"];
 
 #[derive(clap::Args)]
 pub struct SpendArgs {
@@ -79,8 +80,8 @@ impl SpendArgs {
         out.show(&as_json, || self.as_table(&rows))
     }
 
-    fn header(&self, figures: [&'static str; 6]) -> impl Iterator<Item = &'static str> {
-        self.by.iter().map(|split| split.label()).chain(figures)
+    fn header(&self, figures: &'static [&'static str]) -> impl Iterator<Item = &'static str> {
+        self.by.iter().map(|split| split.label()).chain(figures.iter().copied())
     }
 
     fn as_json(&self, row: &v1::SpendRow) -> Value {
@@ -99,7 +100,7 @@ impl SpendArgs {
 
     fn as_csv(&self, rows: &[v1::SpendRow]) -> anyhow::Result<String> {
         let mut csv = csv::Writer::from_writer(Vec::new());
-        csv.write_record(self.header(CSV_COLUMNS))?;
+        csv.write_record(self.header(&CSV_COLUMNS))?;
         for row in rows {
             let names = self.by.iter().map(|split| as_text_cell(split.of(row)));
             csv.write_record(names.chain(figures(row, |usd| format!("{usd:.9}"))))?;
@@ -112,13 +113,13 @@ impl SpendArgs {
         for row in rows {
             let names = self.by.iter().map(|split| split.of(row));
             let names = names.map(|name| if name.is_empty() { "(month's total or correction)" } else { name });
-            lines.push(names.map(String::from).chain(figures(row, dollars)).collect());
+            lines.push(names.map(String::from).chain([row.tasks.to_string()]).chain(figures(row, dollars)).collect());
         }
         let requests: u64 = rows.iter().map(|row| row.requests).sum();
         let tasks: u64 = rows.iter().map(|row| row.tasks).sum();
         let cost = dollars(rows.iter().map(|row| row.cost_usd).sum());
         let saved = dollars(rows.iter().map(|row| row.saved_usd).sum());
-        let table = table(self.header(TABLE_COLUMNS), lines);
+        let table = table(self.header(&TABLE_COLUMNS), lines);
         format!(
             "{table}\nIn all: {requests} requests, {tasks} tasks,  {cost} spent, and an estimated {saved} saved by routing."
         )
@@ -127,7 +128,7 @@ impl SpendArgs {
 
 fn figures(row: &v1::SpendRow, money: fn(f64) -> String) -> impl Iterator<Item = String> {
     let counts = [row.requests, row.input_tokens, row.output_tokens].map(|count| count.to_string());
-    counts.into_iter().chain([row.cost_usd, row.saved_usd].map(money)).chain([row.tasks.to_string()])
+    counts.into_iter().chain([row.cost_usd, row.saved_usd].map(money))
 }
 
 /// A spreadsheet shows what follows an apostrophe as it is.
