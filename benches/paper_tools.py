@@ -15,8 +15,8 @@ from http.server import ThreadingHTTPServer
 from pathlib import Path
 from statistics import fmean, median
 
-from learning import Handler
 from quality import Json, read, router
+from replay import Handler
 
 READER = '[models.reader]\nlocal = "HuggingFaceTB/SmolLM2-360M-Instruct"\ninput_price = 1\noutput_price = 1\n'
 # A CPU takes seconds for each call to a real model, so those steps take samples.

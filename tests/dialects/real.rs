@@ -63,7 +63,13 @@ async fn llama_server_gives_the_same_conversation_in_each_dialect() {
         assert_has(&second.text, "Paris");
         let [read_again, cached, ..] = counts(caller.dialect, &second.usage);
         assert!(read_again > read + written && cached >= read, "{}", second.usage);
-        assert_has(&caller.say("word ".repeat(600)).refused(400).await, "context");
+        caller.say("word ".repeat(600));
+        if caller.dialect == Dialect::Responses && caller.body["stream"] == true {
+            let events = caller.request().send().await.unwrap().text().await.unwrap();
+            assert_has(events.split_once("event: response.failed").unwrap().1, r#""code":"context_length_exceeded""#);
+        } else {
+            assert_has(&caller.refused(400).await, "context");
+        }
     })
     .await;
 }

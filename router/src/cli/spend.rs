@@ -121,7 +121,7 @@ impl SpendArgs {
         let saved = dollars(rows.iter().map(|row| row.saved_usd).sum());
         let table = table(self.header(&TABLE_COLUMNS), lines);
         format!(
-            "{table}\nIn all: {requests} requests, {tasks} tasks,  {cost} spent, and an estimated {saved} saved by routing."
+            "{table}\nIn all: {requests} requests, {tasks} tasks, {cost} spent, and an estimated {saved} saved by routing."
         )
     }
 }
