@@ -3,7 +3,8 @@
 use crate::{data, harness::*, records};
 use atlas_router_core::Alpha;
 use atlas_router_offline::{
-    compare::{Interval, Sums, Trial},
+    compare::{Sums, Trial},
+    eval::Interval,
     learn::task_profile,
 };
 use atlas_router_policy::tasks::Beliefs;

@@ -1,9 +1,10 @@
 //! What routing did, measured against a control group that was drawn at random by conversation.
 
-use crate::figures::percent;
+use crate::{
+    eval::{Interval, REACH},
+    figures::percent,
+};
 
-/// Of the normal distribution, for a 95% interval.
-const Z: f64 = 1.96;
 /// With fewer conversations in a group, a few dear tasks decide its mean, and the interval is not to be trusted.
 const FEWEST_CONVERSATIONS: f64 = 30.0;
 /// So few conversations for many tasks suggest that a whole app has one name for its session.
@@ -34,13 +35,6 @@ pub struct Group {
     pub cost: Sums,
     /// Of the tasks that have a grade.
     pub score: Sums,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Interval {
-    pub mean: f64,
-    pub low: f64,
-    pub high: f64,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -148,10 +142,10 @@ impl Trial {
 /// Student's t for a 95% interval, by the smaller group, from the first terms of its series.
 fn student(one: Sums, other: Sums) -> f64 {
     let freedom = one.conversations.min(other.conversations) - 1.0;
-    let first = (Z.powi(3) + Z) / 4.0;
-    let second = (5.0 * Z.powi(5) + 16.0 * Z.powi(3) + 3.0 * Z) / 96.0;
-    let third = (3.0 * Z.powi(7) + 19.0 * Z.powi(5) + 17.0 * Z.powi(3) - 15.0 * Z) / 384.0;
-    Z + first / freedom + second / freedom.powi(2) + third / freedom.powi(3)
+    let first = (REACH.powi(3) + REACH) / 4.0;
+    let second = (5.0 * REACH.powi(5) + 16.0 * REACH.powi(3) + 3.0 * REACH) / 96.0;
+    let third = (3.0 * REACH.powi(7) + 19.0 * REACH.powi(5) + 17.0 * REACH.powi(3) - 15.0 * REACH) / 384.0;
+    REACH + first / freedom + second / freedom.powi(2) + third / freedom.powi(3)
 }
 
 /// How many more tasks, at today's shares, would give each group enough conversations and the interval a useful width.
@@ -159,7 +153,7 @@ fn more_needed(one: Sums, other: Sums, interval: Option<Interval>, useful: f64) 
     let smaller = one.conversations.min(other.conversations);
     let for_width = interval.map_or(0.0, |Interval { low, high, .. }| ((high - low) / 2.0 / useful).powi(2));
     // Student's t shrinks as the groups grow.
-    let growth = (for_width * (Z / student(one, other)).powi(2)).max(FEWEST_CONVERSATIONS / smaller.max(1.0));
+    let growth = (for_width * (REACH / student(one, other)).powi(2)).max(FEWEST_CONVERSATIONS / smaller.max(1.0));
     let more = ((one.tasks + other.tasks) * (growth - 1.0)).ceil();
     // Two digits are more than is known of it.
     let unit = 10f64.powf((more.log10().floor() - 1.0).max(0.0));

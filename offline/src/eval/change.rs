@@ -6,7 +6,7 @@ use serde::Serialize;
 use std::f64::consts::SQRT_2;
 
 /// Standard errors to each side of a 95% interval.
-const REACH: f64 = 1.96;
+pub(crate) const REACH: f64 = 1.96;
 /// Models share mistakes, so a vote may err the same way on many queries, and more queries do not average that out. On
 /// training logs, the error in a difference of accuracy was about this many times the variance of its grades.
 const SHARED_ERROR: f64 = 0.25;

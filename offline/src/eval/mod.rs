@@ -15,6 +15,7 @@ mod weighted;
 
 pub use advice::{Advice, Incumbent, Setting, Unrouted};
 pub use beside::Rival;
+pub(crate) use change::REACH;
 pub use change::{Change, Interval};
 pub use curve::{Anchors, Curve, Point};
 pub use evaluation::{AlphaPoint, Baselines, CurveSummary, Evaluation, ModeResult, PairPoint};

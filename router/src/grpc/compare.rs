@@ -2,7 +2,7 @@
 
 use super::spend::day;
 use crate::{control::Control, refusal::Result};
-use atlas_router_offline::compare::{Group, Interval};
+use atlas_router_offline::{compare::Group, eval::Interval};
 use atlas_router_proto::v1;
 use jiff::civil::{self, Date};
 
