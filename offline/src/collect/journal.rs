@@ -7,7 +7,7 @@ use crate::seal::Seal;
 use atlas_router_core::{Checks, Json, Pair, Prompt, Usage};
 use atlas_router_dialect::chat;
 use atlas_router_profiler::{Error, OWNER_ONLY, Result, log::LoggedCall, make_private};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{
     cell::RefCell,
     collections::{BTreeMap, HashSet},
@@ -207,25 +207,33 @@ impl Entry {
     }
 }
 
-fn open_locked(path: &Path) -> io::Result<File> {
+pub(crate) fn open_locked(path: &Path) -> io::Result<File> {
     let file = File::options().read(true).append(true).create(true).mode(OWNER_ONLY).open(path)?;
     file.try_lock().map_err(|_| io::Error::other("another run is writing to it"))?;
     Ok(file)
 }
 
-/// Reads the whole lines, and cuts off the half line that a kill can leave.
-fn recover(file: &mut File) -> io::Result<BTreeMap<String, Entry>> {
+/// Reads a value from each whole line, and then cuts off the half line that a kill can leave.
+pub(crate) fn recover_lines<T: DeserializeOwned>(
+    file: &mut File,
+    mut take: impl FnMut(T) -> io::Result<()>,
+) -> io::Result<()> {
     let mut bytes = Vec::new();
     file.read_to_end(&mut bytes)?;
     let last_newline = bytes.iter().rposition(|byte| *byte == b'\n');
     let whole_lines = &bytes[..last_newline.map_or(0, |at| at + 1)];
-
-    let mut entries = BTreeMap::new();
     for line in serde_json::Deserializer::from_slice(whole_lines).into_iter() {
-        let (name, entry): (String, Json) = line?;
-        entries.insert(name, Entry::read(&entry)?);
+        take(line?)?;
     }
-    file.set_len(whole_lines.len() as u64)?;
+    file.set_len(whole_lines.len() as u64)
+}
+
+fn recover(file: &mut File) -> io::Result<BTreeMap<String, Entry>> {
+    let mut entries = BTreeMap::new();
+    recover_lines(file, |(name, entry): (String, Json)| {
+        entries.insert(name, Entry::read(&entry)?);
+        Ok(())
+    })?;
     Ok(entries)
 }
 

@@ -30,7 +30,7 @@ pub use task::{Task, TaskAttempt};
 pub(crate) use consensus::weight;
 pub(crate) use earlier::write_lines;
 pub(crate) use estimate::Work;
-pub(crate) use journal::Journal;
+pub(crate) use journal::{Journal, open_locked, recover_lines};
 pub(crate) use judge::{Judge, transcript};
 pub(crate) use options::operator;
 pub(crate) use paid_calls::PaidCalls;

@@ -80,7 +80,7 @@ impl Constraints {
         Self { max_latency_ms: self.max_latency_ms, may_use: self.may_use.clone(), ..Self::default() }
     }
 
-    fn bounded(&self, alpha: Alpha) -> Alpha {
+    pub fn bounded(&self, alpha: Alpha) -> Alpha {
         Alpha::nearest(alpha.get().max(self.min_alpha).min(self.max_alpha))
     }
 }

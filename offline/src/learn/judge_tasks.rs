@@ -1,21 +1,17 @@
 //! A model's grades for finished tasks that have none. Each is paid for once, and stored with no text.
 
 use super::{LearnOptions, Live, tasks::weight};
-use crate::collect::{Journal, Judge, PaidCalls, operator, transcript};
+use crate::collect::{Journal, Judge, PaidCalls, open_locked, operator, recover_lines, transcript};
 use anyhow::{Context, ensure};
 use atlas_router_core::{Prompt, Role, text::shorten};
 use atlas_router_pool::Pool;
-use atlas_router_profiler::{
-    OWNER_ONLY,
-    log::{Record, Score},
-};
+use atlas_router_profiler::log::{Record, Score};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use std::{
     collections::HashMap,
     fs::File,
-    io::{Read, Write},
-    os::unix::fs::OpenOptionsExt,
+    io::{self, Write},
 };
 
 /// Of each result of a tool. Whole files and logs would fill the judge's window, and say little of whether it was done.
@@ -52,9 +48,7 @@ pub(super) async fn judge_tasks(
         return Ok(Judged::default());
     }
     let name = || path.display().to_string();
-    let mut file =
-        File::options().read(true).append(true).create(true).mode(OWNER_ONLY).open(&path).with_context(name)?;
-    file.try_lock().context("another run is writing to it").with_context(name)?;
+    let mut file = open_locked(&path).with_context(name)?;
     let mut verdicts = read_verdicts(&mut file).with_context(name)?;
     let mut judged = Judged::default();
     if let Some(judge) = judge {
@@ -89,17 +83,13 @@ pub(super) async fn judge_tasks(
     Ok(judged)
 }
 
-/// By the ids of their tasks. The half line that a kill can leave is cut off.
-fn read_verdicts(file: &mut File) -> anyhow::Result<HashMap<String, Verdict>> {
-    let mut text = String::new();
-    file.read_to_string(&mut text)?;
-    let whole_lines = &text[..text.rfind('\n').map_or(0, |at| at + 1)];
+/// By the ids of their tasks.
+fn read_verdicts(file: &mut File) -> io::Result<HashMap<String, Verdict>> {
     let mut verdicts = HashMap::new();
-    for verdict in serde_json::Deserializer::from_str(whole_lines).into_iter::<Verdict>() {
-        let verdict = verdict?;
+    recover_lines(file, |verdict: Verdict| {
         verdicts.insert(verdict.id.clone(), verdict);
-    }
-    file.set_len(whole_lines.len() as u64)?;
+        Ok(())
+    })?;
     Ok(verdicts)
 }
 

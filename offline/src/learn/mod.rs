@@ -87,7 +87,7 @@ async fn learn_questions(
 ) -> anyhow::Result<Learned> {
     let callers = traffic.callers_grades();
     let mut logs = options.outcomes.clone();
-    let explored = traffic.explored();
+    let explored: Vec<_> = traffic.explored().cloned().collect();
     if !explored.is_empty() {
         logs.push(LogFile::in_memory(Path::new("the callers' grades"), explored));
     }

@@ -82,13 +82,13 @@ impl Traffic {
 
     /// Whether it has enough questions that can be paid for, or that callers have graded.
     pub(super) fn has_questions(&self, max_cost: f64) -> bool {
-        (max_cost > 0.0 && self.requests.len() >= FEWEST_QUERIES) || self.explored().len() >= FEWEST_QUERIES
+        (max_cost > 0.0 && self.requests.len() >= FEWEST_QUERIES) || self.explored().count() >= FEWEST_QUERIES
     }
 
     /// The rest of served traffic shows each pair only where it already wins.
-    pub(super) fn explored(&self) -> Vec<Record> {
+    pub(super) fn explored(&self) -> impl Iterator<Item = &Record> {
         let is_explored = |outcome: &Outcome| outcome.probability.is_some_and(|chance| chance < 1.0);
-        self.graded.iter().filter(|record| record.outcomes.iter().any(is_explored)).cloned().collect()
+        self.graded.iter().filter(move |record| record.outcomes.iter().any(is_explored))
     }
 
     /// By the hashes of their queries.

@@ -33,8 +33,7 @@ impl Agents<'_> {
         let Some(profile) = self.profile else { return findings };
         for (tenant, by_name) in profile.evidence.iter().filter(|(tenant, _)| profile.covers(tenant)) {
             let rules = self.live.tenants.get(tenant).map(|rules| rules.constraints.clone()).unwrap_or_default();
-            let alpha =
-                Alpha::nearest(rules.alpha.unwrap_or(Alpha::DEFAULT).get().max(rules.min_alpha).min(rules.max_alpha));
+            let alpha = rules.bounded(rules.alpha.unwrap_or(Alpha::DEFAULT));
             for (named, evidence) in by_name {
                 let usual = if named.is_empty() { self.default_model } else { Some(&**named) };
                 let models: Vec<&str> =
