@@ -295,6 +295,11 @@ impl Message {
         self.original.retain(|piece| piece.dialect != Dialect::Chat);
     }
 
+    /// How many of `turns` are the instructions that they start with.
+    pub fn leading_instructions(turns: &[Self]) -> usize {
+        turns.iter().take_while(|turn| turn.is_instruction()).count()
+    }
+
     pub fn is_instruction(&self) -> bool {
         matches!(self.role, Role::System | Role::Developer)
     }

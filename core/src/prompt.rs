@@ -130,7 +130,7 @@ impl Prompt {
 
     /// The turns of instructions that it starts with.
     pub fn instructions(&self) -> &[Message] {
-        &self.messages[..self.messages.iter().take_while(|message| message.is_instruction()).count()]
+        &self.messages[..Message::leading_instructions(&self.messages)]
     }
 
     /// Of those and the tools, which providers put first.

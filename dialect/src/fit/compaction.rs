@@ -27,7 +27,7 @@ pub(super) fn put_into_words(turns: &mut Turns) {
     let summary_in = |turn: &Message| turn.parts.iter().rev().find_map(|part| block_in(part)?.field("content"));
     let latest = turns.iter().enumerate().rev().find_map(|(at, turn)| Some((at, summary_in(turn)?)));
     let Some((at, summary)) = latest else { return };
-    let leading = turns[..at].iter().take_while(|turn| turn.is_instruction()).count();
+    let leading = Message::leading_instructions(&turns[..at]);
     turns.to_mut()[at].edit().parts.retain(|part| block_in(part).is_none());
     turns.to_mut().splice(leading..at, [summary_turn(&string(Some(summary)))]);
 }

@@ -17,7 +17,7 @@ pub(super) fn place(turns: &mut Turns, parameters: &Parameters, accepts: Accepts
         return;
     }
     remove_spent(turns);
-    let leading = turns.iter().take_while(|turn| turn.is_instruction()).count();
+    let leading = Message::leading_instructions(turns);
     let is_one_text =
         |turn: &Message| turn.role == Role::System && matches!(turn.parts.as_slice(), [only] if !only.is_attribution());
     let is_joined = match accepts.dialect {
@@ -62,7 +62,7 @@ fn join_leading(turns: &mut Vec<Message>, count: usize, dialect: Dialect) {
 
 /// To move them to the start would change that, and lose all that is cached.
 fn give_later_to_user(turns: &mut Turns) {
-    let leading = turns.iter().take_while(|turn| turn.is_instruction()).count();
+    let leading = Message::leading_instructions(turns);
     if !turns[leading..].iter().any(Message::is_instruction) {
         return;
     }

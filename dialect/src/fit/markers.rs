@@ -54,7 +54,7 @@ pub(super) fn add(turns: &mut Turns, part: CachedPart) {
     if part == CachedPart::Nothing {
         return;
     }
-    let mut ends = vec![turns.iter().take_while(|turn| turn.is_instruction()).count()];
+    let mut ends = vec![Message::leading_instructions(turns)];
     if part == CachedPart::Whole {
         let previous_request = turns.iter().rposition(|turn| turn.role == Role::Assistant);
         // Some clients rewrite what follows their last finished exchange, such as the text of open files.
