@@ -32,6 +32,7 @@ pub use diagnosis::Finding;
 pub use endpoint::{LONGEST_STREAM, Sink, StandIn};
 pub use http::{crypto_provider, http_client};
 pub use meter::Meter;
+pub use model::ANTHROPIC_VERSION;
 pub use model::{Backend, ModelSpec};
 pub use pool::Pool;
 pub use resources::Embedder;

@@ -18,8 +18,6 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const MAX_LIST_BYTES: usize = 32 << 20;
 /// Bounds a list whose pages never end.
 const MAX_PAGES: usize = 100;
-/// Anthropic refuses a request that names no version. Other servers ignore it.
-const ANTHROPIC_VERSION: &str = "2023-06-01";
 /// For the window: vLLM's name, OpenRouter's and Together's, Groq's, Mistral's, and LiteLLM's and Anthropic's.
 const WINDOW_KEYS: [&str; 5] =
     ["max_model_len", "context_length", "context_window", "max_context_length", "max_input_tokens"];
@@ -76,7 +74,8 @@ async fn all_pages(base_url: &str, key_variable: Option<&str>) -> anyhow::Result
     let mut url = Url::parse(&format!("{base_url}/models"))?;
     let mut entries = Vec::new();
     for _ in 0..MAX_PAGES {
-        let mut request = client.get(url.clone()).header("anthropic-version", ANTHROPIC_VERSION);
+        // Anthropic refuses a request that names no version. Other servers ignore it.
+        let mut request = client.get(url.clone()).header("anthropic-version", atlas_router_pool::ANTHROPIC_VERSION);
         if let Some(key) = &key {
             request = request.bearer_auth(key.trim()).header("x-api-key", key.trim());
         }

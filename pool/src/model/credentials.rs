@@ -8,7 +8,7 @@ use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, Header
 use serde_json::Value;
 
 /// Anthropic requires a version. Servers that copy its API know this one, and a later one takes no `temperature`.
-const ANTHROPIC_VERSION: &str = "2023-06-01";
+pub const ANTHROPIC_VERSION: &str = "2023-06-01";
 
 pub(super) struct Credentials {
     /// The values are marked sensitive, so they never print.

@@ -25,3 +25,4 @@ pub(crate) async fn load(backend: &Backend) -> Result<Box<dyn Model>, Failure> {
         Backend::Local(source) => Box::new(local::LocalModel::load(source).await?),
     })
 }
+pub use credentials::ANTHROPIC_VERSION;
