@@ -62,8 +62,8 @@ fn rows_under(system: &str, site: &Site, profile: &Profile) -> Vec<Row> {
 async fn replay(engine: &Engine, rows: &[Row], mode: Mode) -> [f64; 3] {
     let mut sums = [0.0; 3];
     for row in rows {
-        let prompt = Prompt::from_query(row.text.as_str());
-        let classification = engine.classify(&row.text, false).unwrap();
+        let prompt = Prompt::from_query(row.view.text.as_str());
+        let classification = engine.classify(&row.view).unwrap();
         let query = Query::new(&prompt, &classification, row.needs, Alpha::DEFAULT, mode);
         let decision = engine.decide(&query, |_| true).unwrap();
         let calls = LoggedCalls::new(row, &engine.profile.pairs);
@@ -126,7 +126,7 @@ impl Conversation<'_> {
         request.messages.push(turn("system", &self.system));
         let mut choices = Vec::new();
         for question in self.questions {
-            request.messages.push(turn("user", &question.text));
+            request.messages.push(turn("user", &question.view.text));
             let pair = server.decide(request.clone()).await.unwrap().pair.unwrap();
             let pair = atlas_router_core::Pair::new(&pair.model, Some(&*pair.tool).filter(|tool| !tool.is_empty()));
             choices.push(self.profile.pairs.iter().position(|offer| offer.pair == pair).unwrap());

@@ -9,7 +9,7 @@ use crate::{
 use atlas_router_core::{Alpha, Prompt};
 use atlas_router_policy::{Engine, Mode, Query};
 use atlas_router_pool::hub;
-use atlas_router_profiler::{Profile, view};
+use atlas_router_profiler::{Profile, View};
 use std::{env, fs, hint::black_box, process::Stdio, time::Instant};
 
 const WIDTH: usize = 32;
@@ -74,7 +74,7 @@ async fn in_process(site: &Site, queries: &[String]) {
     let decide = |query: &String| {
         let prompt = &Prompt::from_query(query.as_str());
         let started = Instant::now();
-        let classification = engine.classify(&view(&prompt.messages), false).unwrap();
+        let classification = engine.classify(&View::of(prompt)).unwrap();
         let question = Query::new(prompt, &classification, prompt.needs(), Alpha::DEFAULT, Mode::Auto);
         black_box(engine.decide(&question, |_| true).unwrap());
         started.elapsed().as_secs_f64()

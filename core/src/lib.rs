@@ -26,6 +26,7 @@ mod task;
 pub mod text;
 mod usage;
 mod window;
+mod wrapping;
 
 pub use alpha::Alpha;
 pub use checks::{Check, Checks};

@@ -1,8 +1,12 @@
 //! What a model is asked: a conversation, and how to answer it.
 
-use crate::{Dialect, Json, Message, Part, Raw, Role, Text, ToolCall, conversation::estimate_list_tokens};
+use crate::{
+    Dialect, Json, Message, Part, Raw, Role, Text, ToolCall,
+    conversation::{ATTACHMENT_TOKENS, estimate_list_tokens},
+    estimate_tokens,
+};
 use serde::Serialize;
-use std::{borrow::Cow, cmp::Ordering, fmt};
+use std::{borrow::Cow, fmt};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Prompt {
@@ -60,6 +64,13 @@ impl ToolDefinition {
         matches!(self, Self::Hosted { kind, .. } if !HARMLESS_HOSTED_TOOLS.iter().any(|start| kind.to_str().starts_with(start)))
     }
 
+    /// A tool that the provider defines may have only a type, which then stands for its name.
+    pub fn name(&self) -> Option<Text> {
+        let definition = self.json();
+        let function = definition.field("function").unwrap_or(definition);
+        function.field("name").or_else(|| function.field("type"))?.text()
+    }
+
     pub fn json(&self) -> Json {
         match self {
             Self::Function(function) => Json::of(function),
@@ -89,9 +100,9 @@ impl fmt::Display for Function {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Needs {
     pub tokens: u64,
-    /// The part of `tokens` that is the user's last turn.
+    /// The part of `tokens` that is the user's last turn, without what a harness has wrapped it in.
     pub question_tokens: u64,
-    /// The part that follows that turn, as a tool loop's calls and results do.
+    /// The part from the model's first turn after that one on, as a tool loop's calls and results are.
     pub later_tokens: u64,
     pub max_output_tokens: Option<u32>,
     pub images: u32,
@@ -147,7 +158,9 @@ impl Prompt {
     }
 
     pub fn needs(&self) -> Needs {
-        let question = self.question_position();
+        let words = self.users_words().next();
+        let question = words.as_ref().map_or_else(|| self.question_position(), |words| words.position);
+        let mut has_model_begun = false;
         let mut needs = Needs {
             tokens: self.schema_tokens(),
             max_output_tokens: self.parameters.max_output_tokens,
@@ -161,11 +174,16 @@ impl Prompt {
             needs.tokens += tokens;
             needs.images += message.parts.iter().filter(|part| matches!(part, Part::Image(_))).count() as u32;
             needs.own_tools |= message.role == Role::Tool;
-            match at.cmp(&question) {
-                Ordering::Less => {}
-                Ordering::Equal => needs.question_tokens = tokens,
-                Ordering::Greater => needs.later_tokens += tokens,
+            has_model_begun |= at > question && matches!(message.role, Role::Assistant | Role::Tool);
+            if at == question {
+                needs.question_tokens = tokens;
+            } else if has_model_begun {
+                needs.later_tokens += tokens;
             }
+        }
+        if let Some(words) = words.filter(|words| words.was_wrapped) {
+            let attachment_tokens = self.messages[question].attachments() as u64 * ATTACHMENT_TOKENS;
+            needs.question_tokens = needs.question_tokens.min(estimate_tokens(&words.text) + attachment_tokens);
         }
         needs
     }

@@ -14,6 +14,8 @@ pub struct Overview {
     pub queries: usize,
     /// How many clusters are blended.
     pub nearest: usize,
+    /// How many kinds of instructions have clusters of their own.
+    pub kinds: usize,
     pub shrinkage: f64,
     pub false_alarms: f64,
     pub cost_scale: f64,
@@ -86,6 +88,7 @@ impl Overview {
             encoder: profile.encoder.source.to_string(),
             queries: statistics.overall.queries,
             nearest: profile.clusters.nearest,
+            kinds: profile.clusters.kind_count(),
             shrinkage: statistics.shrinkage,
             false_alarms: profile.gate.false_alarms,
             cost_scale: profile.cost_scale,

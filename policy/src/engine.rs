@@ -12,7 +12,7 @@ use crate::{
 };
 use atlas_router_core::{Mode, Needs, Offer, Prompt, progress::Progress};
 use atlas_router_profiler::{
-    AlphaBand, Classification, Profile,
+    AlphaBand, Classification, Profile, View,
     encoder::{Encoder, Fetch},
     log::Row,
 };
@@ -39,15 +39,15 @@ impl Engine {
         Ok(Self { profile, encoder, policy, unfamiliar })
     }
 
-    pub fn classify(&self, text: &str, has_image: bool) -> Result<Classification> {
-        Ok(self.profile.classify(self.encoder.embed(text)?, has_image))
+    pub fn classify(&self, view: &View) -> Result<Classification> {
+        Ok(self.profile.classify(view, &self.encoder)?)
     }
 
     pub fn classify_all(&self, rows: &[Row], progress: &dyn Progress) -> Result<Vec<Classification>> {
         let stage = progress.stage("embedding", rows.len());
         let classify = |row: &Row| {
             stage.advance(1);
-            self.classify(&row.text, row.needs.vision())
+            self.classify(&row.view)
         };
         rows.par_iter().map(classify).collect()
     }

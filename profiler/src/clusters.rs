@@ -1,10 +1,18 @@
 //! Centroids, and a query's place among them.
 
-use crate::vector::{dot_rows, normalise};
+use crate::{
+    View,
+    kinds::Kinds,
+    vector::{dot_rows, normalise},
+};
+use atlas_router_core::is_default;
 use serde::{Deserialize, Serialize};
 
 /// A cluster this much less similar than the nearest gets 1/e of its weight.
 const TEMPERATURE: f32 = 0.08;
+/// The clusters of other kinds of instructions count as this much less similar. So they decide only for a text that is
+/// like nothing which the request's own kind has had.
+const OTHER_KIND_PENALTY: f32 = 0.4;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Clusters {
@@ -17,13 +25,19 @@ pub struct Clusters {
     /// If some profiled queries had images, each embedding has one more number: this for a query with an image, or 0.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) image_mark: Option<f32>,
+    /// There are none unless they predict the log better.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) kinds: Kinds,
+    /// If there are kinds, the one whose queries each cluster was made from.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) cluster_kinds: Vec<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Placement {
     /// The nearest clusters, nearest first, with weights that add up to 1.
     pub weights: Vec<(usize, f32)>,
-    /// The cosine to the nearest.
+    /// The cosine to the nearest, of whatever kind.
     pub similarity: f32,
 }
 
@@ -77,11 +91,36 @@ impl Clusters {
         self.centroids.chunks_exact(self.centre.len())
     }
 
-    pub fn place(&self, mut embedding: Vec<f32>, has_image: bool) -> Placement {
+    /// How many kinds of instructions have clusters of their own.
+    pub fn kind_count(&self) -> usize {
+        self.kinds.count()
+    }
+
+    pub(crate) fn kind_of(&self, view: &View) -> usize {
+        self.kinds.of(&view.instructions)
+    }
+
+    pub(crate) fn place(&self, mut embedding: Vec<f32>, has_image: bool, kind: usize) -> Placement {
         embedding.extend(self.image_mark.map(|mark| if has_image { mark } else { 0.0 }));
-        let direction = direction(embedding, &self.centre);
-        let similarities = dot_rows(&self.centroids, &direction);
-        Placement::new(&similarities, self.nearest)
+        let mut similarities = dot_rows(&self.centroids, &direction(embedding, &self.centre));
+        if self.cluster_kinds.is_empty() {
+            return Placement::new(&similarities, self.nearest);
+        }
+        if !self.cluster_kinds.contains(&kind) {
+            // Every kind may have its own clusters for this text, and each is as likely to be right.
+            return Placement::new(&similarities, self.nearest * self.kind_count().max(1));
+        }
+        let similarity = similarities.iter().copied().fold(f32::MIN, f32::max);
+        self.favour_kind(&mut similarities, kind);
+        Placement { similarity, ..Placement::new(&similarities, self.nearest) }
+    }
+
+    pub(crate) fn favour_kind(&self, similarities: &mut [f32], kind: usize) {
+        for (similarity, cluster_kind) in similarities.iter_mut().zip(&self.cluster_kinds) {
+            if *cluster_kind != kind {
+                *similarity -= OTHER_KIND_PENALTY;
+            }
+        }
     }
 }
 

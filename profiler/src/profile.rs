@@ -1,8 +1,8 @@
 //! The profile. Every type below `Profile` is part of the format of its file.
 
 use crate::{
-    Clusters, CostScale, Error, Novelty, Placement, ProfileFile, Recommended, Result,
-    encoder::{Embedding, Identity},
+    Clusters, CostScale, Error, ProfileFile, Recommended, Result,
+    encoder::Identity,
     gate::Gate,
     profile_file::{WHOLE_FORMAT, encode},
     statistics::{GroupStats, Statistics},
@@ -111,20 +111,7 @@ pub struct TrainingPoint {
     pub explained_variance: f32,
 }
 
-/// What a profile makes of a query.
-#[derive(Clone, Debug)]
-pub struct Classification {
-    pub placement: Placement,
-    pub novelty: Novelty,
-}
-
 impl Profile {
-    pub fn classify(&self, embedding: Embedding, has_image: bool) -> Classification {
-        let placement = self.clusters.place(embedding.vector, has_image);
-        let novelty = self.gate.novelty(&embedding.tokens, placement.similarity);
-        Classification { placement, novelty }
-    }
-
     /// The tokens of context that `cost_scale` may include. A profile that does not say was scaled on whole requests.
     pub fn context_in_scale(&self) -> f32 {
         self.scale_context.unwrap_or(self.statistics.overall.length)
@@ -226,7 +213,7 @@ impl Profile {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::profile_file::seal;
+    use crate::{encoder::Embedding, profile_file::seal};
     use atlas_router_fakes::seeded;
     use proptest::{collection::vec, prelude::*, sample::Index};
 
@@ -283,7 +270,7 @@ mod tests {
                 *at.get_mut(&mut body) = byte;
             }
             if let Ok(profile) = Profile::from_bytes(&seal(WHOLE_FORMAT, &body)) {
-                let classification = profile.classify(Embedding { vector: profile.clusters.centre.clone(), tokens: vec![1, 2, 3] }, false);
+                let classification = profile.classify_embedding(Embedding { vector: profile.clusters.centre.clone(), tokens: vec![1, 2, 3] }, false, 0);
                 prop_assert!(classification.placement.cluster() < profile.typical.len());
                 profile.statistics.cell(&classification.placement, profile.pairs.len() - 1);
             }

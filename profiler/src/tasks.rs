@@ -1,6 +1,6 @@
 //! What whole tasks of agents have shown of each model. It is part of the profile's format.
 
-use atlas_router_core::Prompt;
+use atlas_router_core::{Prompt, ToolDefinition};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use std::collections::{BTreeMap, BTreeSet};
@@ -73,13 +73,8 @@ impl TaskProfile {
 
 /// Stands for the names of a request's tools, in any order. No two tenants have the same. It fits a signed integer.
 pub fn toolset(prompt: &Prompt, tenant: &str) -> u64 {
-    let mut names = BTreeSet::new();
-    for tool in &prompt.parameters.tools {
-        let definition = tool.json();
-        let function = definition.field("function").unwrap_or(definition);
-        let name = function.field("name").or_else(|| function.field("type")).and_then(|name| name.text());
-        names.extend(name.map(|name| name.to_string()));
-    }
+    let names = prompt.parameters.tools.iter().filter_map(ToolDefinition::name);
+    let names: BTreeSet<String> = names.map(|name| name.to_string()).collect();
     let digest: [u8; 32] = Sha256::digest(format!("{tenant}\n{}", Vec::from_iter(names).join("\n"))).into();
     u64::from_le_bytes(std::array::from_fn(|at| digest[at])) >> 1
 }

@@ -1,54 +1,51 @@
-//! The text of a conversation by which it is routed.
+//! What of a request it is routed by.
 
-use crate::follow_up::Turn;
-use atlas_router_core::{Message, Role};
-use std::borrow::Cow;
+use crate::kinds::Wording;
+use atlas_router_core::Prompt;
 
 /// With the tail, about as much as an encoder reads.
 const HEAD_BYTES: usize = 500;
 /// More than the head, since a question tends to follow its context.
 const TAIL_BYTES: usize = 700;
 /// Bounds the work on a conversation that is all follow-ups.
-const MOST_TURNS: usize = 32;
+const MOST_EARLIER_TURNS: usize = 8;
 
-/// The user's last turn or, if that is a follow-up, the turn that it leans on and then the follow-ups. Of a long text,
-/// its start and its end.
-///
-/// System prompts are left out: they are shared by requests that have nothing else in common.
-pub fn view(messages: &[Message]) -> Cow<'_, str> {
-    let user_turns = messages.iter().rev().filter(|message| message.role == Role::User).take(MOST_TURNS);
-    let mut turns = user_turns.map(|message| ends(message.text())).peekable();
-    let last = turns.peek().cloned().or_else(|| messages.last().map(|message| ends(message.text())));
-    // From the latest back to the subject.
-    let mut thread = Vec::new();
-    while let Some(text) = turns.next() {
-        let is_only_turn = thread.is_empty() && turns.peek().is_none();
-        let turn = if is_only_turn { Turn::NewSubject } else { Turn::of(&text) };
-        if turn != Turn::Prompting {
-            thread.push(text);
-        }
-        if turn == Turn::NewSubject {
-            break;
-        }
-    }
-    let Some(subject) = thread.pop() else { return last.unwrap_or_default() };
-    if thread.is_empty() {
-        return subject;
-    }
-    // An embedding is a mean, so follow-ups that were longer than their subject would drown it.
-    let follow_ups = thread.join("\n");
-    let kept = follow_ups.floor_char_boundary(subject.len() / 2);
-    ends(Cow::Owned(format!("{subject}\n{}", &follow_ups[..kept])))
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct View {
+    /// The user's words in the last turn that has any. Of a long text, its start and its end.
+    pub text: String,
+    /// The same of the turns before that one, from the latest back.
+    pub earlier: Vec<String>,
+    pub has_image: bool,
+    pub(crate) instructions: Wording,
 }
 
-fn ends(text: Cow<'_, str>) -> Cow<'_, str> {
-    let content = text.trim();
-    if content.len() > HEAD_BYTES + TAIL_BYTES + 1 {
-        let head = content.floor_char_boundary(HEAD_BYTES);
-        let tail = content.ceil_char_boundary(content.len() - TAIL_BYTES);
-        return Cow::Owned(format!("{}\n{}", &content[..head], &content[tail..]));
+impl View {
+    pub fn of(prompt: &Prompt) -> Self {
+        Self { instructions: Wording::of(prompt), ..Self::without_instructions(prompt) }
     }
-    if content.len() == text.len() { text } else { Cow::Owned(content.to_owned()) }
+
+    /// Quicker, and as good for a profile that has no kinds of instructions.
+    pub fn without_instructions(prompt: &Prompt) -> Self {
+        let mut turns = prompt.users_words().map(|words| ends(&words.text));
+        let text = turns.next().or_else(|| prompt.messages.last().map(|last| ends(&last.text())));
+        Self {
+            text: text.unwrap_or_default(),
+            earlier: turns.take(MOST_EARLIER_TURNS).collect(),
+            has_image: prompt.has_image(),
+            instructions: Wording::default(),
+        }
+    }
+}
+
+pub(crate) fn ends(text: &str) -> String {
+    let text = text.trim();
+    if text.len() <= HEAD_BYTES + TAIL_BYTES + 1 {
+        return text.to_owned();
+    }
+    let head = text.floor_char_boundary(HEAD_BYTES);
+    let tail = text.ceil_char_boundary(text.len() - TAIL_BYTES);
+    format!("{}\n{}", &text[..head], &text[tail..])
 }
 
 #[cfg(test)]
@@ -58,44 +55,27 @@ mod tests {
     use atlas_router_dialect::{Allowance, chat::read_messages};
     use serde_json::json;
 
-    fn view_of(messages: serde_json::Value) -> String {
-        view(&read_messages(&Json::of(&messages), &mut Allowance::unlimited()).unwrap()).into_owned()
+    fn view_of(messages: serde_json::Value) -> View {
+        let messages = read_messages(&Json::of(&messages), &mut Allowance::unlimited()).unwrap();
+        View::of(&Prompt { messages, ..Prompt::default() })
     }
 
     #[test]
-    fn a_follow_up_is_read_with_its_question_and_without_the_system_prompt() {
-        let question = "What does a return ticket from Lyon to Turin cost in dollars?";
-        let turn = |role, text| json!({"role": role, "content": text});
-        let turns = [
-            ("system", "Be brief."),
-            ("user", "Hi"),
-            ("user", question),
-            ("assistant", "90"),
-            ("user", "and in euros?"),
-        ];
-        assert_eq!(
-            view_of(turns.iter().map(|(role, text)| turn(*role, *text)).collect()),
-            format!("{question}\nand in euros?")
-        );
-    }
-
-    #[test]
-    fn a_new_subject_is_read_alone_and_a_request_for_more_adds_nothing() {
-        let asked =
-            |texts: &[&str]| view_of(texts.iter().map(|text| json!({"role": "user", "content": text})).collect());
-        assert_eq!(asked(&["Capital of Peru?", "What is 6 times 7?"]), "What is 6 times 7?");
-        assert_eq!(asked(&["Capital of Peru?", "What is 6 times 7?", "why?", "Go on"]), "What is 6 times 7?");
+    fn only_the_users_turns_are_read_as_text() {
+        let turns = [("system", "Be brief."), ("user", "Hi"), ("user", "Sum?"), ("assistant", "90"), ("user", "Why?")];
+        let view = view_of(turns.iter().map(|(role, text)| json!({"role": role, "content": text})).collect());
+        assert_eq!((&*view.text, view.earlier), ("Why?", vec!["Sum?".to_owned(), "Hi".to_owned()]));
     }
 
     #[test]
     fn parts_read_as_one_string_does() {
         let parts = ["What is ", "2 + 2?"].map(|text| json!({"type": "text", "text": text}));
-        assert_eq!(view_of(json!([{"role": "user", "content": parts}])), "What is 2 + 2?");
+        assert_eq!(view_of(json!([{"role": "user", "content": parts}])).text, "What is 2 + 2?");
     }
 
     #[test]
     fn a_long_prompt_keeps_its_start_and_its_end() {
-        let text = view_of(json!([{"role": "user", "content": format!("Start {} end", "日本".repeat(500_000))}]));
+        let text = view_of(json!([{"role": "user", "content": format!("Start {} end", "日本".repeat(500_000))}])).text;
         assert!(text.starts_with("Start") && text.ends_with("end") && text.len() <= 1201);
     }
 }

@@ -197,7 +197,7 @@ impl<'a> Replay<'a> {
         mode: Mode,
     ) -> Result<QueryResult> {
         let constraints = self.constraints_of(row);
-        let prompt = &Prompt::from_query(row.text.as_str());
+        let prompt = &Prompt::from_query(row.view.text.as_str());
         let mut query = Query::new(prompt, classification, row.needs, alpha, mode);
         query.max_latency_ms = constraints.max_latency_ms;
         let decision = match engine.decide(&query, |offer| constraints.may_use.allows(offer) && row.allows(offer)) {

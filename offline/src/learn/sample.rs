@@ -3,11 +3,10 @@
 use super::LearnOptions;
 use crate::collect::PendingQuery;
 use atlas_router_profiler::{
-    Profile, Result,
+    Profile, Result, View,
     encoder::{Encoder, EncoderName},
     fit,
     log::{Split, conversation_hash},
-    view,
 };
 use std::collections::HashMap;
 
@@ -31,12 +30,10 @@ pub(super) fn in_order(
     options: &LearnOptions,
 ) -> Result<(Vec<PendingQuery>, Vec<Place>)> {
     queries.sort_by_cached_key(|query| conversation_hash(&query.prompt));
-    let views: Vec<_> = queries.iter().map(|query| view(&query.prompt.messages)).collect();
-    let seen: Vec<_> =
-        views.iter().zip(&queries).map(|(view, query)| (view.as_ref(), query.prompt.has_image())).collect();
+    let views: Vec<_> = queries.iter().map(|query| View::without_instructions(&query.prompt)).collect();
     let fit = options.for_profile(&[]).for_fitting();
     let encoder = Encoder::load(&static_encoder(live, options), fit.fetch)?;
-    let clusters = fit::clusters_of(&seen, CLUSTERS, &encoder, &fit)?;
+    let clusters = fit::clusters_of(&Vec::from_iter(&views), CLUSTERS, &encoder, &fit)?;
 
     let tenants: Vec<_> = queries.iter().map(|query| query.record.tenant.as_deref()).collect();
     let sizes: Vec<u64> = queries.iter().map(|query| query.prompt.estimated_tokens() + REPLY_TOKENS).collect();

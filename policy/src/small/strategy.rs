@@ -11,7 +11,7 @@ use crate::{
     Result,
     episode::{Action, Episode, Route, Strategy, Thought},
 };
-use atlas_router_profiler::view;
+use atlas_router_profiler::View;
 
 /// A pair whose replies to such queries were open-ended this often is expected to give another.
 const MOSTLY_OPEN: f32 = 0.9;
@@ -63,7 +63,8 @@ impl<Choose> SmallStrategy<'_, Choose> {
 
     fn opening(&self, episode: &Episode, first: usize) -> Result<Action> {
         let is_mostly_open = self.state.candidates[first].stats.open >= MOSTLY_OPEN;
-        let expects_prose = is_mostly_open || asks_for_prose(&view(&episode.transcript.prompt.messages));
+        let expects_prose =
+            is_mostly_open || asks_for_prose(&View::without_instructions(episode.transcript.prompt).text);
         if self.haste == Haste::Streams && expects_prose && !self.state.has_examples {
             // The actor may have chosen a cheap voter, and there will be no vote.
             return Ok(Action::Commit(self.route(self.state.best_alone().unwrap_or(first))));

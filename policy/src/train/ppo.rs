@@ -286,7 +286,7 @@ mod tests {
                 });
             }
             rows.push(Row {
-                text: String::new(),
+                view: Default::default(),
                 hash,
                 needs: Default::default(),
                 task: None,

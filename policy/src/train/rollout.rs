@@ -63,7 +63,7 @@ fn run_for_rewards(training: &TrainingEpisode, mut strategy: impl Strategy) -> R
     let start = &training.start;
     let mut ranked: Vec<_> = (0..start.candidates.len()).map(|candidate| start.estimate(candidate)).collect();
     ranked.sort_by(Estimate::order);
-    let prompt = Prompt::from_query(training.row.text.as_str());
+    let prompt = Prompt::from_query(training.row.view.text.as_str());
     let mut episode = Episode::new(&prompt, training.offers, &ranked);
     let Some(finished) = episode::run(&mut episode, Some(&mut strategy), &training.calls).now_or_never() else {
         return Err(Error::Refused("a logged episode waited for something".into()));

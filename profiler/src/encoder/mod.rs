@@ -5,6 +5,7 @@ mod name;
 mod runtime;
 mod table;
 mod transformer;
+mod unigram;
 mod wordpiece;
 
 pub use backend::{Embedding, Fetch};
@@ -48,6 +49,11 @@ impl Encoder {
     /// Whether `embed` takes milliseconds, and so must stay off async threads.
     pub fn is_slow(&self) -> bool {
         matches!(self.backend, Backend::Transformer(_))
+    }
+
+    /// Whether a static encoder has the word as one token.
+    pub(crate) fn knows(&self, word: &str) -> bool {
+        matches!(&self.backend, Backend::Table(table) if table.knows(word))
     }
 
     pub fn embed(&self, text: &str) -> Result<Embedding> {

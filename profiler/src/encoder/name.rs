@@ -5,6 +5,8 @@ use std::{fmt, path::Path, str::FromStr};
 
 /// The model whose word embeddings `--encoder static` takes.
 pub(super) const STATIC_SOURCE: &str = "sentence-transformers/all-MiniLM-L6-v2";
+/// The same for `--encoder multilingual`.
+pub(super) const MULTILINGUAL_SOURCE: &str = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2";
 /// What `--encoder transformer` runs: fastembed's name for the same model, quantised.
 const TRANSFORMER_SOURCE: &str = "AllMiniLML6V2Q";
 
@@ -23,6 +25,10 @@ impl EncoderName {
         Self::Static(STATIC_SOURCE.into())
     }
 
+    pub fn multilingual() -> Self {
+        Self::Static(MULTILINGUAL_SOURCE.into())
+    }
+
     pub fn default_transformer() -> Self {
         Self::Transformer(TRANSFORMER_SOURCE.into())
     }
@@ -34,6 +40,9 @@ impl FromStr for EncoderName {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         if text == "static" {
             return Ok(Self::default_static());
+        }
+        if text == "multilingual" {
+            return Ok(Self::multilingual());
         }
         if text == "transformer" {
             return Ok(Self::default_transformer());

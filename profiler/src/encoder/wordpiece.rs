@@ -23,7 +23,7 @@ pub(super) struct WordPiece {
     starts: Pieces,
     /// The pieces that follow another, without their prefix.
     continuations: Pieces,
-    unknown: u32,
+    pub unknown: u32,
 }
 
 /// The id of each piece.

@@ -1,11 +1,11 @@
 //! The sampled queries as vectors.
 
 use crate::{
-    Placement, Result,
+    Result, View,
     clusters::direction,
     encoder::{Embedding, Encoder},
     log::Row,
-    vector::{dot_rows, squared_distance},
+    vector::squared_distance,
 };
 use atlas_router_core::progress::Progress;
 use rayon::prelude::*;
@@ -26,22 +26,22 @@ pub(super) struct EmbeddedRows<'a> {
 
 impl<'a> EmbeddedRows<'a> {
     pub fn new(rows: &'a [Row], encoder: &Encoder, progress: &dyn Progress) -> Result<Self> {
-        let queries: Vec<_> = rows.iter().map(|row| (row.text.as_str(), row.needs.vision())).collect();
-        Ok(Self { rows, ..Self::of_queries(&queries, encoder, progress)? })
+        let views: Vec<_> = rows.iter().map(|row| &row.view).collect();
+        Ok(Self { rows, ..Self::of_views(&views, encoder, progress)? })
     }
 
-    /// For queries that have no outcomes yet, and so no rows. Each is its text, and whether it has an image.
-    pub fn of_queries(queries: &[(&str, bool)], encoder: &Encoder, progress: &dyn Progress) -> Result<Self> {
-        let stage = progress.stage("embedding", queries.len());
-        let embed_and_report = |(text, _): &(&str, bool)| {
-            let embedding = encoder.embed(text)?;
+    /// For queries that have no outcomes yet, and so no rows.
+    pub fn of_views(views: &[&View], encoder: &Encoder, progress: &dyn Progress) -> Result<Self> {
+        let stage = progress.stage("embedding", views.len());
+        let embed_and_report = |view: &&View| {
+            let embedding = encoder.embed(&view.text)?;
             stage.advance(1);
             Ok(embedding)
         };
-        let mut embeddings: Vec<Embedding> = queries.par_iter().map(embed_and_report).collect::<Result<_>>()?;
-        let image_mark = queries.iter().any(|(_, has_image)| *has_image).then(|| IMAGE_DISTANCE * spread(&embeddings));
-        for (embedding, (_, has_image)) in embeddings.iter_mut().zip(queries) {
-            embedding.vector.extend(image_mark.map(|mark| if *has_image { mark } else { 0.0 }));
+        let mut embeddings: Vec<Embedding> = views.par_iter().map(embed_and_report).collect::<Result<_>>()?;
+        let image_mark = views.iter().any(|view| view.has_image).then(|| IMAGE_DISTANCE * spread(&embeddings));
+        for (embedding, view) in embeddings.iter_mut().zip(views) {
+            embedding.vector.extend(image_mark.map(|mark| if view.has_image { mark } else { 0.0 }));
         }
         let centre = mean_vector(&embeddings);
         for embedding in &mut embeddings {
@@ -51,12 +51,8 @@ impl<'a> EmbeddedRows<'a> {
         Ok(Self { rows: &[], embeddings, centre, image_mark })
     }
 
-    /// A placement for each row.
-    pub fn place(&self, centroids: &[f32], nearest: usize) -> Vec<Placement> {
-        self.embeddings
-            .par_iter()
-            .map(|embedding| Placement::new(&dot_rows(centroids, &embedding.vector), nearest))
-            .collect()
+    pub fn points(&self) -> impl Iterator<Item = &[f32]> {
+        self.embeddings.iter().map(|embedding| embedding.vector.as_slice())
     }
 }
 

@@ -1,10 +1,6 @@
-//! Choosing between the static encoder and the transformer by their held-out errors.
+//! Choosing among the encoders by their held-out errors.
 
-use super::{
-    embedded::EmbeddedRows,
-    options::FitOptions,
-    search::{Clustering, best_clustering},
-};
+use super::{embedded::EmbeddedRows, options::FitOptions, search::best_clustering};
 use crate::{
     Result,
     encoder::{Encoder, EncoderName},
@@ -12,48 +8,58 @@ use crate::{
 };
 use serde::Serialize;
 
-/// The transformer is slow, so the two are compared on no more queries than this.
+/// The transformer is slow, so encoders are compared on no more queries than this.
 const COMPARISON_QUERIES: usize = 2000;
-/// A gain of fewer standard errors may be chance.
-const LEAST_STANDARD_ERRORS: f64 = 2.0;
-/// A gain of a smaller share of the error is not worth the transformer's time.
-const LEAST_RELATIVE_GAIN: f64 = 0.03;
+/// The English table has whole words for about four fifths of English text, and for a third of French or Spanish.
+const LEAST_COVERAGE: f64 = 0.5;
+/// If a smaller share of the queries is covered badly, the multilingual table is not worth its download.
+const LEAST_FOREIGN_SHARE: f64 = 0.1;
 
 /// An encoder's held-out squared error in predicting which pairs do better.
 #[derive(Debug, Serialize)]
 pub struct EncoderError {
-    pub encoder: String,
+    pub encoder: &'static str,
     pub error: f64,
 }
 
-/// The static encoder, unless the transformer, which is hundreds of times slower, is clearly better.
+/// The better of the static encoders, unless the transformer, which is hundreds of times slower, is clearly better.
 pub(super) fn choose_encoder(rows: &[Row], pairs: usize, options: &FitOptions) -> Result<(Encoder, Vec<EncoderError>)> {
-    let fast = Encoder::load(&EncoderName::default_static(), options.fetch)?;
-    let slow = match Encoder::load(&EncoderName::default_transformer(), options.fetch) {
-        Ok(slow) => slow,
-        Err(error) => {
-            tracing::warn!("the static encoder is taken without a comparison: {error}");
-            return Ok((fast, Vec::new()));
-        }
-    };
     let rows = &rows[..rows.len().min(COMPARISON_QUERIES)];
-    let by_fast = best_clustering(&EmbeddedRows::new(rows, &fast, options.progress)?, pairs, options)?;
-    let by_slow = best_clustering(&EmbeddedRows::new(rows, &slow, options.progress)?, pairs, options)?;
-    let comparison = vec![
-        EncoderError { encoder: "static".into(), error: by_fast.mean_error() },
-        EncoderError { encoder: "transformer".into(), error: by_slow.mean_error() },
-    ];
-    let chosen = if is_clearly_better(&by_slow, &by_fast) { slow } else { fast };
+    let mut chosen = Encoder::load(&EncoderName::default_static(), options.fetch)?;
+    let foreign = rows.iter().filter(|row| coverage(&chosen, &row.view.text) < LEAST_COVERAGE).count();
+    let mut names = vec![("transformer", EncoderName::default_transformer())];
+    if foreign as f64 >= LEAST_FOREIGN_SHARE * rows.len() as f64 {
+        names.insert(0, ("multilingual", EncoderName::multilingual()));
+    }
+    let mut rivals = Vec::new();
+    for (label, name) in names {
+        match Encoder::load(&name, options.fetch) {
+            Ok(encoder) => rivals.push((label, encoder)),
+            Err(error) => tracing::warn!("the {label} encoder is left out of the comparison: {error}"),
+        }
+    }
+    if rivals.is_empty() {
+        return Ok((chosen, Vec::new()));
+    }
+
+    let fit = |encoder: &Encoder| best_clustering(&EmbeddedRows::new(rows, encoder, options.progress)?, pairs, options);
+    let mut best = fit(&chosen)?;
+    let mut comparison = vec![EncoderError { encoder: "static", error: best.mean_error() }];
+    for (label, rival) in rivals {
+        let fitted = fit(&rival)?;
+        comparison.push(EncoderError { encoder: label, error: fitted.mean_error() });
+        let wins =
+            if rival.is_slow() { fitted.is_clearly_better(&best) } else { fitted.mean_error() < best.mean_error() };
+        if wins {
+            (chosen, best) = (rival, fitted);
+        }
+    }
     Ok((chosen, comparison))
 }
 
-/// A paired test, since both were scored on the same rows.
-fn is_clearly_better(candidate: &Clustering, baseline: &Clustering) -> bool {
-    let gain = baseline.mean_error() - candidate.mean_error();
-    let mut squared_deviations = 0.0;
-    for (baseline_error, candidate_error) in baseline.errors.iter().zip(&candidate.errors) {
-        squared_deviations += (baseline_error - candidate_error - gain).powi(2);
-    }
-    let noise = LEAST_STANDARD_ERRORS * squared_deviations.sqrt() / baseline.errors.len() as f64;
-    gain > noise && gain > LEAST_RELATIVE_GAIN * baseline.mean_error()
+/// The share of the text's letters that are in words which the encoder knows whole. It is NaN if there are none.
+fn coverage(encoder: &Encoder, text: &str) -> f64 {
+    let words = || text.split(|c: char| !c.is_alphabetic()).filter(|word| !word.is_empty());
+    let known_bytes: usize = words().filter(|word| encoder.knows(word)).map(str::len).sum();
+    known_bytes as f64 / words().map(str::len).sum::<usize>() as f64
 }

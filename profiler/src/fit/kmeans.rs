@@ -11,7 +11,7 @@ use linfa_nn::distance::Distance;
 use ndarray::{Array2, ArrayView, Axis, Dimension};
 use rand::{Rng, SeedableRng, distributions::WeightedIndex};
 use rand_xoshiro::Xoshiro256Plus;
-use std::fmt::Display;
+use std::{collections::BTreeMap, fmt::Display};
 
 /// More points than this barely move the centroids.
 const POINTS_A_CLUSTER: usize = 64;
@@ -67,6 +67,27 @@ pub(super) fn centroids<'a>(points: impl Iterator<Item = &'a [f32]>, count: usiz
         normalise(centroid);
     }
     Ok(without_empty_clusters(&centroids, width, &points))
+}
+
+/// As `centroids`, for each kind's points apart, and with the kind of each centroid. A kind gets one, and its share of
+/// the rest of `count`.
+pub(super) fn centroids_by_kind(points: &[(&[f32], usize)], count: usize, seed: u64) -> Result<(Vec<f32>, Vec<usize>)> {
+    let mut by_kind: BTreeMap<usize, Vec<&[f32]>> = BTreeMap::new();
+    for (point, kind) in points {
+        by_kind.entry(*kind).or_default().push(point);
+    }
+    let mut spare = count.saturating_sub(by_kind.len());
+    let mut points_left = points.len();
+    let mut all = Vec::new();
+    let mut kinds = Vec::new();
+    for (kind, own) in by_kind {
+        let share = spare * own.len() / points_left;
+        spare -= share;
+        points_left -= own.len();
+        all.extend(centroids(own.iter().copied(), 1 + share, seed)?);
+        kinds.resize(all.len() / own[0].len(), kind);
+    }
+    Ok((all, kinds))
 }
 
 fn cannot_cluster(cause: impl Display) -> Error {

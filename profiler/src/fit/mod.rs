@@ -11,7 +11,7 @@ pub use encoder_choice::EncoderError;
 pub use options::{FALSE_ALARMS, FitOptions};
 
 use crate::{
-    Clusters, Error, Placement, Profile, Result,
+    Clusters, Error, Placement, Profile, Result, View,
     encoder::Encoder,
     gate::{FEWEST_QUERIES, Gate, HeldOutQuery},
     log::{Log, LogFile, Row, Sample},
@@ -61,24 +61,23 @@ pub fn profile(
     };
     let embedded = EmbeddedRows::new(&sample.rows, &encoder, options.progress)?;
 
-    let Clustering { clusters, shrinkage, .. } = best_clustering(&embedded, pairs.len(), options)?;
+    let Clustering { clusters, shrinkage, is_fine, homes, .. } = best_clustering(&embedded, pairs.len(), options)?;
     let count = clusters.centroids().len();
     if let Some(asked) = options.clusters
         && asked > count
     {
         tracing::warn!("the queries are too few or too alike for {asked} clusters, so there are {count}");
     }
-    let placements = embedded.place(&clusters.centroids, 1);
 
     let mut tallies = vec![Tally::new(pairs.len()); count];
-    tally_sample(&sample, &placements, &mut tallies);
+    tally_sample(&sample, &homes, &mut tallies);
     if !sample.whole {
         let stage = options.progress.stage("counting outcomes", sample.rows_read);
         let whole_log = Log { sources, pairs: &pairs, skip_unknown: true, examples: None };
         tally_whole_log(whole_log, &encoder, &clusters, &mut tallies, &*stage)?;
     }
     let mut statistics = Statistics::new(&tallies, shrinkage);
-    if options.shrinkage.is_none() {
+    if options.shrinkage.is_none() && !is_fine {
         statistics.drop_chance_leads();
     }
 
@@ -87,13 +86,13 @@ pub fn profile(
         Some(old) => old.cost_scale,
         None => highest_mean_cost(&seen_offers, &statistics.overall),
     };
-    let texts = sample.rows.iter().map(|row| row.text.as_str());
+    let texts = sample.rows.iter().map(|row| row.view.text.as_str());
     let profile = Profile {
         encoder: encoder.identity,
+        gate: calibrate_gate(&embedded, &clusters, options)?,
         clusters,
         typical: vec![Vec::new(); count],
-        words: labels::shared_words(texts.zip(placements.iter().map(Placement::cluster)), count),
-        gate: calibrate_gate(&embedded, count, options)?,
+        words: labels::shared_words(texts.zip(homes), count),
         pairs: seen_offers,
         statistics,
         cost_scale,
@@ -106,17 +105,11 @@ pub fn profile(
     Ok((profile, comparison))
 }
 
-/// Each query's cluster, among up to `count`. A query is its text and whether it has an image, and they come in random order.
-pub fn clusters_of(
-    queries: &[(&str, bool)],
-    count: usize,
-    encoder: &Encoder,
-    options: &FitOptions,
-) -> Result<Vec<usize>> {
-    let embedded = EmbeddedRows::of_queries(queries, encoder, options.progress)?;
-    let points = embedded.embeddings.iter().map(|embedding| embedding.vector.as_slice());
-    let centroids = kmeans::centroids(points, count, options.seed)?;
-    Ok(embedded.place(&centroids, 1).iter().map(Placement::cluster).collect())
+/// Each query's cluster by its text, among up to `count`. The queries come in random order.
+pub fn clusters_of(views: &[&View], count: usize, encoder: &Encoder, options: &FitOptions) -> Result<Vec<usize>> {
+    let embedded = EmbeddedRows::of_views(views, encoder, options.progress)?;
+    let centroids = kmeans::centroids(embedded.points(), count, options.seed)?;
+    Ok(embedded.points().map(|point| Placement::new(&dot_rows(&centroids, point), 1).cluster()).collect())
 }
 
 /// The pairs that have outcomes. The sample is renumbered to match.
@@ -140,10 +133,10 @@ fn keep_seen_pairs(offered: &[Pair], sample: &mut Sample) -> Result<Vec<Pair>> {
 
 /// Agreement always comes from the sample, in which a query's outcomes are joined. The outcomes themselves come from it
 /// only if it is the whole log.
-fn tally_sample(sample: &Sample, placements: &[Placement], tallies: &mut [Tally]) {
+fn tally_sample(sample: &Sample, homes: &[usize], tallies: &mut [Tally]) {
     let mut counted = HashSet::default();
-    for (row, placement) in sample.rows.iter().zip(placements) {
-        let tally = &mut tallies[placement.cluster()];
+    for (row, home) in sample.rows.iter().zip(homes) {
+        let tally = &mut tallies[*home];
         tally.add_agreement(row);
         if sample.whole {
             let new_query = counted.insert(row.hash);
@@ -161,8 +154,8 @@ fn tally_whole_log(
     stage: &dyn Stage,
 ) -> Result<()> {
     let cluster_of = |row: &Row| {
-        let embedding = encoder.embed(&row.text)?;
-        Ok(clusters.place(embedding.vector, row.needs.vision()).cluster())
+        let embedding = encoder.embed(&row.view.text)?;
+        Ok(clusters.place(embedding.vector, row.view.has_image, clusters.kind_of(&row.view)).cluster())
     };
     let mut counted = HashSet::default();
     let mut tally_batch = |rows: Vec<Row>| {
@@ -188,12 +181,12 @@ fn highest_mean_cost(offers: &[Offer], overall: &GroupStats) -> f64 {
 }
 
 /// Each query is measured against centroids that were fitted without it, as a new query would be.
-fn calibrate_gate(embedded: &EmbeddedRows, clusters: usize, options: &FitOptions) -> Result<Gate> {
+fn calibrate_gate(embedded: &EmbeddedRows, clusters: &Clusters, options: &FitOptions) -> Result<Gate> {
     let mut seen = HashSet::default();
     let mut distinct = Vec::new();
     for (row, embedding) in embedded.rows.iter().zip(&embedded.embeddings) {
-        if seen.insert((&row.text, row.needs.vision())) {
-            distinct.push(embedding);
+        if seen.insert((&row.view.text, row.view.has_image)) {
+            distinct.push((embedding, clusters.kind_of(&row.view)));
         }
     }
     if distinct.len() < FEWEST_QUERIES {
@@ -207,14 +200,14 @@ fn calibrate_gate(embedded: &EmbeddedRows, clusters: usize, options: &FitOptions
     for fold in 0..FOLDS {
         let mut inside = Vec::new();
         let mut outside = Vec::new();
-        for (at, embedding) in distinct.iter().enumerate() {
+        for (at, (embedding, kind)) in distinct.iter().enumerate() {
             if at % FOLDS == fold {
                 inside.push(*embedding);
             } else {
-                outside.push(embedding.vector.as_slice());
+                outside.push((embedding.vector.as_slice(), *kind));
             }
         }
-        let centroids = kmeans::centroids(outside.into_iter(), clusters, options.seed)?;
+        let (centroids, _kinds) = kmeans::centroids_by_kind(&outside, clusters.centroids().len(), options.seed)?;
         for embedding in inside {
             let placement = Placement::new(&dot_rows(&centroids, &embedding.vector), 1);
             held_out.push(HeldOutQuery { tokens: &embedding.tokens, similarity: placement.similarity });

@@ -1,7 +1,7 @@
 //! A logged query as routing sees it: no id, no reference, and pairs by their position.
 
 use super::{ExampleRunner, Labeller, Outcome, Record, Score};
-use crate::view;
+use crate::View;
 use atlas_router_core::{Checks, Needs, Offer, Pair, Permission, Prompt, Usage, answer::Answer, estimate_tokens};
 use atlas_router_dialect::chat::TaskParameters;
 use foldhash::HashMap;
@@ -16,8 +16,7 @@ const JOINABLE_REPEATS: usize = 64;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Row {
-    /// The text by which it is routed.
-    pub text: String,
+    pub view: View,
     /// Of the whole conversation: the same in every log and on every machine.
     pub hash: u64,
     pub needs: Needs,
@@ -95,11 +94,11 @@ impl Row {
         remarks.estimated = outcomes.iter().filter(|outcome| outcome.usage.estimated).count();
         outcomes.sort_by_key(|outcome| outcome.pair);
 
-        let text = view(&prompt.messages).into_owned();
+        let view = View::of(&prompt);
         let hash = conversation_hash(&prompt);
         Ok((
             Self {
-                text,
+                view,
                 hash,
                 needs,
                 task: record.task,

@@ -69,6 +69,9 @@ pub struct GroupStats {
     /// The part of `length` that is not the question.
     #[serde(default, skip_serializing_if = "is_default")]
     pub context: f32,
+    /// The share of its queries that did not open their conversations.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub later_turns: f32,
     pub cells: Vec<PairStats>,
     /// For each two pairs, the chance that their answers coincide when both are wrong.
     pub same_wrong: Vec<f32>,

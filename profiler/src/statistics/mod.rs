@@ -63,7 +63,7 @@ mod tests {
                 probability,
             }];
             tally.add(&Row {
-                text: String::new(),
+                view: Default::default(),
                 hash: 0,
                 needs: Default::default(),
                 task: None,

@@ -37,6 +37,7 @@ pub struct Tally {
     queries: usize,
     length: Mean,
     context: Mean,
+    later_turns: Mean,
     pairs: Vec<PairTally>,
     /// For each two pairs that were both wrong, whether their answers coincided. A square matrix, row by row.
     same_wrong: Vec<Mean>,
@@ -74,6 +75,7 @@ impl Tally {
             queries: 0,
             length: Mean::default(),
             context: Mean::default(),
+            later_turns: Mean::default(),
             pairs: vec![PairTally::default(); pairs],
             same_wrong: vec![Mean::default(); pairs * pairs],
             shapes: Default::default(),
@@ -83,6 +85,10 @@ impl Tally {
 
     pub(super) fn pair_count(&self) -> usize {
         self.pairs.len()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.queries == 0
     }
 
     pub fn add(&mut self, row: &Row) {
@@ -98,6 +104,7 @@ impl Tally {
         let length = row.needs.tokens as f64;
         self.length.add(length, 1.0);
         self.context.add(row.needs.context_tokens() as f64, 1.0);
+        self.later_turns.add(f64::from(!row.view.earlier.is_empty()), 1.0);
         for outcome in &row.outcomes {
             self.pairs[outcome.pair].add(outcome, length);
         }
@@ -146,6 +153,7 @@ impl Tally {
         self.queries += other.queries;
         self.length.merge(&other.length);
         self.context.merge(&other.context);
+        self.later_turns.merge(&other.later_turns);
         self.checks.merge(&other.checks);
         for (own, other) in self.pairs.iter_mut().zip(&other.pairs) {
             own.merge(other);
@@ -186,6 +194,7 @@ impl Tally {
             queries: self.queries,
             length: self.length.toward(prior.length, 0.0),
             context: self.context.toward(prior.context, 0.0),
+            later_turns: self.later_turns.toward(prior.later_turns, token_shrinkage),
             cells,
             same_wrong: self.estimate_same_wrong(&prior.same_wrong),
             shape_lift: self.estimate_shape_lift(),

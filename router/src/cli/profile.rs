@@ -28,7 +28,7 @@ pub struct MakeProfile {
     /// Keep this profile's encoder, cost scale and policy
     #[arg(long, value_name = "OLD")]
     from: Option<PathBuf>,
-    /// auto, static, transformer, a fastembed model's name, an ONNX model's folder, or static:MODEL
+    /// auto, static, multilingual, transformer, a fastembed model's name, an ONNX model's folder, or static:MODEL
     #[arg(long, default_value = "auto")]
     encoder: String,
     /// How many clusters [default: by cross-validation]
@@ -205,6 +205,8 @@ fn settings_in_words(overview: &Overview) -> String {
     let pairs = overview.pairs.len();
     let policy = if overview.has_policy { "a policy" } else { "no policy" };
     let clusters = overview.clusters.len();
+    let kinds =
+        if overview.kinds > 0 { format!(" for {} kinds of instructions", overview.kinds) } else { String::new() };
     let false_alarms = percent(overview.false_alarms);
     let cost_scale = dollars(overview.cost_scale);
     let recommended =
@@ -213,7 +215,7 @@ fn settings_in_words(overview: &Overview) -> String {
     format!(
         "{queries} queries, {pairs} pairs, {policy}{recommended}\n\
          Encoder: {encoder}\n\
-         {clusters} clusters, the nearest {nearest} blended, shrinkage {shrinkage}; \
+         {clusters} clusters{kinds}, the nearest {nearest} blended, shrinkage {shrinkage}; \
          the gate at {false_alarms} false alarms; cost scale {cost_scale}"
     )
 }

@@ -129,16 +129,15 @@ impl Service {
         deployment: &Arc<Deployment>,
     ) -> Result<Classification> {
         let engine = deployment.engine()?;
-        let has_image = request.needs.vision();
         if !engine.encoder.is_slow() {
-            return Ok(engine.classify(&request.view, has_image)?);
+            return Ok(engine.classify(&request.view)?);
         }
         let tenant = admission.tenant.as_ref();
         let full = || Cause::Overloaded.because("the encoder's queue is full");
         let _place = self.encoder_places.try_acquire(tenant, 1).ok_or_else(full)?;
         let deployment = deployment.clone();
-        let text = request.view.clone();
-        let classify = move || Ok(deployment.engine()?.classify(&text, has_image)?);
+        let view = request.view.clone();
+        let classify = move || Ok(deployment.engine()?.classify(&view)?);
         match timeout_at(request.deadline(admission).get(), self.capacity.blocking.run(tenant, classify)).await {
             Ok(Ok(classification)) => classification,
             Ok(Err(error)) => Err(Cause::Internal.because(error)),

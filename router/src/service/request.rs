@@ -14,15 +14,14 @@ use atlas_router_core::{Alpha, Dialect, Json, Needs, Prompt, Role, ToolDefinitio
 use atlas_router_dialect::{CachedPart, MAX_STOPS, WholeRequest};
 use atlas_router_policy::Mode;
 use atlas_router_pool::AUTO;
-use atlas_router_profiler::{tasks::toolset, view};
+use atlas_router_profiler::{View, tasks::toolset};
 use bytes::Bytes;
 use std::time::{Duration, Instant};
 
 pub struct Request {
     pub prompt: Prompt,
     pub(super) needs: Needs,
-    /// The text by which it is routed.
-    pub view: String,
+    pub view: View,
     pub(super) prefixes: Prefixes,
     pub(super) belonging: Belonging,
     pub options: RequestOptions,
@@ -69,10 +68,11 @@ impl Request {
         let plain_toolsets = deployment.tasks.as_ref().map(|tasks| &tasks.plain_toolsets).filter(|it| !it.is_empty());
         let is_agent =
             has_callers_tools && !plain_toolsets.is_some_and(|plain| plain.contains(&toolset(&prompt, &tenant.name)));
+        let has_kinds = deployment.engine().is_ok_and(|engine| engine.profile.clusters.kind_count() > 0);
         Ok(Self {
             belonging: Belonging::of(&prompt, &tenant.name, is_agent),
             needs: prompt.needs(),
-            view: view(&prompt.messages).into_owned(),
+            view: if has_kinds { View::of(&prompt) } else { View::without_instructions(&prompt) },
             prefixes,
             prompt,
             options,
