@@ -91,13 +91,18 @@ def show(name: str, results: list[Json]) -> None:
     )
 
 
+def with_confidence(result: Json) -> float:
+    """How many of its queries' answers have one."""
+    return float(result["queries"] * result["with_confidence"])
+
+
 def pooled_calibration_error(results: list[Json]) -> float:
     """Of all the results' answers together."""
     gaps = [
-        sum(result["queries"] * bin["share"] * (bin["confidence"] - bin["accuracy"]) for result, bin in same_bins)
+        sum(with_confidence(result) * bin["share"] * (bin["confidence"] - bin["accuracy"]) for result, bin in same_bins)
         for same_bins in zip(*([(result, bin) for bin in result["calibration"]] for result in results), strict=True)
     ]
-    return float(sum(map(abs, gaps)) / sum(result["queries"] for result in results))
+    return float(sum(map(abs, gaps)) / sum(map(with_confidence, results)))
 
 
 class Table:
@@ -171,7 +176,9 @@ class Table:
         caught = {task: round(fmean(r["novel"] for r in results[at :: len(tasks)]), 3) for at, task in enumerate(tasks)}
         print(f"{self.name}, unseen tasks: score {fmean(scores):.2f} ({min(scores):.2f} to {max(scores):.2f})")
         together = fmean(map(pooled_calibration_error, by_seed))
-        each = pooled(results, lambda result: result["calibration_error"])
+        each = fmean([result["calibration_error"] for result in results], list(map(with_confidence, results)))
+        given = pooled(results, lambda result: result["with_confidence"])
+        print(f"{self.name}, unseen tasks: {given:.3f} of the answers have a confidence")
         print(f"{self.name}, unseen tasks: calibration error {together:.3f} over all tasks and {each:.3f} in one")
         print(f"{self.name}, caught by the gate: {pooled(results, lambda result: result['novel']):.3f} {caught}")
 
@@ -223,6 +230,19 @@ class Table:
                 process.terminate()
 
 
+def languages(folder: Path) -> None:
+    """With default settings, at alpha 0."""
+
+    def accuracy(train: Path) -> float:
+        profile, test = WORK / f"{train.stem}.profile", train.with_name(train.name.replace("train", "test"))
+        made = once("profile", "--pool", folder / "pool.toml", "--outcomes", train, "--out", profile)
+        reached = once("eval", "--profile", profile, "--outcomes", test, "--mode", "auto")["points"][0]["accuracy"]
+        print(f"{train.stem}: {reached:.3f}, with {len(made['clusters'])} clusters and {made['encoder']}")
+        return float(reached)
+
+    print(f"languages: {fmean(in_parallel(accuracy, sorted(folder.glob('*-train.jsonl')))):.3f}")
+
+
 def read(log: Path) -> list[Json]:
     with log.open() as lines:
         return [json.loads(line) for line in lines]
@@ -237,6 +257,7 @@ def main() -> None:
     names = ("tools", "models", "replies", "code", "chat")
     tools, models, replies, code, chat = (Table(Path(sys.argv[1]) / name, WORK) for name in names)
     code.run_examples()
+    languages(Path(sys.argv[1]) / "languages")
     for table in (replies, code, chat, models, tools):
         table.headline()
     page = tools.file("0.html").read_text()

@@ -19,7 +19,7 @@ pub async fn run() {
     let pool = fs::read_to_string(data("tools/pool.toml")).unwrap();
     let pool = pool.replace("\ninput_price", &format!("\nbase_url = '{}'\ninput_price", upstream.base_url));
     site.write("pool.toml", pool.split("[tools.").next().unwrap());
-    for encoder in ["static", "transformer"] {
+    for encoder in ["static", "multilingual", "transformer"] {
         let (pool, log) = (data("tools/pool.toml"), data("tools/train.jsonl"));
         site.run(&format!("profile --pool '{pool}' --outcomes '{log}' --encoder {encoder} --out {encoder}.profile"))
             .await;
@@ -28,19 +28,25 @@ pub async fn run() {
     let request = |at: usize| query(&queries[at % queries.len()]);
 
     let server = site.serve_with("--profile static.profile --pool pool.toml").await;
-    let mut ticks = [0.0; 3];
-    for kind in (0..3).cycle().take(15) {
+    let multilingual = site.serve_with("--profile multilingual.profile --pool pool.toml").await;
+    let mut ticks = [0.0; 4];
+    for kind in (0..ticks.len()).cycle().take(5 * ticks.len()) {
+        let server = if kind == 3 { &multilingual } else { &server };
         let before = cpu(&server.process);
         drive(10_000, WIDTH, async |at| match kind {
             0 => assert!(server.is_serving().await),
-            1 => drop(server.decide(request(at)).await.unwrap()),
-            _ => drop(server.route(request(at)).await.unwrap()),
+            1 => drop(server.route(request(at)).await.unwrap()),
+            _ => drop(server.decide(request(at)).await.unwrap()),
         })
         .await;
         ticks[kind] += cpu(&server.process) - before;
     }
-    println!("Server CPU over a health check's: Decide {:.2}, Route {:.2}", ticks[1] / ticks[0], ticks[2] / ticks[0]);
-    println!("Resident memory: {:.0} MB", server.process.megabytes("VmRSS").unwrap());
+    let [health, route, decide, decide_multilingual] = ticks;
+    println!("Server CPU over a health check's: Decide {:.2}, Route {:.2}", decide / health, route / health);
+    println!("Decide with the multilingual encoder, over the English one: {:.2}", decide_multilingual / decide);
+    for (name, server) in [("English", &server), ("multilingual", &multilingual)] {
+        println!("Resident memory, {name}: {:.0} MB", server.process.megabytes("VmRSS").unwrap());
+    }
 
     report("Decide, static", 20_000, async |at| drop(server.decide(request(at)).await.unwrap())).await;
     let slow = site.serve_with("--profile transformer.profile").await;

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-fn said(role: &str, text: &str) -> Value {
+pub fn said(role: &str, text: &str) -> Value {
     json!({"role": role, "content": text})
 }
 
@@ -17,7 +17,7 @@ fn system_prompt(words: usize) -> Value {
     said("system", &"rule ".repeat(words))
 }
 
-fn tools() -> Value {
+pub fn tools() -> Value {
     json!([{"type": "function", "function": {"name": "look", "parameters": {"type": "object"}}}])
 }
 
@@ -27,7 +27,7 @@ async fn answer(request: reqwest::RequestBuilder) -> (String, Value) {
     (body["model"].as_str().unwrap_or_else(|| panic!("{body}")).into(), body["choices"][0]["message"].clone())
 }
 
-async fn model_for(server: &Server, messages: Value) -> String {
+pub async fn model_for(server: &Server, messages: Value) -> String {
     answer(post(server, json!({"messages": messages}))).await.0
 }
 
@@ -54,21 +54,6 @@ async fn context_changes_no_choice_whether_or_not_the_profiled_queries_had_it() 
                 assert_eq!(model_for(&server, messages).await, expected, "{profile}, {words} words");
             }
         }
-    }
-}
-
-#[tokio::test]
-async fn a_follow_up_goes_with_its_question_and_a_new_subject_by_itself() {
-    let (_site, server) = Server::start(&Upstream::start().await, "", "").await;
-    let rambling = "Sorry, I am still not sure that I follow you there, so could you walk me through it? ".repeat(9);
-    for (first, second, expected) in [
-        (PRODUCT, "why?", "large"),
-        (PRODUCT, &rambling, "large"),
-        (PRODUCT, CAPITAL, "small"),
-        (CAPITAL, PRODUCT, "large"),
-    ] {
-        let messages = json!([said("user", first), said("assistant", "So."), said("user", second)]);
-        assert_eq!(model_for(&server, messages).await, expected, "{second}");
     }
 }
 

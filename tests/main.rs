@@ -35,6 +35,7 @@ mod policy;
 mod privacy;
 mod profiles;
 mod providers;
+mod reading;
 mod real;
 mod reasoning;
 mod released;

@@ -130,6 +130,9 @@ async fn a_trained_policy_serves_as_eval_says_it_will() {
         (novel.path(), novel.steps[0].kind(), novel.novelty > 0.95),
         (v1::Path::Policy, v1::StepKind::Think, true)
     );
+    let agreed =
+        server.route(query("In a far country, what is 5 times 17? Translate that into french.")).await.unwrap();
+    assert!(agreed.novelty > 0.95 && routes(&agreed) == 2 && (0.8..0.99).contains(&agreed.confidence), "{agreed:?}");
     assert_eq!(server.decide(query("translate a poem into french")).await.unwrap().path(), v1::Path::Fallback);
     let disputed = server.route(thinking("Disagree.")).await.unwrap();
     assert!((2..=4).contains(&routes(&disputed)));
@@ -210,7 +213,7 @@ async fn a_thin_log_trains_or_is_refused_with_the_reason() {
 }
 
 #[tokio::test]
-async fn a_lone_reply_to_an_unfamiliar_query_is_trusted_as_far_as_held_out_clusters_earned() {
+async fn a_lone_reply_to_an_unfamiliar_query_has_no_confidence() {
     // Each kind of query has its own expert, which is of no use on the other kind.
     let expert = |mut record: Value| {
         record["outcomes"][1]["correct"] = (record["task"] == "products").into();
@@ -224,5 +227,5 @@ async fn a_lone_reply_to_an_unfamiliar_query_is_trusted_as_far_as_held_out_clust
     let server = site.serve().await;
     let familiar = server.route(thinking(CAPITAL)).await.unwrap().confidence;
     let unfamiliar = server.route(thinking("translate a poem into french")).await.unwrap().confidence;
-    assert!(familiar > 0.6 && unfamiliar < 0.1, "{familiar} and {unfamiliar}");
+    assert!(familiar > 0.6 && unfamiliar == 0.0, "{familiar} and {unfamiliar}");
 }

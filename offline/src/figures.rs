@@ -62,7 +62,7 @@ pub fn router_rows(evaluation: &Evaluation) -> Vec<[String; 5]> {
             score(&result.summary),
             cost_at_parity(&result.summary),
             paths(result),
-            format!("{:.3}", result.calibration_error),
+            format!("{:.3} on {:.0}%", result.calibration_error, 100.0 * result.with_confidence),
         ]);
     }
     rows.push(baseline_row("best mix of single pairs", &evaluation.baselines.best_mix));

@@ -1,10 +1,10 @@
 //! The decision core. Serving and evaluation differ only in where a pair's result comes from.
 
 use crate::{
-    Result,
+    Result, confidence,
     decision::{Decision, Path, Query},
     eligibility::able_pairs,
-    episode::{self, Chosen, Environment, Episode, Exchange, Strategy, Transcript},
+    episode::{self, Chosen, Environment, Episode, Strategy, Transcript},
     planner::{Planner, can_plan},
     ranking::{for_request, rank},
     small::{Policy, Prior, State, cascade::best_cascade, unfamiliar::Unfamiliar},
@@ -91,25 +91,11 @@ impl Engine {
         let mut strategy = self.strategy(query, decision);
         let chosen =
             episode::run(&mut episode, strategy.as_mut().map(|boxed| boxed.as_mut() as _), environment).await?;
-        let chosen =
-            chosen.map(|chosen| Chosen { confidence: self.confidence(query, &episode.transcript, chosen), ..chosen });
+        let is_novel = query.classification.novelty.novel;
+        let confidence =
+            |chosen| confidence::of_answer(&self.profile.statistics, is_novel, &episode.transcript, chosen);
+        let chosen = chosen.map(|chosen| Chosen { confidence: confidence(chosen), ..chosen });
         Ok((episode.transcript, chosen))
-    }
-
-    /// The episode's own, less what it did not weigh.
-    fn confidence(&self, query: &Query, transcript: &Transcript, chosen: Chosen) -> f64 {
-        let Exchange { call, result } = &transcript.exchanges[chosen.exchange];
-        let mut confidence = chosen.confidence * result.agreement.unwrap_or(1.0);
-        if let Some(band) = self.band_if_novel(query) {
-            let votes = transcript.exchanges.iter().filter(|other| other.result.answer.agrees_with(&result.answer));
-            if votes.count() < 2 && !result.checks.passed_examples() {
-                confidence = confidence.min(band.lone_accuracy.into());
-            }
-        }
-        if call.is_final && result.checks.any_failed() {
-            confidence = self.profile.statistics.checks.evidence(result.checks).update(confidence as f32).into();
-        }
-        confidence
     }
 
     /// What training learned of unfamiliar queries at this one's alpha, if it is one.

@@ -3,6 +3,7 @@
 //! This crate is a part of the `atlas-router` binary, with no API of its own to depend on.
 #![doc(hidden)]
 
+mod confidence;
 mod decision;
 mod eligibility;
 mod engine;

@@ -5,9 +5,14 @@ use crate::{
     encoder::{Embedding, Encoder},
     view::ends,
 };
+use std::borrow::Cow;
 
-/// A turn that fits its cluster less than this share as well as it does with its antecedent says nothing by itself.
+/// A turn that fits the profile less than this share as well as it does with its antecedent says nothing by itself.
 const LEAST_SHARE_OF_FIT: f32 = 0.7;
+/// A turn that is less familiar than this share of profiled queries is not known to be a whole question.
+const DOUBTFUL_NOVELTY: f64 = 0.9;
+/// Few follow-ups have this many tokens, so such a turn may be a new subject that the profile does not know.
+const TOKENS_OF_A_SUBJECT: usize = 20;
 
 #[derive(Clone, Debug)]
 pub struct Classification {
@@ -16,11 +21,32 @@ pub struct Classification {
 }
 
 impl Profile {
+    /// A turn that does not stand alone gets the most demanding of its readings: by itself, and after what it leans on.
     pub fn classify(&self, view: &View, encoder: &Encoder) -> Result<Classification> {
         let kind = self.clusters.kind_of(view);
-        let read = |text: &str| Ok(self.classify_embedding(encoder.embed(text)?, view.has_image, kind));
-        let (classification, _thread) = self.in_thread(&view.text, &view.earlier, &read)?;
-        Ok(classification)
+        let embedding = encoder.embed(&view.text)?;
+        let may_be_a_subject = embedding.tokens.len() >= TOKENS_OF_A_SUBJECT;
+        let mut chosen = self.classify_embedding(embedding, view.has_image, kind);
+        let own_novelty = chosen.novelty;
+        let mut thread = Cow::Borrowed(&view.text);
+        let mut last_joined = None;
+        for previous in &view.earlier {
+            thread = Cow::Owned(ends(&format!("{previous}\n{thread}")));
+            let joined = self.classify_embedding(encoder.embed(&thread)?, view.has_image, kind);
+            let alone = last_joined.as_ref().unwrap_or(&chosen);
+            if self.stands_alone(alone, &joined) {
+                break;
+            }
+            let says_little = chosen.placement.similarity < LEAST_SHARE_OF_FIT * joined.placement.similarity;
+            if says_little || self.demand(&joined) > self.demand(&chosen) {
+                chosen = joined.clone();
+            }
+            last_joined = Some(joined);
+        }
+        if may_be_a_subject {
+            chosen.novelty = own_novelty;
+        }
+        Ok(chosen)
     }
 
     pub(crate) fn classify_embedding(&self, embedding: Embedding, has_image: bool, kind: usize) -> Classification {
@@ -29,31 +55,14 @@ impl Profile {
         Classification { placement, novelty }
     }
 
-    /// A turn that does not stand alone gets the more demanding of two readings: by itself, and after what it may lean
-    /// on. That joined text is given too, for the next turn to lean on.
-    fn in_thread(
-        &self,
-        turn: &str,
-        earlier: &[String],
-        read: &dyn Fn(&str) -> Result<Classification>,
-    ) -> Result<(Classification, Option<String>)> {
-        let alone = read(turn)?;
-        let Some((previous, earlier)) = earlier.split_first().filter(|_| !self.stands_alone(&alone)) else {
-            return Ok((alone, None));
-        };
-        let (_, antecedent) = self.in_thread(previous, earlier, read)?;
-        let thread = ends(&format!("{}\n{turn}", antecedent.as_ref().unwrap_or(previous)));
-        let joined = read(&thread)?;
-        let says_little = alone.placement.similarity < LEAST_SHARE_OF_FIT * joined.placement.similarity;
-        let asks_more = !says_little && self.demand(&alone) > self.demand(&joined);
-        Ok((if asks_more { alone } else { joined }, Some(thread)))
-    }
-
-    /// It is familiar, and not because the log had many follow-ups like it: those make clusters that open no conversation.
-    fn stands_alone(&self, turn: &Classification) -> bool {
+    /// It is familiar, and the turn before makes it no more so. A log's own follow-ups are familiar too, but their
+    /// clusters open few conversations.
+    fn stands_alone(&self, alone: &Classification, joined: &Classification) -> bool {
         let usual_openings = 1.0 - self.statistics.overall.later_turns;
-        let openings = 1.0 - self.statistics.clusters[turn.placement.cluster()].later_turns;
-        !turn.novelty.novel && 2.0 * openings >= usual_openings
+        let openings = 1.0 - self.statistics.clusters[alone.placement.cluster()].later_turns;
+        alone.novelty.quantile < DOUBTFUL_NOVELTY
+            && alone.placement.similarity >= joined.placement.similarity
+            && 2.0 * openings >= usual_openings
     }
 
     /// The accuracy that is lost by asking any pair in place of the best.

@@ -83,8 +83,6 @@ pub struct AlphaBand {
     pub up_to: f64,
     /// The policy did not beat the pool-wide cascade, and so plays it.
     pub plays_cascade: bool,
-    /// Of the pair that seemed best to ask alone.
-    pub lone_accuracy: f32,
 }
 
 /// The inputs that a policy's networks were trained on.

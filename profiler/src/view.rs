@@ -8,7 +8,7 @@ const HEAD_BYTES: usize = 500;
 /// More than the head, since a question tends to follow its context.
 const TAIL_BYTES: usize = 700;
 /// Bounds the work on a conversation that is all follow-ups.
-const MOST_EARLIER_TURNS: usize = 8;
+const MOST_EARLIER_TURNS: usize = 6;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct View {

@@ -221,6 +221,8 @@ impl Sweep {
             points,
             alphas_left_out: self.left_out.clone(),
             paths,
+            with_confidence: self.by_alpha.iter().map(WeightedResults::share_with_confidence).sum::<f64>()
+                / self.by_alpha.len() as f64,
             calibration_error: calibration_error(&bins),
             calibration: bins,
             coverage: self.by_alpha.iter().map(|results| results.coverage).fold(1.0, f64::min),

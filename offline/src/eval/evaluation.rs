@@ -34,7 +34,9 @@ pub struct ModeResult {
     pub alphas_left_out: Vec<Alpha>,
     /// The share of queries on each.
     pub paths: BTreeMap<&'static str, f64>,
-    /// Of all alphas' answers together.
+    /// The share of all alphas' answers that have a confidence.
+    pub with_confidence: f64,
+    /// Of those together.
     pub calibration_error: f64,
     /// The same answers in ten bins, from the least confident up.
     pub calibration: Vec<CalibrationBin>,

@@ -25,7 +25,7 @@ pub(super) struct QueryResult {
     /// The pair whose reply is the answer.
     pub pair: Option<u16>,
     pub correct: f32,
-    pub confidence: f32,
+    pub confidence: Option<f32>,
     pub cost: f64,
     /// How many times it waited for calls.
     pub rounds: u8,
@@ -41,7 +41,7 @@ impl QueryResult {
             known: outcome.is_some(),
             pair: outcome.map(|outcome| outcome.pair as u16),
             correct: outcome.map_or(0.0, |outcome| outcome.correct as f32),
-            confidence: 0.0,
+            confidence: None,
             cost: outcome.map_or(0.0, |outcome| offers[outcome.pair].prices.cost(outcome.usage)),
             rounds: 1,
             latency_ms: outcome.and_then(|outcome| outcome.latency_ms).map(|latency| latency as f32),
@@ -216,7 +216,7 @@ impl<'a> Replay<'a> {
             known: !calls.lacks_outcome(),
             pair: pair.map(|pair| pair as u16),
             correct: pair.map_or(0.0, |pair| calls.correctness(pair) as f32),
-            confidence: chosen.map_or(0.0, |chosen| chosen.confidence as f32),
+            confidence: chosen.and_then(|chosen| chosen.confidence).map(|confidence| confidence as f32),
             cost: transcript.spent_usd(),
             rounds: transcript.rounds as u8,
             latency_ms: is_timed.then_some(transcript.waited_ms as f32),

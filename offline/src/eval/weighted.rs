@@ -122,6 +122,10 @@ impl WeightedResults {
         on_path as f64 / self.results.len() as f64
     }
 
+    pub fn share_with_confidence(&self) -> f64 {
+        self.mean(|result| Some(result.confidence.is_some().into())).unwrap_or_default()
+    }
+
     /// The shares add up to 1.
     pub fn with_shares(&self) -> impl Iterator<Item = (&QueryResult, f64)> {
         let total: f64 = self.with_weights().map(|(_, weight)| weight).sum();
@@ -162,15 +166,16 @@ fn is_too_little_explored(weights: &[f32]) -> bool {
     mean_weight < 1.0 - MOST_UNKNOWN - SHORTFALL_STANDARD_ERRORS / effective_queries.sqrt()
 }
 
-/// Answers by their confidence, in bins of equal width.
+/// The answers that have a confidence, in bins of equal width.
 pub(super) fn calibration<'a>(all: impl IntoIterator<Item = &'a WeightedResults>) -> Vec<CalibrationBin> {
     let mut bins = vec![CalibrationBin::default(); CALIBRATION_BINS];
     for results in all {
         for (result, weight) in results.with_weights() {
-            let at = (result.confidence * CALIBRATION_BINS as f32) as usize;
+            let Some(confidence) = result.confidence else { continue };
+            let at = (confidence * CALIBRATION_BINS as f32) as usize;
             let bin = &mut bins[at.min(CALIBRATION_BINS - 1)];
             bin.share += weight;
-            bin.confidence += weight * f64::from(result.confidence);
+            bin.confidence += weight * f64::from(confidence);
             bin.accuracy += weight * f64::from(result.correct);
         }
     }

@@ -22,7 +22,15 @@ pub enum NextStep {
 pub struct Chosen {
     /// The exchange whose reply is the answer.
     pub exchange: usize,
-    pub confidence: f64,
+    /// The chance that it is right. `None` where there is no basis for one.
+    pub confidence: Option<f64>,
+}
+
+impl Chosen {
+    /// A pair that nothing is known of has a `chance` of 0.
+    fn new(exchange: usize, chance: f64) -> Self {
+        Self { exchange, confidence: (chance > 0.0).then_some(chance) }
+    }
 }
 
 pub struct Episode<'a> {
@@ -192,7 +200,7 @@ impl<'a> Episode<'a> {
         let exchanges = &self.transcript.exchanges;
         let last = exchanges.last().filter(|last| last.call.is_final && last.result.reply.is_ok())?;
         let stands = last.result.streamed || !last.result.checks.is_malformed();
-        stands.then_some(Chosen { exchange: exchanges.len() - 1, confidence: last.call.route.estimate.accuracy })
+        stands.then(|| Chosen::new(exchanges.len() - 1, last.call.route.estimate.accuracy))
     }
 
     /// Of the replies that fail the fewest checks, the most accurate pair's.
@@ -203,7 +211,7 @@ impl<'a> Episode<'a> {
         let accuracy = |exchange: &Exchange| exchange.call.route.estimate.accuracy;
         let (at, best) =
             replies.min_by(|(_, a), (_, b)| failures(a).cmp(&failures(b)).then(accuracy(b).total_cmp(&accuracy(a))))?;
-        Some(Chosen { exchange: at, confidence: accuracy(best) })
+        Some(Chosen::new(at, accuracy(best)))
     }
 
     /// The strategy's favourite if it will do, or else the first that will.
@@ -211,6 +219,6 @@ impl<'a> Episode<'a> {
         let exchanges = &self.transcript.exchanges;
         let favourite = thought.best.filter(|best| exchanges.get(*best).is_some_and(&will_do));
         let exchange = favourite.or_else(|| exchanges.iter().position(&will_do))?;
-        Some(Chosen { exchange, confidence: thought.beliefs.get(exchange).copied().unwrap_or(0.0).into() })
+        Some(Chosen::new(exchange, thought.beliefs.get(exchange).copied().unwrap_or(0.0).into()))
     }
 }

@@ -33,7 +33,7 @@ pub(super) fn bands(
             let alpha = Alpha::nearest(rng.gen_range(from..up_to));
             sampler.draw_held_out(alpha, rng).map(|episode| compare(policy, episode)).transpose()
         })?;
-        let (leads, lone_scores): (Vec<f64>, Vec<f64>) = played.into_iter().flatten().unzip();
+        let leads: Vec<f64> = played.into_iter().flatten().collect();
         if leads.is_empty() {
             break;
         }
@@ -41,24 +41,19 @@ pub(super) fn bands(
         let variance = mean(&leads.iter().map(|each| (each - lead).powi(2)).collect::<Vec<_>>());
         // Episodes repeat queries, which adds no evidence.
         let standard_error = (variance / leads.len().min(sampler.queries()) as f64).sqrt();
-        bands.push(AlphaBand {
-            up_to,
-            plays_cascade: lead <= LEAD * standard_error,
-            lone_accuracy: mean(&lone_scores) as f32,
-        });
+        bands.push(AlphaBand { up_to, plays_cascade: lead <= LEAD * standard_error });
     }
     Ok(bands)
 }
 
-/// The policy's reward less the cascade's, and the score of the pair that seems best to ask alone.
-fn compare(policy: &Policy, mut episode: TrainingEpisode) -> Result<(f64, f64)> {
+/// The policy's reward less the cascade's.
+fn compare(policy: &Policy, mut episode: TrainingEpisode) -> Result<f64> {
     let reward = |episode: &TrainingEpisode| {
         play(policy, episode, |state, position| policy.best_move(state, position)).map(|rollout| rollout.total_reward)
     };
     let own = reward(&episode)?;
     episode.start.playing = Some(episode.best_cascade());
-    let lone_score = episode.start.best_alone().map_or(0.0, |candidate| episode.correctness(candidate));
-    Ok(((own - reward(&episode)?).into(), lone_score.into()))
+    Ok((own - reward(&episode)?).into())
 }
 
 fn mean(values: &[f64]) -> f64 {

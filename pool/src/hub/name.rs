@@ -7,10 +7,11 @@ pub(super) const MAIN: &str = "main";
 const COMMIT_DIGITS: usize = 40;
 /// What is downloaded by default: the starter's models and the two encoders. Stored profiles name these without a
 /// revision and were measured on these files, so a pin must never move to other weights.
-const PINS: [(&str, &str); 4] = [
+const PINS: [(&str, &str); 5] = [
     ("HuggingFaceTB/SmolLM2-135M-Instruct", "12fd25f77366fa6b3b4b768ec3050bf629380bac"),
     ("HuggingFaceTB/SmolLM2-360M-Instruct", "a10cc1512eabd3dde888204e902eca88bddb4951"),
     ("sentence-transformers/all-MiniLM-L6-v2", "1110a243fdf4706b3f48f1d95db1a4f5529b4d41"),
+    ("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", "e8f8c211226b894fcb81acc59f3b34ba3efd5f42"),
     ("Xenova/all-MiniLM-L6-v2", "751bff37182d3f1213fa05d7196b954e230abad9"),
 ];
 

@@ -34,7 +34,8 @@ pub(crate) async fn converse(run: Run<'_>, session: &mut dyn Session) -> Result<
         let requests: Vec<Request> = if is_native {
             reply.tool_calls.iter().map(Request::native).collect()
         } else {
-            Request::in_text(&reply.text).into_iter().collect()
+            let broken = || Request::broken(&reply.text, &session.functions());
+            Request::in_text(&reply.text).or_else(broken).into_iter().collect()
         };
         if requests.is_empty() {
             return Ok(reply);
@@ -75,6 +76,18 @@ impl Request {
         let (_, arguments) = call.fields().find(|(name, _)| name.to_str() == "arguments")?;
         let arguments = arguments.text().map_or_else(|| arguments.to_string(), |text| text.to_string());
         Some(Self { id: None, name, arguments })
+    }
+
+    /// A text that sets out to call one of `functions`, and is not JSON. It fails as a call, so that it is no answer.
+    fn broken(text: &str, functions: &[Function]) -> Option<Self> {
+        let text = unfence(text);
+        let is_like_a_call = text.starts_with(['{', '<']) && text.contains("name");
+        let is_in_brackets = |rest: &str| rest.starts_with('(') && rest.ends_with(')');
+        let is_meant =
+            |name: &str| (is_like_a_call && text.contains(name)) || text.strip_prefix(name).is_some_and(is_in_brackets);
+        let function = functions.iter().find(|function| is_meant(&function.name))?;
+        let is_json = Json::parse(text.to_owned()).is_ok();
+        (!is_json).then(|| Self { id: None, name: function.name.clone(), arguments: text.to_owned() })
     }
 
     async fn run(&self, session: &mut dyn Session, meter: &mut Meter) -> Result<Output, Failure> {

@@ -115,17 +115,25 @@ impl Search<'_> {
             }
         }
 
-        // Where more clusters have helped to the end, fine ones are tried for as long as they clearly do.
         let may_go_on = self.options.clusters.is_none() && best_count > 1 && counts.last() == Some(&best_count);
-        while may_go_on && 2 * best_count <= MOST_CLUSTERS.min(queries) {
-            best_count *= 2;
-            let candidate = self.best_with(best_count)?;
-            if !candidate.is_clearly_better(&best) {
-                break;
-            }
-            best = Clustering { is_fine: true, ..candidate };
+        if may_go_on && let Some(fine) = self.best_fine(best_count, &best)? {
+            return Ok(fine);
         }
         Ok(best)
+    }
+
+    /// Goes on doubling the count of `coarse` for as long as that helps. `None` unless the result is clearly better.
+    fn best_fine(&self, mut count: usize, coarse: &Clustering) -> Result<Option<Clustering>> {
+        let mut best = None;
+        while 2 * count <= MOST_CLUSTERS.min(self.embedded.rows.len()) {
+            count *= 2;
+            let candidate = self.best_with(count)?;
+            if !improves(&candidate, best.as_ref().unwrap_or(coarse)) {
+                break;
+            }
+            best = Some(Clustering { is_fine: true, ..candidate });
+        }
+        Ok(best.filter(|fine| fine.is_clearly_better(coarse)))
     }
 
     /// Tries every shrinkage with every blend, on one set of centroids.

@@ -121,10 +121,9 @@ pub(super) fn in_process_service(deployment: Deployment) -> Arc<Service> {
 /// What follows the answer's text.
 fn footer(response: &v1::RouteResponse) -> String {
     let mut lines = Vec::new();
-    let confidence = match response.path() {
-        v1::Path::Named | v1::Path::Control | v1::Path::Task => String::new(),
-        v1::Path::Planner if response.confidence == 0.0 => String::new(),
-        _ => format!(", with a confidence of {}", percent(response.confidence)),
+    let confidence = match response.confidence {
+        0.0 => String::new(),
+        given => format!(", with a confidence of {}", percent(given)),
     };
     lines.push(format!("pair   {}{confidence}", pair_name(&response.pair)));
     for v1::Citation { title, url, .. } in &response.citations {

@@ -22,7 +22,7 @@ pub(super) fn routed(Routed { routing, reply, confidence, cost_usd, steps, .. }:
         refusal,
         cost_usd,
         steps: steps.into_iter().map(step).collect(),
-        confidence,
+        confidence: confidence.unwrap_or(0.0),
         finish_reason: reply.finish_reason.label().into(),
     }
 }
@@ -62,7 +62,7 @@ pub(super) fn next_action(
     v1::ThinkResponse {
         ask: ask.iter().map(pair).collect(),
         best: best.map(|best| best as u32),
-        confidence,
+        confidence: confidence.unwrap_or(0.0),
         profile_version,
         alpha: alpha.get(),
     }

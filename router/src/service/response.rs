@@ -96,7 +96,7 @@ pub struct Decided {
 pub struct Routed {
     pub routing: Routing,
     pub reply: Reply,
-    pub confidence: f64,
+    pub confidence: Option<f64>,
     /// The planner wrote the answer.
     pub is_composed: bool,
     pub cost_usd: f64,

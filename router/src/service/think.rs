@@ -22,7 +22,7 @@ pub struct NextAction {
     pub ask: Vec<Pair>,
     /// A position among the attempts.
     pub best: Option<usize>,
-    pub confidence: f64,
+    pub confidence: Option<f64>,
     pub profile_version: String,
     pub alpha: Alpha,
 }
@@ -66,7 +66,7 @@ impl Service {
         Ok(NextAction {
             ask: replayed.wanted.iter().map(|pair| deployment.pair(*pair).clone()).collect(),
             best: chosen.and_then(|chosen| replayed.used[chosen.exchange]),
-            confidence: chosen.map_or(0.0, |chosen| chosen.confidence),
+            confidence: chosen.and_then(|chosen| chosen.confidence),
             profile_version: deployment.version.clone(),
             alpha: choice.alpha,
         })
