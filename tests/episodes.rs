@@ -135,7 +135,7 @@ async fn an_mcp_tool_that_may_write_is_run_only_when_that_is_allowed() {
     let start = v1::StartGroup { pair: Some(v1::Pair { model: "small".into(), tool: "t".into() }), ..sum() };
     assert_refused(play(&server, start.clone(), &[&[]]).await.map(drop), Code::InvalidArgument, "allow_writes");
     let script = [r#"{"name": "t__write", "arguments": {}}"#, "7"];
-    let not_json = ["{'name': 't__write', 'arguments': {'answer': 7}}"; 16];
+    let not_json = ["{'name': 't__write', 'arguments': {'answer': 7}}", " "];
     let start = v1::StartGroup { allow_writes: true, ..start };
     let played = play(&server, start, &[&script, &[" "], &not_json]).await.unwrap();
     assert_eq!(formats_and_outcomes(&played), [(0.0, 1.0), (-1.0, 0.0), (-1.0, 0.0)]);

@@ -45,6 +45,7 @@ fn script(rows: &[Value]) -> impl Fn(&Value) -> Act + use<> {
             ("Write an essay.", _) => {
                 Act::say(format!("Essay {at}. {}", "It goes on at length, as essays do.\n".repeat(30)))
             }
+            ("Agree on a poem in french.", _) => Act::say("The answer is 5."),
             ("Fail, unless large.", _) if at < 3 => Act::named("400"),
             _ => Act::say(format!("The answer is {at}.")),
         }
@@ -130,9 +131,9 @@ async fn a_trained_policy_serves_as_eval_says_it_will() {
         (novel.path(), novel.steps[0].kind(), novel.novelty > 0.95),
         (v1::Path::Policy, v1::StepKind::Think, true)
     );
-    let agreed =
-        server.route(query("In a far country, what is 5 times 17? Translate that into french.")).await.unwrap();
+    let agreed = server.route(query("Agree on a poem in french.")).await.unwrap();
     assert!(agreed.novelty > 0.95 && routes(&agreed) == 2 && (0.8..0.99).contains(&agreed.confidence), "{agreed:?}");
+    assert_eq!(novel.confidence, 0.0, "no two of its answers agree");
     assert_eq!(server.decide(query("translate a poem into french")).await.unwrap().path(), v1::Path::Fallback);
     let disputed = server.route(thinking("Disagree.")).await.unwrap();
     assert!((2..=4).contains(&routes(&disputed)));

@@ -31,7 +31,9 @@ impl Profile {
         let mut thread = Cow::Borrowed(&view.text);
         let mut last_joined = None;
         for previous in &view.earlier {
-            thread = Cow::Owned(ends(&format!("{previous}\n{thread}")));
+            // An embedding is a mean, so a follow-up that was longer than its antecedent would drown it.
+            let start = &thread[..thread.floor_char_boundary(previous.len())];
+            thread = Cow::Owned(ends(&format!("{previous}\n{start}")));
             let joined = self.classify_embedding(encoder.embed(&thread)?, view.has_image, kind);
             let alone = last_joined.as_ref().unwrap_or(&chosen);
             if self.stands_alone(alone, &joined) {

@@ -78,6 +78,11 @@ impl Wording {
     fn distance(&self, other: &Self) -> u32 {
         self.count() + other.count() - 2 * self.shared_with(other).count()
     }
+
+    /// They share more than they differ in.
+    fn is_like(&self, other: &Self) -> bool {
+        self.distance(other) <= self.shared_with(other).count()
+    }
 }
 
 /// The kinds are numbered from 0. The number after the last is for all other instructions.
@@ -92,7 +97,7 @@ pub(crate) struct Kinds {
 impl Kinds {
     /// For each tolerance, the kinds that result if instructions that differ by no more bigrams than that are one.
     pub fn candidates(requests: &[&Wording], tolerances: &[u32]) -> Vec<Self> {
-        let fewest = FEWEST_REQUESTS.max((LEAST_SHARE * requests.len() as f64) as usize);
+        let fewest = fewest_among(requests);
         let mut common = Wording::default();
         let instructed: Vec<_> = requests.iter().filter(|wording| !wording.0.is_empty()).collect();
         for bit in 0..BITS {
@@ -110,7 +115,10 @@ impl Kinds {
         let kinds_at = |tolerance: &u32| {
             let mut groups: Vec<(&Wording, usize)> = Vec::new();
             for &(Reverse(count), wording) in &by_frequency {
-                match groups.iter().position(|(example, _)| example.distance(wording) <= *tolerance) {
+                match groups
+                    .iter()
+                    .position(|(example, _)| example.distance(wording) <= *tolerance && example.is_like(wording))
+                {
                     Some(group) => groups[group].1 += count,
                     None if groups.len() < MOST_CANDIDATES => groups.push((wording, count)),
                     None => {}
@@ -127,13 +135,25 @@ impl Kinds {
         self.examples.len()
     }
 
-    /// The nearest kind, if it is more alike than different.
+    /// The kind whose clusters each request helps to make. A few of no kind make none of their own.
+    pub fn for_fitting(&self, requests: &[&Wording]) -> Vec<usize> {
+        let kinds: Vec<usize> = requests.iter().map(|wording| self.of(wording)).collect();
+        let others = kinds.iter().filter(|kind| **kind == self.count()).count();
+        let last = if others < fewest_among(requests) { self.count().saturating_sub(1) } else { self.count() };
+        kinds.into_iter().map(|kind| kind.min(last)).collect()
+    }
+
+    /// The nearest kind, if the instructions are like it.
     pub fn of(&self, instructions: &Wording) -> usize {
         let wording = instructions.shared_with(&self.common);
         let nearest = self.examples.iter().enumerate().min_by_key(|(_, example)| example.distance(&wording));
-        let alike = nearest.filter(|(_, example)| example.distance(&wording) <= example.shared_with(&wording).count());
+        let alike = nearest.filter(|(_, example)| example.is_like(&wording));
         alike.map_or(self.count(), |(kind, _)| kind)
     }
+}
+
+fn fewest_among(requests: &[&Wording]) -> usize {
+    FEWEST_REQUESTS.max((LEAST_SHARE * requests.len() as f64) as usize)
 }
 
 #[cfg(test)]

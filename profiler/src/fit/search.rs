@@ -77,7 +77,7 @@ pub(super) fn best_clustering(embedded: &EmbeddedRows, pairs: usize, options: &F
     let mut best = search.best()?;
     let instructions: Vec<_> = embedded.rows.iter().map(|row| &row.view.instructions).collect();
     for kinds in Kinds::candidates(&instructions, &TOLERANCES) {
-        let row_kinds: Vec<usize> = instructions.par_iter().map(|wording| kinds.of(wording)).collect();
+        let row_kinds = kinds.for_fitting(&instructions);
         let divides_log = row_kinds.iter().any(|kind| *kind != row_kinds[0]);
         let has_room = options.clusters.is_none_or(|count| row_kinds.iter().all(|kind| *kind < count));
         if divides_log && has_room && row_kinds != search.row_kinds {
