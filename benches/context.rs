@@ -121,6 +121,7 @@ impl Conversation<'_> {
         let turn = |role: &str, text: &str| v1::Message {
             role: role.into(),
             content: vec![v1::ContentPart { part: Some(Part::Text(text.into())) }],
+            ..Default::default()
         };
         let mut request = v1::RouteRequest { session: self.session.to_string(), ..Default::default() };
         request.messages.push(turn("system", &self.system));

@@ -1,4 +1,4 @@
-//! `DATA=FOLDER cargo bench --bench measure -- [speed] [context] [replies] [load] [hostile] [scale] [tasks] [tools]`, on Linux. See docs/measurements.md.
+//! `DATA=FOLDER cargo bench --bench measure -- [speed] [peer] [context] [replies] [load] [hostile] [scale] [tasks] [tools]`, on Linux. See docs/measurements.md.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod context;
@@ -21,6 +21,9 @@ async fn main() {
     let wanted = |name: &str| named.is_empty() || named.iter().any(|word| word == name);
     if wanted("speed") {
         speed::run().await;
+    }
+    if wanted("peer") {
+        peer::run().await;
     }
     if wanted("context") {
         context::run().await;

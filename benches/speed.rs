@@ -4,7 +4,7 @@ use crate::{
     data,
     harness::*,
     meter::{Latencies, cpu, drive},
-    peer, queries,
+    queries,
 };
 use atlas_router_core::{Alpha, Prompt};
 use atlas_router_policy::{Engine, Mode, Query};
@@ -63,7 +63,6 @@ pub async fn run() {
     };
     let server = site.serve_with("--profile static.profile --pool pool.toml --http 127.0.0.1:0").await;
     report("Route over HTTP", 20_000, async |at| chat(&server.http, at).await).await;
-    peer::compare(&site, &server, &upstream, &queries).await;
     if let Some((_proxy, base)) = litellm(&site, &upstream, &key).await {
         report("LiteLLM proxy", queries.len(), async |at| chat(&base, at).await).await;
     }

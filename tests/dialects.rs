@@ -2,6 +2,7 @@
 
 mod agents;
 mod caller;
+mod grpc;
 mod real;
 mod streams;
 

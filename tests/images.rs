@@ -15,7 +15,7 @@ fn with_image(text: &str, url: &str) -> v1::RouteRequest {
     let content =
         [Part::ImageUrl(url.into()), Part::Text(text.into())].map(|part| v1::ContentPart { part: Some(part) });
     v1::RouteRequest {
-        messages: vec![v1::Message { role: "user".into(), content: content.into() }],
+        messages: vec![v1::Message { role: "user".into(), content: content.into(), ..Default::default() }],
         ..Default::default()
     }
 }

@@ -7,6 +7,7 @@ fn turn(role: &str, parts: &[Part]) -> v1::Message {
     v1::Message {
         role: role.into(),
         content: parts.iter().map(|part| v1::ContentPart { part: Some(part.clone()) }).collect(),
+        ..Default::default()
     }
 }
 

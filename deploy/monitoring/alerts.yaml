@@ -39,3 +39,20 @@ groups:
         for: 2m
         annotations:
           summary: Routing goes on, but spend is held in memory and tenants cannot change.
+      # With fewer tasks in the control group, or a smaller gap, chance could do this.
+      - alert: AtlasRouterCostsMoreThanControl
+        expr: >-
+          sum by (tenant) (increase(atlas_task_dollars{group="routed"}[1d])) / sum by (tenant) (increase(atlas_tasks_total{group="routed"}[1d]))
+          > 1.2 * sum by (tenant) (increase(atlas_task_dollars{group="control"}[1d])) / sum by (tenant) (increase(atlas_tasks_total{group="control"}[1d]))
+          and sum by (tenant) (increase(atlas_tasks_total{group="control"}[1d])) > 200
+        for: 1h
+        annotations:
+          summary: "A routed task of {{ $labels.tenant }} costs a fifth more than one of its control group. Run compare."
+      - alert: AtlasRouterTasksStuck
+        expr: sum(increase(atlas_stuck_tasks_total[1h])) > 5 + 0.1 * sum(increase(atlas_tasks_total{kind="agent"}[1h]))
+        annotations:
+          summary: Over a tenth of agents' tasks get stuck, and are moved to another model.
+      - alert: AtlasRouterTasksNotRecorded
+        expr: sum(increase(atlas_steps_not_recorded_total[10m])) > 0
+        annotations:
+          summary: The database is too far behind, so compare and learn are missing tasks.

@@ -8,6 +8,8 @@ pub const MAX_MESSAGES: usize = 10_000;
 pub const MAX_STOPS: usize = 16;
 /// Enough for any small request.
 const FREE_PIECES: usize = 1000;
+/// A tool is held again in another dialect, where it may be much longer.
+const PIECES_PER_TOOL: usize = 4;
 /// A piece takes about a hundred bytes of memory, and the shortest text part takes 26 as JSON.
 const BYTES_PER_PIECE: usize = 24;
 /// Far more blocks and citations than a model writes in one reply.
@@ -35,6 +37,10 @@ impl Allowance {
         self.messages = self.messages.checked_sub(1).ok_or_else(over)?;
         self.pieces = self.pieces.saturating_add(1);
         Ok(())
+    }
+
+    pub fn take_tool(&mut self) -> Result<(), String> {
+        (0..PIECES_PER_TOOL).try_for_each(|_| self.take_piece())
     }
 
     /// For a part, a tool call, a tool or a parameter.

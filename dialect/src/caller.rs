@@ -8,8 +8,6 @@ use atlas_router_core::{Dialect, Json, Raw, Text, ToolDefinition};
 use bytes::Bytes;
 use serde::Deserialize;
 
-/// A tool is held again in another dialect, where it may be much longer.
-const PIECES_PER_TOOL: usize = 4;
 /// Each tool in a namespace has its name again in another dialect. No provider takes a longer name for a tool.
 pub(crate) const MAX_NAMESPACE_BYTES: usize = 128;
 /// The rest of each type is a date.
@@ -102,8 +100,8 @@ pub(crate) fn read_tools(
         if inner_tools > 0 && text(json.field("name")).to_str().len() > MAX_NAMESPACE_BYTES {
             return Err(format!("the name of a namespace is over the limit of {MAX_NAMESPACE_BYTES} bytes"));
         }
-        for _ in 0..PIECES_PER_TOOL * (1 + inner_tools) {
-            allowance.take_piece()?;
+        for _ in 0..=inner_tools {
+            allowance.take_tool()?;
         }
         tools.push(match hosted_kind(&json, dialect) {
             Some(kind) => ToolDefinition::Hosted { kind, definition: Raw { dialect, json } },

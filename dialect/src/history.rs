@@ -7,12 +7,12 @@ use std::ops::Range;
 const SEAL_PREFIX: &str = "atlas-router:";
 
 /// Reasoning in one dialect, as a text for the field that another dialect's clients send back unread.
-pub(crate) fn seal(reasoning: &Raw) -> Json {
+pub fn seal(reasoning: &Raw) -> Json {
     Json::of(&format!("{SEAL_PREFIX}{}:{}", reasoning.dialect.label(), reasoning.json))
 }
 
 /// `None` for anything that `seal` did not make.
-pub(crate) fn unseal(sealed: Option<&Json>) -> Option<Raw> {
+pub fn unseal(sealed: Option<&Json>) -> Option<Raw> {
     let sealed = sealed.filter(|sealed| sealed.as_str()[1..].starts_with(SEAL_PREFIX))?.text()?;
     let sealed = sealed.to_str();
     let (label, json) = sealed.strip_prefix(SEAL_PREFIX)?.split_once(':')?;

@@ -34,6 +34,7 @@ pub use check::check_reply;
 pub use codec::{COMMENT, CallerError, CallerRequest, Codec, Ending, Envelope, ReplyReader, ResponseWriter};
 pub use error::read_error;
 pub use fit::CachedPart;
+pub use history::{seal, unseal};
 pub use upstream::{Rules, Target};
 pub use whole_request::WholeRequest;
 

@@ -1,6 +1,6 @@
 //! What the decision core is asked, and what it decides.
 
-use crate::{planner::PlannerModel, terms::Estimate};
+use crate::{Exclusion, planner::PlannerModel, terms::Estimate};
 use atlas_router_core::{Alpha, Mode, Needs, Pair, Prompt};
 use atlas_router_profiler::Classification;
 
@@ -94,6 +94,22 @@ pub struct Decision {
     pub path: Path,
     /// Every pair that can serve, in the order in which to try them. Never empty.
     pub ranked: Vec<Estimate>,
+    /// The others that were considered.
+    pub ruled_out: Vec<(usize, Exclusion)>,
     /// The first is there because a tool loop is under way on it.
     pub keeps_loop: bool,
+}
+
+impl Decision {
+    /// It leaves the decision as it is, and says so, if no pair would be left.
+    pub fn try_rule_out(&mut self, exclusion: Exclusion, applies_to: impl Fn(usize) -> bool) -> bool {
+        let excluded: Vec<usize> = self.ranked.iter().map(|it| it.pair).filter(|pair| applies_to(*pair)).collect();
+        if excluded.len() == self.ranked.len() {
+            return false;
+        }
+        self.keeps_loop &= !excluded.contains(&self.ranked[0].pair);
+        self.ranked.retain(|estimate| !excluded.contains(&estimate.pair));
+        self.ruled_out.extend(excluded.into_iter().map(|pair| (pair, exclusion)));
+        true
+    }
 }

@@ -1,26 +1,27 @@
 //! Which pairs can take a request at all.
 
-use crate::{Error, Result, decision::Query};
+use crate::{Error, Exclusion, Result, Shortlist, decision::Query};
 use atlas_router_core::{Failure, Lack, Offer, PromptSize};
 use atlas_router_profiler::Profile;
 
 /// Ollama's window unless it is told otherwise, past which it cuts a prompt and says nothing.
 pub(crate) const SMALLEST_COMMON_WINDOW: u64 = 4096;
 
-/// Positions in the profile. If there are none, the error names the need that ruled out the last of them.
-pub(crate) fn able_pairs(profile: &Profile, query: &Query, allowed: impl Fn(&Offer) -> bool) -> Result<Vec<usize>> {
-    let offer = |pair: &usize| &profile.pairs[*pair];
-    let mut pairs: Vec<usize> = (0..profile.pairs.len()).collect();
-    pairs.retain(|pair| !offer(pair).withdrawn && allowed(offer(pair)));
-    pairs.retain(|pair| query.may_write || !offer(pair).may_write);
-    if pairs.is_empty() {
+/// If there are none, the error names the need that ruled out the last of them.
+pub(crate) fn able_pairs(profile: &Profile, query: &Query, allowed: impl Fn(&Offer) -> bool) -> Result<Shortlist> {
+    let offers = &profile.pairs;
+    let mut able = Shortlist::of_first(offers.len());
+    able.rule_out(Exclusion::Withdrawn, |pair| offers[pair].withdrawn);
+    able.rule_out(Exclusion::NotAllowed, |pair| !allowed(&offers[pair]));
+    able.rule_out(Exclusion::MayWrite, |pair| offers[pair].may_write && !query.may_write);
+    if able.pairs.is_empty() {
         return Err(Error::NoPairAllowed);
     }
-    let last_lack = pairs.iter().filter_map(|pair| offer(pair).lacks(&query.needs)).max();
-    pairs.retain(|pair| offer(pair).lacks(&query.needs).is_none());
+    let last_lack = able.pairs.iter().filter_map(|pair| offers[*pair].lacks(&query.needs)).max();
+    able.rule_out_by(|pair| offers[pair].lacks(&query.needs).map(Exclusion::Lacks));
     match last_lack {
-        Some(lack) if pairs.is_empty() => Err(unfit_for(lack)),
-        _ => with_room(profile, query, pairs),
+        Some(lack) if able.pairs.is_empty() => Err(unfit_for(lack)),
+        _ => with_room(profile, query, able),
     }
 }
 
@@ -36,9 +37,9 @@ pub(crate) fn unfit_for(lack: Lack) -> Error {
 
 /// Those whose window holds the prompt and their usual reply or, failing any, the prompt and a shorter one.
 /// A long prompt goes to a model whose window is unknown only if no model is known to have room for it.
-fn with_room(profile: &Profile, query: &Query, mut pairs: Vec<usize>) -> Result<Vec<usize>> {
+fn with_room(profile: &Profile, query: &Query, mut able: Shortlist) -> Result<Shortlist> {
     let window = |pair: usize| profile.pairs[pair].abilities.context_window;
-    let Some(largest) = pairs.iter().filter_map(|pair| window(*pair)).max() else { return Ok(pairs) };
+    let Some(largest) = able.pairs.iter().filter_map(|pair| window(*pair)).max() else { return Ok(able) };
     let size = PromptSize::of(query.prompt);
     let has_room = |pair: usize, output: u64| {
         // In `eval` the prompt is only the view, so the estimate of the whole is asked too.
@@ -52,15 +53,16 @@ fn with_room(profile: &Profile, query: &Query, mut pairs: Vec<usize>) -> Result<
     let is_accustomed = |pair: usize| query.accustomed_models.contains(&Some(&profile.pairs[pair].pair.model));
     let may_cut = |pair: usize| window(pair).is_none() && !is_accustomed(pair);
     let is_known_to_fit = |pair: usize| window(pair).is_some() && has_room(pair, 1);
-    if pairs.iter().any(|pair| may_cut(*pair)) && is_long() && pairs.iter().any(|pair| is_known_to_fit(*pair)) {
-        pairs.retain(|pair| !may_cut(*pair));
+    if able.pairs.iter().any(|pair| may_cut(*pair)) && is_long() && able.pairs.iter().any(|pair| is_known_to_fit(*pair))
+    {
+        able.rule_out(Exclusion::UnknownWindow, may_cut);
     }
-    if pairs.iter().any(has_room_for_usual_reply) {
-        pairs.retain(has_room_for_usual_reply);
+    if able.pairs.iter().any(has_room_for_usual_reply) {
+        able.rule_out(Exclusion::NoRoom, |pair| !has_room_for_usual_reply(&pair));
     } else {
-        pairs.retain(|pair| has_room(*pair, 1));
+        able.rule_out(Exclusion::NoRoom, |pair| !has_room(pair, 1));
     }
-    if pairs.is_empty() {
+    if able.pairs.is_empty() {
         let tokens = size.tokens_for(largest).max(query.needs.tokens);
         return Err(Error::TooLong(format!(
             "the {}: the request needs about {tokens} tokens and room for a reply, \
@@ -68,5 +70,5 @@ fn with_room(profile: &Profile, query: &Query, mut pairs: Vec<usize>) -> Result<
             Failure::TOO_LONG
         )));
     }
-    Ok(pairs)
+    Ok(able)
 }

@@ -55,7 +55,7 @@ impl Engine {
     /// Chooses the path, and ranks the pairs that are `allowed` and able.
     pub fn decide(&self, query: &Query, allowed: impl Fn(&Offer) -> bool) -> Result<Decision> {
         let able = able_pairs(&self.profile, query, allowed)?;
-        Ok(rank(&self.profile, query, self.path(query, &able), &able))
+        Ok(rank(&self.profile, query, self.path(query, &able.pairs), able))
     }
 
     fn path(&self, query: &Query, able: &[usize]) -> Path {

@@ -13,6 +13,7 @@ pub mod named;
 pub mod planner;
 mod ranking;
 mod reported;
+mod shortlist;
 mod small;
 pub mod tasks;
 mod terms;
@@ -23,6 +24,7 @@ pub use decision::{Decision, Path, Query, Seen};
 pub use engine::{Engine, can_vote};
 pub use logged::LoggedCalls;
 pub use reported::ReportedCalls;
+pub use shortlist::{Exclusion, Shortlist};
 pub use terms::{Estimate, Terms};
 
 #[derive(Debug, thiserror::Error)]

@@ -1,7 +1,7 @@
 //! A request whose model does not follow from its text, as when it names one. It needs no profile.
 
 use crate::{
-    Result,
+    Exclusion, Result, Shortlist,
     decision::{Decision, Path},
     eligibility::{SMALLEST_COMMON_WINDOW, unfit_for},
     episode::{self, Chosen, Environment, Episode, Transcript},
@@ -17,7 +17,12 @@ pub fn decide(offers: &[Offer], pair: usize, needs: &Needs) -> Result<Decision> 
     if let Some(lack) = offers[pair].lacks(needs) {
         return Err(unfit_for(lack));
     }
-    Ok(Decision { path: Path::Named, ranked: vec![estimate(offers, pair, needs)], keeps_loop: false })
+    Ok(Decision {
+        path: Path::Named,
+        ranked: vec![estimate(offers, pair, needs)],
+        ruled_out: Vec::new(),
+        keeps_loop: false,
+    })
 }
 
 fn estimate(offers: &[Offer], pair: usize, needs: &Needs) -> Estimate {
@@ -26,16 +31,17 @@ fn estimate(offers: &[Offer], pair: usize, needs: &Needs) -> Estimate {
     Estimate { pair, cost, ..Estimate::default() }
 }
 
-/// Those of `pairs` that are a model alone and could take the request. As with a profile, a long prompt goes to a model
-/// whose window is unknown only if that is the `usual` one, or if no model is known to have room.
-pub fn able_models(offers: &[Offer], mut pairs: Vec<usize>, usual: Option<usize>, needs: &Needs) -> Vec<Estimate> {
-    let window = |pair: &usize| offers[*pair].abilities.context_window;
-    pairs.retain(|pair| offers[*pair].pair.tool.is_none() && offers[*pair].lacks(needs).is_none());
-    pairs.retain(|pair| window(pair).is_none_or(|window| needs.tokens < window));
-    if needs.tokens > SMALLEST_COMMON_WINDOW && pairs.iter().any(|pair| window(pair).is_some()) {
-        pairs.retain(|pair| window(pair).is_some() || Some(*pair) == usual);
+/// Leaves those of `able` that are a model alone and could take the request. As with a profile, a long prompt goes to a
+/// model whose window is unknown only if that is the `usual` one, or if no model is known to have room.
+pub fn able_models(offers: &[Offer], able: &mut Shortlist, usual: Option<usize>, needs: &Needs) -> Vec<Estimate> {
+    let window = |pair: usize| offers[pair].abilities.context_window;
+    able.rule_out(Exclusion::HasTool, |pair| offers[pair].pair.tool.is_some());
+    able.rule_out_by(|pair| offers[pair].lacks(needs).map(Exclusion::Lacks));
+    able.rule_out(Exclusion::NoRoom, |pair| window(pair).is_some_and(|window| needs.tokens >= window));
+    if needs.tokens > SMALLEST_COMMON_WINDOW && able.pairs.iter().any(|pair| window(*pair).is_some()) {
+        able.rule_out(Exclusion::UnknownWindow, |pair| window(pair).is_none() && Some(pair) != usual);
     }
-    pairs.into_iter().map(|pair| estimate(offers, pair, needs)).collect()
+    able.pairs.iter().map(|pair| estimate(offers, *pair, needs)).collect()
 }
 
 /// Carries the decision out, as `Engine::answer` does.

@@ -1,6 +1,7 @@
 //! The order in which the pairs that can serve a request are tried.
 
 use crate::{
+    Shortlist,
     decision::{Decision, Path, Query},
     terms::{Estimate, Terms},
 };
@@ -11,13 +12,13 @@ use atlas_router_profiler::{Profile, statistics::PairStats};
 const CACHE_REUSE: f64 = 0.5;
 
 /// By utility, except that a tool loop's model comes first, and pairs that are too slow come last.
-pub(crate) fn rank(profile: &Profile, query: &Query, path: Path, able: &[usize]) -> Decision {
-    let mut ranked = by_utility(profile, query, &query.needs, path, able);
-    let looping = loop_pair(profile, query, path, able);
+pub(crate) fn rank(profile: &Profile, query: &Query, path: Path, able: Shortlist) -> Decision {
+    let mut ranked = by_utility(profile, query, &query.needs, path, &able.pairs);
+    let looping = loop_pair(profile, query, path, &able.pairs);
     if let Some(at) = ranked.iter().position(|estimate| Some(estimate.pair) == looping) {
         ranked[..=at].rotate_right(1);
     }
-    Decision { path, ranked, keeps_loop: looping.is_some() }
+    Decision { path, ranked, ruled_out: able.ruled_out, keeps_loop: looping.is_some() }
 }
 
 fn by_utility(profile: &Profile, query: &Query, needs: &Needs, path: Path, able: &[usize]) -> Vec<Estimate> {

@@ -21,6 +21,8 @@ pub struct Beliefs(Vec<Belief>);
 
 struct Belief {
     score: f64,
+    /// Dollars for a task, if it has had any.
+    cost_usd: Option<f64>,
     has_evidence: bool,
     /// By which it gets tasks.
     shown: Utility,
@@ -33,6 +35,13 @@ struct Belief {
 struct Utility {
     mean: f64,
     standard_error: f64,
+}
+
+#[derive(Clone, Copy)]
+pub struct TaskEstimate {
+    pub score: f64,
+    pub cost_usd: f64,
+    pub utility: f64,
 }
 
 /// The model that gets a task.
@@ -61,12 +70,19 @@ impl Beliefs {
             let score = stats.score.with(SCORE_PRIOR);
             Belief {
                 score: score.mean,
+                cost_usd: (count > 0.0).then_some(mean),
                 has_evidence: stats.score.count.round() >= FEWEST_GRADED,
                 shown: utility(score),
                 hoped: utility(stats.score.with(like_others)),
             }
         };
         Self(models.map(belief).collect())
+    }
+
+    /// What is expected of a whole task, if the model has had any.
+    pub fn of_task(&self, model: usize) -> Option<TaskEstimate> {
+        let Belief { score, cost_usd, shown, .. } = self.0[model];
+        Some(TaskEstimate { score, cost_usd: cost_usd?, utility: shown.mean })
     }
 
     /// Those that there is evidence on, best first.

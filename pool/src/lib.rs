@@ -3,6 +3,7 @@
 //! This crate is a part of the `atlas-router` binary, with no API of its own to depend on.
 #![doc(hidden)]
 
+mod activity;
 mod budget;
 mod builtin;
 mod caller;
@@ -25,6 +26,7 @@ mod tool;
 mod values;
 mod variables;
 
+pub use activity::{Activities, Activity, Callee};
 pub use budget::{Budget, Reservations, Room, SpendLimit};
 pub use caller::{Caller, Charge, Purpose, SoleCaller};
 pub use checks::Checker;

@@ -1,7 +1,7 @@
 //! What a run uses, as it uses it.
 
 use crate::{
-    Caller, Charge, Purpose,
+    Activities, Caller, Charge, Purpose,
     budget::{Reservation, reserve_price},
 };
 use atlas_router_core::{Failure, Usage, text::shorten};
@@ -34,6 +34,8 @@ pub struct Meter {
     pub agreement: Option<f64>,
     /// For money that other calls had set aside. That is no part of the model's latency.
     pub waited_for_budget: Duration,
+    /// `None` unless the run is traced.
+    pub activities: Option<Activities>,
     /// `None` if the pair's tool is free.
     pub(crate) tool_price: Option<Arc<ToolPrice>>,
 }
@@ -77,7 +79,9 @@ pub(crate) struct SideMeters<'a> {
 
 impl<'a> SideMeters<'a> {
     pub fn new(run: &'a mut Meter, count: usize, helper: Option<&'a str>) -> Self {
-        Self { run, meters: std::iter::repeat_with(Meter::default).take(count).collect(), helper }
+        let meter = || Meter::new(run.activities.is_some());
+        let meters = std::iter::repeat_with(meter).take(count).collect();
+        Self { run, meters, helper }
     }
 }
 
@@ -96,10 +100,17 @@ impl Drop for SideMeters<'_> {
             *usd += meter.tokens_usd;
         }
         self.run.waited_for_budget += self.meters.iter().map(|meter| meter.waited_for_budget).max().unwrap_or_default();
+        if let Some(activities) = &mut self.run.activities {
+            self.meters.iter_mut().filter_map(|meter| meter.activities.take()).for_each(|side| activities.add(side));
+        }
     }
 }
 
 impl Meter {
+    pub fn new(is_traced: bool) -> Self {
+        Self { activities: is_traced.then(Activities::default), ..Self::default() }
+    }
+
     /// The tokens of the pair's own model, with all else that has a price.
     pub fn usage_of_run(&self) -> Usage {
         Usage { tool_uses: self.tool_uses, helper_usd: self.helper_usd(), ..self.usage }
@@ -132,6 +143,7 @@ impl Meter {
     }
 
     pub(crate) fn record(&mut self, call: &str, output: &Result<String, String>) {
+        self.note_tool_end(output.is_err());
         let (verb, text) = match output {
             Ok(result) => ("gave", result),
             Err(error) => ("failed with", error),

@@ -4,6 +4,7 @@
 //! `match` on an enum a `_` arm.
 
 /// The package `atlas.router.v1`.
+#[expect(clippy::large_enum_variant, reason = "a box around `RouteEvent`'s response would break its callers")]
 pub mod v1 {
     include!("generated/atlas.router.v1.rs");
 }

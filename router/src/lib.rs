@@ -12,5 +12,6 @@ mod refusal;
 mod service;
 mod starter;
 mod store;
+mod telemetry;
 mod tenant;
 mod upload;

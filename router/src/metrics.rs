@@ -1,6 +1,9 @@
 //! What a replica counts. Labels come from the tenants and the profile, never from a request.
 
-use crate::refusal::Cause;
+use crate::{
+    refusal::Cause,
+    tenant::{Task, TaskChoice},
+};
 use atlas_router_core::{FailureKind, Usage};
 use metrics::{Label, counter, describe_gauge, gauge, histogram};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
@@ -23,6 +26,7 @@ pub fn install() -> anyhow::Result<()> {
     // An alert on an increase misses the first, unless the counter was there before.
     counter!("atlas_queries_not_kept_total").increment(0);
     counter!("atlas_steps_not_recorded_total").increment(0);
+    counter!("atlas_stuck_tasks_total").increment(0);
     log_lines_dropped(0);
     describe_gauge!("atlas_saved_dollars", "An estimate, against the model that each request named or the default one");
     tokio::spawn(async {
@@ -85,6 +89,27 @@ impl Series<'_> {
 
 pub fn saved(tenant: &Arc<str>, usd: f64) {
     gauge!("atlas_saved_dollars", "tenant" => tenant.clone()).increment(usd);
+}
+
+/// A task counts once its first step is answered, and each of its steps adds to the dollars.
+pub fn step_of_task(tenant: &Arc<str>, step: &Task) {
+    if !is_installed() {
+        return;
+    }
+    let group = match step.choice {
+        TaskChoice { is_control: true, .. } => "control",
+        TaskChoice { control_share: 0.0, .. } => "none",
+        _ => "routed",
+    };
+    let kind = if step.is_agent { "agent" } else { "question" };
+    let labels = || vec![Label::new("tenant", tenant.clone()), Label::new("group", group), Label::new("kind", kind)];
+    gauge!("atlas_task_dollars", labels()).increment(step.usd);
+    if step.openings > 0 {
+        counter!("atlas_tasks_total", labels()).increment(1);
+    }
+    if step.is_stuck {
+        counter!("atlas_stuck_tasks_total").increment(1);
+    }
 }
 
 /// `tenant` is `None` if the request was refused before that was known.

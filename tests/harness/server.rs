@@ -88,6 +88,7 @@ impl Server {
             session,
             max_latency_ms,
             model,
+            tools,
             ..
         } = request;
         let request = v1::DecideRequest {
@@ -100,6 +101,7 @@ impl Server {
             session,
             max_latency_ms,
             model,
+            tools,
         };
         Ok(self.router().decide(request).await?.into_inner())
     }

@@ -111,6 +111,7 @@ impl Drop for Bill<'_> {
         let counts = self.reading.counts;
         let (usage, usd) = if is_abandoned { counts.so_far(endpoint, sent) } else { counts.total(endpoint, sent) };
         self.meter.tokens_usd += usd;
+        self.meter.note_bill(usage, usd);
         self.meter.last_call = Some(usage);
         self.meter.usage = self.meter.usage + usage;
         caller.pay(Charge { model: &endpoint.name, usage, usd, purpose: *purpose });

@@ -213,9 +213,12 @@ impl<'a> Slot<'a> {
         let payment =
             Payment { reservation, permit: self.permit.clone(), ..endpoint.payment(self.caller, Purpose::Run) };
         let mut wait = Wait { slot: self, endpoint, since: Some(Instant::now()) };
+        meter.note_model_call(&endpoint.name, &endpoint.backend);
         let reply = read_reply(model, &call, payment, meter, sink).await;
         wait.since = None;
-        self.record(endpoint, reply.as_ref().err().map(|failure| failure.kind));
+        let failure = reply.as_ref().err().map(|failure| failure.kind);
+        meter.note_model_end(failure);
+        self.record(endpoint, failure);
         reply
     }
 

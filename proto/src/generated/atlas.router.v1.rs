@@ -12,12 +12,47 @@ pub struct Pair {
 /// One turn of a conversation.
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct Message {
-    /// `system`, `developer`, `user` or `assistant`.
+    /// `system`, `developer`, `user`, `assistant` or `tool`.
     #[prost(string, tag = "1")]
     pub role: ::prost::alloc::string::String,
     /// The turn's parts, in order.
     #[prost(message, repeated, tag = "2")]
     pub content: ::prost::alloc::vec::Vec<ContentPart>,
+    /// For `assistant`, the calls that it made.
+    #[prost(message, repeated, tag = "3")]
+    pub tool_calls: ::prost::alloc::vec::Vec<ToolCall>,
+    /// For `tool`, the `id` of the call whose result this is.
+    #[prost(string, tag = "4")]
+    pub tool_call_id: ::prost::alloc::string::String,
+    /// For `assistant`, what its model wants back of its reasoning while a tool loop lasts. Send it back unread.
+    #[prost(string, repeated, tag = "5")]
+    pub sealed_reasoning: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
+/// A function that the caller runs.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct Tool {
+    /// Letters, digits, `_` and `-`, up to 64.
+    #[prost(string, tag = "1")]
+    pub name: ::prost::alloc::string::String,
+    /// What it does, for the model to read.
+    #[prost(string, tag = "2")]
+    pub description: ::prost::alloc::string::String,
+    /// The JSON Schema of its arguments. Empty if it takes none.
+    #[prost(string, tag = "3")]
+    pub parameters_json: ::prost::alloc::string::String,
+}
+/// A model's call of one of the caller's tools.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ToolCall {
+    /// Send it back as it is: it keeps the loop on its model.
+    #[prost(string, tag = "1")]
+    pub id: ::prost::alloc::string::String,
+    /// The tool's.
+    #[prost(string, tag = "2")]
+    pub name: ::prost::alloc::string::String,
+    /// Meant to be a JSON object, though models make mistakes.
+    #[prost(string, tag = "3")]
+    pub arguments_json: ::prost::alloc::string::String,
 }
 /// A piece of a message.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -83,6 +118,13 @@ pub struct RouteRequest {
     /// Has RouteStream send reasoning as it is written. No other pair can take over once some has been sent.
     #[prost(bool, tag = "13")]
     pub stream_reasoning: bool,
+    /// Functions that the model may call. Run the calls in the response's `message`, and ask again with that message and
+    /// one of the role `tool` for each result.
+    #[prost(message, repeated, tag = "14")]
+    pub tools: ::prost::alloc::vec::Vec<Tool>,
+    /// `auto`, `none`, `required`, or the name of the tool that must be called. Defaults to `auto`.
+    #[prost(string, tag = "15")]
+    pub tool_choice: ::prost::alloc::string::String,
 }
 /// An answer, and how it was reached.
 #[derive(Clone, PartialEq, ::prost::Message)]
@@ -118,10 +160,11 @@ pub struct RouteResponse {
     #[prost(message, repeated, tag = "10")]
     pub steps: ::prost::alloc::vec::Vec<Step>,
     /// The probability that the answer is right: the policy's belief, or the pair's profiled accuracy.
-    /// It is 0 for a named model, and for an answer that the planner composed.
+    /// 0 means that the router has no basis for one: for a named model, an answer that the planner composed, or an
+    /// unfamiliar query whose answer no other reply and no example confirms.
     #[prost(double, tag = "11")]
     pub confidence: f64,
-    /// Why the model stopped: `stop`, or `length` or `content_filter` for an answer that was cut short.
+    /// Why the model stopped: `stop`, `tool_calls`, or `length` or `content_filter` for an answer that was cut short.
     #[prost(string, tag = "12")]
     pub finish_reason: ::prost::alloc::string::String,
     /// What the model thought before it answered, as far as it shows that.
@@ -136,6 +179,9 @@ pub struct RouteResponse {
     /// The checks that the answer failed: `finished`, `answered`, `response_format`, `tool_calls`, `syntax` or `examples`.
     #[prost(string, repeated, tag = "16")]
     pub failed_checks: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    /// If the model has called tools, its turn, with the calls. Add it to `messages` as it is.
+    #[prost(message, optional, tag = "17")]
+    pub message: ::core::option::Option<Message>,
 }
 /// A source of a part of an answer.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -259,6 +305,9 @@ pub struct DecideRequest {
     /// As in RouteRequest. It is then the only candidate.
     #[prost(string, tag = "9")]
     pub model: ::prost::alloc::string::String,
+    /// Those that the caller will offer. Only a model that can call them is chosen.
+    #[prost(message, repeated, tag = "14")]
+    pub tools: ::prost::alloc::vec::Vec<Tool>,
 }
 /// A choice of pair, and why.
 #[derive(Clone, PartialEq, ::prost::Message)]
@@ -362,7 +411,7 @@ pub struct ThinkResponse {
     /// The position in `attempts` of the reply that leads. Unset if no pair has replied.
     #[prost(uint32, optional, tag = "2")]
     pub best: ::core::option::Option<u32>,
-    /// The probability that this reply is right.
+    /// The probability that this reply is right. As in RouteResponse, 0 means that there is no basis for one.
     #[prost(double, tag = "3")]
     pub confidence: f64,
     /// The profile that decided.
@@ -404,6 +453,20 @@ pub struct FeedbackResponse {
     /// False if there is nothing to keep the grade with: no such task, and no kept query. A Decide has no task.
     #[prost(bool, tag = "1")]
     pub kept: bool,
+}
+/// A request to explain.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ExplainRequest {
+    /// The `id` of a RouteResponse or DecideResponse.
+    #[prost(string, tag = "1")]
+    pub id: ::prost::alloc::string::String,
+}
+/// What was decided then, whatever has been published since.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ExplainResponse {
+    /// The object that `atlas-router explain --json` prints.
+    #[prost(string, tag = "1")]
+    pub json: ::prost::alloc::string::String,
 }
 /// Which path a request may take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
@@ -742,6 +805,31 @@ pub mod router_client {
                 .insert(GrpcMethod::new("atlas.router.v1.Router", "Feedback"));
             self.inner.unary(req, path, codec).await
         }
+        /// Says why a kept Route or Decide was served as it was. A tenant's key reaches only that tenant's requests.
+        pub async fn explain(
+            &mut self,
+            request: impl tonic::IntoRequest<super::ExplainRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::ExplainResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/atlas.router.v1.Router/Explain",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("atlas.router.v1.Router", "Explain"));
+            self.inner.unary(req, path, codec).await
+        }
     }
 }
 /// Generated server implementations.
@@ -795,6 +883,11 @@ pub mod router_server {
             tonic::Response<super::FeedbackResponse>,
             tonic::Status,
         >;
+        /// Says why a kept Route or Decide was served as it was. A tenant's key reaches only that tenant's requests.
+        async fn explain(
+            &self,
+            request: tonic::Request<super::ExplainRequest>,
+        ) -> std::result::Result<tonic::Response<super::ExplainResponse>, tonic::Status>;
     }
     /// Answers each query with the model and tool that are worth their price for it.
     /// Keys travel as `authorization: Bearer KEY`, or as `x-api-key: KEY`.
@@ -1077,6 +1170,49 @@ pub mod router_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = FeedbackSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/atlas.router.v1.Router/Explain" => {
+                    #[allow(non_camel_case_types)]
+                    struct ExplainSvc<T: Router>(pub Arc<T>);
+                    impl<T: Router> tonic::server::UnaryService<super::ExplainRequest>
+                    for ExplainSvc<T> {
+                        type Response = super::ExplainResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::ExplainRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as Router>::explain(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = ExplainSvc(inner);
                         let codec = tonic_prost::ProstCodec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(

@@ -6,6 +6,7 @@ mod collect;
 mod compare;
 mod eval;
 mod eval_planner;
+mod explain;
 mod export;
 mod feedback;
 mod grade;
@@ -86,6 +87,8 @@ enum Command {
     Tenant(tenant::TenantArgs),
     /// Grade one of a server's answers, an agent's task or a whole session
     Feedback(feedback::Feedback),
+    /// Show why a kept request got its model, and what its calls cost
+    Explain(explain::Explain),
     /// Show what a server has spent, and an estimate of what it has saved, by day, tenant and model
     Spend(spend::SpendArgs),
     /// Measure what routing saved, and what it did to success, against the control group
@@ -136,6 +139,7 @@ fn run(Cli { command, json, .. }: Cli) -> anyhow::Result<()> {
         Command::Tune(command) => runtime.block_on(command.run(out)),
         Command::Tenant(command) => runtime.block_on(command.run(out)),
         Command::Feedback(command) => runtime.block_on(command.run(out)),
+        Command::Explain(command) => runtime.block_on(command.run(out)),
         Command::Spend(command) => runtime.block_on(command.run(out)),
         Command::Compare(command) => runtime.block_on(command.run(out)),
         Command::Export(command) => runtime.block_on(command.run(out)),
@@ -152,6 +156,7 @@ fn start_logging(cli: &Cli) {
     // Libraries may log what they carry, such as a query.
     let levels = match cli.command {
         Command::Route(_) | Command::Eval(_) => "atlas_router=info,atlas_router::service::report=warn",
+        Command::Serve(_) => "atlas_router=info,opentelemetry_sdk=warn",
         _ => "atlas_router=info",
     };
     let mut filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(levels));

@@ -100,7 +100,10 @@ impl RouteArgs {
 fn with_image(text: String, file: &Path) -> anyhow::Result<v1::RouteRequest> {
     let parts = [Part::ImageUrl(image::to_url(&std::fs::read(file)?).map_err(anyhow::Error::msg)?), Part::Text(text)];
     let content = parts.map(|part| v1::ContentPart { part: Some(part) }).into();
-    Ok(v1::RouteRequest { messages: vec![v1::Message { role: "user".into(), content }], ..Default::default() })
+    Ok(v1::RouteRequest {
+        messages: vec![v1::Message { role: "user".into(), content, ..Default::default() }],
+        ..Default::default()
+    })
 }
 
 async fn in_process(files: &Files, names_model: bool) -> anyhow::Result<RouterService> {

@@ -14,6 +14,7 @@ use crate::{
     service::{Limits, Service},
     starter,
     store::Store,
+    telemetry,
     tenant::{Access, hash_key},
 };
 use anyhow::Context;
@@ -86,6 +87,7 @@ impl Serve {
         if http.is_some() || scraped.is_some() {
             metrics::install()?;
         }
+        telemetry::install()?;
         let exposed = [addresses.grpc].iter().chain(&addresses.http).any(|address| !address.ip().is_loopback());
         let control = self.start(exposed).await?;
         let service = &control.service;
@@ -127,7 +129,8 @@ impl Serve {
         if let Ok(deployment) = service.current() {
             deployment.pool.cancel_background_calls().await;
         }
-        control.close().await.context("the last spend could not be written")
+        let (closed, ()) = tokio::join!(control.close(), telemetry::finish());
+        closed.context("the last spend could not be written")
     }
 
     fn limits(&self) -> Limits {

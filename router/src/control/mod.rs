@@ -1,5 +1,6 @@
 //! What passes between a replica and the database. No routed request waits for any of it.
 
+mod explain;
 mod files;
 mod profiles;
 mod retention;

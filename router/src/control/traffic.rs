@@ -112,7 +112,7 @@ impl Control {
         let grade = Json::of(grade);
         in_time(self.store.grade(id.text, &tenant.name, grade.as_str())).await?;
         tenant.account.grades_stored.add(stored_bytes(grade.as_str()));
-        let may_be_on_its_way = self.service.kept.has(id.text) || (is_recent && self.store.has_replicas());
+        let may_be_on_its_way = self.service.kept.find(id.text).is_some() || (is_recent && self.store.has_replicas());
         Ok(may_be_on_its_way || in_time(self.store.has_query(id.text)).await?)
     }
 

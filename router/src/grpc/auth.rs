@@ -72,7 +72,8 @@ async fn pass(service: &Service, request: Request<Body>) -> Result<Request<Body>
         Some("Route" | "RouteStream") => Rpc::Route,
         Some("Decide") => Rpc::Decide,
         Some("Think") => Rpc::Think,
-        Some("Feedback") => Rpc::Feedback,
+        // Both wait for the database, and so they share their limits.
+        Some("Feedback" | "Explain") => Rpc::Feedback,
         // tonic turns it down without reading it.
         _ => return Ok(request),
     };

@@ -10,6 +10,7 @@ mod responses;
 mod router;
 mod spend;
 mod status;
+mod tools;
 
 pub use admin::settings_from_wire;
 pub use requests::{mode_to_wire, pair_from_wire, usage_from_wire};

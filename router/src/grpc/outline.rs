@@ -12,7 +12,11 @@ const QUERY: u32 = 1;
 const MESSAGES: u32 = 2;
 const ATTEMPTS: u32 = 6;
 const STOP: u32 = 8;
+const TOOLS: u32 = 14;
+/// Those of a message's fields that are lists.
 const CONTENT: u32 = 2;
+const TOOL_CALLS: u32 = 3;
+const SEALED_REASONING: u32 = 5;
 /// About what a message of a conversation takes besides its text.
 const MESSAGE_OVERHEAD_BYTES: usize = 64;
 /// JSON, in which a prompt goes upstream and is kept, spells a control character as `\u0001`.
@@ -35,10 +39,19 @@ pub(super) fn decoded_bytes(request: &[u8], rpc: Rpc) -> Result<usize> {
             MESSAGES => {
                 allowance.take_message().map_err(invalid)?;
                 overhead_bytes += MESSAGE_OVERHEAD_BYTES;
-                for (_, part) in delimited_fields(value).filter(|(number, _)| *number == CONTENT) {
-                    allowance.take_piece().map_err(invalid)?;
-                    escaping_bytes += delimited_fields(part).map(|(_, text)| extra_as_json(text)).sum::<usize>();
+                for (number, piece) in delimited_fields(value) {
+                    match number {
+                        CONTENT | SEALED_REASONING => allowance.take_piece().map_err(invalid)?,
+                        TOOL_CALLS => allowance.take_tool().map_err(invalid)?,
+                        _ => {}
+                    }
+                    let is_text = !matches!(number, CONTENT | TOOL_CALLS);
+                    escaping_bytes += if is_text { extra_as_json(piece) } else { extra_of_fields(piece) };
                 }
+            }
+            TOOLS => {
+                allowance.take_tool().map_err(invalid)?;
+                escaping_bytes += extra_of_fields(value);
             }
             ATTEMPTS if rpc == Rpc::Think => {
                 attempts += 1;
@@ -58,6 +71,10 @@ pub(super) fn decoded_bytes(request: &[u8], rpc: Rpc) -> Result<usize> {
         );
     }
     Ok(request.len() + escaping_bytes + overhead_bytes)
+}
+
+fn extra_of_fields(message: &[u8]) -> usize {
+    delimited_fields(message).map(|(_, text)| extra_as_json(text)).sum()
 }
 
 /// Line breaks and tabs have short escapes, and do not count.

@@ -1,12 +1,13 @@
 //! From wire messages to requests.
 
+use super::tools;
 use crate::{
     control::Grade,
     refusal::{Cause, Result, require},
     service::{Attempt, Deployment, Request, RequestOptions},
     tenant::Tenant,
 };
-use atlas_router_core::{FinishReason, Message, Pair, Parameters, Part, Prompt, Reply, Role, Usage};
+use atlas_router_core::{Content, FinishReason, Message, Pair, Parameters, Part, Prompt, Reply, Role, Usage};
 use atlas_router_policy::Mode;
 use atlas_router_proto::v1::{self, content_part};
 use std::time::Duration;
@@ -32,7 +33,7 @@ pub(super) fn route(
         stop: wire.stop,
         traceparent: header(metadata, "traceparent").map(str::to_owned),
         session: Some(wire.session).filter(|session| !session.is_empty()),
-        ..Parameters::default()
+        ..tools::parameters(wire.tools, &wire.tool_choice)?
     };
     let prompt = Prompt { messages: conversation(wire.query, wire.messages)?, parameters };
     let options = RequestOptions {
@@ -50,8 +51,18 @@ pub(super) fn route(
 
 /// Decide takes some of the fields of Route.
 pub(super) fn as_route(wire: v1::DecideRequest) -> v1::RouteRequest {
-    let v1::DecideRequest { query, messages, alpha, tenant, mode, max_output_tokens, session, max_latency_ms, model } =
-        wire;
+    let v1::DecideRequest {
+        query,
+        messages,
+        alpha,
+        tenant,
+        mode,
+        max_output_tokens,
+        session,
+        max_latency_ms,
+        model,
+        tools,
+    } = wire;
     v1::RouteRequest {
         query,
         messages,
@@ -62,6 +73,7 @@ pub(super) fn as_route(wire: v1::DecideRequest) -> v1::RouteRequest {
         session,
         max_latency_ms,
         model,
+        tools,
         ..Default::default()
     }
 }
@@ -122,16 +134,24 @@ fn conversation(query: String, messages: Vec<v1::Message>) -> Result<Vec<Message
     }
 }
 
-fn message(v1::Message { role, content }: v1::Message) -> Result<Message> {
+fn message(v1::Message { role, content, tool_calls, tool_call_id, sealed_reasoning }: v1::Message) -> Result<Message> {
     let role = Role::named(&role);
-    require(role != Role::Tool, "`role` must be system, developer, user or assistant")?;
-    require(!content.is_empty(), "each of `messages` needs `content`")?;
+    require(!content.is_empty() || !tool_calls.is_empty(), "each of `messages` needs `content`")?;
+    require((role == Role::Tool) != tool_call_id.is_empty(), "the `role` tool and a `tool_call_id` go together")?;
+    let has_called = !tool_calls.is_empty() || !sealed_reasoning.is_empty();
+    require(role == Role::Assistant || !has_called, "only the `role` assistant has `tool_calls` and reasoning")?;
     let parts = content.into_iter().map(|piece| match piece.part {
         Some(content_part::Part::Text(text)) => Ok(Part::Text(text.into())),
         Some(content_part::Part::ImageUrl(url)) => Ok(Part::Image(url.into())),
         None => Err(Cause::Invalid.because("each part of `content` needs `text` or `image_url`")),
     });
-    Ok(Message::with_parts(role, parts.collect::<Result<_>>()?))
+    let content = Content {
+        tool_calls: tool_calls.into_iter().map(tools::call).collect::<Result<_>>()?,
+        tool_call_id: (role == Role::Tool).then(|| tool_call_id.into()),
+        reasoning: sealed_reasoning.iter().map(|sealed| tools::reasoning(sealed)).collect::<Result<_>>()?,
+        ..Content::new(role, parts.collect::<Result<_>>()?)
+    };
+    Ok(content.into())
 }
 
 fn timeout(metadata: &MetadataMap) -> Option<Duration> {

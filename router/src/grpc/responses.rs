@@ -1,5 +1,6 @@
 //! From results to wire messages.
 
+use super::tools::calling_turn;
 use crate::service::{Decided, Event, NextAction, Routed, Step};
 use atlas_router_core::{Citation, Delta, Message, Pair, Part, Usage};
 use atlas_router_policy::Path;
@@ -8,6 +9,7 @@ use atlas_router_proto::v1::{self, content_part, route_event};
 pub(super) fn routed(Routed { routing, reply, confidence, cost_usd, steps, .. }: Routed) -> v1::RouteResponse {
     let refusal = reply.refusal();
     v1::RouteResponse {
+        message: calling_turn(&reply, &routing.pair().model),
         reasoning: reply.reasoning(),
         citations: reply.citations().map(citation).collect(),
         pair: Some(pair(routing.pair())),
@@ -27,15 +29,7 @@ pub(super) fn routed(Routed { routing, reply, confidence, cost_usd, steps, .. }:
     }
 }
 
-pub(super) fn decided(Decided { routing, ranked, is_explored, keeps_loop }: Decided) -> v1::DecideResponse {
-    let reason = match routing.path {
-        _ if is_explored => "drawn at random, to explore",
-        _ if keeps_loop => "a tool loop is under way on this model",
-        Path::Named => "the request named this model",
-        Path::Fast => "the best utility in the query's clusters",
-        _ if routing.novelty.novel => "the query is unfamiliar, so this is the best utility over all profiled queries",
-        _ => "the query's clusters have no statistics, so this is the best utility over all profiled queries",
-    };
+pub(super) fn decided(Decided { routing, ranked, reason }: Decided) -> v1::DecideResponse {
     let candidates = ranked.iter().map(|estimate| v1::Candidate {
         pair: Some(pair(routing.deployment.pair(estimate.pair))),
         expected_accuracy: estimate.accuracy,
@@ -87,6 +81,7 @@ pub(super) fn message(message: &Message) -> v1::Message {
     v1::Message {
         role: message.role.label().into(),
         content: parts.map(|part| v1::ContentPart { part: Some(part) }).collect(),
+        ..Default::default()
     }
 }
 

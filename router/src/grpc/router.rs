@@ -4,7 +4,7 @@ use super::{auth::Ticket, requests, responses};
 use crate::{
     control::{Control, Graded},
     refusal::{Cause, Result as Refusable},
-    service::{self, Admission, Rpc, Service},
+    service::{self, Admission, RequestId, Rpc, Service},
     tenant::Principal,
 };
 use atlas_router_proto::v1::{self, router_server::Router};
@@ -27,6 +27,10 @@ impl RouterService {
     /// For a caller in this process, who is trusted.
     pub fn in_process(service: Arc<Service>) -> Self {
         Self { service, control: None }
+    }
+
+    fn control(&self) -> Refusable<&Control> {
+        self.control.as_deref().ok_or_else(|| Cause::NotReady.because("there is no database"))
     }
 
     /// Completes what `AuthLayer` began, now that the message has said which tenant it is `named` for.
@@ -100,8 +104,15 @@ impl Router for RouterService {
         let (_, mut extensions, wire) = request.into_parts();
         let graded = Graded::of(&wire.id, &wire.session, wire.only_ungraded)?;
         let admission = self.admit(&mut extensions, graded.tenant(&wire.tenant)?, Rpc::Feedback)?;
-        let control = self.control.as_ref().ok_or_else(|| Status::failed_precondition("there is no database"))?;
-        let kept = control.grade(&admission.tenant, graded, requests::grade(&wire)?).await?;
+        let kept = self.control()?.grade(&admission.tenant, graded, requests::grade(&wire)?).await?;
         Ok(v1::FeedbackResponse { kept }.into())
+    }
+
+    async fn explain(&self, request: Request<v1::ExplainRequest>) -> Result<Response<v1::ExplainResponse>, Status> {
+        let (_, mut extensions, wire) = request.into_parts();
+        let id = RequestId::parse(&wire.id)?;
+        let admission = self.admit(&mut extensions, id.tenant, Rpc::Feedback)?;
+        let explanation = self.control()?.explain(&admission.tenant, &id).await?;
+        Ok(v1::ExplainResponse { json: explanation.to_string() }.into())
     }
 }

@@ -168,7 +168,7 @@ impl Environment for LiveCalls<'_> {
             ledger: self.ledger,
             call,
             started: Instant::now(),
-            meter: Meter::default(),
+            meter: Meter::new(self.ledger.trace.is_some()),
             failure: None,
             checks: Checks::default(),
         };
@@ -252,6 +252,10 @@ impl Drop for Entry<'_> {
     fn drop(&mut self) {
         for step in self.steps() {
             self.ledger.add(step);
+        }
+        if let Some((trace, activities)) = self.ledger.trace.zip(self.meter.activities.take()) {
+            let pair = self.ledger.routing.deployment.pair(self.call.route.estimate.pair);
+            activities.list.into_iter().for_each(|activity| trace.add(activity, pair));
         }
     }
 }

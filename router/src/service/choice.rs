@@ -18,10 +18,12 @@ use atlas_router_policy::{
     Decision, Estimate, Mode, Path, Query, can_vote,
     episode::{Chosen, Environment, Transcript},
     named,
+    tasks::TaskEstimate,
 };
 use atlas_router_pool::Checker;
 use atlas_router_profiler::{Classification, Wishes, statistics::PairStats};
 use rand::Rng;
+use serde::{Deserialize, Serialize};
 use std::{sync::Arc, time::Instant};
 use tokio::time::timeout_at;
 
@@ -66,6 +68,9 @@ pub(super) struct Choice<'a> {
     /// A request that names its model has one only if its query is kept.
     pub classification: Option<&'a Classification>,
     pub alpha: Alpha,
+    /// Before pacing and the tenant's bounds.
+    pub wanted_alpha: Alpha,
+    pub alpha_source: AlphaSource,
     pub basis: Basis<'a>,
     pub decision: Decision,
     pub draw: Draw,
@@ -81,6 +86,17 @@ pub(super) enum Basis<'a> {
     Fixed,
     /// The profile ranked the pairs for this query.
     Ranked(Query<'a>),
+    /// What graded tasks lead to expect of the models that have had any.
+    Tasks(Vec<(usize, TaskEstimate)>),
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum AlphaSource {
+    Request,
+    Tenant,
+    Profile,
+    Default,
 }
 
 /// How the first pair came to be first.
@@ -166,15 +182,15 @@ impl Prepared<'_> {
         let (alpha, mode) = deployment.recommended().apply(wishes);
         // What a profile recommends was found on questions, and says nothing of agents.
         let is_whole_task = matches!(self.way, Way::WholeTask(_));
-        let alpha = tenant.alpha(if is_whole_task { wishes.alpha.unwrap_or(Alpha::DEFAULT) } else { alpha });
+        let wanted_alpha = if is_whole_task { wishes.alpha.unwrap_or(Alpha::DEFAULT) } else { alpha };
+        let alpha = tenant.alpha(wanted_alpha);
         let planner = planner::for_request(deployment, tenant, request, self.intent)?;
         let classification = self.classification.as_ref();
-        let mut basis = Basis::Fixed;
-        let (decision, draw, is_moved) = match (&self.way, classification.filter(|_| self.is_routed())) {
+        let (decision, draw, is_moved, basis) = match (&self.way, classification.filter(|_| self.is_routed())) {
             (Way::Control(pair), _) => {
                 let decision = named::decide(&deployment.offers, *pair, &request.needs)?;
                 let draw = if request.named_model().is_some() { Draw::Forced } else { Draw::Best { probability: 1.0 } };
-                (Decision { path: Path::Control, ..decision }, draw, false)
+                (Decision { path: Path::Control, ..decision }, draw, false, Basis::Fixed)
             }
             (Way::WholeTask(contest), _) => self.settle(contest, alpha),
             (Way::Usual, Some(classification)) => {
@@ -182,10 +198,9 @@ impl Prepared<'_> {
                     Query { planner, max_latency_ms: wishes.max_latency_ms, ..self.query(classification, alpha, mode) };
                 let (mut decision, draw) = self.rank(&query)?;
                 let is_moved = request.belonging.is_stuck && move_stuck_loop(deployment, &mut decision);
-                basis = Basis::Ranked(query);
-                (decision, draw, is_moved)
+                (decision, draw, is_moved, Basis::Ranked(query))
             }
-            (Way::Usual, None) => (self.fixed_decision()?, Draw::Forced, false),
+            (Way::Usual, None) => (self.fixed_decision()?, Draw::Forced, false, Basis::Fixed),
         };
         let (is_step, control_share) = (self.is_step(), *control_share);
         Ok(Choice {
@@ -193,6 +208,8 @@ impl Prepared<'_> {
             deployment,
             classification,
             alpha,
+            wanted_alpha,
+            alpha_source: self.alpha_source(),
             basis,
             decision,
             draw,
@@ -200,6 +217,19 @@ impl Prepared<'_> {
             control_share,
             is_moved,
         })
+    }
+
+    fn alpha_source(&self) -> AlphaSource {
+        let has_recommendation = self.deployment.engine().is_ok_and(|engine| engine.profile.recommended.is_some());
+        if self.request.options.alpha.is_some() {
+            AlphaSource::Request
+        } else if self.tenant.settings.wishes().alpha.is_some() {
+            AlphaSource::Tenant
+        } else if has_recommendation && !matches!(self.way, Way::WholeTask(_)) {
+            AlphaSource::Profile
+        } else {
+            AlphaSource::Default
+        }
     }
 
     /// The request's own come before its tenant's.
@@ -278,16 +308,17 @@ impl Prepared<'_> {
         if self.intent == Intent::Think {
             return Ok((decision, Draw::Forced));
         }
+        let is_in_loop = decision.keeps_loop;
         if query.will_run {
-            deployment.remove_unrunnable(&mut decision.ranked)?;
+            deployment.remove_unrunnable(&mut decision)?;
         }
-        deployment.remove_cooling(&mut decision.ranked)?;
+        deployment.remove_cooling(&mut decision)?;
         if let Some(left_usd) = tenant.left_usd().filter(|_| query.will_run) {
             // A whole reply from a cheaper pair is worth more than the start of one from the best.
             decision.keeps_loop &= decision.ranked[0].cost <= left_usd;
             decision.ranked.sort_by_key(|estimate| estimate.cost > left_usd);
         }
-        if matches!(decision.path, Path::Policy | Path::Planner) || decision.keeps_loop {
+        if matches!(decision.path, Path::Policy | Path::Planner) || is_in_loop {
             return Ok((decision, Draw::Forced));
         }
         let draw = explore(&mut decision.ranked, tenant.settings.exploration, query.max_latency_ms);
@@ -339,7 +370,7 @@ impl Choice<'_> {
         let Self { request, deployment, decision, .. } = self;
         Ok(match &self.basis {
             Basis::Ranked(query) => deployment.engine()?.answer(query, decision, calls).await?,
-            Basis::Fixed => {
+            Basis::Fixed | Basis::Tasks(_) => {
                 let max_cost_usd = request.options.max_cost_usd;
                 named::answer(&request.prompt, &deployment.offers, decision, max_cost_usd, calls).await?
             }

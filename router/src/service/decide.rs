@@ -2,7 +2,7 @@
 
 use super::{
     admission::Admission,
-    choice::{Choice, Draw, Intent},
+    choice::{Choice, Intent},
     kept::Sampled,
     replica::Service,
     report,
@@ -14,8 +14,10 @@ use atlas_router_core::{Usage, answer::Answer};
 use atlas_router_policy::Mode;
 
 impl Service {
-    pub async fn decide(&self, admission: Admission, request: Request) -> Result<Decided> {
-        self.decide_or_refuse(&admission, &request).await.map_err(|refusal| admission.counted(refusal))
+    pub async fn decide(&self, admission: Admission, mut request: Request) -> Result<Decided> {
+        request.begin_trace("Decide", &admission);
+        let decided = self.decide_or_refuse(&admission, &request).await;
+        decided.map_err(|refusal| admission.counted(request.traced(refusal)))
     }
 
     async fn decide_or_refuse(&self, admission: &Admission, request: &Request) -> Result<Decided> {
@@ -30,17 +32,21 @@ impl Service {
         if tenant.keeps_queries() {
             let probability = choice.draw.probability();
             let sampled = Sampled {
+                steps: &[],
                 usage: expected_usage(&choice),
                 answer: Answer::Open,
                 final_answer: None,
                 latency_ms: None,
                 probability,
             };
-            self.kept.add(admission, &routing, request, sampled);
+            self.kept.add(admission, &routing, &choice, sampled);
+        }
+        if let Some(trace) = &request.trace {
+            trace.note_choice(&choice, &routing.id);
+            trace.note_end(Ok(routing.pair()), 0.0);
         }
         report::decided(tenant, &routing, admission.arrived.elapsed());
-        let is_explored = matches!(choice.draw, Draw::Explored { .. });
-        Ok(Decided { routing, ranked: choice.decision.ranked, is_explored, keeps_loop: choice.decision.keeps_loop })
+        Ok(Decided { routing, reason: choice.reason(), ranked: choice.decision.ranked })
     }
 }
 

@@ -8,7 +8,7 @@ use crate::{
 use anyhow::Context;
 use atlas_router_core::{FailureKind, Offer, Pair};
 use atlas_router_offline::ToolEmbedder;
-use atlas_router_policy::{Engine, Estimate};
+use atlas_router_policy::{Decision, Engine, Exclusion};
 use atlas_router_pool::{AUTO, Pool, PoolSpec, hub};
 use atlas_router_profiler::{Profile, ProfileFile, Recommended, tasks::TaskProfile};
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
@@ -226,27 +226,21 @@ impl Deployment {
     }
 
     /// It is an error if no pair would be left.
-    pub(super) fn remove_unrunnable(&self, ranked: &mut Vec<Estimate>) -> Result<()> {
-        let obstacle_of_best = self.obstacles[ranked[0].pair].as_ref();
-        ranked.retain(|estimate| self.obstacles[estimate.pair].is_none());
-        match obstacle_of_best {
-            Some(cause) if ranked.is_empty() => Err(Cause::NotReady.because(format!("no pair can be run: {cause}"))),
-            _ => Ok(()),
+    pub(super) fn remove_unrunnable(&self, decision: &mut Decision) -> Result<()> {
+        if decision.try_rule_out(Exclusion::CannotRun, |pair| self.obstacles[pair].is_some()) {
+            return Ok(());
         }
+        let cause = self.obstacles[decision.ranked[0].pair].as_deref().unwrap_or_default();
+        Err(Cause::NotReady.because(format!("no pair can be run: {cause}")))
     }
 
     /// It is an error if no pair would be left.
-    pub(super) fn remove_cooling(&self, ranked: &mut Vec<Estimate>) -> Result<()> {
-        let mut shortest_wait = Duration::MAX;
-        for at in (0..ranked.len()).rev() {
-            if let Some(wait) = self.cooling(ranked[at].pair) {
-                shortest_wait = shortest_wait.min(wait);
-                ranked.remove(at);
-            }
-        }
-        if !ranked.is_empty() {
+    pub(super) fn remove_cooling(&self, decision: &mut Decision) -> Result<()> {
+        if decision.try_rule_out(Exclusion::Cooling, |pair| self.cooling(pair).is_some()) {
             return Ok(());
         }
+        let waits = decision.ranked.iter().map(|estimate| self.cooling(estimate.pair).unwrap_or_default());
+        let shortest_wait = waits.min().unwrap_or_default();
         let message = format!("every model is cooling down after failures: try again in {shortest_wait:.1?}");
         Err(Cause::Unavailable.because(message).retry_after(Some(shortest_wait)))
     }

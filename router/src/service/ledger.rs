@@ -7,6 +7,7 @@ use super::{
     payer::Payer,
     report,
     response::{Routing, Step},
+    trace::Trace,
 };
 use crate::{
     refusal::Cause,
@@ -22,6 +23,7 @@ pub(super) struct Ledger<'a> {
     pub routing: Routing,
     opens_task: bool,
     pub decision: &'a Decision,
+    pub trace: Option<&'a Trace>,
     steps: Mutex<Vec<Step>>,
     /// Otherwise, what stood in the way.
     outcome: Mutex<Result<Answered, Cause>>,
@@ -39,10 +41,13 @@ impl<'a> Ledger<'a> {
         admission.tenant.account.retries.count_request();
         let step = choice.unanswered_step();
         let payer = Arc::new(Payer::new(admission.tenant.clone(), choice.request.options.max_cost_usd, step));
+        let routing = Routing::new(&admission.tenant, choice);
+        let trace = choice.request.trace.as_ref().inspect(|trace| trace.note_choice(choice, &routing.id));
         Self {
             admission,
             payer,
-            routing: Routing::new(&admission.tenant, choice),
+            routing,
+            trace,
             opens_task: choice.is_step && choice.request.belonging.opens_task(),
             decision: &choice.decision,
             steps: Mutex::default(),
@@ -83,6 +88,9 @@ impl Drop for Ledger<'_> {
         let floor_usd = self.decision.ranked.iter().map(|estimate| estimate.cost).fold(f64::MAX, f64::min);
         let tenant = &self.admission.tenant;
         tenant.account.charge(Spend { floor_usd, ..Spend::default() }, answer);
+        if let Some(trace) = self.trace {
+            trace.note_end(outcome.map(|_| self.routing.pair()), self.spent_usd());
+        }
         report::routed(tenant, &self.routing, self.steps.get_mut(), saved_usd, self.admission.arrived.elapsed());
     }
 }

@@ -1,6 +1,7 @@
 //! Who pays for a request's calls, and the limits that they must stay within.
 
 use crate::{
+    metrics,
     refusal::{Cause, Refusal},
     tenant::{Task, Tenant},
 };
@@ -59,6 +60,7 @@ impl Caller for Payer {
 impl Drop for Payer {
     fn drop(&mut self) {
         if let Some(step) = self.step.get_mut().take().filter(|step| step.steps > 0 || step.usd > 0.0) {
+            metrics::step_of_task(&self.tenant.name, &step);
             self.tenant.account.tasks.add(step);
         }
     }

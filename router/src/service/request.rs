@@ -5,6 +5,7 @@ use super::{
     deadline::Deadline,
     deployment::{Deployment, Meaning},
     task::Belonging,
+    trace::Trace,
 };
 use crate::{
     refusal::{Cause, Result, require},
@@ -27,6 +28,8 @@ pub struct Request {
     pub options: RequestOptions,
     /// As it came, if that was in a dialect. The prompt shares its bytes.
     pub body: Option<(Dialect, Bytes)>,
+    /// `None` unless it is traced.
+    pub(super) trace: Option<Trace>,
 }
 
 /// What a caller may say besides the prompt.
@@ -77,6 +80,7 @@ impl Request {
             prompt,
             options,
             body: None,
+            trace: None,
         })
     }
 

@@ -87,10 +87,7 @@ impl<'a> RequestId<'a> {
 pub struct Decided {
     pub routing: Routing,
     pub ranked: Vec<Estimate>,
-    /// The first pair was drawn at random, in place of the best.
-    pub is_explored: bool,
-    /// The first pair is that of a tool loop which is under way.
-    pub keeps_loop: bool,
+    pub reason: &'static str,
 }
 
 pub struct Routed {

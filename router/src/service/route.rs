@@ -24,12 +24,14 @@ const STREAM_BUFFER: usize = 16;
 const LAST_EVENT_PATIENCE: Duration = Duration::from_secs(60);
 
 impl Service {
-    pub async fn route(&self, admission: Admission, request: Request) -> Result<Routed> {
+    pub async fn route(&self, admission: Admission, mut request: Request) -> Result<Routed> {
+        request.begin_trace("Route", &admission);
         self.run(&admission, &request, None).await
     }
 
     /// Ends with `Event::Done` or an error. Dropping the receiver cancels the request.
-    pub fn stream(self: Arc<Self>, admission: Admission, request: Request) -> mpsc::Receiver<Result<Event>> {
+    pub fn stream(self: Arc<Self>, admission: Admission, mut request: Request) -> mpsc::Receiver<Result<Event>> {
+        request.begin_trace("Route", &admission);
         let (events, receiver) = mpsc::channel(STREAM_BUFFER);
         // A task of its own keeps the deadline running while the reader stalls.
         tokio::spawn(async move {
@@ -45,7 +47,7 @@ impl Service {
 
     async fn run(&self, admission: &Admission, request: &Request, events: Option<&Events>) -> Result<Routed> {
         let tenant = &admission.tenant;
-        let counted = |refusal| admission.counted(refusal);
+        let counted = |refusal| admission.counted(request.traced(refusal));
         let deployment = self.current().map_err(counted)?;
         let intent = Intent::Route { is_streamed: events.is_some() };
         let prepared = self.prepare(admission, request, deployment, intent).await.map_err(counted)?;
@@ -69,19 +71,20 @@ impl Service {
         if tenant.keeps_queries() {
             let finishes_task = request.belonging.is_agent && routed.reply.tool_calls.is_empty();
             let sampled = Sampled {
+                steps: &routed.steps,
                 answer: Answer::of_reply(&routed.reply, &request.prompt.last_user_text()),
                 final_answer: finishes_task.then(|| routed.reply.text.clone()),
                 probability: choice.probability_of(routed.routing.pair),
                 ..sampled
             };
-            self.kept.add(admission, &routed.routing, request, sampled);
+            self.kept.add(admission, &routed.routing, &choice, sampled);
         }
         Ok(routed)
     }
 }
 
 /// Also gives the usage and latency of the call that answered.
-async fn answer(choice: &Choice<'_>, ledger: &Ledger<'_>, calls: &LiveCalls<'_>) -> Result<(Routed, Sampled)> {
+async fn answer(choice: &Choice<'_>, ledger: &Ledger<'_>, calls: &LiveCalls<'_>) -> Result<(Routed, Sampled<'static>)> {
     let Choice { request, deployment, .. } = choice;
     let (mut transcript, chosen) = choice.run(calls).await?;
     for exchange in transcript.exchanges.iter().filter(|done| done.call.is_whole() && done.result.reply.is_ok()) {
@@ -116,6 +119,7 @@ async fn answer(choice: &Choice<'_>, ledger: &Ledger<'_>, calls: &LiveCalls<'_>)
         unsent,
     };
     let sampled = Sampled {
+        steps: &[],
         usage: result.usage,
         answer: Answer::Open,
         final_answer: None,

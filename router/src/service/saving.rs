@@ -40,7 +40,7 @@ pub(super) fn unrouted_usd(tenant: &Tenant, choice: &Choice, routed: &Routed, us
     // If another model read the last step, this one's cache is colder than it would have been.
     let has_moved = match &choice.basis {
         Basis::Ranked(query) => query.seen.first().is_some_and(|latest| latest.pair != offer.pair),
-        Basis::Fixed => false,
+        Basis::Fixed | Basis::Tasks(_) => false,
     };
     if is_plain && routed.routing.pair == baseline && !has_moved {
         let own_step = routed.steps.iter().rfind(|step| step.usage == usage && step.pair.as_ref() == Some(&offer.pair));

@@ -2,16 +2,17 @@
 //! a profile.
 
 use super::{
-    choice::{Draw, Prepared},
+    choice::{Basis, Draw, Prepared},
     deployment::Deployment,
 };
 use atlas_router_core::{Alpha, ModelMark};
-use atlas_router_policy::{Decision, Estimate, Path, named, tasks::Beliefs};
+use atlas_router_policy::{Decision, Estimate, Exclusion, Path, Shortlist, named, tasks::Beliefs};
 use std::time::Instant;
 
-/// The models that could take a task now. Each field but the first is a position in the first.
+/// The models that could take a task now. Each number is a position in `models`.
 pub(super) struct Contest {
     models: Vec<Estimate>,
+    ruled_out: Vec<(usize, Exclusion)>,
     /// It gets the task unless there is evidence for another.
     usual: usize,
     /// A tool loop is under way on it.
@@ -19,7 +20,7 @@ pub(super) struct Contest {
 }
 
 /// With whether a stuck loop was moved.
-pub(super) type Chosen = (Decision, Draw, bool);
+pub(super) type Chosen = (Decision, Draw, bool, Basis<'static>);
 
 impl Prepared<'_> {
     /// The model that would answer with no router. Without one, the request can be in neither group of the trial.
@@ -52,13 +53,11 @@ impl Prepared<'_> {
             return None;
         }
         let unrouted = deployment.unrouted(&request.options.model);
-        let is_usable = |pair: &usize| {
-            tenant.settings.may_use.allows(&deployment.offers[*pair])
-                && deployment.can_run(*pair)
-                && deployment.cooling(*pair).is_none()
-        };
-        let usable = (0..deployment.offers.len()).filter(is_usable).collect();
-        let models = named::able_models(&deployment.offers, usable, unrouted, &request.needs);
+        let mut able = Shortlist::of_first(deployment.offers.len());
+        able.rule_out(Exclusion::NotAllowed, |pair| !tenant.settings.may_use.allows(&deployment.offers[pair]));
+        able.rule_out(Exclusion::CannotRun, |pair| !deployment.can_run(pair));
+        able.rule_out(Exclusion::Cooling, |pair| deployment.cooling(pair).is_some());
+        let models = named::able_models(&deployment.offers, &mut able, unrouted, &request.needs);
         let looping = self
             .loop_model()
             .and_then(|mark| models.iter().position(|model| ModelMark::of(&deployment.pair(model.pair).model) == mark));
@@ -69,7 +68,7 @@ impl Prepared<'_> {
         let has_no_default = unrouted.is_none_or(|pair| !tenant.settings.may_use.allows(&deployment.offers[pair]));
         let may_do_without = deployment.engine().is_err() && has_no_default && tenant.settings.exploration > 0.0;
         let usual = usual.or_else(|| dearest().filter(|_| may_do_without))?;
-        Some(Contest { models, usual, looping })
+        Some(Contest { models, ruled_out: able.ruled_out, usual, looping })
     }
 
     fn loop_model(&self) -> Option<ModelMark> {
@@ -85,7 +84,7 @@ impl Prepared<'_> {
 
     pub(super) fn settle(&self, contest: &Contest, alpha: Alpha) -> Chosen {
         let Self { tenant, request, deployment, .. } = self;
-        let Contest { models, usual, looping } = contest;
+        let Contest { models, ruled_out, usual, looping } = contest;
         let tasks = deployment.tasks.as_ref().filter(|_| request.belonging.is_agent);
         let named = deployment.named_besides_default(&request.options.model);
         let evidence = tasks.and_then(|tasks| tasks.evidence_for(&tenant.name, named));
@@ -114,8 +113,12 @@ impl Prepared<'_> {
             }
         }
         let path = if tasks.is_none() && first == *usual { Path::Named } else { Path::Task };
-        let decision = Decision { path, ranked, keeps_loop: Some(first) == *looping };
-        (decision, draw, request.belonging.is_stuck && first != held)
+        let unranked = models.iter().filter(|model| ranked.iter().all(|other| other.pair != model.pair));
+        let ruled_out =
+            ruled_out.iter().copied().chain(unranked.map(|model| (model.pair, Exclusion::Unproven))).collect();
+        let expected = models.iter().enumerate().filter_map(|(at, model)| Some((model.pair, beliefs.of_task(at)?)));
+        let decision = Decision { path, ranked, ruled_out, keeps_loop: Some(first) == *looping };
+        (decision, draw, request.belonging.is_stuck && first != held, Basis::Tasks(expected.collect()))
     }
 }
 
