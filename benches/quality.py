@@ -26,6 +26,22 @@ BINARY = os.environ.get("BINARY", ROOT / "target/release/atlas-router")
 WORK = ROOT / "target/quality"
 SEEDS = range(3)
 HALVINGS = 200
+RULES = "".join(f"- Rule {number}: keep changes small, and run the tests.\n" for number in range(20))
+MACHINE = "<machine_state>\n  <shell>bash</shell>\n</machine_state>"
+
+
+def turn(role: str, *parts: str) -> Json:
+    return {"role": role, "content": [{"type": "text", "text": part} for part in parts]}
+
+
+WRAPPINGS: dict[str, Callable[[str], list[Json]]] = {
+    "notes in a part before it": lambda query: [turn("user", f"<team-notes>\n{RULES}</team-notes>", query)],
+    "notes in a turn of their own": lambda query: [
+        turn("user", f"# Rules\n\n<RULES>\n{RULES}</RULES>", MACHINE),
+        turn("user", query),
+    ],
+    "the instructions again after it": lambda query: [turn("system", RULES), turn("user", f"{query}\n\n{RULES}")],
+}
 
 
 def router(*words: object) -> Json:
@@ -182,6 +198,15 @@ class Table:
         print(f"{self.name}, unseen tasks: calibration error {together:.3f} over all tasks and {each:.3f} in one")
         print(f"{self.name}, caught by the gate: {pooled(results, lambda result: result['novel']):.3f} {caught}")
 
+    def wrapped(self) -> None:
+        """Each test query in the forms that agents give it. The outcomes and their bills stay as they are."""
+        profile = self.file("all-0-trained0")
+        print(f"{self.name}, bare: score {self.evaluate(profile, 'auto')['score']:.2f}")
+        for name, wrap in WRAPPINGS.items():
+            rows = ({"messages": wrap(row["query"]), "outcomes": row["outcomes"]} for row in read(self.test))
+            result = self.evaluate(profile, "auto", self.subset("wrapped.jsonl", rows))
+            print(f"{self.name}, {name}: score {result['score']:.2f}")
+
     def ablations(self) -> None:
         def reference(seed: int) -> Json:
             return self.evaluate(self.trained(self.file(f"all-{seed}"), self.train, seed, "--updates", 0), "policy")
@@ -262,6 +287,7 @@ def main() -> None:
         table.headline()
     page = tools.file("0.html").read_text()
     (ROOT / "docs/cost-and-accuracy.svg").write_text(page[page.index("<svg") : page.index("</svg>")] + "</svg>\n")
+    tools.wrapped()
     models.unseen_tasks()
     tools.unseen_tasks()
     tools.tune_coverage()
