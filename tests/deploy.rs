@@ -57,7 +57,8 @@ async fn the_chart_the_compose_file_and_the_rules_are_valid() {
     };
     let (bin, chart) = (
         installed("TEST_CONDA_BIN"),
-        "chart --set-file pool=../examples/pools/openai.toml --set reprofile.claim=logs,reprofile.logClaim=learned",
+        "chart --set-file pool=../examples/pools/openai.toml --set reprofile.enabled=true,reprofile.maxCost=5 \
+         --set reprofile.claim=logs,reprofile.logClaim=learned",
     );
     run(&format!("{bin}/helm"), &format!("lint --strict {chart}")).await;
     let rendered = run(&format!("{bin}/helm"), &format!("template {chart}")).await;

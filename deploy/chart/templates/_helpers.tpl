@@ -22,7 +22,10 @@ volumeMounts:
   - { name: scratch, mountPath: /tmp, subPath: tmp }
 {{- end }}
 
-{{- define "volumes" -}}
+{{- define "pod" -}}
+{{- with .Values.imagePullSecrets -}}
+imagePullSecrets: {{ toJson . }}
+{{ end -}}
 automountServiceAccountToken: false
 securityContext: { fsGroup: 10001 }
 volumes:

@@ -23,7 +23,7 @@ spec:
                 - { name: SERVER, value: "{{ .Release.Name }}:50051" }
                 - { name: POOL, value: /etc/atlas-router/pool.toml }
                 - { name: DAYS, value: {{ quote .Values.reprofile.days }} }
-                - { name: MAX_COST, value: {{ default 0 .Values.reprofile.maxCost | quote }} }
+                - { name: MAX_COST, value: {{ required "set reprofile.maxCost, the dollars that a run may spend" .Values.reprofile.maxCost | quote }} }
                 - { name: JUDGE, value: {{ default "" .Values.reprofile.judge | quote }} }
                 - { name: LOG, value: {{ empty .Values.reprofile.logClaim | ternary "" "/log/learned.jsonl" | quote }} }
                 - { name: COLLECTED, value: {{ empty .Values.reprofile.claim | ternary "" "/data/collected.jsonl" | quote }} }
@@ -38,7 +38,7 @@ spec:
                 {{- if .Values.reprofile.logClaim }}
                 - { name: log, mountPath: /log }
                 {{- end }}
-          {{- include "volumes" . | nindent 10 }}
+          {{- include "pod" . | nindent 10 }}
             {{- with .Values.reprofile.claim }}
             - { name: data, persistentVolumeClaim: { claimName: {{ . }} } }
             {{- end }}

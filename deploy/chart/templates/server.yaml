@@ -20,7 +20,9 @@ spec:
         prometheus.io/scrape: "true"
         prometheus.io/port: "9464"
     spec:
-      terminationGracePeriodSeconds: 60
+      {{- $grace := required "set graceSeconds" .Values.graceSeconds | int }}
+      # The pause before SIGTERM takes 5 seconds, and closing connections and writing the last spend up to 25.
+      terminationGracePeriodSeconds: {{ add $grace 30 }}
       containers:
         - name: router
           args:
@@ -29,6 +31,7 @@ spec:
             - --listen=0.0.0.0:50051
             - --http=0.0.0.0:8080
             - --metrics=0.0.0.0:9464
+            - --grace={{ $grace }}
             - --log-format=json
             {{- range .Values.extraArgs }}
             - {{ quote . }}
@@ -56,4 +59,4 @@ spec:
             preStop: { exec: { command: [sleep, "5"] } }
           resources: {{ toJson .Values.resources }}
           {{- include "container" . | nindent 10 }}
-      {{- include "volumes" . | nindent 6 }}
+      {{- include "pod" . | nindent 6 }}
