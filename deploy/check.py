@@ -162,6 +162,19 @@ class Image:
         return [*command, "--pdeathsig=keep", *words]
 
 
+def check_context(work: Path, source: Path) -> None:
+    """Whether the Dockerfile could compile, without compiling."""
+    (work / "Containerfile").write_text("FROM scratch\nCOPY . /\n")
+    run("buildah", "build", f"--file={work}/Containerfile", "--tag=context", source)
+    context = Path(run("buildah", "mount", run("buildah", "from", "--pull-never", "context")))
+    run("cargo", "metadata", "--no-deps", "--format-version=1", cwd=context)
+    target = Path(os.environ.get("CARGO_TARGET_DIR", source / "target"))
+    _, inputs = (target / "debug/atlas-router.d").read_text().split(": ")
+    sources = [Path(file).resolve().relative_to(source) for file in inputs.split()]
+    missing = [file for file in sources if not (context / file).exists()]
+    expect("the image's context has every file that the compiler read", bool(sources) and not missing, missing)
+
+
 def make_base_images(work: Path) -> None:
     """Stand-ins for Debian's image and Rust's, so that no registry is needed."""
     root = work / "debian"
@@ -471,6 +484,8 @@ def main() -> None:
             run("git", "clone", REPOSITORY, source)
             check_installed(work, "git", f"git+{source.as_uri()}")
         binary = check_wheel(work, source, release)
+        if not release:
+            check_context(work, source)
         plain, full = build_images(work, source, binary, release)
         check_download(work, plain)
         leave_the_network()
