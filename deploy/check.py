@@ -105,8 +105,15 @@ def expect_text(claim: str, part: str, text: str) -> None:
     expect(claim, part in text, text)
 
 
+def send_signal(process: subprocess.Popen[bytes], number: int) -> None:
+    """To the program within, if this is bubblewrap, which passes no signal on."""
+    children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+    os.kill(int(children[0]) if children else process.pid, number)
+
+
 @contextmanager
 def started(command: list[str], log: Path, is_ready: Callable[[], bool]) -> Iterator[subprocess.Popen[bytes]]:
+    """Ends only when the program has, so that the next one's requests cannot reach it."""
     with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file) as process:
         try:
             deadline = time.monotonic() + 120
@@ -116,7 +123,8 @@ def started(command: list[str], log: Path, is_ready: Callable[[], bool]) -> Iter
                 time.sleep(0.5)
             yield process
         finally:
-            process.kill()
+            if process.poll() is None:
+                send_signal(process, signal.SIGKILL)
 
 
 def check_installed(work: Path, name: str, requirement: str) -> Path:
@@ -150,7 +158,7 @@ class Image:
         users = (line.split(":") for line in (self.root / "etc/passwd").read_text().splitlines())
         _, _, user, group, _, home, _ = next(fields for fields in users if fields[2] == self.config["User"])
         command = ["bwrap", "--ro-bind", str(self.root), "/", "--proc", "/proc", "--dev", "/dev", "--clearenv"]
-        command += ["--unshare-pid", "--as-pid-1", "--die-with-parent", "--chdir", self.config["WorkingDir"]]
+        command += ["--unshare-pid", "--as-pid-1", "--chdir", self.config["WorkingDir"]]
         for path, folder in mounts.items():
             (self.root / path.lstrip("/")).mkdir(exist_ok=True)
             command += ["--bind", str(folder), path]
@@ -159,7 +167,7 @@ class Image:
         ).items():
             command += ["--setenv", name, value]
         command += ["setpriv", f"--reuid={user}", f"--regid={group}", "--clear-groups", "--bounding-set=-all"]
-        return [*command, "--pdeathsig=keep", *words]
+        return [*command, *words]
 
 
 def check_context(work: Path, source: Path) -> None:
@@ -450,8 +458,7 @@ def check_pods(work: Path, image: Image) -> None:
         expect_text("its next run pays only for the new query", "added 1 quer", run_job())
 
         stream = ask("What is 1 plus 2?", stream=True)
-        # The process that was started is bubblewrap, and the server is its only child.
-        os.kill(int(Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text()), signal.SIGTERM)
+        send_signal(process, signal.SIGTERM)
         events = stream.read().decode()
         expect_text(f"a stream of {SLOW_STREAM_SECONDS} seconds outlives SIGTERM", '"finish_reason":"stop"', events)
         expect("and the server then exits with 0", process.wait(30) == 0, (work / "server.log").read_text())
