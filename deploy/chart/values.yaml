@@ -18,7 +18,7 @@ extraArgs: []
 graceSeconds: 120
 
 # The CPU limit sets how many sandboxes run at once: without one, the node's cores do. A pod that passes its memory limit is
-# killed whole, so allow 3 GiB for each core and 2 more. A pool with no tools and no [checks] needs only 1 GiB.
+# killed whole, so allow 3 GiB for each core and 2 more. With no tools, [checks] or local models, 1 GiB will do.
 resources:
   requests: { cpu: 250m, memory: 256Mi }
   limits: { cpu: 2, memory: 8Gi }
