@@ -25,6 +25,7 @@ async fn it_shows_what_was_decided_then_and_what_each_call_cost() {
         assert_eq!((&shown["pair"], &shown["utility"]), (&json!(model(&ranked.pair)), &json!(ranked.utility)));
     }
     let [failed, answered] = &first["calls"].as_array().unwrap()[..] else { panic!("{first}") };
+    assert_has(first["reason"].as_str().unwrap(), "ranked before it failed");
     assert_has(failed["failure"].as_str().unwrap(), "500");
     assert_near(answered["cost_usd"].as_f64().unwrap(), upstream.bill("large") as f64 / 2.0 * 10.0 / 1e6);
     assert_eq!(explained(&site, &server, &decided.id).await["reason"], decided.reason);

@@ -5,6 +5,7 @@
 
 mod alpha;
 pub mod answer;
+mod blocks;
 mod checks;
 mod conversation;
 mod failure;

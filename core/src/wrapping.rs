@@ -2,13 +2,18 @@
 //!
 //! Such text is known by its form. In doubt it is kept, since notes only blur a question, and a lost question is worse.
 
-use crate::{Message, Part, Prompt, Role};
+use crate::{
+    Message, Part, Prompt, Role,
+    blocks::{Block, Stretch, stretches},
+};
 use std::borrow::Cow;
 
 /// Bounds the work on a long conversation.
 const MOST_TURNS: usize = 32;
-/// Beside the user's words, a block with a plain name and fewer lines may well be the question itself.
-const FEWEST_LINES_OF_NOTES: usize = 5;
+/// Few questions have this many lines, and most notes do.
+const LINES_OF_NOTES: usize = 5;
+/// Bare text that is shorter may only introduce a block, as "Answer the following." does.
+const SHORTEST_QUESTION_BYTES: usize = 40;
 /// A turn and the instructions may end alike by chance, but not for this long.
 const SHORTEST_REMINDER_BYTES: usize = 200;
 
@@ -21,29 +26,22 @@ pub struct Words<'a> {
     pub was_wrapped: bool,
 }
 
-/// An element that stands on lines of its own.
-struct Block<'a> {
-    name: &'a str,
-    content: &'a str,
-}
-
 impl Prompt {
     /// From the latest back. A turn that is all the harness's is skipped.
     pub fn users_words(&self) -> impl Iterator<Item = Words<'_>> {
-        let turns = self.messages.iter().enumerate().rev().filter(|(_, turn)| turn.role == Role::User);
-        let turns = turns.take(MOST_TURNS);
-        let mut own = turns.clone().filter_map(|(position, _)| self.words_at(position)).peekable();
-        let last = turns.map(|(position, _)| position).next().filter(|_| own.peek().is_none());
-        own.chain(last.map(|position| words_in_block(position, &self.messages[position])))
+        let positions = (0..self.messages.len()).rev().filter(|position| self.messages[*position].role == Role::User);
+        positions
+            .take(MOST_TURNS)
+            .filter_map(|position| self.own_words(position).or_else(|| self.words_in_block(position)))
     }
 
-    fn words_at(&self, position: usize) -> Option<Words<'_>> {
+    fn own_words(&self, position: usize) -> Option<Words<'_>> {
         let turn = &self.messages[position];
         let mut words = Words { position, text: turn.text(), was_wrapped: false };
-        if words.text.contains("</") {
-            let kept = without_notes(turn);
-            words.was_wrapped = kept.is_some();
-            words.text = kept.map_or(words.text, Cow::Owned);
+        if words.text.contains(['<', '[', '-', '='])
+            && let Some(kept) = without_notes(&pieces(turn))
+        {
+            words = Words { position, text: kept.into(), was_wrapped: true };
         }
         if let Some(length) = self.instructions().last().and_then(|last| length_before_reminder(&words.text, last)) {
             words.text.to_mut().truncate(length);
@@ -52,6 +50,30 @@ impl Prompt {
         let is_all_wrapping = words.was_wrapped && words.text.trim().is_empty() && turn.attachments() == 0;
         (!is_all_wrapping).then_some(words)
     }
+
+    /// Some harnesses put the user's words in a block too. That is so if the last of a run of the user's turns has only
+    /// blocks, as the others do, and the run answers no tool call.
+    fn words_in_block(&self, last: usize) -> Option<Words<'_>> {
+        let is_users = |turn: &&Message| turn.role == Role::User;
+        let earlier = self.messages[..last].iter().rev().take(MOST_TURNS).take_while(is_users).count();
+        let first = last - earlier;
+        let follows_result = self.messages[..first].last().is_some_and(|turn| turn.role == Role::Tool);
+        let is_last = self.messages.get(last + 1).filter(is_users).is_none();
+        if follows_result || !is_last || (first..last).any(|position| self.own_words(position).is_some()) {
+            return None;
+        }
+        let pieces: Vec<_> = self.messages[first..=last].iter().flat_map(pieces).collect();
+        let mut blocks = Vec::new();
+        for stretch in pieces.iter().flat_map(|piece| stretches(piece)) {
+            blocks.extend(if let Stretch::Block(block) = stretch { Some(block) } else { None });
+        }
+        blocks.retain(|block| !block.content.is_empty());
+        // What a person types is plainer and shorter than what a harness adds.
+        let form = |block: &Block| (block.holds_markup(), block.content.lines().count().max(LINES_OF_NOTES - 1));
+        let plainest = blocks.iter().map(form).min()?;
+        let contents: Vec<_> = blocks.iter().filter(|block| form(block) == plainest).map(|it| it.content).collect();
+        Some(Words { position: last, text: contents.join("\n").into(), was_wrapped: true })
+    }
 }
 
 fn pieces(turn: &Message) -> Vec<Cow<'_, str>> {
@@ -59,90 +81,75 @@ fn pieces(turn: &Message) -> Vec<Cow<'_, str>> {
 }
 
 /// `None` if the turn has no notes.
-fn without_notes(turn: &Message) -> Option<String> {
-    let pieces = pieces(turn);
-    let bare_pieces: Vec<&str> = pieces.iter().map(|piece| peel(piece, |_| true)).collect();
-    let bare = bare_pieces.join("\n").trim().to_lowercase();
+fn without_notes(pieces: &[Cow<'_, str>]) -> Option<String> {
+    let by_piece: Vec<Vec<Stretch>> = pieces.iter().map(|piece| stretches(piece)).collect();
+    let bare: Vec<&str> = by_piece.iter().flatten().filter_map(Stretch::bare).collect();
+    let bare = Bare::of(&bare);
     let mut kept = Vec::new();
     let mut has_notes = false;
-    for (piece, bare_piece) in pieces.iter().zip(bare_pieces) {
-        let rest = peel(piece, |block| block.is_notes(bare_piece.is_empty(), &bare));
-        has_notes |= rest != piece.trim();
-        kept.push(rest);
+    for piece in &by_piece {
+        let is_apart = piece.iter().all(|stretch| stretch.bare().is_none());
+        for stretch in piece {
+            match stretch {
+                Stretch::Block(block) if block.is_notes(is_apart, &bare) => has_notes = true,
+                Stretch::Bare(text) | Stretch::Block(Block { whole: text, .. }) => kept.push(*text),
+            }
+        }
     }
     has_notes.then(|| kept.join("\n"))
 }
 
-/// Some harnesses put the user's words in a block too. What a person types has fewer lines than what they add.
-fn words_in_block(position: usize, turn: &Message) -> Words<'_> {
-    let pieces = pieces(turn);
-    let mut contents = Vec::new();
-    for piece in &pieces {
-        peel(piece, |block| {
-            contents.push(block.content);
-            true
-        });
-    }
-    contents.retain(|content| !content.is_empty());
-    if contents.len() < 2 {
-        return Words { position, text: turn.text(), was_wrapped: false };
-    }
-    let fewest_lines = contents.iter().map(|content| content.lines().count()).min();
-    contents.retain(|content| Some(content.lines().count()) == fewest_lines);
-    Words { position, text: contents.join("\n").into(), was_wrapped: true }
+/// What a turn says outside its blocks.
+struct Bare {
+    /// In lower case, if it is too short to be a question by itself.
+    lead_in: Option<String>,
+    has_colon: bool,
 }
 
-/// What is left once the blocks that `goes` holds for are taken off both ends.
-fn peel<'a>(text: &'a str, mut goes: impl FnMut(&Block<'a>) -> bool) -> &'a str {
-    let mut rest = text.trim();
-    while let Some((_, after)) = Block::starting(rest).filter(|(block, _)| goes(block)) {
-        rest = after;
-    }
-    while let Some((before, _)) = Block::ending(rest).filter(|(_, block)| goes(block)) {
-        rest = before;
-    }
-    rest
-}
-
-impl<'a> Block<'a> {
-    /// With what follows it. A heading just before it is part of it.
-    fn starting(text: &'a str) -> Option<(Self, &'a str)> {
-        let element = if text.starts_with("# ") { text.split_once('\n')?.1.trim_start() } else { text };
-        let (tag, rest) = element.strip_prefix('<')?.split_once('>')?;
-        let name = tag.split_whitespace().next().filter(|name| name.starts_with(char::is_alphabetic))?;
-        // A name of several words is closed by all of them, and attributes are not repeated.
-        let closing = format!("</{}>", if tag.contains('=') { name } else { tag });
-        let (content, after) = rest.split_once(&closing)?;
-        let ends_line = after.trim_start_matches([' ', '\r']).chars().next().is_none_or(|next| "\n<".contains(next));
-        ends_line.then(|| (Self { name, content: content.trim() }, after.trim_start()))
-    }
-
-    /// With what comes before it.
-    fn ending(text: &'a str) -> Option<(&'a str, Self)> {
-        let (_, name) = text.strip_suffix('>')?.rsplit_once("</")?;
-        let start = text.rfind(&format!("\n<{name}"))?;
-        let (block, after) = Self::starting(&text[start + 1..])?;
-        after.is_empty().then(|| (text[..start].trim_end(), block))
-    }
-
-    /// `is_apart` means that its part of the turn has nothing but blocks. `bare` is the turn's other text, in lower case.
-    fn is_notes(&self, is_apart: bool, bare: &str) -> bool {
-        // As in `project-notes`, `editorContext` or `RULES`. HTML's names are single words in lower case.
-        let has_coined_name = self.name.contains(|c: char| "-_".contains(c) || c.is_uppercase());
-        if is_apart && has_coined_name {
-            return true;
+impl Bare {
+    fn of(stretches: &[&str]) -> Self {
+        let bytes: usize = stretches.iter().map(|text| text.len()).sum();
+        Self {
+            lead_in: (1..SHORTEST_QUESTION_BYTES).contains(&bytes).then(|| stretches.join(" ").to_lowercase()),
+            has_colon: stretches.iter().any(|text| text.ends_with([':', '：'])),
         }
-        let holds_markup = self.content.starts_with('<');
-        let is_long = self.content.lines().count() >= FEWEST_LINES_OF_NOTES;
-        let has_form_of_notes = has_coined_name || (!holds_markup && (is_apart || is_long));
-        has_form_of_notes && !self.is_subject_of(bare)
+    }
+}
+
+impl<'a> Stretch<'a> {
+    fn bare(&self) -> Option<&'a str> {
+        if let Self::Bare(text) = self { Some(text) } else { None }
+    }
+}
+
+impl Block<'_> {
+    /// `is_apart` means that its part of the turn has nothing but blocks.
+    fn is_notes(&self, is_apart: bool, bare: &Bare) -> bool {
+        // As in `project-notes`, `editorContext` or `RULES`. HTML's names are single words.
+        let is_coined =
+            self.name.is_empty() || self.name.contains(['-', '_']) || self.name.chars().skip(1).any(char::is_uppercase);
+        if is_apart {
+            return is_coined || bare.lead_in.is_none();
+        }
+        let is_long = self.content.lines().nth(LINES_OF_NOTES - 1).is_some();
+        if self.holds_markup() {
+            return is_coined && !bare.has_colon && !self.is_named_in(bare);
+        }
+        if is_long {
+            return !self.is_named_in(bare);
+        }
+        let may_be_the_question = bare.lead_in.is_some() || bare.has_colon || self.content.ends_with(['?', '？', '؟']);
+        is_coined && !may_be_the_question
     }
 
-    /// The user's words lead into it, or speak of it, or it is what asks.
-    fn is_subject_of(&self, bare: &str) -> bool {
-        let noun = self.name.rsplit(['-', '_']).next().unwrap_or(self.name).to_lowercase();
-        let is_mentioned = bare.split(|c: char| !c.is_alphanumeric()).any(|word| word == noun);
-        is_mentioned || bare.ends_with([':', '：']) || self.content.ends_with(['?', '？', '؟'])
+    fn holds_markup(&self) -> bool {
+        self.content.starts_with('<') || self.whole.ends_with("/>")
+    }
+
+    /// As `<math_problem>` is in "Solve the problem."
+    fn is_named_in(&self, bare: &Bare) -> bool {
+        let noun = self.name.rsplit(['-', '_']).next().filter(|noun| !noun.is_empty());
+        bare.lead_in.as_ref().zip(noun).is_some_and(|(text, noun)| text.contains(&noun.to_lowercase()))
     }
 }
 
@@ -163,7 +170,7 @@ fn length_before_reminder(text: &str, instructions: &Message) -> Option<usize> {
 mod tests {
     use super::*;
 
-    const TASK: &str = "Add 17 and 25.";
+    const TASK: &str = "Add 17 and 25, and follow the instructions.";
     const NOTES: &str = "Keep changes small.\nRun the tests.\nUse tabs.\nAsk first.\nBe kind.";
 
     /// Each turn is a list of parts.
@@ -182,14 +189,19 @@ mod tests {
             "<machine_state>\n  <shell>bash</shell>\n</machine_state>".to_owned(),
             format!("# Rules for /work\n\n<RULES>\n{NOTES}\n</RULES>\n<openFiles count=\"0\">\n</openFiles>"),
             format!("<house rules>\r\n{NOTES}\r\n</house rules>\r\n"),
-            format!("<memo>\n{NOTES}\n</memo>"),
+            format!("## Notes\n<memo>\nIt ends at </memo> below.\n{NOTES}?\n</memo>"),
+            format!("<time-now zone=\"UTC\"/>\n<user_instructions>\n{NOTES}\n</user_instructions>"),
+            format!("[A NOTE]\n{NOTES}\n[/A NOTE]\n<!-- {NOTES} -->"),
+            format!("--- From a file ---\n{NOTES}\n--- End of the file ---"),
         ];
         for block in &blocks {
             assert_eq!(words(&[&[block, TASK, block]]), [TASK], "{block}");
             assert_eq!(words(&[&[block], &[TASK], &[block]]), [TASK], "{block}");
             assert_eq!(words(&[&[&format!("{block}\n\n{TASK}")]]), [TASK], "{block}");
+            assert_eq!(words(&[&[&format!("{TASK}\n{block}")]]), [TASK], "{block}");
         }
-        assert_eq!(words(&[&[&format!("{TASK}\n{}\n{}", blocks[0], blocks[1])]]), [TASK]);
+        assert_eq!(words(&[&["<env><file>a</file></env>", TASK]]), [TASK]);
+        assert_eq!(words(&[&[&format!("Context.\n{}\n{TASK}", blocks[4])]]), [format!("Context.\n{TASK}")]);
     }
 
     #[test]
@@ -202,7 +214,8 @@ mod tests {
             "Solve the problem.\n<math_problem>\nAdd 17 and 25.\n</math_problem>",
             "<user_input>\nWhat is 17 and 25?\n</user_input>\nThink first.",
             "<task>Add 17 and 25.</task>\nThink first.",
-            "<only_this>Add 17 and 25.</only_this>",
+            "Answer the following.\n<input_text>\nAdd 17 and 25.\n</input_text>",
+            "<Card>\n<Title>a</Title>\n</Card>\nWhy is the title of this component not shown at all?",
             "<never_closed>\nAdd 17 and 25.</other>",
         ];
         for question in questions {
@@ -215,6 +228,12 @@ mod tests {
     fn words_that_are_in_a_block_themselves_are_found() {
         let details = format!("<machine_state>\n{NOTES}\n</machine_state>");
         assert_eq!(words(&[&[&format!("<job>\n{TASK}\n</job>"), &details]]), [TASK]);
+        let tagged = format!("<user_query>{TASK}</user_query>");
+        let turns = [(Role::User, "Hi"), (Role::Assistant, "Hello"), (Role::User, &tagged), (Role::Assistant, "42")];
+        let mut prompt =
+            Prompt { messages: turns.map(|(role, text)| Message::new(role, text)).into(), ..Prompt::default() };
+        prompt.messages.extend([Message::tool_result("c".into(), "Done"), Message::new(Role::User, details)]);
+        assert_eq!(Vec::from_iter(prompt.users_words().map(|words| words.text)), [TASK, "Hi"]);
     }
 
     #[test]

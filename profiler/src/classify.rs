@@ -11,8 +11,6 @@ use std::borrow::Cow;
 const LEAST_SHARE_OF_FIT: f32 = 0.7;
 /// A turn that is less familiar than this share of profiled queries is not known to be a whole question.
 const DOUBTFUL_NOVELTY: f64 = 0.9;
-/// Few follow-ups have this many tokens, so such a turn may be a new subject that the profile does not know.
-const TOKENS_OF_A_SUBJECT: usize = 20;
 
 #[derive(Clone, Debug)]
 pub struct Classification {
@@ -24,10 +22,7 @@ impl Profile {
     /// A turn that does not stand alone gets the most demanding of its readings: by itself, and after what it leans on.
     pub fn classify(&self, view: &View, encoder: &Encoder) -> Result<Classification> {
         let kind = self.clusters.kind_of(view);
-        let embedding = encoder.embed(&view.text)?;
-        let may_be_a_subject = embedding.tokens.len() >= TOKENS_OF_A_SUBJECT;
-        let mut chosen = self.classify_embedding(embedding, view.has_image, kind);
-        let own_novelty = chosen.novelty;
+        let mut chosen = self.classify_embedding(encoder.embed(&view.text)?, view.has_image, kind);
         let mut thread = Cow::Borrowed(&view.text);
         let mut last_joined = None;
         for previous in &view.earlier {
@@ -44,9 +39,6 @@ impl Profile {
                 chosen = joined.clone();
             }
             last_joined = Some(joined);
-        }
-        if may_be_a_subject {
-            chosen.novelty = own_novelty;
         }
         Ok(chosen)
     }

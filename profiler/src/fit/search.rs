@@ -18,8 +18,6 @@ const CLUSTER_COUNTS: [usize; 8] = [1, 2, 4, 8, 16, 32, 64, 128];
 const FEWEST_QUERIES_A_CLUSTER: usize = 4;
 /// The most fine clusters. Each query is compared with all of them.
 const MOST_CLUSTERS: usize = 512;
-/// By how many bigrams two requests' instructions may differ and be of one kind, coarsest first.
-const TOLERANCES: [u32; 4] = [128, 32, 8, 0];
 /// A gain of fewer standard errors may be chance.
 const LEAST_STANDARD_ERRORS: f64 = 2.0;
 /// A gain of a smaller share of the error is not worth a slower decision.
@@ -76,11 +74,13 @@ pub(super) fn best_clustering(embedded: &EmbeddedRows, pairs: usize, options: &F
         Search { embedded, pairs, options, kinds: Kinds::default(), row_kinds: vec![0; embedded.rows.len()] };
     let mut best = search.best()?;
     let instructions: Vec<_> = embedded.rows.iter().map(|row| &row.view.instructions).collect();
-    for kinds in Kinds::candidates(&instructions, &TOLERANCES) {
+    let mut tried = Vec::new();
+    for kinds in Kinds::candidates(&instructions) {
         let row_kinds = kinds.for_fitting(&instructions);
         let divides_log = row_kinds.iter().any(|kind| *kind != row_kinds[0]);
         let has_room = options.clusters.is_none_or(|count| row_kinds.iter().all(|kind| *kind < count));
-        if divides_log && has_room && row_kinds != search.row_kinds {
+        if divides_log && has_room && !tried.contains(&row_kinds) {
+            tried.push(row_kinds.clone());
             search = Search { kinds, row_kinds, ..search };
             let candidate = search.best()?;
             if candidate.is_better_beyond_chance(&best) {

@@ -59,7 +59,8 @@ fn summary(explanation: &Explanation) -> String {
             percent(novelty)
         ));
     }
-    lines.push(format!("cost     {}", dollars(explanation.cost_usd)));
+    let limit = explanation.max_cost_usd.map(|most| format!(", within the request's limit of {}", dollars(most)));
+    lines.push(format!("cost     {}{}", dollars(explanation.cost_usd), limit.unwrap_or_default()));
     lines.join("\n")
 }
 

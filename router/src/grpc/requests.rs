@@ -136,7 +136,7 @@ fn conversation(query: String, messages: Vec<v1::Message>) -> Result<Vec<Message
 
 fn message(v1::Message { role, content, tool_calls, tool_call_id, sealed_reasoning }: v1::Message) -> Result<Message> {
     let role = Role::named(&role);
-    require(!content.is_empty() || !tool_calls.is_empty(), "each of `messages` needs `content`")?;
+    require(!content.is_empty() || !tool_calls.is_empty() || role == Role::Tool, "each of `messages` needs `content`")?;
     require((role == Role::Tool) != tool_call_id.is_empty(), "the `role` tool and a `tool_call_id` go together")?;
     let has_called = !tool_calls.is_empty() || !sealed_reasoning.is_empty();
     require(role == Role::Assistant || !has_called, "only the `role` assistant has `tool_calls` and reasoning")?;

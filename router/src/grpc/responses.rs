@@ -29,7 +29,7 @@ pub(super) fn routed(Routed { routing, reply, confidence, cost_usd, steps, .. }:
     }
 }
 
-pub(super) fn decided(Decided { routing, ranked, reason }: Decided) -> v1::DecideResponse {
+pub(super) fn decided(Decided { routing, ranked }: Decided) -> v1::DecideResponse {
     let candidates = ranked.iter().map(|estimate| v1::Candidate {
         pair: Some(pair(routing.deployment.pair(estimate.pair))),
         expected_accuracy: estimate.accuracy,
@@ -45,8 +45,8 @@ pub(super) fn decided(Decided { routing, ranked, reason }: Decided) -> v1::Decid
         cluster: routing.cluster as u32,
         novelty: routing.novelty.quantile,
         profile_version: routing.deployment.version.clone(),
+        reason: routing.reason().into(),
         id: routing.id,
-        reason: reason.into(),
     }
 }
 

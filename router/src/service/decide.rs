@@ -43,10 +43,10 @@ impl Service {
         }
         if let Some(trace) = &request.trace {
             trace.note_choice(&choice, &routing.id);
-            trace.note_end(Ok(routing.pair()), 0.0);
+            trace.note_end(Ok(&routing), 0.0);
         }
         report::decided(tenant, &routing, admission.arrived.elapsed());
-        Ok(Decided { routing, reason: choice.reason(), ranked: choice.decision.ranked })
+        Ok(Decided { routing, ranked: choice.decision.ranked })
     }
 }
 

@@ -24,6 +24,7 @@ pub struct Explanation {
     /// Before pacing and the tenant's bounds.
     pub wanted_alpha: Alpha,
     pub alpha_source: AlphaSource,
+    pub max_cost_usd: Option<f64>,
     /// In the order in which they were to be tried.
     pub candidates: Vec<Candidate>,
     pub ruled_out: Vec<RuledOut>,
@@ -73,13 +74,14 @@ impl Explanation {
             id: routing.id.clone(),
             pair: routing.pair().to_string(),
             path: routing.path.label().into(),
-            reason: choice.reason().into(),
+            reason: routing.reason().into(),
             profile_version: deployment.version.clone(),
             cluster: choice.is_by_text().then_some(routing.cluster),
             novelty: choice.is_by_text().then_some(routing.novelty.quantile),
             alpha: choice.alpha,
             wanted_alpha: choice.wanted_alpha,
             alpha_source: choice.alpha_source,
+            max_cost_usd: choice.request.options.max_cost_usd,
             candidates: decision.ranked.iter().map(|estimate| Candidate::of(estimate, choice)).collect(),
             ruled_out,
             calls: steps.iter().filter_map(BilledCall::of).collect(),

@@ -89,7 +89,7 @@ impl Drop for Ledger<'_> {
         let tenant = &self.admission.tenant;
         tenant.account.charge(Spend { floor_usd, ..Spend::default() }, answer);
         if let Some(trace) = self.trace {
-            trace.note_end(outcome.map(|_| self.routing.pair()), self.spent_usd());
+            trace.note_end(outcome.map(|_| &self.routing), self.spent_usd());
         }
         report::routed(tenant, &self.routing, self.steps.get_mut(), saved_usd, self.admission.arrived.elapsed());
     }

@@ -1,9 +1,24 @@
 //! Why a request is served as it is, in the words that `Decide`, traces and `explain` all give.
 
-use super::choice::{Basis, Choice, Draw};
+use super::{
+    choice::{Basis, Choice, Draw},
+    response::Routing,
+};
 use atlas_router_policy::{Mode, Path};
 
+impl Routing {
+    /// Why its pair answers.
+    pub fn reason(&self) -> &'static str {
+        let follows_ranking = !matches!(self.path, Path::Policy | Path::Planner);
+        if follows_ranking && self.pair != self.first_pair {
+            return "the pairs that were ranked before it failed, or would have passed a limit on cost";
+        }
+        self.first_reason
+    }
+}
+
 impl Choice<'_> {
+    /// Why the path was taken, and the first pair is first.
     pub fn reason(&self) -> &'static str {
         let is_novel = self.classification.is_some_and(|classification| classification.novelty.novel);
         let is_mode = |mode| matches!(&self.basis, Basis::Ranked(query) if query.mode == mode);

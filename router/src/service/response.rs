@@ -18,6 +18,9 @@ pub struct Routing {
     pub id: String,
     pub deployment: Arc<Deployment>,
     pub pair: usize,
+    /// The one that was to be tried first, and why.
+    pub(super) first_pair: usize,
+    pub(super) first_reason: &'static str,
     pub path: Path,
     pub alpha: Alpha,
     pub cluster: usize,
@@ -38,6 +41,8 @@ impl Routing {
             id: choice.request.belonging.request_id(&tenant.name, choice.is_step),
             deployment: choice.deployment.clone(),
             pair: choice.first_pair(),
+            first_pair: choice.first_pair(),
+            first_reason: choice.reason(),
             path: choice.decision.path,
             alpha: choice.alpha,
             cluster: choice.classification.map_or(0, |classification| classification.placement.cluster()),
@@ -87,7 +92,6 @@ impl<'a> RequestId<'a> {
 pub struct Decided {
     pub routing: Routing,
     pub ranked: Vec<Estimate>,
-    pub reason: &'static str,
 }
 
 pub struct Routed {

@@ -2,7 +2,7 @@
 //!
 //! Every value comes from the pool, the tenants or the router. None comes from a request, a reply or a key.
 
-use super::{admission::Admission, choice::Choice, request::Request};
+use super::{admission::Admission, choice::Choice, request::Request, response::Routing};
 use crate::{
     refusal::{Cause, Refusal},
     telemetry,
@@ -62,7 +62,6 @@ impl Trace {
         span.set_attributes([
             KeyValue::new("atlas.id", id.to_owned()),
             KeyValue::new("atlas.path", choice.decision.path.label()),
-            KeyValue::new("atlas.reason", choice.reason()),
             KeyValue::new("atlas.alpha", choice.alpha.get()),
             KeyValue::new("atlas.profile_version", choice.deployment.version.clone()),
         ]);
@@ -72,11 +71,14 @@ impl Trace {
         }
     }
 
-    pub fn note_end(&self, answering: Result<&Pair, Cause>, cost_usd: f64) {
+    pub fn note_end(&self, answering: Result<&Routing, Cause>, cost_usd: f64) {
         let span = self.context.span();
         span.set_attribute(KeyValue::new("atlas.cost_usd", cost_usd));
         match answering {
-            Ok(pair) => span.set_attribute(KeyValue::new("atlas.pair", pair.to_string())),
+            Ok(routing) => span.set_attributes([
+                KeyValue::new("atlas.pair", routing.pair().to_string()),
+                KeyValue::new("atlas.reason", routing.reason()),
+            ]),
             Err(cause) => {
                 span.set_attribute(KeyValue::new("error.type", cause.label()));
                 span.set_status(Status::error(cause.label()));
