@@ -5,7 +5,7 @@
 
 use crate::{
     JsonWriter,
-    scan::{string_length, value_length},
+    scan::{string_length, value_length, without_strings},
 };
 use bytes::Bytes;
 use bytestring::ByteString;
@@ -19,15 +19,25 @@ const TREE_BYTES_PER_CONTAINER: usize = 400;
 /// A tree may take this much more than its text, so that ordinary small documents always fit.
 const TREE_ALLOWANCE_BYTES: usize = 16 << 20;
 
+/// A shorter text is checked more quickly in one pass.
+const LONG_TEXT_BYTES: usize = 4 << 10;
+/// Bounds the copy of all that lies between a text's strings.
+const MOST_SKELETON_BYTES: usize = 256 << 10;
+
 /// One valid JSON value, with no white space around it. Clones and parts share its bytes.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Json(ByteString);
 
 impl Json {
-    /// Checks the syntax, and copies nothing.
+    /// Checks the syntax, and keeps the bytes as they are.
     pub fn parse(bytes: impl Into<Bytes>) -> Result<Self, String> {
         let text = ByteString::try_from(bytes.into()).map_err(|error| error.to_string())?;
-        serde_json::from_str::<IgnoredAny>(&text).map_err(|error| error.to_string())?;
+        let check = |json: &str| serde_json::from_str::<IgnoredAny>(json).map_err(|error| error.to_string());
+        // serde_json is slow at escapes. It reads the whole only to say what is wrong, or where strings are few.
+        let skeleton = (text.len() >= LONG_TEXT_BYTES).then(|| without_strings(&text, MOST_SKELETON_BYTES)).flatten();
+        if skeleton.is_none_or(|skeleton| check(&skeleton).is_err()) {
+            check(&text)?;
+        }
         Ok(Self(text.slice_ref(text.trim_ascii())))
     }
 
@@ -226,7 +236,7 @@ pub(crate) fn unquote(quoted: &str) -> Cow<'_, str> {
         }
     }
 
-    if !quoted.contains('\\') {
+    if !quoted.as_bytes().contains(&b'\\') {
         return Cow::Borrowed(quoted.get(1..quoted.len() - 1).unwrap_or_default());
     }
     Cow::Owned(serde_json::Deserializer::from_str(quoted).deserialize_bytes(Lossy).unwrap_or_default())

@@ -150,7 +150,8 @@ impl Prompt {
     }
 
     pub fn is_blank(&self) -> bool {
-        self.messages.iter().all(|message| message.attachments() == 0 && message.text().trim().is_empty())
+        let mut parts = self.messages.iter().flat_map(|message| &message.parts);
+        parts.all(|part| matches!(part, Part::Text(text) if text.is_blank()))
     }
 
     pub fn has_image(&self) -> bool {

@@ -35,6 +35,17 @@ impl Text {
         }
     }
 
+    /// Whether it is all white space. Its start nearly always tells, and spares unescaping the rest.
+    pub fn is_blank(&self) -> bool {
+        let Self::Quoted(json) = self else { return self.to_str().trim().is_empty() };
+        let mut rest = &json.as_str()[1..];
+        while let Some(after) = [" ", "\\n", "\\t", "\\r"].iter().find_map(|space| rest.strip_prefix(space)) {
+            rest = after;
+        }
+        let has_sign = rest.len() > 1 && rest.starts_with(|c: char| c != '\\' && !c.is_whitespace());
+        !has_sign && self.to_str().trim().is_empty()
+    }
+
     pub fn to_json(&self) -> Json {
         match self {
             Self::Plain(plain) => Json::of(&**plain),

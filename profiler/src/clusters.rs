@@ -2,11 +2,13 @@
 
 use crate::{
     View,
+    coarse::CoarseCentroids,
     kinds::Kinds,
     vector::{dot_rows, normalise},
 };
 use atlas_router_core::is_default;
 use serde::{Deserialize, Serialize};
+use std::sync::OnceLock;
 
 /// A cluster this much less similar than the nearest gets 1/e of its weight.
 const TEMPERATURE: f32 = 0.08;
@@ -31,6 +33,9 @@ pub struct Clusters {
     /// If there are kinds, the one whose queries each cluster was made from.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) cluster_kinds: Vec<usize>,
+    /// Made when it is first needed.
+    #[serde(skip)]
+    pub(crate) coarse: OnceLock<CoarseCentroids>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -102,10 +107,12 @@ impl Clusters {
 
     pub(crate) fn place(&self, mut embedding: Vec<f32>, has_image: bool, kind: usize) -> Placement {
         embedding.extend(self.image_mark.map(|mark| if has_image { mark } else { 0.0 }));
-        let mut similarities = dot_rows(&self.centroids, &direction(embedding, &self.centre));
+        let direction = direction(embedding, &self.centre);
         if self.cluster_kinds.is_empty() {
-            return Placement::new(&similarities, self.nearest);
+            let coarse = self.coarse.get_or_init(|| CoarseCentroids::of(&self.centroids));
+            return Placement::new(&coarse.similarities(&self.centroids, &direction, self.nearest), self.nearest);
         }
+        let mut similarities = dot_rows(&self.centroids, &direction);
         if !self.cluster_kinds.contains(&kind) {
             // Every kind may have its own clusters for this text, and each is as likely to be right.
             return Placement::new(&similarities, self.nearest * self.kind_count().max(1));

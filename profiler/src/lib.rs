@@ -5,6 +5,7 @@
 
 mod classify;
 mod clusters;
+mod coarse;
 pub mod encoder;
 mod error;
 mod file;

@@ -49,6 +49,18 @@ pub(crate) fn dot_rows(rows: &[f32], vector: &[f32]) -> Vec<f32> {
     products
 }
 
+/// The same for whole numbers, which take a quarter of the memory and of the time.
+#[multiversion(targets("x86_64+avx512f+avx512bw", "x86_64+avx2"))]
+pub(crate) fn dot_rows_of_bytes(rows: &[i8], vector: &[i16]) -> Vec<i32> {
+    let mut products = vec![0; rows.len() / vector.len()];
+    for (product, row) in products.iter_mut().zip(rows.chunks_exact(vector.len())) {
+        for (a, b) in row.iter().zip(vector) {
+            *product += i32::from(i16::from(*a)) * i32::from(*b);
+        }
+    }
+    products
+}
+
 /// The mean of the chosen rows of a table.
 #[multiversion(targets("x86_64+avx512f+avx512bw", "x86_64+avx2"))]
 pub(crate) fn mean_of_rows(table: &[i8], width: usize, rows: &[u32]) -> Vec<f32> {

@@ -49,7 +49,7 @@ fn has_blocks(message: &Message) -> bool {
 
 /// Anthropic refuses such a block.
 fn is_blank(part: &Part) -> bool {
-    matches!(part, Part::Text(text) if text.to_str().trim().is_empty())
+    matches!(part, Part::Text(text) if text.is_blank())
 }
 
 fn write_blocks(writer: &mut JsonWriter, messages: &[&Message]) {

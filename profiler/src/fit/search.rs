@@ -149,6 +149,7 @@ impl Search<'_> {
             nearest: 1,
             image_mark: embedded.image_mark,
             kinds: self.kinds.clone(),
+            coarse: Default::default(),
             cluster_kinds: if self.kinds.count() > 0 { cluster_kinds } else { Vec::new() },
         };
         let similarities_of = |(point, kind): &(&[f32], usize)| {

@@ -26,6 +26,11 @@ use tokio::{
 /// Proxies and clients give up on a stream that is silent for half a minute.
 const LONGEST_WAIT_FOR_HEADERS: Duration = Duration::from_secs(15);
 const KEEP_ALIVE_AFTER: Duration = Duration::from_secs(5);
+/// Events that come within this of the last write share the next one. No reader can tell, and a write costs more than
+/// all else that an event takes.
+const GATHER_TIME: Duration = Duration::from_millis(2);
+/// A larger write would save nothing more.
+const MOST_GATHERED_BYTES: usize = 16 << 10;
 
 /// Waits a while for a pair to answer, so that the headers can name it and an early failure has its own status.
 pub(super) async fn streamed(
@@ -84,14 +89,23 @@ impl Stream {
     }
 
     async fn next_piece(&mut self) -> Option<Vec<u8>> {
-        let piece = match timeout_at(self.last_sent + KEEP_ALIVE_AFTER, self.next_shown()).await {
+        let mut piece = match timeout_at(self.last_sent + KEEP_ALIVE_AFTER, self.next_shown()).await {
             Ok(event) => self.write(event?),
             Err(_) => self.keep_alive(),
         };
+        timeout_at(self.last_sent + GATHER_TIME, self.gather(&mut piece)).await.ok();
         if !piece.is_empty() {
             self.last_sent = Instant::now();
         }
         Some(piece)
+    }
+
+    async fn gather(&mut self, piece: &mut Vec<u8>) {
+        while piece.len() < MOST_GATHERED_BYTES
+            && let Some(event) = self.next_shown().await
+        {
+            piece.extend(self.write(event));
+        }
     }
 
     fn keep_alive(&mut self) -> Vec<u8> {

@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 const KEPT_MS: i64 = 90 * 86_400_000;
 /// For each tenant. They take about half a gigabyte, and `compare` reads them all within seconds.
 const MOST_TASKS: i64 = 2_000_000;
-/// Saves most of the round trips. SQLite takes quadratic time to bind many more values.
+/// Saves most of the round trips.
 const ROWS_AT_ONCE: usize = 16;
 const PAGE_ROWS: i64 = 1000;
 
@@ -21,8 +21,10 @@ const OF_OPENING: [&str; 8] =
     ["alias", "model", "named", "toolset", "probability", "is_by_text", "control_share", "is_control"];
 const OTHERS: [&str; 3] = ["began", "last_began", "last_step"];
 
-static ADD_ONE: LazyLock<String> = LazyLock::new(|| upsert(1));
-static ADD_SEVERAL: LazyLock<String> = LazyLock::new(|| upsert(ROWS_AT_ONCE));
+/// To add one row and several. SQLite takes quadratic time to bind values by number, and PostgreSQL has no other way.
+static FOR_SQLITE: LazyLock<[String; 2]> = LazyLock::new(|| [1, ROWS_AT_ONCE].map(|rows| upsert(rows, |_| "?".into())));
+static FOR_POSTGRES: LazyLock<[String; 2]> =
+    LazyLock::new(|| [1, ROWS_AT_ONCE].map(|rows| upsert(rows, |number| format!("${number}"))));
 
 pub struct AgentsTask {
     pub tenant: String,
@@ -31,10 +33,10 @@ pub struct AgentsTask {
     pub grade: Option<(i64, f64)>,
 }
 
-fn upsert(rows: usize) -> String {
+fn upsert(rows: usize, place: fn(usize) -> String) -> String {
     let columns = [&FIXED[..], &SUMS, &TRUTHS, &OF_OPENING, &OTHERS].concat();
     let row = |row: usize| {
-        let places: Vec<String> = (1..=columns.len()).map(|at| format!("${}", row * columns.len() + at)).collect();
+        let places: Vec<String> = (1..=columns.len()).map(|at| place(row * columns.len() + at)).collect();
         format!("({})", places.join(", "))
     };
     let new_if =
@@ -82,12 +84,13 @@ impl Store {
              DO UPDATE SET number = $2, time = $3 WHERE task_batches.number < $2",
         );
         if claim.bind(replica).bind(number).bind(now_ms()).execute(&mut *transaction).await?.rows_affected() == 1 {
+            let [add_one, add_several] = if self.has_replicas() { &*FOR_POSTGRES } else { &*FOR_SQLITE };
             let mut chunks = tasks.chunks_exact(ROWS_AT_ONCE);
             for several in &mut chunks {
-                add(&mut transaction, &ADD_SEVERAL, tenant, several).await?;
+                add(&mut transaction, add_several, tenant, several).await?;
             }
             for one in chunks.remainder().chunks(1) {
-                add(&mut transaction, &ADD_ONE, tenant, one).await?;
+                add(&mut transaction, add_one, tenant, one).await?;
             }
         }
         transaction.commit().await
