@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import signal
 import sys
 from dataclasses import fields
 from datetime import timedelta
@@ -21,13 +22,19 @@ from .stages import Settings, finish, grpo_trainer, warm_trainer
 LONGEST_WAIT = timedelta(days=1)
 # What a run has saved is of no use to one in which any of these differs.
 FIXED_FLAGS = ("model", "pair", "teacher", "episodes")
+# As in a shell, a process that a signal ends exits with this plus the signal's number.
+SIGNALLED = 128
 SETTINGS_HELP = {
     "epochs": "passes over the good episodes",
     "warm_rate": "the warm start's learning rate",
     "warm_batch": "episodes in a step of the warm start, for each process",
     "steps": "steps of GRPO, each with one group for each process",
     "group": "episodes of one task that are compared",
+    "batch": "episodes of a group in one pass of the model. More are faster, and take more memory",
     "rate": "GRPO's learning rate",
+    "ramp": "the share of GRPO's steps over which its rate rises. It then falls to 0",
+    "momentum": "of GRPO's optimizer, Adam",
+    "least_spread": "a group's advantages are divided by their standard deviation, or by this if it is more",
     "kl": "the weight of the penalty for straying from the warm start",
     "temperature": "of the episodes that GRPO samples",
     "turn_tokens": "the most that the model may write in one turn",
@@ -125,9 +132,14 @@ def main(words: list[str] | None = None) -> None:
     os.environ.setdefault("TRL_EXPERIMENTAL_SILENCE", "1")
     flags = parse(words)
     router = connect(flags)
+    # Python's default ends the process at once, and the bill would not be printed.
+    default = signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(SIGNALLED + number))
     try:
-        print(f"The model is in {train(flags, router)}. `atlas-router spend` shows what was billed.")
+        print(f"The model is in {train(flags, router)}.")
     except grpc.RpcError as error:
         sys.exit(f"error: the router at {flags.server}: {error.details()}")
     except (OSError, ValueError) as error:
         sys.exit(f"error: {error}")
+    finally:
+        signal.signal(signal.SIGTERM, default)
+        print(router.bill)

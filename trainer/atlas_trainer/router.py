@@ -32,6 +32,31 @@ class Episode:
         self.completion = [*seen[len(self.prompt) :], {"role": "assistant", "content": turn}]
 
 
+@dataclass
+class Bill:
+    """What the router has reported to this process."""
+
+    usd: float = 0.0
+    # Groups and calls that were begun, and whose cost has not come. It comes only with their result.
+    unreported: int = 0
+
+    def begin(self) -> None:
+        self.unreported += 1
+
+    def settle(self, usd: float) -> None:
+        self.unreported -= 1
+        self.usd += usd
+
+    def __str__(self) -> str:
+        known = f"The router billed ${self.usd:.6f} for this run."
+        if not self.unreported:
+            return known
+        return (
+            f"{known} That leaves out the groups and calls that failed or were cut off ({self.unreported}), "
+            "whose cost it does not report. `atlas-router spend` has all that was billed."
+        )
+
+
 class Router:
     """`settings` are fields of `StartGroup`, the same for every task."""
 
@@ -45,6 +70,7 @@ class Router:
         # The server describes its own messages, so there is no generated code to keep in step with it.
         self.descriptors = descriptor_pool.DescriptorPool(ProtoReflectionDescriptorDatabase(self.channel))
         self.settings = settings
+        self.bill = Bill()
 
     def message(self, name: str) -> Any:
         return message_factory.GetMessageClass(self.descriptors.FindMessageTypeByName(f"{PACKAGE}.{name}"))
@@ -66,9 +92,11 @@ class Router:
         episodes = [Episode() for _ in range(count)]
         waiting: dict[int, Messages] = {}
         running = count
+        self.bill.begin()
         try:
             for event in self.stream(iter(outbox.get, None)):
                 if event.HasField("rewards"):
+                    self.bill.settle(event.rewards.cost_usd)
                     for episode, reward in zip(episodes, event.rewards.episodes, strict=True):
                         episode.reward, episode.format, episode.outcome = reward.total, reward.format, reward.outcome
                 elif event.HasField("ended"):
@@ -89,7 +117,10 @@ class Router:
         """Takes the fields of a `RouteRequest`, and gives the `RouteResponse`."""
         request, response = self.message("RouteRequest"), self.message("RouteResponse")
         call = self.channel.unary_unary(f"/{PACKAGE}.Router/Route", request.SerializeToString, response.FromString)
-        return call(request(tenant=self.settings.get("tenant"), **fields), metadata=self.metadata)
+        self.bill.begin()
+        routed = call(request(tenant=self.settings.get("tenant"), **fields), metadata=self.metadata)
+        self.bill.settle(routed.cost_usd)
+        return routed
 
     def ask(self, model: str, messages: Messages) -> str:
         """The reply of one of the pool's models."""

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from .router import Messages
+from .sharing import read_once, shared_length
 from .tokens import Tokens
 
 
@@ -30,19 +31,37 @@ class Sampler:
 
     @torch.no_grad()
     def generate(self, episodes: list[Tokens]) -> list[list[int]]:
-        end = episodes[0].end
+        """Episodes share a row of the batch for as long as their tokens are the same, and leave it when they end."""
+        end, device = episodes[0].end, self.model.device
         contexts = [tokens.prompt + tokens.completion for tokens in episodes]
-        batch = self.tokenizer.pad({"input_ids": contexts}, padding_side="left", return_tensors="pt")
-        # The loss takes the turns for samples of the whole distribution, so none of it is cut off.
-        sampling = {"do_sample": True, "temperature": self.temperature, "top_k": 0, "top_p": 1.0}
-        output = self.model.generate(
-            **batch.to(self.model.device),
-            **sampling,
-            repetition_penalty=1.0,
-            max_new_tokens=self.turn_tokens,
-            eos_token_id=end,
-            pad_token_id=end,
-            use_cache=True,
-        )
-        turns = output[:, batch["input_ids"].shape[1] :].tolist()
-        return [turn[: turn.index(end) + 1] if end in turn else turn for turn in turns]
+        distinct = [context for at, context in enumerate(contexts) if context not in contexts[:at]]
+        rows = {number: distinct.index(context) for number, context in enumerate(contexts)}
+        shared, longest = shared_length(self.model, distinct), max(map(len, distinct))
+        cache = read_once(self.model, distinct[0][:shared], len(distinct))
+        # The padding comes after the shared tokens, so that they have the same places in every row.
+        ids = torch.tensor([[end] * (longest - len(row)) + row[shared:] for row in distinct], device=device)
+        masks = [[1] * shared + [0] * (longest - len(row)) + [1] * (len(row) - shared) for row in distinct]
+        mask = torch.tensor(masks, device=device)
+        turns: list[list[int]] = [[] for _ in episodes]
+        for _ in range(self.turn_tokens):
+            chances = self.next_chances(ids, mask, cache)
+            # An episode that has ended still draws, so that it does not shift the random numbers of the others.
+            drawn = chances[[rows.get(number, 0) for number in range(len(episodes))]].multinomial(1)[:, 0].tolist()
+            for number in rows:
+                turns[number].append(drawn[number])
+            going_on = {number: (row, drawn[number]) for number, row in rows.items() if drawn[number] != end}
+            if not going_on:
+                break
+            branches = sorted(set(going_on.values()))
+            rows = {number: branches.index(branch) for number, branch in going_on.items()}
+            parents, tokens = torch.tensor(branches, device=device).unbind(dim=1)
+            if parents.tolist() != list(range(len(mask))):
+                cache.reorder_cache(parents)
+            ids, mask = tokens[:, None], torch.nn.functional.pad(mask[parents], (0, 1), value=1)
+        return turns
+
+    def next_chances(self, ids: torch.Tensor, mask: torch.Tensor, cache: Any) -> torch.Tensor:
+        """The loss takes the turns for samples of the whole distribution, so none of it is cut off."""
+        positions = (mask.cumsum(dim=1) - 1).clamp(min=0)[:, -ids.size(1) :]
+        output = self.model(ids, attention_mask=mask, position_ids=positions, cache=cache, logits_to_keep=1)
+        return torch.softmax(output.logits[:, -1].float() / self.temperature, dim=-1)

@@ -12,17 +12,15 @@ from peft import LoraConfig
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from trl.models.utils import unwrap_model_for_generation
 from trl.trainer.grpo_config import GRPOConfig
-from trl.trainer.grpo_trainer import GRPOTrainer
 from trl.trainer.sft_config import SFTConfig
 from trl.trainer.sft_trainer import SFTTrainer
 
 from .patience import Patience
 from .router import Episode, Router
 from .sampler import Sampler
-from .tokens import Tokens
+from .sharing import SharingTrainer
+from .tokens import IGNORED, Tokens
 
-# The label of a token that carries no loss.
-IGNORED = -100
 LORA_RANK = 16
 # A kill loses this many steps at most.
 SAVE_STEPS = 10
@@ -36,7 +34,15 @@ class Settings:
     warm_batch: int = 4
     steps: int = 250
     group: int = 8
+    # A larger one is faster, but long episodes would not fit in memory together.
+    batch: int = 1
     rate: float = 5e-5
+    # A step has one task. So Adam's first steps, which are all of full size, and momentum, which repeats a step, can
+    # fix the model on what suited a few tasks before it has learned to tell tasks apart.
+    ramp: float = 0.2
+    momentum: float = 0.0
+    # Below the spread of a group of 8 in which one episode is right, and far above that of a difference in cost.
+    least_spread: float = 0.25
     # As in the paper.
     kl: float = 0.001
     temperature: float = 1.0
@@ -46,12 +52,17 @@ class Settings:
 
     def __post_init__(self) -> None:
         """TRL would refuse some of these only after the warm start, and with others would learn nothing."""
-        for name in ("epochs", "warm_rate", "warm_batch", "rate", "temperature", "turn_tokens"):
+        for name in ("epochs", "warm_rate", "warm_batch", "rate", "least_spread", "temperature", "turn_tokens"):
             if not getattr(self, name) > 0:
                 raise ValueError(f"--{name.replace('_', '-')} must be above 0")
-        for name, least in (("steps", 0), ("kl", 0), ("group", 2)):
+        for name, least in (("steps", 0), ("kl", 0), ("group", 2), ("batch", 1)):
             if not getattr(self, name) >= least:
                 raise ValueError(f"--{name} must be at least {least}")
+        for name in ("ramp", "momentum"):
+            if not 0 <= getattr(self, name) < 1:
+                raise ValueError(f"--{name} must be at least 0, and below 1")
+        if self.group % self.batch:
+            raise ValueError("--batch must be a divisor of --group")
 
 
 def warm_trainer(source: str, episodes: list[Episode], out: Path, settings: Settings) -> SFTTrainer:
@@ -60,6 +71,7 @@ def warm_trainer(source: str, episodes: list[Episode], out: Path, settings: Sett
         **shared_config(out, settings),
         num_train_epochs=settings.epochs,
         learning_rate=settings.warm_rate,
+        per_device_train_batch_size=1,
         gradient_accumulation_steps=settings.warm_batch,
         max_length=None,
     )
@@ -72,11 +84,27 @@ def labelled(tokens: Tokens) -> dict[str, list[int]]:
     return {"input_ids": tokens.prompt + tokens.completion, "labels": [IGNORED] * len(tokens.prompt) + own}
 
 
-def grpo_trainer(source: str, tasks: list[str], router: Router, out: Path, settings: Settings) -> GRPOTrainer:
+class GroupTrainer(SharingTrainer):
+    """Divides a group's advantages by their standard deviation, or by `least_spread` if that is more.
+
+    Unscaled, a right choice that has grown rare pulls too weakly to come back. With TRL's scaling, which has no such
+    floor, a group that differs only by a cent is as loud as one that differs by right and wrong.
+    """
+
+    def __init__(self, *arguments: Any, least_spread: float, **more: Any) -> None:
+        super().__init__(*arguments, **more)
+        self.least_spread = least_spread
+
+    def _generate_and_score_completions(self, inputs: list[dict[str, Any]]) -> dict[str, Any]:
+        group = super()._generate_and_score_completions(inputs)
+        return group | {"advantages": group["advantages"] / group["advantages"].std().clamp(min=self.least_spread)}
+
+
+def grpo_trainer(source: str, tasks: list[str], router: Router, out: Path, settings: Settings) -> GroupTrainer:
     """Each process plays one whole group for each step."""
 
     def play(current: Any, count: int, task: str) -> tuple[list[Episode], Sampler]:
-        sampler = Sampler(current, tokenizer, settings.turn_tokens, settings.temperature)
+        sampler = Sampler(current.get_base_model(), tokenizer, settings.turn_tokens, settings.temperature)
         return router.play(task, count, sampler), sampler
 
     def play_this_or_next(current: Any, count: int, task: str) -> tuple[list[Episode], Sampler]:
@@ -105,14 +133,17 @@ def grpo_trainer(source: str, tasks: list[str], router: Router, out: Path, setti
         **shared_config(out, settings),
         max_steps=settings.steps,
         learning_rate=settings.rate,
+        warmup_steps=int(settings.ramp * settings.steps),
+        adam_beta1=settings.momentum,
         num_generations=settings.group,
-        gradient_accumulation_steps=settings.group,
+        per_device_train_batch_size=settings.batch,
+        gradient_accumulation_steps=settings.group // settings.batch,
         beta=settings.kl,
         temperature=settings.temperature,
-        # Scaling would make a group that differs only by a cent as loud as one that differs by right and wrong.
+        # `GroupTrainer` scales them.
         scale_rewards="none",
     )
-    return GRPOTrainer(
+    return GroupTrainer(
         model,
         [form, outcome, cost],
         config,
@@ -120,6 +151,7 @@ def grpo_trainer(source: str, tasks: list[str], router: Router, out: Path, setti
         processing_class=tokenizer,
         peft_config=lora(),
         rollout_func=rollout,
+        least_spread=settings.least_spread,
     )
 
 
@@ -151,7 +183,6 @@ def shared_config(out: Path, settings: Settings) -> dict[str, Any]:
     has_gpu = torch.cuda.is_available()
     return {
         "output_dir": str(out.with_name(f"{out.name}-checkpoints")),
-        "per_device_train_batch_size": 1,
         "use_cpu": not has_gpu,
         "bf16": settings.bf16,
         "activation_checkpointing": has_gpu,

@@ -4,6 +4,8 @@ from typing import Any
 
 from .router import Episode, Messages
 
+# The label of a token that carries no loss.
+IGNORED = -100
 # Stands for a turn while the chat template is rendered, to find what the template puts after it.
 PLACEHOLDER = "\ue000turn\ue000"
 # As in the router: inside text that spells a control token, it changes the tokens and not the look.

@@ -1,4 +1,4 @@
-"""What both demonstrations do: serve a pool, train against it, and measure with the router's own binary."""
+"""What the demonstrations share: serve a pool, train against it, and measure with the router's own binary."""
 
 import json
 import os
@@ -7,12 +7,17 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from statistics import fmean, stdev
 from typing import Any
 
 Json = dict[str, Any]
 
 BINARY = os.environ.get("BINARY", Path(__file__).resolve().parents[2] / "target/release/atlas-router")
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# The figures of planner.py and time_zones.py were measured with these.
+PLAIN_GRPO = ["--ramp", 0, "--momentum", 0.9, "--least-spread", 1]
+# Of a normal distribution, for an interval of 95%.
+STANDARD_ERRORS = 1.96
 
 
 def work_folder() -> Path:
@@ -30,6 +35,12 @@ def local_model(name: str, source: object) -> str:
 def write_lines(file: Path, rows: Iterable[Json]) -> Path:
     file.write_text("".join(json.dumps(row) + "\n" for row in rows))
     return file
+
+
+def mean_gain(before: list[float], after: list[float]) -> tuple[float, float]:
+    """Over the same questions, with the margin of its 95% interval."""
+    gains = [new - old for old, new in zip(before, after, strict=True)]
+    return fmean(gains), STANDARD_ERRORS * stdev(gains) / len(gains) ** 0.5
 
 
 def router(*words: object) -> Json:

@@ -2,11 +2,11 @@
 
 import json
 from pathlib import Path
-from statistics import fmean, stdev
+from statistics import fmean
 
 from atlas_trainer.examples import read_good, record
 from atlas_trainer.router import Messages, Router
-from common import SMALL, Json, local_model, router, serving, train, work_folder, write_lines
+from common import PLAIN_GRPO, SMALL, Json, local_model, mean_gain, router, serving, train, work_folder, write_lines
 from towns import Question, make_questions, make_towns, scripted_turn
 
 PROFILED = 24
@@ -24,8 +24,6 @@ models = ["small"]
 builtin = "calculator"
 models = ["small"]
 """
-# Of a normal distribution, for an interval of 95%.
-STANDARD_ERRORS = 1.96
 
 
 def as_task(question: Question) -> Json:
@@ -103,12 +101,11 @@ def main() -> None:
         record(Router(address, max_output_tokens=OUTPUT_TOKENS), tasks, script, "a script", work / "episodes.jsonl")
         print(f"{len(read_good(work / 'episodes.jsonl'))} of the script's {len(tasks)} episodes are good")
         limits = ["--max-output-tokens", OUTPUT_TOKENS, "--turn-tokens", OUTPUT_TOKENS]
-        train(work, address, "--epochs", 1, "--warm-batch", 2, "--steps", GRPO_STEPS, *limits)
+        train(work, address, "--epochs", 1, "--warm-batch", 2, "--steps", GRPO_STEPS, *PLAIN_GRPO, *limits)
 
     before, after = (rewards_on_test(work, name, tested) for name in ("warm", "model"))
-    gains = [new - old for old, new in zip(before, after, strict=True)]
-    margin = STANDARD_ERRORS * stdev(gains) / len(gains) ** 0.5
-    print(f"reward: {fmean(before):.3f} after the warm start, and GRPO adds {fmean(gains):.3f} ± {margin:.3f}")
+    gain, margin = mean_gain(before, after)
+    print(f"reward: {fmean(before):.3f} after the warm start, and GRPO adds {gain:.3f} ± {margin:.3f}")
     others = router("eval", "--profile", work / "profile", "--outcomes", work / "test.log", "--mode", "policy")
     print(f"the small policy at its best alpha: {max(point['accuracy'] for point in others['points']):.3f}")
     for pair in others["baselines"]["pairs"]:

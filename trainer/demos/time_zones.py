@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 
 from atlas_trainer.examples import record
 from atlas_trainer.router import Messages, Router
-from common import SMALL, Json, local_model, router, serving, train, work_folder, write_lines
+from common import PLAIN_GRPO, SMALL, Json, local_model, router, serving, train, work_folder, write_lines
 
 WARM_START = 24
 TRAINING = 100
@@ -106,7 +106,7 @@ def main() -> None:
         tasks = [json.dumps(task) for task in training[:WARM_START]]
         record(server, tasks, lambda waiting: {0: scripted_turn(waiting[0])}, "a script", work / "episodes.jsonl")
         effort = ["--steps", GRPO_STEPS, "--group", GROUP, "--turn-tokens", OUTPUT_TOKENS]
-        train(work, address, "--pair", "small@@time", *effort)
+        train(work, address, "--pair", "small@@time", *effort, *PLAIN_GRPO)
     for name, model in (("untrained", SMALL), ("trained", work / "trained/model")):
         print(f"{name}, with the server: {accuracy(work, name, model):.3f} right")
 

@@ -4,7 +4,9 @@ import itertools
 import json
 import os
 import re
+import signal
 import subprocess
+from dataclasses import replace
 
 import grpc
 import pytest
@@ -14,8 +16,9 @@ from atlas_trainer.cli import main
 from atlas_trainer.examples import read_good, record
 from atlas_trainer.router import Router
 from atlas_trainer.sampler import Sampler
-from atlas_trainer.stages import IGNORED, Settings, grpo_trainer, load, warm_trainer
-from atlas_trainer.tokens import Tokens
+from atlas_trainer.stages import Settings, grpo_trainer, load, warm_trainer
+from atlas_trainer.tokens import IGNORED, Tokens
+from trl import GRPOTrainer
 
 BINARY = os.environ["BINARY"]
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -29,7 +32,7 @@ LEAST_GAIN = 2
 
 
 def pool(model):
-    tool = '[tools.sums]\nbuiltin = "calculator"\n'
+    tool = '[tools.sums]\nbuiltin = "calculator"\ncall_price = 0.001\n'
     return f'default_model = "small"\n[models.small]\nlocal = "{model}"\ninput_price = 1\noutput_price = 1\n{tool}'
 
 
@@ -163,6 +166,53 @@ def test_grpo_takes_the_next_task_in_place_of_one_that_keeps_failing(work, addre
     assert [episode.prompt[-1]["content"] for episode in played] == [json.loads(TASKS[0])["query"]] * 2
 
 
+def test_episodes_that_share_rows_are_sampled_as_if_each_had_its_own():
+    model, tokenizer = load(MODEL)
+    queries = ["Name a colour, in one word.", "Name a colour, in one word.", "Name an animal.", "Name an animal."]
+    episodes = [Tokens(tokenizer, [{"role": "user", "content": query}]) for query in queries]
+    end, most = episodes[0].end, 12
+    torch.manual_seed(0)
+    turns = Sampler(model, tokenizer, most, 0.8).generate(episodes)
+    torch.manual_seed(0)
+    batch = tokenizer.pad({"input_ids": [one.prompt for one in episodes]}, padding_side="left", return_tensors="pt")
+    output = model.generate(**batch, do_sample=True, temperature=0.8, top_k=0, max_new_tokens=most, pad_token_id=end)
+    assert [turn + [end] * (most - len(turn)) for turn in turns] == [
+        row + [end] * (most - len(row)) for row in output[:, batch["input_ids"].shape[1] :].tolist()
+    ]
+    assert len(set(map(tuple, turns))) > len(set(queries))
+
+
+def test_a_shared_prompt_gives_the_log_probabilities_and_gradients_that_trl_does(work):
+    trainer = grpo_trainer(MODEL, TASKS, None, work / "shared", BRIEF)
+    prompt, completions = [5, 60, 700, 8000], [[11, 12, 13], [21, 22, 0], [11, 12, 13]]
+    ids, weights = torch.tensor([prompt + completion for completion in completions]), torch.tensor([[1], [-3], [2]])
+    trained = [parameter for parameter in trainer.model.parameters() if parameter.requires_grad]
+
+    def scores(kind):
+        scored, _, _ = kind._get_per_token_logps_and_entropies(trainer, trainer.model, ids, (ids > 0).long(), 3)
+        gradients = torch.autograd.grad((scored * weights).sum(), trained)
+        return scored, torch.cat([gradient.flatten() for gradient in gradients])
+
+    rows_read = []
+    trainer.model.get_input_embeddings().register_forward_hook(lambda _, given, __: rows_read.append(given[0].shape))
+    for ours, theirs in zip(scores(type(trainer)), scores(GRPOTrainer), strict=True):
+        assert (ours - theirs).norm() < 1e-3 * theirs.norm()
+    assert rows_read == [(1, 3), (2, 4), (3, 7)]
+
+
+@pytest.mark.parametrize(("rewards", "spread"), [([0, 0, 0, 1], 1), ([1, 1, 1, 0.99], 0.02), ([1, 1, 1, 1], 0)])
+def test_a_rare_right_answer_is_loud_and_a_cent_is_not(work, address, monkeypatch, rewards, spread):
+    router = Router(address, pair=PAIR)
+    play = router.play
+    monkeypatch.setattr(
+        router, "play", lambda *given: [replace(one, reward=r) for one, r in zip(play(*given), rewards, strict=True)]
+    )
+    trainer = grpo_trainer(MODEL, TASKS, router, work / "scaled", replace(BRIEF, group=4, turn_tokens=1, kl=0))
+    trainer.model.train()
+    group = trainer._generate_and_score_completions([{"prompt": TASKS[0]} for _ in rewards])
+    assert group["advantages"].std().item() == pytest.approx(spread, abs=1e-4)
+
+
 @torch.no_grad()
 def log_odds(model, opening, turn, other):
     """How much likelier the model is to begin with `turn` than with `other`."""
@@ -211,6 +261,36 @@ def test_one_command_learns_what_is_rewarded_resumes_and_writes_what_the_binary_
     assert served == tokenizer.decode(expected, skip_special_tokens=True)
 
 
+def spent(address):
+    rows = json.loads(subprocess.check_output([BINARY, "spend", "--server", address, "--json"]))
+    return sum(row["cost_usd"] for row in rows)
+
+
+def test_a_run_that_is_stopped_prints_its_bill_and_what_that_leaves_out(work, address, monkeypatch, capsys):
+    """The teacher plays the first task, and the signal comes as the second begins."""
+    ask = Router.ask
+
+    def ask_or_stop(router, model, messages):
+        if any(message["content"] == json.loads(TASKS[1])["query"] for message in messages):
+            signal.raise_signal(signal.SIGTERM)
+        return ask(router, model, messages)
+
+    monkeypatch.setattr(Router, "ask", ask_or_stop)
+    words = f"--model {MODEL} --tasks {work}/tasks.jsonl --out {work}/stopped --server {address} --teacher small"
+    before = spent(address)
+    with pytest.raises(SystemExit, match="143"):
+        main([*words.split(), "--pair", "small@@sums", "--max-output-tokens", "4"])
+    billed, printed = spent(address) - before, capsys.readouterr().out
+    assert billed > 0 and f"billed ${billed:.6f}" in printed and "cut off (1)" in printed
+
+
+def test_a_groups_bill_has_its_tool_calls(address):
+    router, before = Router(address, pair=PAIR), spent(address)
+    router.play(TASKS[0], 2, lambda waiting: dict.fromkeys(waiting, "3 * 7"))
+    billed = spent(address) - before
+    assert billed > 0 and str(router.bill) == f"The router billed ${billed:.6f} for this run."
+
+
 def test_a_bad_task_or_a_missing_server_gets_a_message(work, address):
     words = f"--model {MODEL} --out {work}/none --pair small@@sums --tasks {work}/bad.jsonl".split()
     (work / "bad.jsonl").write_text(TASKS[0] + "\nquery,reference\n")
@@ -223,7 +303,9 @@ def test_a_bad_task_or_a_missing_server_gets_a_message(work, address):
         main([*words, "--server", f"unix:{work}/nothing"])
 
 
-@pytest.mark.parametrize("setting", ["--group 1", "--warm-batch 0", "--temperature 0", "--rate nan", "--steps -1"])
+@pytest.mark.parametrize(
+    "setting", ["--group 1", "--warm-batch 0", "--temperature 0", "--rate nan", "--steps -1", "--batch 3", "--ramp 1"]
+)
 def test_a_setting_that_cannot_work_is_refused_before_anything_runs(work, setting):
     words = f"--model {MODEL} --out {work}/none --tasks {work}/tasks.jsonl --server unix:{work}/nothing {setting}"
     with pytest.raises(SystemExit, match=f"{setting.split()[0]} must be"):
