@@ -19,7 +19,7 @@ def shared_length(model: Any, sequences: list[list[int]]) -> int:
     return next((at for at in range(most) if len({ids[at] for ids in sequences}) > 1), most)
 
 
-def read_once(model: Any, ids: list[int], copies: int) -> DynamicCache:
+def read_once(model: Any, ids: list[int], copies: int) -> Any:
     """The keys and values of these tokens, for a batch of `copies`. Gradients flow back through them."""
     cache = DynamicCache(config=model.config)
     if ids:
@@ -31,15 +31,15 @@ def read_once(model: Any, ids: list[int], copies: int) -> DynamicCache:
 class SharingTrainer(GRPOTrainer):
     """Has TRL's loss and gradients, but reads a batch's prompt once, and episodes that are the same once."""
 
-    def _get_per_token_logps_and_entropies(  # type: ignore[override]
+    def _get_per_token_logps_and_entropies(
         self, model: Any, input_ids: torch.Tensor, attention_mask: torch.Tensor, logits_to_keep: int, **more: Any
-    ) -> tuple[torch.Tensor, torch.Tensor | None, torch.Tensor | None]:
+    ) -> Any:
         inner = self.accelerator.unwrap_model(model)
         shared = shared_length(inner, input_ids[:, :-logits_to_keep].tolist())
         # Checkpointing drops the cache, and the loss that balances experts needs every token.
         if not shared or self.args.activation_checkpointing or self.aux_loss_enabled:
             return super()._get_per_token_logps_and_entropies(model, input_ids, attention_mask, logits_to_keep, **more)
-        distinct, places = torch.stack([input_ids, attention_mask], dim=1).unique(dim=0, return_inverse=True)
+        distinct, places = torch.unique(torch.stack([input_ids, attention_mask], dim=1), dim=0, return_inverse=True)
         ids, mask = distinct.unbind(dim=1)
         with self.accelerator.autocast():
             scored = model(
