@@ -10,6 +10,8 @@ use atlas_router_profiler::statistics::{GroupStats, PairStats, Statistics};
 /// The odds that two answers which agree are right, on a kind of query that nothing is known of. On the tasks of the
 /// training logs they run from 1.3 to 50.
 const USUAL_ODDS: f64 = 9.0;
+/// The weight of the pool's own record against those odds. It did better than a half on tasks left out of those logs.
+const WEIGHT_OF_RECORD: f64 = 1.0 / 3.0;
 /// On those logs, an answer that differs divides the odds by about this. One more that agrees is taken to do the opposite.
 const ODDS_OF_A_VOTE: f64 = 5.0;
 /// Two wrong answers may always coincide, so agreement is never proof.
@@ -36,15 +38,16 @@ pub(crate) fn of_answer(
     Some(confidence)
 }
 
-/// `None` unless another pair gave the same answer. The pool's own record and the usual odds count equally.
+/// `None` unless another pair gave the same answer.
 fn by_votes(overall: &GroupStats, transcript: &Transcript, answering: &Exchange) -> Option<f64> {
     let has_value = |other: &&Exchange| matches!(other.result.answer, Answer::Value(_));
     let others = transcript.exchanges.iter().filter(|other| other.pair() != answering.pair()).filter(has_value);
     let (voters, rivals): (Vec<_>, Vec<_>) =
         others.partition(|other| other.result.answer.agrees_with(&answering.result.answer));
     let profiled_odds = odds_if_agreed(overall, answering.pair(), voters.first()?.pair())?;
+    let odds_of_two = profiled_odds.powf(WEIGHT_OF_RECORD) * USUAL_ODDS.powf(1.0 - WEIGHT_OF_RECORD);
     let more_votes = voters.len() as i32 - 1 - rivals.len() as i32;
-    let odds = (profiled_odds * USUAL_ODDS).sqrt() * ODDS_OF_A_VOTE.powi(more_votes);
+    let odds = odds_of_two * ODDS_OF_A_VOTE.powi(more_votes);
     Some(odds / (1.0 + odds))
 }
 

@@ -2,10 +2,6 @@ use std::{env, num::NonZero, process::ExitCode, thread};
 
 const THREADS: &str = "RAYON_NUM_THREADS";
 
-/// A request makes hundreds of small allocations, and those of glibc took an eighth of its CPU.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> ExitCode {
     // Without this, candle reads /proc/cpuinfo for every matrix product.
     if env::var_os(THREADS).is_none() {
