@@ -108,16 +108,14 @@ async fn instructions_that_change_no_outcome_make_no_kinds() {
 #[tokio::test]
 #[ignore = "needs the English and the multilingual encoder"]
 async fn a_log_in_another_language_gets_the_multilingual_table() {
-    // The kinds differ by meaning alone: no noun is asked about twice.
-    let animals =
-        "собака кошка лошадь корова волк медведь лиса заяц тигр лев слон обезьяна свинья овца коза мышь змея олень";
-    let cities =
-        "Париж Лондон Берлин Рим Мадрид Токио Пекин Вена Прага Варшава Киев Минск Дели Каир Осло Сеул Стамбул Москва";
-    let ask = |noun: &str| format!("Расскажи подробно: {noun}");
+    // Products and capitals, in Thai, of which the English table knows no word.
     let mut rows = Vec::new();
-    for (nouns, is_easy) in [(animals, true), (cities, false)] {
-        let outcomes = [outcome("small", is_easy), outcome("large", true)];
-        rows.extend(nouns.split(' ').map(|noun| json!({"query": ask(noun), "outcomes": outcomes})));
+    for n in 0..40 {
+        let queries =
+            [(format!("ผลคูณของ {n} กับสิบเจ็ดคือเท่าไร"), false), (format!("เมืองหลวงของประเทศที่ {n} คือเมืองอะไร"), true)];
+        for (query, is_easy) in queries {
+            rows.push(json!({"query": query, "outcomes": [outcome("small", is_easy), outcome("large", true)]}));
+        }
     }
     let mut site = Site::new(&Upstream::start().await, "", "").await;
     site.env.push(("ORT_DYLIB_PATH", "none".into()));
@@ -125,9 +123,10 @@ async fn a_log_in_another_language_gets_the_multilingual_table() {
     let made = site.json("profile --pool pool.toml --outcomes log.jsonl --out main.profile").await;
     assert_has(&made["encoder"].to_string(), "multilingual");
     let server = site.serve().await;
-    for (noun, expected) in [("птица", "small"), ("Амстердам", "large")] {
-        let request = v1::RouteRequest { mode: v1::Mode::Fast.into(), ..query(&ask(noun)) };
-        assert_eq!(model(&server.decide(request).await.unwrap().pair), expected, "{noun}");
+    for (text, expected) in [("บอกชื่อเมืองหลวงของเปรู", "small"), ("หาผลคูณของเก้ากับสิบสอง", "large")]
+    {
+        let request = v1::RouteRequest { mode: v1::Mode::Fast.into(), ..query(text) };
+        assert_eq!(model(&server.decide(request).await.unwrap().pair), expected, "{text}");
     }
     assert!(server.process.megabytes("VmHWM").is_none_or(|peak| peak < 250.0));
 }

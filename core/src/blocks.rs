@@ -54,7 +54,8 @@ fn opened_by(text: &str) -> Option<(&str, &str, &str)> {
         return closed_by(rest, "-->").map(|(content, after)| ("", content, after));
     }
     if let Some(rest) = text.strip_prefix('[') {
-        let (title, rest) = rest.split_once(']')?;
+        // With one word, as in `[PYTHON]` or `[quote]`, it marks what a user has pasted.
+        let (title, rest) = rest.split_once(']').filter(|(title, _)| title.contains([' ', '_', '-']))?;
         return closed_by(rest, &format!("[/{title}]")).map(|(content, after)| ("", content, after));
     }
     if let Some(rest) = text.strip_prefix('<') {

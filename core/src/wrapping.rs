@@ -14,6 +14,8 @@ const MOST_TURNS: usize = 32;
 const LINES_OF_NOTES: usize = 5;
 /// Bare text that is shorter may only introduce a block, as "Answer the following." does.
 const SHORTEST_QUESTION_BYTES: usize = 40;
+/// Code has a bracket, a semicolon or an equals sign within this many bytes on average, and prose has not.
+const BYTES_FOR_A_SIGN_OF_CODE: usize = 30;
 /// A turn and the instructions may end alike by chance, but not for this long.
 const SHORTEST_REMINDER_BYTES: usize = 200;
 
@@ -136,7 +138,7 @@ impl Block<'_> {
             return is_coined && !bare.has_colon && !self.is_named_in(bare);
         }
         if is_long {
-            return !self.is_named_in(bare);
+            return !self.is_named_in(bare) && (is_coined || !self.holds_code());
         }
         let may_be_the_question = bare.lead_in.is_some() || bare.has_colon || self.content.ends_with(['?', '？', '؟']);
         is_coined && !may_be_the_question
@@ -144,6 +146,11 @@ impl Block<'_> {
 
     fn holds_markup(&self) -> bool {
         self.content.starts_with('<') || self.whole.ends_with("/>")
+    }
+
+    fn holds_code(&self) -> bool {
+        let signs = self.content.bytes().filter(|byte| b"(){};=".contains(byte)).count();
+        signs * BYTES_FOR_A_SIGN_OF_CODE >= self.content.len()
     }
 
     /// As `<math_problem>` is in "Solve the problem."
@@ -216,6 +223,8 @@ mod tests {
             "<task>Add 17 and 25.</task>\nThink first.",
             "Answer the following.\n<input_text>\nAdd 17 and 25.\n</input_text>",
             "<Card>\n<Title>a</Title>\n</Card>\nWhy is the title of this component not shown at all?",
+            "Say what this function gives for the argument 1.\n[PYTHON]\ndef f(a):\n\n\n\n    return a\n[/PYTHON]",
+            "Why does nothing happen when the page is loaded?\n<script>\na();\nb();\nc();\nd();\ne();\n</script>",
             "<never_closed>\nAdd 17 and 25.</other>",
         ];
         for question in questions {
