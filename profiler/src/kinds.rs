@@ -191,6 +191,12 @@ mod tests {
     }
 
     #[test]
+    fn a_text_has_the_same_bits_in_every_release() {
+        let wording = wording("Be 2 brief.");
+        assert_eq!(Vec::from_iter((0..SENTENCES.end).filter(|bit| wording.has(*bit))), [668, 7335, 8771]);
+    }
+
+    #[test]
     fn instructions_keep_their_kind_when_a_name_or_a_date_changes() {
         let apps = [
             "Solve this problem for NAME, and give the number. It is DATE.",
