@@ -49,7 +49,7 @@ pub(super) struct Clustering {
 
 impl Clustering {
     pub fn mean_error(&self) -> f64 {
-        self.errors.iter().sum::<f64>() / self.errors.len() as f64
+        mean(&self.errors)
     }
 
     /// A paired test, since both were scored on the same rows.
@@ -110,7 +110,7 @@ impl Search<'_> {
         for &count in &counts[1..] {
             stage.advance(1);
             let candidate = self.best_with(count)?;
-            if improves(&candidate, &best) {
+            if improves(&candidate.errors, &best.errors) {
                 (best, best_count) = (candidate, count);
             }
         }
@@ -128,7 +128,7 @@ impl Search<'_> {
         while 2 * count <= MOST_CLUSTERS.min(self.embedded.rows.len()) {
             count *= 2;
             let candidate = self.best_with(count)?;
-            if !improves(&candidate, best.as_ref().unwrap_or(coarse)) {
+            if !improves(&candidate.errors, &best.as_ref().unwrap_or(coarse).errors) {
                 break;
             }
             best = Some(Clustering { is_fine: true, ..candidate });
@@ -177,22 +177,28 @@ impl Search<'_> {
             let statistics_by_fold: Vec<Statistics> =
                 tallies_by_fold.par_iter().map(|tallies| Statistics::new(tallies, shrinkage)).collect();
             for (&nearest, placements) in blends.iter().zip(&placements_by_blend) {
-                let errors = rows
+                let errors: Vec<f64> = rows
                     .par_iter()
                     .zip(placements)
                     .map(|(row, placement)| prediction_error(row, &statistics_by_fold[row.fold(FOLDS)], placement))
                     .collect();
-                let clusters = Clusters { nearest, ..clusters.clone() };
-                candidates.push(Clustering { clusters, shrinkage, is_fine: false, errors, homes: homes.clone() });
+                candidates.push((shrinkage, nearest, errors));
             }
         }
-        let best = candidates.into_iter().reduce(|best, next| if improves(&next, &best) { next } else { best });
-        best.ok_or_else(|| Error::Refused("there are no settings to try".into()))
+        let (shrinkage, nearest, errors) = candidates
+            .into_iter()
+            .reduce(|best, next| if improves(&next.2, &best.2) { next } else { best })
+            .ok_or_else(|| Error::Refused("there are no settings to try".into()))?;
+        Ok(Clustering { clusters: Clusters { nearest, ..clusters }, shrinkage, is_fine: false, errors, homes })
     }
 }
 
-fn improves(candidate: &Clustering, best: &Clustering) -> bool {
-    candidate.mean_error() + TIE < best.mean_error()
+fn improves(errors: &[f64], best_errors: &[f64]) -> bool {
+    mean(errors) + TIE < mean(best_errors)
+}
+
+fn mean(errors: &[f64]) -> f64 {
+    errors.iter().sum::<f64>() / errors.len() as f64
 }
 
 fn cluster_counts_to_try(queries: usize, options: &FitOptions) -> Vec<usize> {
