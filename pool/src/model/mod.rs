@@ -12,6 +12,7 @@ mod table;
 mod upload;
 
 pub(crate) use call::{Call, Chunks, Model, SharedBody};
+pub use credentials::ANTHROPIC_VERSION;
 pub(crate) use generate::LOCAL_OUTPUT_TOKENS;
 pub(crate) use spec::Place;
 pub use spec::{Backend, ModelSpec};
@@ -25,4 +26,3 @@ pub(crate) async fn load(backend: &Backend) -> Result<Box<dyn Model>, Failure> {
         Backend::Local(source) => Box::new(local::LocalModel::load(source).await?),
     })
 }
-pub use credentials::ANTHROPIC_VERSION;
